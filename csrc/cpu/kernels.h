@@ -1,0 +1,30 @@
+// The CPU kernels, as the operators see them.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "../problem.h"
+
+namespace tropical::cpu {
+
+// What the kernels borrow from the framework.
+struct Host {
+  int threads;
+  // Calls body(0) ... body(workers - 1), in parallel where it can.
+  std::function<void(int workers, const std::function<void(int)>& body)> run_workers;
+  // Memory aligned to 64 bytes, which lives until the kernel returns.
+  std::function<void*(Size bytes)> allocate;
+};
+
+// The instruction sets that this processor runs, the fastest last.
+std::vector<std::string> instruction_sets();
+
+// `instruction_set` is a position in instruction_sets().
+void multiply(const Product& product, int instruction_set, const Host& host);
+
+// Always deterministic.
+void scatter_gradient(const Scatter& scatter, const Host& host);
+
+}  // namespace tropical::cpu

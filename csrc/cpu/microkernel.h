@@ -1,0 +1,95 @@
+// The inner loop: folds one slab of terms into a register tile of outputs.
+//
+// Updating an index at every term would double the cost. Instead each output remembers the last
+// chunk of terms that improved it, and that chunk is searched while it is still in the cache.
+#pragma once
+
+#include "../semiring.h"
+#include "block.h"
+#include "simd.h"
+
+namespace tropical::cpu {
+namespace {
+
+template <class T>
+constexpr Size kTileSize = kTileRows * kTileColumns<T>;
+
+template <class T>
+struct TileWork {
+  const T* rows;          // From pack_rows.
+  const T* panel;         // From pack_columns.
+  const T* column_lines;  // From panel_to_lines.
+  Range k;
+  T* scores;      // The best so far, row by row.
+  Size* winners;  // Their k.
+};
+
+// `chunks` holds, for each output, where its winning chunk ends in the slab, or 0 if none won.
+template <class Semiring, class T>
+TT_INLINE void find_winners(const TileWork<T>& work, const typename Simd<T>::Mask* chunks) {
+  using S = Simd<T>;
+  // Listing the improved outputs first avoids a branch that could not be predicted.
+  unsigned short improved[kTileSize<T>];
+  unsigned short chunk_starts[kTileSize<T>];
+  unsigned count = 0;
+  for (unsigned output = 0; output < kTileSize<T>; ++output) {
+    const auto chunk_end = chunks[output / S::kLanes][output % S::kLanes];
+    improved[count] = output;
+    chunk_starts[count] = chunk_end - kChunk;
+    count += chunk_end != 0;
+  }
+  for (unsigned i = 0; i < count; ++i) {
+    const unsigned output = improved[i];
+    const T* row = work.rows + output / kTileColumns<T> * kLinePitch + chunk_starts[i];
+    const T* column = work.column_lines + output % kTileColumns<T> * kLinePitch + chunk_starts[i];
+    const auto best = S::broadcast(work.scores[output]);
+    unsigned hits = 0;
+    for (Size k = 0; k < kChunk; k += S::kLanes) {
+      hits |= S::bits(attains(Semiring::multiply(S::load(row + k), S::load(column + k)), best)) << k;
+    }
+    work.winners[output] = work.k.first + chunk_starts[i] + __builtin_ctz(hits);
+  }
+}
+
+template <class Semiring, bool WithIndices, bool MayMeetNan, class T>
+__attribute__((noinline)) void fold_tile(const TileWork<T>& work) {
+  using S = Simd<T>;
+  using Vector = typename S::Vector;
+  constexpr Size kVectors = kTileRows * kTileVectors;
+  const T* const rows = work.rows;
+  const T* const panel = work.panel;
+  T* const scores = work.scores;
+  const Size depth = work.k.count;
+
+  Vector best[kVectors];
+  typename S::Mask chunks[WithIndices ? kVectors : 1] = {};
+#pragma GCC unroll 32
+  for (Size v = 0; v < kVectors; ++v) best[v] = S::load(scores + v * S::kLanes);
+
+  const Size step = WithIndices ? kChunk : depth;
+  for (Size start = 0; start < depth; start += step) {
+    const Size end = lesser(start + step, depth);
+    for (Size k = start; k < end; ++k) {
+#pragma GCC unroll 32
+      for (Size v = 0; v < kVectors; ++v) {
+        const Vector term = Semiring::multiply(
+            S::broadcast(rows[v / kTileVectors * kLinePitch + k]),
+            S::load(panel + k * kTileColumns<T> + v % kTileVectors * S::kLanes));
+        best[v] = MayMeetNan ? (beats(term, best[v]) ? term : best[v]) : S::larger(term, best[v]);
+      }
+    }
+#pragma GCC unroll 32
+    for (Size v = 0; v < kVectors; ++v) {
+      if constexpr (WithIndices) {
+        const Vector earlier = S::load(scores + v * S::kLanes);
+        const auto improved = MayMeetNan ? beats(best[v], earlier) : best[v] > earlier;
+        chunks[v] = improved ? typename S::Mask{} + static_cast<int>(start + kChunk) : chunks[v];
+      }
+      S::store(scores + v * S::kLanes, best[v]);
+    }
+  }
+  if constexpr (WithIndices) find_winners<Semiring>(work, chunks);
+}
+
+}  // namespace
+}  // namespace tropical::cpu

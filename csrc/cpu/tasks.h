@@ -1,0 +1,29 @@
+// Shares numbered tasks among the host's threads.
+#pragma once
+
+#include <atomic>
+
+#include "kernels.h"
+
+namespace tropical::cpu {
+
+// A thread is only worth waking for `grain` units of work.
+inline int useful_workers(const Host& host, double work, double grain) {
+  return static_cast<int>(greater(1.0, lesser<double>(host.threads, work / grain)));
+}
+
+// Calls run(worker, task) for every task. Workers claim tasks as they go, so a slow core does not
+// hold up the rest.
+template <class Run>
+void run_tasks(const Host& host, int workers, Size tasks, const Run& run) {
+  constexpr Size kClaimsPerWorker = 64;
+  const Size claim = ceil_div(tasks, workers * kClaimsPerWorker);
+  std::atomic<Size> next{0};
+  host.run_workers(workers, [&](int worker) {
+    for (Size first = next.fetch_add(claim); first < tasks; first = next.fetch_add(claim)) {
+      for (Size task = first; task < lesser(first + claim, tasks); ++task) run(worker, task);
+    }
+  });
+}
+
+}  // namespace tropical::cpu

@@ -1,0 +1,51 @@
+// Vector loads and asynchronous copies into shared memory.
+#pragma once
+
+#include "tile.h"
+
+namespace tropical::cuda {
+
+template <class T>
+struct alignas(kVectorBytes) Vector {
+  T entries[kVectorWidth<T>];
+};
+
+template <class T>
+__device__ __forceinline__ Vector<T> load_vector(const T* address) {
+  return *reinterpret_cast<const Vector<T>*>(address);
+}
+
+// Before sm_80 the copy is synchronous, and the other resident blocks hide its latency.
+template <int Width, class T>
+__device__ __forceinline__ void start_copy(T* shared, const T* global) {
+#if __CUDA_ARCH__ >= 800
+  const auto target = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  if constexpr (Width * sizeof(T) == kVectorBytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(target), "l"(global),
+                 "n"(sizeof(T)));
+  }
+#else
+  if constexpr (Width * sizeof(T) == kVectorBytes) {
+    *reinterpret_cast<int4*>(shared) = __ldg(reinterpret_cast<const int4*>(global));
+  } else {
+    *shared = __ldg(global);
+  }
+#endif
+}
+
+__device__ __forceinline__ void close_copy_group() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int StillInFlight>
+__device__ __forceinline__ void await_copy_groups() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(StillInFlight) : "memory");
+#endif
+}
+
+}  // namespace tropical::cuda

@@ -1,0 +1,4 @@
+#include "launch_tiled.cuh"
+
+template void tropical::cuda::launch_tiled<double, false>(TiledLaunch&, TileShape, void*);
+template void tropical::cuda::launch_tiled<double, true>(TiledLaunch&, TileShape, void*);

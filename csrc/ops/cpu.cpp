@@ -1,0 +1,77 @@
+// Registers the CPU kernels, and the errors for tensors that no kernel takes.
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+
+#include "../cpu/kernels.h"
+#include "operators.h"
+#include "setting.h"
+
+namespace tropical::ops {
+namespace {
+
+Setting& isa_setting() {
+  static Setting setting("TORCH_TROPICAL_CPU_ISA", cpu::instruction_sets());
+  return setting;
+}
+
+int chosen_isa() {
+  return isa_setting().forced().value_or(static_cast<int>(isa_setting().options().size()) - 1);
+}
+
+void run_workers(int workers, const std::function<void(int)>& body) {
+  torch::stable::parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t worker = begin; worker < end; ++worker) body(static_cast<int>(worker));
+  });
+}
+
+cpu::Host host_with(Scratch& scratch) {
+  return {static_cast<int>(torch::stable::get_num_threads()), run_workers, std::ref(scratch)};
+}
+
+struct CpuBackend {
+  static void multiply(const Product& product, const Tensor& like) {
+    Scratch scratch(like);
+    cpu::multiply(product, chosen_isa(), host_with(scratch));
+  }
+  static void scatter_gradient(const Scatter& scatter, const Tensor& like) {
+    Scratch scratch(like);
+    cpu::scatter_gradient(scatter, host_with(scratch));
+  }
+};
+
+// Stands wherever no kernel is registered. The operators' own checks catch sparse tensors first.
+struct MissingBackend {
+  static void multiply(const Product& /*product*/, const Tensor& like) { refuse(like); }
+  static void scatter_gradient(const Scatter& /*scatter*/, const Tensor& like) { refuse(like); }
+
+  static void refuse(const Tensor& like) {
+    STD_TORCH_CHECK(like.is_cuda(), "a and b are on ", device_of(like),
+                    ", but the accepted devices are cpu, cuda");
+    STD_TORCH_CHECK(false, "a and b are on ", device_of(like),
+                    ", but torch_tropical was built without CUDA. Put nvcc on PATH or set "
+                    "CUDA_HOME, then run `pip install --force-reinstall --no-deps .` in its source");
+  }
+};
+
+std::vector<std::string> cpu_isas() { return isa_setting().options(); }
+std::string cpu_isa() { return isa_setting().options().at(chosen_isa()); }
+void force_cpu_isa(const std::string& name) { isa_setting().force(name); }
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }
+
+STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
+  m.def("_cpu_isas() -> str[]");
+  m.def("_cpu_isa() -> str");
+  m.def("_force_cpu_isa(str name) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
+  Operators<MissingBackend>::register_with(m);
+  m.impl("_cpu_isas", TORCH_BOX(&cpu_isas));
+  m.impl("_cpu_isa", TORCH_BOX(&cpu_isa));
+  m.impl("_force_cpu_isa", TORCH_BOX(&force_cpu_isa));
+}
+
+}  // namespace tropical::ops

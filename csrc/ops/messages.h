@@ -1,0 +1,46 @@
+// Spells values for error messages as Python users know them.
+#pragma once
+
+#include <torch/csrc/stable/tensor.h>
+
+#include <sstream>
+#include <string>
+
+namespace tropical::ops {
+
+template <class Items>
+std::string joined(const Items& items) {
+  std::ostringstream text;
+  const char* separator = "";
+  for (const auto& item : items) {
+    text << separator << item;
+    separator = ", ";
+  }
+  return text.str();
+}
+
+inline std::string shape_of(const torch::stable::Tensor& tensor) {
+  return "[" + joined(tensor.sizes()) + "]";
+}
+
+inline std::string device_of(const torch::stable::Tensor& tensor) {
+  if (tensor.is_cuda()) return "cuda:" + std::to_string(tensor.get_device_index());
+  return tensor.is_cpu() ? "cpu" : "a device that is neither cpu nor cuda";
+}
+
+inline std::string name_of(torch::headeronly::ScalarType dtype) {
+  using enum torch::headeronly::ScalarType;
+  static constexpr std::pair<torch::headeronly::ScalarType, const char*> kNames[] = {
+      {Bool, "bool"},       {Byte, "uint8"},
+      {Char, "int8"},       {Short, "int16"},
+      {Int, "int32"},       {Long, "int64"},
+      {Half, "float16"},    {BFloat16, "bfloat16"},
+      {Float, "float32"},   {Double, "float64"},
+      {ComplexFloat, "complex64"}, {ComplexDouble, "complex128"}};
+  for (const auto& [known, name] : kNames) {
+    if (known == dtype) return name;
+  }
+  return toString(dtype);
+}
+
+}  // namespace tropical::ops

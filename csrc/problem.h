@@ -1,0 +1,144 @@
+// A product and its backward pass as plain data. Strides count elements.
+#pragma once
+
+#include "scalar.h"
+
+namespace tropical {
+
+enum class Dtype : unsigned char { kFloat32, kFloat64 };
+
+TT_INLINE constexpr int size_of(Dtype dtype) { return dtype == Dtype::kFloat64 ? 8 : 4; }
+
+// Where each matrix of a batch starts. Dimensions run from the innermost outwards, and a broadcast
+// one has stride 0.
+struct BatchLayout {
+  // Every dimension has two or more entries, so no output that fits in memory needs more.
+  static constexpr int kMaxRank = 40;
+
+  int rank;
+  Size sizes[kMaxRank];
+  Size strides[kMaxRank];
+
+  // Adds an outer dimension, merged with the previous one where the strides allow.
+  TT_INLINE void append(Size size, Size stride) {
+    if (size == 1) return;
+    if (rank > 0 && stride == sizes[rank - 1] * strides[rank - 1]) {
+      sizes[rank - 1] *= size;
+    } else {
+      sizes[rank] = size;
+      strides[rank++] = stride;
+    }
+  }
+
+  TT_INLINE Size count() const {
+    Size count = 1;
+    for (int dim = 0; dim < rank; ++dim) count *= sizes[dim];
+    return count;
+  }
+
+  TT_INLINE Size offset(Size batch) const {
+    if (rank == 0) return 0;
+    Size offset = 0;
+    TT_KEEP_ROLLED
+    for (int dim = 0; dim < rank - 1; ++dim) {
+      const Size outer = batch / sizes[dim];
+      offset += (batch - outer * sizes[dim]) * strides[dim];
+      batch = outer;
+    }
+    return offset + batch * strides[rank - 1];
+  }
+};
+
+// Batch numbers as distinct.offset(i) + repeats.offset(j), where i picks one of a layout's distinct
+// matrices and j one of the batches that it is broadcast to.
+struct BatchSplit {
+  BatchLayout distinct;
+  BatchLayout repeats;
+};
+
+TT_INLINE BatchSplit split_by_broadcast(const BatchLayout& layout) {
+  BatchSplit split{};
+  Size step = 1;
+  for (int dim = 0; dim < layout.rank; step *= layout.sizes[dim++]) {
+    (layout.strides[dim] == 0 ? split.repeats : split.distinct).append(layout.sizes[dim], step);
+  }
+  return split;
+}
+
+// A batch of matrices seen as lines of K entries: the rows of `a`, or the columns of `b`. That
+// makes the two operands alike, so one piece of code serves both.
+struct Operand {
+  void* data;
+  Size lines;
+  Size line_stride;
+  Size k_stride;
+  BatchLayout batch;
+
+  template <class T>
+  TT_INLINE T* matrix(Size batch_index) const {
+    return static_cast<T*>(data) + batch.offset(batch_index);
+  }
+  TT_INLINE Size offset(Size line, Size k) const { return line * line_stride + k * k_stride; }
+};
+
+// Contiguous winning indices. Their width is a run-time value, to spare instantiations.
+struct Indices {
+  void* data;  // Null when only values are wanted.
+  int bytes;
+
+  TT_INLINE void store(Size position, Size k) const {
+    if (bytes == 8) {
+      static_cast<Size*>(data)[position] = k;
+    } else if (bytes == 4) {
+      static_cast<int*>(data)[position] = static_cast<int>(k);
+    } else {
+      static_cast<short*>(data)[position] = static_cast<short>(k);
+    }
+  }
+
+  TT_INLINE Size load(Size position) const {
+    if (bytes == 8) return static_cast<const Size*>(data)[position];
+    if (bytes == 4) return static_cast<const int*>(data)[position];
+    return static_cast<const short*>(data)[position];
+  }
+};
+
+// Kernels are only handed products in which no size is zero.
+struct Product {
+  int semiring;
+  Dtype dtype;
+  Size batches;
+  Size k;
+  Operand a;
+  Operand b;
+  void* values;  // Contiguous: batches x a.lines x b.lines.
+  Indices indices;
+
+  TT_INLINE Size outputs() const { return batches * a.lines * b.lines; }
+  TT_INLINE Size position(Size batch, Size row, Size column) const {
+    return (batch * a.lines + row) * b.lines + column;
+  }
+};
+
+// Half of the backward pass: each output sends its gradient to the entry of one operand that took
+// part in its winning term.
+struct Scatter {
+  int semiring;
+  Dtype dtype;
+  Size k;
+  const void* output_gradients;  // Contiguous, like the indices.
+  Indices indices;
+  Operand gradient;  // Starts as zeros.
+  Operand other;     // The operand on the other side of the product.
+  bool gradient_is_left;
+  bool deterministic;
+  BatchSplit batches;  // Split by the matrix of `gradient` that they add to.
+
+  TT_INLINE Size outputs() const { return gradient.batch.count() * gradient.lines * other.lines; }
+  TT_INLINE Size position(Size batch, Size line, Size other_line) const {
+    return gradient_is_left ? (batch * gradient.lines + line) * other.lines + other_line
+                            : (batch * other.lines + other_line) * gradient.lines + line;
+  }
+};
+
+}  // namespace tropical

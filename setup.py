@@ -1,0 +1,142 @@
+"""Builds two libraries against PyTorch's stable ABI: CPU always, CUDA where nvcc is found."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+TORCH = Path(torch.__file__).parent
+FLAGS = ["-std=c++20", "-O3", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
+HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
+X86_FLAGS = {
+    "avx2.cpp": ["-mavx2"],
+    "avx512.cpp": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"],
+}
+DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+
+
+def files(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in Path("csrc").glob(pattern))
+
+
+def find_nvcc() -> str | None:
+    if os.environ.get("TORCH_TROPICAL_BUILD_CUDA") == "0":
+        return None
+    home = os.environ.get("CUDA_HOME")
+    nvcc = shutil.which(f"{home}/bin/nvcc") if home else None
+    nvcc = nvcc or shutil.which("nvcc")
+    if nvcc is None and os.environ.get("TORCH_TROPICAL_BUILD_CUDA") == "1":
+        sys.exit("TORCH_TROPICAL_BUILD_CUDA is 1, but nvcc is neither on PATH nor in CUDA_HOME/bin")
+    return nvcc
+
+
+def cuda_architectures() -> list[str]:
+    cards = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    listed = (
+        os.environ.get("TORCH_CUDA_ARCH_LIST")
+        or " ".join(f"{major}.{minor}" for major, minor in cards)
+        or DEFAULT_ARCHITECTURES
+    )
+    return sorted(set(listed.replace(";", " ").split()))
+
+
+def gencode_flags(architecture: str) -> list[str]:
+    match = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", architecture)
+    if match is None:
+        sys.exit(f"TORCH_CUDA_ARCH_LIST holds '{architecture}', but takes entries like 8.6+PTX")
+    if int(match[1] + match[2]) < 75:
+        return []  # Lists made for PyTorch itself often name older cards too.
+    number = "".join(match.groups()[:3])
+    kinds = ["sm", "compute"] if match[4] else ["sm"]
+    return [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
+
+
+def announce(message: str) -> None:
+    """pip hides a build's output, so this also writes to the terminal, if there is one."""
+    print(message)
+    if not sys.stdout.isatty() and os.name == "posix":
+        try:
+            Path("/dev/tty").write_text(f"\n{message}\n")
+        except OSError:
+            pass
+
+
+class BuildLibraries(build_ext):
+    """PyTorch's own CUDAExtension refuses to run under a CPU build of PyTorch."""
+
+    def build_extension(self, extension: Extension) -> None:
+        with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
+            objects = list(pool.map(self.compile, extension.sources))
+        library = Path(self.get_ext_fullpath(extension.name))
+        library.parent.mkdir(parents=True, exist_ok=True)
+        link = ["-shared", *objects, "-o", str(library), f"-L{TORCH / 'lib'}", "-ltorch_cpu"]
+        if extension is CUDA_LIBRARY:
+            # libtorch brings in libtorch_cuda at run time. A CPU build has none to link against.
+            self.spawn([NVCC, "-Xlinker=--no-as-needed", *link, "-ltorch"])
+        else:
+            self.spawn([*CXX, *link])
+
+    def compile(self, source: str) -> str:
+        flags = [*FLAGS, "-isystem", str(TORCH / "include")]
+        if source.endswith(".cu"):
+            gencodes = [flag for name in cuda_architectures() for flag in gencode_flags(name)]
+            command = [NVCC, *flags, *gencodes, f"-Xcompiler={','.join(HOST_FLAGS)}"]
+        else:
+            command = [*CXX, *flags, *HOST_FLAGS, "-DUSE_CUDA"]
+            command += X86_FLAGS.get(Path(source).name, [])
+        target = Path(self.build_temp, source + ".o")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        command += ["-MMD", "-MF", f"{target}.d", "-c", source, "-o", str(target)]
+        record = Path(f"{target}.command")
+        if self.force or not is_current(target) or record.read_text() != str(command):
+            record.write_text("")
+            self.spawn(command)
+            record.write_text(str(command))
+        return str(target)
+
+    def run(self) -> None:
+        super().run()
+        if NVCC:
+            announce(f"torch_tropical: built for CPU and CUDA ({' '.join(cuda_architectures())})")
+        else:
+            Path(self.get_ext_fullpath(CUDA_LIBRARY.name)).unlink(missing_ok=True)
+            announce("torch_tropical: built for CPU only (nvcc not found, or CUDA switched off)")
+
+
+def is_current(target: Path) -> bool:
+    if not target.exists():
+        return False
+    inputs = map(Path, re.findall(r"csrc/\S+\.(?:h|cuh|cu|cpp)(?=\s)", Path(f"{target}.d").read_text()))
+    return all(path.exists() and path.stat().st_mtime < target.stat().st_mtime for path in inputs)
+
+
+CXX = shlex.split(os.environ.get("CXX", "c++"))
+NVCC = find_nvcc()
+CPU_LIBRARY = Extension(
+    "torch_tropical._cpu",
+    [
+        source
+        for source in files("cpu/*.cpp", "ops/cpu.cpp", "ops/operands.cpp", "ops/schemas.cpp")
+        if platform.machine() == "x86_64" or Path(source).name not in X86_FLAGS
+    ],
+    py_limited_api=True,
+)
+CUDA_LIBRARY = Extension(
+    "torch_tropical._cuda",
+    files("cuda/*.cu", "cuda/*.cpp", "ops/cuda.cpp", "ops/operands.cpp"),
+    py_limited_api=True,
+)
+
+setup(
+    ext_modules=[CPU_LIBRARY, CUDA_LIBRARY] if NVCC else [CPU_LIBRARY],
+    cmdclass={"build_ext": BuildLibraries},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)

@@ -1,0 +1,40 @@
+"""Loads the compiled libraries, which define the operators."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import torch
+
+
+def _find(library: str) -> str | None:
+    spec = find_spec(f"torch_tropical.{library}")
+    return spec.origin if spec else None
+
+
+_cpu_library = _find("_cpu")
+_cuda_library = _find("_cuda")
+if _cpu_library is None:
+    raise ImportError(
+        "torch_tropical was imported from its source folder, which is not built. "
+        "Run `make build` there, or start Python in another folder to use an installed copy."
+    )
+torch.ops.load_library(_cpu_library)
+if _cuda_library and torch.version.cuda:
+    torch.ops.load_library(_cuda_library)
+
+MATMUL = torch.ops.torch_tropical.matmul.default
+MATMUL_WITH_INDICES = torch.ops.torch_tropical.matmul_with_indices.default
+MATMUL_BACKWARD = torch.ops.torch_tropical._matmul_backward.default
+
+
+@dataclass(frozen=True)
+class BuildInfo:
+    """What was built, and which CPU kernel runs."""
+
+    cuda: bool
+    cpu_isa: str
+
+
+def build_info() -> BuildInfo:
+    """Reports whether the CUDA kernels were built, and the CPU instruction set in use."""
+    return BuildInfo(cuda=_cuda_library is not None, cpu_isa=torch.ops.torch_tropical._cpu_isa())

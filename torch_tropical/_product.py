@@ -1,0 +1,41 @@
+"""The public functions."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tropical._library import MATMUL, MATMUL_WITH_INDICES
+
+
+class ValuesAndIndices(NamedTuple):
+    """A product, and the k of each output's winning term."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def matmul(a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
+    """The tropical product: in ``max_plus``, ``c[..., i, j] = max_k a[..., i, k] + b[..., k, j]``.
+
+    Shapes and broadcasting follow :func:`torch.matmul`. Each output's gradient goes whole to its
+    winning term.
+
+    Args:
+        a: A float32 or float64 tensor of shape ``(..., M, K)`` or ``(K,)``, with any strides.
+        b: A tensor of shape ``(..., K, N)`` or ``(K,)``, of the same dtype and device.
+        semiring: ``"max_plus"``, ``"min_plus"`` or ``"max_times"``.
+    """
+    values: Tensor = MATMUL(a, b, semiring)
+    return values
+
+
+def matmul_with_indices(
+    a: Tensor, b: Tensor, semiring: str = "max_plus", *, index_dtype: torch.dtype = torch.int64
+) -> ValuesAndIndices:
+    """Like :func:`matmul`, and also returns the lowest k whose term equals each output.
+
+    The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero.
+    ``index_dtype`` is int64, int32 or int16, and must hold K - 1.
+    """
+    return ValuesAndIndices(*MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype))
