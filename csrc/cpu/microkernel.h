@@ -24,30 +24,35 @@ struct TileWork {
   Size* winners;  // Their k.
 };
 
-// `chunks` holds, for each output, where its winning chunk ends in the slab, or 0 if none won.
 template <class Semiring, class T>
-TT_INLINE void find_winners(const TileWork<T>& work, const typename Simd<T>::Mask* chunks) {
+TT_INLINE void find_winner(const TileWork<T>& work, unsigned output, Size chunk_start) {
   using S = Simd<T>;
-  // Listing the improved outputs first avoids a branch that could not be predicted.
-  unsigned short improved[kTileSize<T>];
-  unsigned short chunk_starts[kTileSize<T>];
-  unsigned count = 0;
-  for (unsigned output = 0; output < kTileSize<T>; ++output) {
-    const auto chunk_end = chunks[output / S::kLanes][output % S::kLanes];
-    improved[count] = output;
-    chunk_starts[count] = chunk_end - kChunk;
-    count += chunk_end != 0;
+  const T* row = work.rows + output / kTileColumns<T> * kLinePitch + chunk_start;
+  const T* column = work.column_lines + output % kTileColumns<T> * kLinePitch + chunk_start;
+  const auto best = S::broadcast(work.scores[output]);
+  unsigned hits = 0;
+  for (Size k = 0; k < kChunk; k += S::kLanes) {
+    hits |= S::bits(attains(Semiring::multiply(S::load(row + k), S::load(column + k)), best)) << k;
   }
-  for (unsigned i = 0; i < count; ++i) {
-    const unsigned output = improved[i];
-    const T* row = work.rows + output / kTileColumns<T> * kLinePitch + chunk_starts[i];
-    const T* column = work.column_lines + output % kTileColumns<T> * kLinePitch + chunk_starts[i];
-    const auto best = S::broadcast(work.scores[output]);
-    unsigned hits = 0;
-    for (Size k = 0; k < kChunk; k += S::kLanes) {
-      hits |= S::bits(attains(Semiring::multiply(S::load(row + k), S::load(column + k)), best)) << k;
+  work.winners[output] = work.k.first + chunk_start + __builtin_ctz(hits);
+}
+
+// `chunks` holds, for each output, where its winning chunk starts in the slab, or -1 if none won.
+template <class Semiring, class T>
+TT_INLINE void find_winners(const TileWork<T> work, const typename Simd<T>::Mask* chunks) {
+  using S = Simd<T>;
+  // Walking the bits of a word avoids a branch for each output, which could not be predicted.
+  constexpr unsigned kGroup = lesser<unsigned>(kTileSize<T>, 48);
+  static_assert(kTileSize<T> % kGroup == 0 && kGroup % S::kLanes == 0);
+  for (unsigned first = 0; first < kTileSize<T>; first += kGroup) {
+    unsigned long long improved = 0;
+    for (unsigned i = 0; i < kGroup; i += S::kLanes) {
+      improved |= static_cast<unsigned long long>(S::bits(chunks[(first + i) / S::kLanes] >= 0)) << i;
     }
-    work.winners[output] = work.k.first + chunk_starts[i] + __builtin_ctz(hits);
+    for (; improved != 0; improved &= improved - 1) {
+      const unsigned output = first + __builtin_ctzll(improved);
+      find_winner<Semiring>(work, output, chunks[output / S::kLanes][output % S::kLanes]);
+    }
   }
 }
 
@@ -62,9 +67,13 @@ __attribute__((noinline)) void fold_tile(const TileWork<T>& work) {
   const Size depth = work.k.count;
 
   Vector best[kVectors];
-  typename S::Mask chunks[WithIndices ? kVectors : 1] = {};
+  typename S::Mask chunks[kVectors];
 #pragma GCC unroll 32
-  for (Size v = 0; v < kVectors; ++v) best[v] = S::load(scores + v * S::kLanes);
+  for (Size v = 0; v < kVectors; ++v) {
+    best[v] = S::load(scores + v * S::kLanes);
+    chunks[v] = typename S::Mask{} - 1;
+    if constexpr (WithIndices) __builtin_prefetch(work.winners + v * S::kLanes, 1);
+  }
 
   const Size step = WithIndices ? kChunk : depth;
   for (Size start = 0; start < depth; start += step) {
@@ -78,12 +87,14 @@ __attribute__((noinline)) void fold_tile(const TileWork<T>& work) {
         best[v] = MayMeetNan ? (beats(term, best[v]) ? term : best[v]) : S::larger(term, best[v]);
       }
     }
+    // Stops the compiler from keeping second copies of these arrays on the stack.
+    if constexpr (WithIndices) asm volatile("" : : "r"(chunks) : "memory");
 #pragma GCC unroll 32
     for (Size v = 0; v < kVectors; ++v) {
       if constexpr (WithIndices) {
         const Vector earlier = S::load(scores + v * S::kLanes);
         const auto improved = MayMeetNan ? beats(best[v], earlier) : best[v] > earlier;
-        chunks[v] = improved ? typename S::Mask{} + static_cast<int>(start + kChunk) : chunks[v];
+        chunks[v] = improved ? typename S::Mask{} + static_cast<int>(start) : chunks[v];
       }
       S::store(scores + v * S::kLanes, best[v]);
     }

@@ -27,14 +27,16 @@ struct Slab {
 
 // Writes `count` scores, then repeats the last one up to `padded_count`.
 template <class Semiring, class T>
-TT_INLINE void copy_run(T* __restrict target, const T* __restrict source, Size stride, Size count,
-                        Size padded_count) {
+TT_INLINE void copy_run(T* target, const T* source, Size stride, Size count, Size padded_count) {
+  using S = Simd<T>;
+  Size i = 0;
   if (stride == 1) {
-    for (Size i = 0; i < count; ++i) target[i] = Semiring::to_score(source[i]);
-  } else {
-    for (Size i = 0; i < count; ++i) target[i] = Semiring::to_score(source[i * stride]);
+    for (; i + S::kLanes <= count; i += S::kLanes) {
+      S::store(target + i, Semiring::to_score(S::load(source + i)));
+    }
   }
-  for (Size i = count; i < padded_count; ++i) target[i] = target[count - 1];
+  for (; i < count; ++i) target[i] = Semiring::to_score(source[i * stride]);
+  for (; i < padded_count; ++i) target[i] = target[count - 1];
 }
 
 // Rows of `a` become contiguous lines, kLinePitch apart.
@@ -57,18 +59,23 @@ void pack_rows(T* target, const Slab<T>& slab) {
 template <class Semiring, class T>
 void pack_columns(T* target, const Slab<T>& slab) {
   constexpr Size kWidth = kTileColumns<T>;
-  const Size run = slab.line_stride == 1 ? 1 : kSlabDepth;
-  for (Size first_k = 0; first_k < slab.depth; first_k += run) {
-    for (Size column = 0; column < slab.lines; column += kWidth) {
-      for (Size k = first_k; k < lesser(first_k + run, slab.depth); ++k) {
-        T* scores = target + column * kLinePitch + k * kWidth;
-        const T* source = slab.corner + column * slab.line_stride + k * slab.k_stride;
-        if (column + kWidth <= slab.lines) {
-          copy_run<Semiring>(scores, source, slab.line_stride, kWidth, kWidth);
-        } else {
-          copy_run<Semiring>(scores, source, slab.line_stride, slab.lines - column, kWidth);
-        }
-      }
+  constexpr Size kAhead = 8;  // The processor does not prefetch across rows of `b` by itself.
+  const Size side_by_side = slab.line_stride == 1 ? slab.lines / kWidth * kWidth : 0;
+  for (Size k = 0; k < slab.depth; ++k) {
+    const T* source = slab.corner + k * slab.k_stride;
+    const T* later = slab.corner + lesser(k + kAhead, slab.depth - 1) * slab.k_stride;
+    for (Size column = 0; column < side_by_side; column += kWidth) {
+      __builtin_prefetch(later + column);
+      __builtin_prefetch(later + column + kWidth - 1);
+      copy_run<Semiring>(target + column * kLinePitch + k * kWidth, source + column, 1, kWidth,
+                         kWidth);
+    }
+  }
+  for (Size column = side_by_side; column < slab.lines; column += kWidth) {
+    for (Size k = 0; k < slab.depth; ++k) {
+      copy_run<Semiring>(target + column * kLinePitch + k * kWidth,
+                         slab.corner + column * slab.line_stride + k * slab.k_stride,
+                         slab.line_stride, lesser(kWidth, slab.lines - column), kWidth);
     }
   }
 }

@@ -1,0 +1,25 @@
+// The processor's limit: independent adds and maxima that never leave the registers.
+#include "../csrc/cpu/simd.h"
+
+// Returns the number of terms it computed.
+extern "C" double run_register_loop(long long rounds) {
+  using namespace tropical::cpu;
+  using S = Simd<float>;
+  constexpr int kChains = kTileRows * kTileVectors;
+  S::Vector best[kChains] = {};
+  S::Vector x = S::broadcast(1);
+  const S::Vector y = S::broadcast(2);
+  for (long long round = 0; round < rounds; ++round) {
+#pragma GCC unroll 32
+    for (S::Vector& chain : best) {
+      // Emits nothing, but keeps the compiler from computing the sum once or dropping the result.
+#ifdef __x86_64__
+      asm volatile("" : "+v"(x), "+v"(chain));
+#else
+      asm volatile("" : "+w"(x), "+w"(chain));
+#endif
+      chain = S::larger(x + y, chain);
+    }
+  }
+  return static_cast<double>(rounds) * kChains * S::kLanes;
+}

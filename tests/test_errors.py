@@ -1,0 +1,97 @@
+"""Errors name the argument, what was given and what is accepted."""
+
+import pytest
+import torch
+
+import torch_tropical as tt
+
+
+@pytest.fixture(params=["cpu", "meta", pytest.param("cuda", marks=pytest.mark.cuda)])
+def ones(request):
+    return lambda *shape, **options: torch.ones(shape, device=request.param, **options)
+
+
+@pytest.fixture(params=[tt.matmul, tt.matmul_with_indices])
+def product(request):
+    return request.param
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "message"),
+    [
+        ((2, 3), (4, 5), r"a of shape \[2, 3\] and b of shape \[4, 5\] .* are 3 and 4"),
+        ((2, 1), (4,), r"inner sizes must be equal, but are 1 and 4"),
+        ((2, 1, 3), (4, 3, 1), r"\[2, 1, 3\] and b of shape \[4, 3, 1\] do not broadcast"),
+        ((), (3,), "at least one dimension"),
+        ((3,), (), "at least one dimension"),
+    ],
+)
+def test_shapes(product, ones, a_shape, b_shape, message, requires_grad):
+    with pytest.raises(RuntimeError, match=message):
+        product(ones(*a_shape, requires_grad=requires_grad), ones(*b_shape))
+
+
+def test_different_dtypes(product, ones):
+    with pytest.raises(RuntimeError, match="same dtype, but a is float32 and b is float64"):
+        product(ones(2), ones(2, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("name", ["complex64", "uint8"])
+def test_unsupported_dtype(product, ones, name):
+    a = ones(2, dtype=getattr(torch, name))
+    with pytest.raises(RuntimeError, match=f"dtype {name}, but the accepted .* float32, float64"):
+        product(a, a)
+
+
+def test_unknown_semiring(product, ones):
+    with pytest.raises(ValueError, match=r"semiring is 'maxplus', .* max_plus, min_plus, max_times"):
+        product(ones(2), ones(2), "maxplus")
+
+
+def test_unsupported_index_dtype(ones):
+    with pytest.raises(RuntimeError, match=r"index_dtype is int8, .* int16, int32, int64"):
+        tt.matmul_with_indices(ones(2), ones(2), index_dtype=torch.int8)
+
+
+@pytest.mark.parametrize(("k", "name"), [(2**15 + 1, "int16"), (2**31 + 1, "int32")])
+def test_indices_that_do_not_fit(ones, k, name):
+    a = ones(1).expand(k)
+    with pytest.raises(RuntimeError, match=f"index_dtype {name} .* inner size is {k}"):
+        tt.matmul_with_indices(a, a, index_dtype=getattr(torch, name))
+
+
+@pytest.mark.parametrize("other", ["meta", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_different_devices(product, other):
+    with pytest.raises(RuntimeError, match=f"same device, but a is on cpu and b is on {other}"):
+        product(torch.ones(2), torch.ones(2, device=other))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("sparse", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+def test_sparse_tensors(product, device, sparse):
+    a = torch.ones(2, 2, device=device)
+    with pytest.raises(RuntimeError, match=r"b is sparse.* only dense tensors are accepted"):
+        product(a, sparse(a))
+
+
+def test_a_result_too_large_for_memory(product, device):
+    a = torch.ones(1, 1, device=device).expand(2**24, 1)
+    with pytest.raises(RuntimeError, match=f"out of memory: could not allocate {2**50} bytes"):
+        product(a, a.T)
+    assert tt.matmul(a[0], a[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("grad", "indices", "message"),
+    [
+        (torch.ones(3), torch.zeros(2, dtype=torch.int64), r"grad must have .* \[2\], but has \[3\]"),
+        (torch.ones(2), torch.zeros(1, dtype=torch.int64), r"indices must have .* but has \[1\]"),
+        (torch.ones(2).half(), torch.zeros(2, dtype=torch.int64), "grad must be float32"),
+        (torch.ones(2), torch.zeros(2, dtype=torch.int8), "accepted index dtypes"),
+    ],
+)
+def test_the_backward_kernel_checks_its_arguments(grad, indices, message):
+    a, b = torch.ones(2, 3), torch.ones(3)
+    with pytest.raises(RuntimeError, match=message):
+        torch.ops.torch_tropical._matmul_backward(grad, indices, a, b, "max_plus", True, True, False)

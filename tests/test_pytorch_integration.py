@@ -1,0 +1,76 @@
+"""The operators under PyTorch's own checks, tracing and transforms."""
+
+import pytest
+import torch
+
+import torch_tropical as tt
+from tests.operands import make_operands
+from tests.reference import assert_identical
+
+OPS = torch.ops.torch_tropical
+
+
+def eager(a, b, semiring):
+    a, b = a.unsqueeze(-1), b.unsqueeze(-3)
+    terms = a * b if semiring == "max_times" else a + b
+    return (terms.min(-2) if semiring == "min_plus" else terms.max(-2)).values
+
+
+@pytest.mark.parametrize("shapes", [((2, 1, 3, 4), (3, 4, 5)), ((4,), (4, 3)), ((3, 0), (0,))])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_opcheck(device, semiring, shapes, requires_grad):
+    a, b = make_operands(*shapes, "normal", semiring, torch.float64, device)
+    values, indices = tt.matmul_with_indices(a, b, semiring)
+    operands = (a.requires_grad_(requires_grad), b.requires_grad_(requires_grad), semiring)
+    torch.library.opcheck(OPS.matmul, operands)
+    torch.library.opcheck(OPS.matmul_with_indices, operands, {"index_dtype": torch.int32})
+    grad = torch.randn_like(values, requires_grad=requires_grad)
+    torch.library.opcheck(OPS._matmul_backward, (grad, indices, *operands, True, False, False))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        torch.func.grad,
+        torch.func.jacrev,
+        torch.func.jacfwd,
+        torch.func.hessian,
+        lambda f: lambda a: torch.func.jvp(f, (a,), (a.cos(),))[1],
+        lambda f: lambda a: torch.func.vmap(torch.func.grad(f))(torch.stack([a, -a])),
+    ],
+    ids=["grad", "jacrev", "jacfwd", "hessian", "jvp", "vmap_grad"],
+)
+def test_function_transforms_match_eager(device, semiring, transform):
+    a, b = make_operands((3, 4), (4, 3), "normal", semiring, torch.float64, device)
+
+    def through(product):
+        return transform(lambda a: product(a, b + a.mT, semiring).square().sum())(a)
+
+    torch.testing.assert_close(through(tt.matmul), through(eager))
+
+
+def test_compiled_training_step_with_dynamic_shapes(device, semiring):
+    def loss(a, b):
+        values, indices = tt.matmul_with_indices(a, b, semiring)
+        return (values * indices + tt.matmul(a, b, semiring)).sum()
+
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")
+    for m, k, n in [(3, 4, 5), (7, 9, 6)]:
+        a, b = make_operands((m, k), (k, n), "ties", semiring, torch.float32, device)
+        operands = a.requires_grad_(), b.requires_grad_()
+        actual, expected = (torch.autograd.grad(f(*operands), operands) for f in (compiled, loss))
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_meta_tensors():
+    a, b = torch.empty(7, 1, 3, 4, device="meta"), torch.empty(2, 4, 5, device="meta")
+    values, indices = tt.matmul_with_indices(a, b, index_dtype=torch.int16)
+    assert (values.shape, values.dtype, values.device) == ((7, 2, 3, 5), a.dtype, a.device)
+    assert (indices.shape, indices.dtype) == (values.shape, torch.int16)
+
+
+def test_inference_mode(device, semiring):
+    a, b = make_operands((3, 4), (4, 5), "normal", semiring, torch.float32, device)
+    with torch.inference_mode():
+        assert_identical(tt.matmul(a.clone(), b.clone(), semiring), eager(a, b, semiring))
