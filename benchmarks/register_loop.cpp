@@ -1,15 +1,14 @@
 // The processor's limit: independent adds and maxima that never leave the registers.
 #include "../csrc/cpu/simd.h"
 
-// Returns the number of terms it computed.
-extern "C" double run_register_loop(long long rounds) {
+extern "C" void compute_terms(long long terms) {
   using namespace tropical::cpu;
   using S = Simd<float>;
   constexpr int kChains = kTileRows * kTileVectors;
   S::Vector best[kChains] = {};
   S::Vector x = S::broadcast(1);
   const S::Vector y = S::broadcast(2);
-  for (long long round = 0; round < rounds; ++round) {
+  for (long long done = 0; done < terms; done += kChains * S::kLanes) {
 #pragma GCC unroll 32
     for (S::Vector& chain : best) {
       // Emits nothing, but keeps the compiler from computing the sum once or dropping the result.
@@ -21,5 +20,4 @@ extern "C" double run_register_loop(long long rounds) {
       chain = S::larger(x + y, chain);
     }
   }
-  return static_cast<double>(rounds) * kChains * S::kLanes;
 }

@@ -1,0 +1,72 @@
+"""Reads graphs in the DIMACS shortest-path format (.gr)."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+# The distances are a dense matrix, and several are alive at once.
+MAX_VERTICES = 10_000
+
+
+@dataclass
+class Graph:
+    vertices: int
+    lengths: dict[tuple[int, int], float]  # By (tail, head), counting from 0.
+
+
+def read_graph(path: Path) -> Graph:
+    """Raises ValueError with the line and the cause. Of parallel arcs, keeps the shortest."""
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        return _parse(lines)
+
+
+def _parse(lines: Iterable[str]) -> Graph:
+    graph, promised_arcs, arcs = None, 0, 0
+    for number, line in enumerate(lines, start=1):
+        fields = line.partition("#")[0].lower().split()
+        if not fields or fields[0].startswith("c"):
+            continue
+        try:
+            if graph is None:
+                graph, promised_arcs = _parse_header(fields)
+            else:
+                _add_arc(graph, fields)
+                arcs += 1
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}, but found {line.strip()[:60]!r}") from None
+    if graph is None:
+        raise ValueError("there is no line 'p sp VERTICES ARCS'")
+    if arcs != promised_arcs:
+        raise ValueError(f"the 'p' line promises {promised_arcs} arcs, but the file has {arcs}")
+    return graph
+
+
+def _parse_header(fields: list[str]) -> tuple[Graph, int]:
+    match fields:
+        case ["p", "sp", vertices, arcs] if vertices.isdecimal() and arcs.isdecimal():
+            if not 1 <= int(vertices) <= MAX_VERTICES:
+                raise ValueError(f"expected 1 to {MAX_VERTICES} vertices")
+            return Graph(int(vertices), {}), int(arcs)
+    raise ValueError("expected 'p sp VERTICES ARCS'")
+
+
+def _add_arc(graph: Graph, fields: list[str]) -> None:
+    match fields:
+        case ["a", tail, head, length] if tail.isdecimal() and head.isdecimal():
+            arc = int(tail) - 1, int(head) - 1
+            if not all(0 <= vertex < graph.vertices for vertex in arc):
+                raise ValueError(f"expected vertices from 1 to {graph.vertices}")
+            graph.lengths[arc] = min(_parse_length(length), graph.lengths.get(arc, math.inf))
+        case _:
+            raise ValueError("expected 'a TAIL HEAD LENGTH'")
+
+
+def _parse_length(text: str) -> float:
+    try:
+        length = float(text)
+    except ValueError:
+        length = math.nan
+    if not math.isfinite(length):
+        raise ValueError("expected a finite length such as 12 or 0.5")
+    return length
