@@ -1,5 +1,6 @@
 """Builds two libraries against PyTorch's stable ABI: CPU always, CUDA where nvcc is found."""
 
+import contextlib
 import os
 import platform
 import re
@@ -45,17 +46,20 @@ def cuda_architectures() -> list[str]:
         or " ".join(f"{major}.{minor}" for major, minor in cards)
         or DEFAULT_ARCHITECTURES
     )
-    return sorted(set(listed.replace(";", " ").split()))
+    names = sorted(set(listed.replace(";", " ").split()))
+    for name in names:
+        if not re.fullmatch(r"\d+\.\d[af]?(\+PTX)?", name):
+            sys.exit(f"TORCH_CUDA_ARCH_LIST holds '{name}', but takes entries like 8.6 or 9.0+PTX")
+    # Lists made for PyTorch itself often name older cards too.
+    supported = [name for name in names if float(name.rstrip("af+PTX")) >= 7.5]
+    if not supported:
+        sys.exit(f"CUDA needs 7.5 or newer, not {listed}. TORCH_TROPICAL_BUILD_CUDA=0 omits it")
+    return supported
 
 
 def gencode_flags(architecture: str) -> list[str]:
-    match = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", architecture)
-    if match is None:
-        sys.exit(f"TORCH_CUDA_ARCH_LIST holds '{architecture}', but takes entries like 8.6+PTX")
-    if int(match[1] + match[2]) < 75:
-        return []  # Lists made for PyTorch itself often name older cards too.
-    number = "".join(match.groups()[:3])
-    kinds = ["sm", "compute"] if match[4] else ["sm"]
+    number = architecture.removesuffix("+PTX").replace(".", "")
+    kinds = ["sm", "compute"] if architecture.endswith("+PTX") else ["sm"]
     return [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
 
 
@@ -63,10 +67,8 @@ def announce(message: str) -> None:
     """pip hides a build's output, so this also writes to the terminal, if there is one."""
     print(message)
     if not sys.stdout.isatty() and os.name == "posix":
-        try:
+        with contextlib.suppress(OSError):
             Path("/dev/tty").write_text(f"\n{message}\n")
-        except OSError:
-            pass
 
 
 class BuildLibraries(build_ext):
@@ -103,18 +105,24 @@ class BuildLibraries(build_ext):
         return str(target)
 
     def run(self) -> None:
+        for folder in (self.build_lib, "."):
+            for stale in Path(folder).glob("torch_tropical/_cuda.*"):
+                stale.unlink()
         super().run()
+        # Started in this folder, Python prefers it to an installed copy, so it must work too.
+        self.copy_extensions_to_source()
         if NVCC:
             announce(f"torch_tropical: built for CPU and CUDA ({' '.join(cuda_architectures())})")
         else:
-            Path(self.get_ext_fullpath(CUDA_LIBRARY.name)).unlink(missing_ok=True)
             announce("torch_tropical: built for CPU only (nvcc not found, or CUDA switched off)")
 
 
 def is_current(target: Path) -> bool:
     if not target.exists():
         return False
-    inputs = map(Path, re.findall(r"csrc/\S+\.(?:h|cuh|cu|cpp)(?=\s)", Path(f"{target}.d").read_text()))
+    inputs = map(
+        Path, re.findall(r"csrc/\S+\.(?:h|cuh|cu|cpp)(?=\s)", Path(f"{target}.d").read_text())
+    )
     return all(path.exists() and path.stat().st_mtime < target.stat().st_mtime for path in inputs)
 
 

@@ -32,7 +32,9 @@ def describe(device: str) -> dict[str, object]:
 
 
 def versions() -> dict[str, str]:
-    installed = {package.name.replace("_", "-"): package.version for package in metadata.distributions()}
+    installed = {
+        package.name.replace("_", "-"): package.version for package in metadata.distributions()
+    }
     peers = {name: installed[name] for name in ("triton", "tropical-gemm") if name in installed}
     return {
         "torch_tropical": tt.__version__,

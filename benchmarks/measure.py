@@ -39,7 +39,9 @@ def _forward(case: Case, a: Tensor, b: Tensor, with_indices: bool) -> dict[str, 
     if device == "cpu":
         calls[LIMIT] = lambda: hardware.run_register_loop(case.terms)
         return median_milliseconds(calls, device)
-    return median_milliseconds(calls, device) | {LIMIT: hardware.card_limit_milliseconds(case.terms)}
+    return median_milliseconds(calls, device) | {
+        LIMIT: hardware.card_limit_milliseconds(case.terms)
+    }
 
 
 def _backward(a: Tensor, b: Tensor) -> dict[str, float]:

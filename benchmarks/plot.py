@@ -26,7 +26,9 @@ def _draw_panel(axes: Axes, report: dict[str, Any], mode: str) -> None:
         [batch * m * n * k / times[name] / 1e6 for name in names],
         color=[COLOURS.get(name, "#8a94a0") for name in names],
     )
-    axes.bar_label(bars, [f"{times[name]:,.{2 if times[name] < 20 else 0}f} ms" for name in names], padding=3)
+    axes.bar_label(
+        bars, [f"{times[name]:,.{2 if times[name] < 20 else 0}f} ms" for name in names], padding=3
+    )
     axes.set_title(f"{report['hardware']['name']}\n{m} x {n} x {k}, {TITLES[mode]}", fontsize=10)
     axes.set_xlabel("billion terms a second")
     axes.margins(x=0.25)

@@ -6,7 +6,7 @@ extern "C" void compute_terms(long long terms) {
   using S = Simd<float>;
   constexpr int kChains = kTileRows * kTileVectors;
   S::Vector best[kChains] = {};
-  S::Vector x = S::broadcast(1);
+  S::Vector x = S::broadcast(1);  // NOLINT(misc-const-correctness): the asm writes it.
   const S::Vector y = S::broadcast(2);
   for (long long done = 0; done < terms; done += kChains * S::kLanes) {
 #pragma GCC unroll 32

@@ -45,7 +45,9 @@ def test_unsupported_dtype(product, ones, name):
 
 
 def test_unknown_semiring(product, ones):
-    with pytest.raises(ValueError, match=r"semiring is 'maxplus', .* max_plus, min_plus, max_times"):
+    with pytest.raises(
+        ValueError, match=r"semiring is 'maxplus', .* max_plus, min_plus, max_times"
+    ):
         product(ones(2), ones(2), "maxplus")
 
 
@@ -85,7 +87,11 @@ def test_a_result_too_large_for_memory(product, device):
 @pytest.mark.parametrize(
     ("grad", "indices", "message"),
     [
-        (torch.ones(3), torch.zeros(2, dtype=torch.int64), r"grad must have .* \[2\], but has \[3\]"),
+        (
+            torch.ones(3),
+            torch.zeros(2, dtype=torch.int64),
+            r"grad must have .* \[2\], but has \[3\]",
+        ),
         (torch.ones(2), torch.zeros(1, dtype=torch.int64), r"indices must have .* but has \[1\]"),
         (torch.ones(2).half(), torch.zeros(2, dtype=torch.int64), "grad must be float32"),
         (torch.ones(2), torch.zeros(2, dtype=torch.int8), "accepted index dtypes"),
@@ -94,4 +100,6 @@ def test_a_result_too_large_for_memory(product, device):
 def test_the_backward_kernel_checks_its_arguments(grad, indices, message):
     a, b = torch.ones(2, 3), torch.ones(3)
     with pytest.raises(RuntimeError, match=message):
-        torch.ops.torch_tropical._matmul_backward(grad, indices, a, b, "max_plus", True, True, False)
+        torch.ops.torch_tropical._matmul_backward(
+            grad, indices, a, b, "max_plus", True, True, False
+        )

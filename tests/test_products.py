@@ -58,7 +58,9 @@ def test_every_k_can_win(forced_device, dtype):
 
 @pytest.mark.parametrize("index_dtype", [torch.int16, torch.int32])
 def test_narrow_indices(forced_device, index_dtype):
-    a, b = make_operands((33, 70), (70, 35), "mostly_zero", "max_plus", torch.float32, forced_device)
+    a, b = make_operands(
+        (33, 70), (70, 35), "mostly_zero", "max_plus", torch.float32, forced_device
+    )
     assert_product_is_right(a, b, "max_plus", index_dtype)
 
 
@@ -84,4 +86,6 @@ def test_sizes_at_which_the_automatic_choices_change(device, semiring, a_shape, 
 def test_lazily_negated_views(device):
     a = torch.randn(5, 6, dtype=torch.complex64, device=device).conj().imag
     assert a.is_neg()
-    assert_identical(tt.matmul(a, a.mT), product(a.resolve_neg(), a.mT.resolve_neg(), "max_plus")[0])
+    assert_identical(
+        tt.matmul(a, a.mT), product(a.resolve_neg(), a.mT.resolve_neg(), "max_plus")[0]
+    )

@@ -49,7 +49,10 @@ def test_transposing_swaps_the_operands(device, data):
         assert_identical(result, expected.mT)
 
 
-@given(entries=st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=40), semiring=SEMIRINGS)
+@given(
+    entries=st.lists(st.tuples(st.floats(width=32), st.floats(width=32)), max_size=40),
+    semiring=SEMIRINGS,
+)
 def test_dot_products_of_any_floats(device, entries, semiring):
     a, b = torch.tensor(entries, device=device).reshape(-1, 2).T
     assert_product_is_right(a, b, semiring)

@@ -34,7 +34,9 @@ def by_scipy(graph):
     return shortest_path(csgraph_from_dense(dense, null_value=np.inf))
 
 
-@pytest.mark.parametrize("lengths", [[0, 0, 1, 2], [0.25, 1.5], [2**23 + 1, 2**22 + 3], [2**30 + 1]])
+@pytest.mark.parametrize(
+    "lengths", [[0, 0, 1, 2], [0.25, 1.5], [2**23 + 1, 2**22 + 3], [2**30 + 1]]
+)
 def test_distances_and_routes(device, lengths):
     generator = random.Random(0)
     arcs = [(generator.randrange(60), generator.randrange(60)) for _ in range(70)]

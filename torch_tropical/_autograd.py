@@ -29,6 +29,16 @@ def _records_graph(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
 
+def can_skip_autograd(a: Tensor, b: Tensor) -> bool:
+    """Whether these kernels would only pass the call on, which costs about 10 microseconds."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.overrides.has_torch_function_variadic(a, b)
+        or _is_transformed()
+        or _records_graph(a, b)
+    )
+
+
 def _narrowest_index_dtype(a: Tensor) -> torch.dtype:
     k = a.shape[-1] if a.dim() > 0 else 0
     for dtype in (torch.int16, torch.int32):
@@ -46,13 +56,20 @@ def _narrowest_index_dtype(a: Tensor) -> torch.dtype:
 class _TropicalMatmul(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, a: Tensor, b: Tensor, semiring: str, index_dtype: torch.dtype, keys: DispatchKeySet
+        ctx: Any,
+        a: Tensor,
+        b: Tensor,
+        semiring: str,
+        index_dtype: torch.dtype,
+        keys: DispatchKeySet,
     ) -> tuple[Tensor, Tensor]:
         values, indices = _below_autograd(
             MATMUL_WITH_INDICES, keys, a, b, semiring, index_dtype=index_dtype
         )
         narrowest = _narrowest_index_dtype(a)
-        saved_indices = indices.to(narrowest) if narrowest.itemsize < index_dtype.itemsize else indices
+        saved_indices = (
+            indices.to(narrowest) if narrowest.itemsize < index_dtype.itemsize else indices
+        )
         operands = (a, b) if find_semiring(semiring).derivative else ()
         ctx.save_for_backward(saved_indices, *operands)
         ctx.semiring, ctx.shapes = semiring, (a.shape, b.shape)

@@ -17,16 +17,21 @@ def _name(dtype: torch.dtype) -> str:
 def _check_types(a: Tensor, b: Tensor) -> None:
     torch._check(
         a.device == b.device,
-        lambda: f"a and b must be on the same device, but a is on {a.device} and b is on {b.device}",
+        lambda: (
+            f"a and b must be on the same device, but a is on {a.device} and b is on {b.device}"
+        ),
     )
     torch._check(
         a.dtype == b.dtype,
-        lambda: f"a and b must have the same dtype, but a is {_name(a.dtype)} and b is "
-        f"{_name(b.dtype)}",
+        lambda: (
+            f"a and b must have the same dtype, but a is {_name(a.dtype)} and b is {_name(b.dtype)}"
+        ),
     )
     torch._check(
         a.dtype in (torch.float32, torch.float64),
-        lambda: f"a and b have dtype {_name(a.dtype)}, but the accepted dtypes are float32, float64",
+        lambda: (
+            f"a and b have dtype {_name(a.dtype)}, but the accepted dtypes are float32, float64"
+        ),
     )
 
 
@@ -38,8 +43,10 @@ def _output_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
     b_k, *columns = b.shape[-2:]
     torch._check(
         a.shape[-1] == b_k,
-        lambda: f"{operands()} cannot be multiplied: their inner sizes must be equal, but are "
-        f"{a.shape[-1]} and {b_k}",
+        lambda: (
+            f"{operands()} cannot be multiplied: their inner sizes must be equal, but are "
+            f"{a.shape[-1]} and {b_k}"
+        ),
     )
     try:
         batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -63,14 +70,18 @@ def _matmul_with_indices(
     if index_dtype != torch.int64:
         torch._check(
             index_dtype in (torch.int16, torch.int32),
-            lambda: f"index_dtype is {_name(index_dtype)}, but the accepted index dtypes are "
-            "int16, int32, int64",
+            lambda: (
+                f"index_dtype is {_name(index_dtype)}, but the accepted index dtypes are "
+                "int16, int32, int64"
+            ),
         )
         largest = torch.iinfo(index_dtype).max
         torch._check(
             a.shape[-1] - 1 <= largest,
-            lambda: f"index_dtype {_name(index_dtype)} holds indices up to {largest}, but the "
-            f"inner size is {a.shape[-1]}. Choose a wider one",
+            lambda: (
+                f"index_dtype {_name(index_dtype)} holds indices up to {largest}, but the "
+                f"inner size is {a.shape[-1]}. Choose a wider one"
+            ),
         )
     return values, values.new_empty(values.shape, dtype=index_dtype)
 

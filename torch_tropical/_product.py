@@ -1,10 +1,11 @@
 """The public functions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_tropical._autograd import can_skip_autograd
 from torch_tropical._library import MATMUL, MATMUL_WITH_INDICES
 
 
@@ -13,6 +14,13 @@ class ValuesAndIndices(NamedTuple):
 
     values: Tensor
     indices: Tensor
+
+
+def _call(operator: Any, a: Tensor, b: Tensor, semiring: str, **options: Any) -> Any:
+    if can_skip_autograd(a, b):
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(a, b, semiring, **options)
+    return operator(a, b, semiring, **options)
 
 
 def matmul(a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
@@ -26,7 +34,7 @@ def matmul(a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
         b: A tensor of shape ``(..., K, N)`` or ``(K,)``, of the same dtype and device.
         semiring: ``"max_plus"``, ``"min_plus"`` or ``"max_times"``.
     """
-    values: Tensor = MATMUL(a, b, semiring)
+    values: Tensor = _call(MATMUL, a, b, semiring)
     return values
 
 
@@ -38,4 +46,4 @@ def matmul_with_indices(
     The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero.
     ``index_dtype`` is int64, int32 or int16, and must hold K - 1.
     """
-    return ValuesAndIndices(*MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype))
+    return ValuesAndIndices(*_call(MATMUL_WITH_INDICES, a, b, semiring, index_dtype=index_dtype))

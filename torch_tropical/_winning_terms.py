@@ -23,8 +23,12 @@ class WinningTerms:
 
     def values(self, detached_values: Tensor) -> Tensor:
         if self._a.shape[-1] == 0:
-            return detached_values + self._a @ self._b  # Adds zeros, but links them to the operands.
-        terms = self._semiring.multiply(self._entries(self._left, -1), self._entries(self._right, -2))
+            return (
+                detached_values + self._a @ self._b
+            )  # Adds zeros, but links them to the operands.
+        terms = self._semiring.multiply(
+            self._entries(self._left, -1), self._entries(self._right, -2)
+        )
         shape = detached_values.shape
         return torch.where(self._won.reshape(shape), terms.reshape(shape), detached_values)
 

@@ -1,6 +1,7 @@
 // setup.py gives this file its instruction set.
 #include "block_product.h"
 
-void tropical::cpu::multiply_block_avx512(const Product& product, const Block& block, char* scratch) {
+void tropical::cpu::multiply_block_avx512(const Product& product, const Block& block,
+                                          char* scratch) {
   multiply_block(product, block, scratch);
 }

@@ -37,7 +37,8 @@ void scatter_gradient(const Scatter& scatter, const Host& host) {
   const Size matrices = scatter.batches.distinct.count();
   const Size repeats = scatter.batches.repeats.count();
   const Size per_matrix = ceil_div(lines, kLinesPerTask);
-  const int workers = useful_workers(host, static_cast<double>(scatter.outputs()), kOutputsPerWorker);
+  const int workers =
+      useful_workers(host, static_cast<double>(scatter.outputs()), kOutputsPerWorker);
 
   dispatch(scatter, [&]<class Semiring, class T>(Semiring, T) {
     run_tasks(host, workers, matrices * per_matrix, [&](int /*worker*/, Size task) {

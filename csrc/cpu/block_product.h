@@ -42,7 +42,9 @@ class BlockProduct {
 
  private:
   // Scores and winners lie panel by panel, and within a panel row by row.
-  Size slot(Size row, Size panel_column) const { return panel_column * padded_rows_ + row * kWidth; }
+  Size slot(Size row, Size panel_column) const {
+    return panel_column * padded_rows_ + row * kWidth;
+  }
 
   void fold_strip(Range strip, Range k, const SpecialScores<T>& in_rows) {
     const Range columns{block_.columns.first + strip.first, strip.count};

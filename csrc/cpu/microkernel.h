@@ -47,7 +47,8 @@ TT_INLINE void find_winners(const TileWork<T> work, const typename Simd<T>::Mask
   for (unsigned first = 0; first < kTileSize<T>; first += kGroup) {
     unsigned long long improved = 0;
     for (unsigned i = 0; i < kGroup; i += S::kLanes) {
-      improved |= static_cast<unsigned long long>(S::bits(chunks[(first + i) / S::kLanes] >= 0)) << i;
+      improved |= static_cast<unsigned long long>(S::bits(chunks[(first + i) / S::kLanes] >= 0))
+                  << i;
     }
     for (; improved != 0; improved &= improved - 1) {
       const unsigned output = first + __builtin_ctzll(improved);
@@ -81,9 +82,9 @@ __attribute__((noinline)) void fold_tile(const TileWork<T>& work) {
     for (Size k = start; k < end; ++k) {
 #pragma GCC unroll 32
       for (Size v = 0; v < kVectors; ++v) {
-        const Vector term = Semiring::multiply(
-            S::broadcast(rows[v / kTileVectors * kLinePitch + k]),
-            S::load(panel + k * kTileColumns<T> + v % kTileVectors * S::kLanes));
+        const Vector term =
+            Semiring::multiply(S::broadcast(rows[v / kTileVectors * kLinePitch + k]),
+                               S::load(panel + k * kTileColumns<T> + v % kTileVectors * S::kLanes));
         best[v] = MayMeetNan ? (beats(term, best[v]) ? term : best[v]) : S::larger(term, best[v]);
       }
     }

@@ -36,13 +36,14 @@ class Accumulator {
     constexpr int kChunks = Tile::kDepth / Tile::kChunk;
     const T* a = stage + first_row() * Tile::kPitch;
     const T* b = stage + (Tile::kRows + first_column()) * Tile::kPitch;
-#pragma unroll
+    constexpr int kUnrolled = Maximum::kUnrollSlab ? kChunks : kShortLoop / Tile::kChunk;
+#pragma unroll kUnrolled
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       T earlier[kRows][kColumns];
       each([&](int i, int j) { earlier[i][j] = best_[i][j]; });
 #pragma unroll
-      for (int k = chunk * Tile::kChunk; k < (chunk + 1) * Tile::kChunk; k += kVectorWidth<T>) {
-        fold_vectors<Maximum>(a + k, b + k);
+      for (int k = 0; k < Tile::kChunk; k += kVectorWidth<T>) {
+        fold_vectors<Maximum>(a + chunk * Tile::kChunk + k, b + chunk * Tile::kChunk + k);
       }
       if constexpr (Tile::kHasIndices) {
         each([&](int i, int j) {

@@ -51,8 +51,9 @@ __device__ __forceinline__ int find_in_chunk(const A& a, const B& b, const Winne
 
 // `origin` is the position of the tile in the outputs.
 template <class Semiring, class Tile, bool AsVectors, class A, class B, class Integer>
-__device__ __forceinline__ void search_and_store(const Product& product, Integer k, const A& a, const B& b,
-                                                 const Winners<Tile>& winners, Size origin) {
+__device__ __forceinline__ void search_and_store(const Product& product, Integer k, const A& a,
+                                                 const B& b, const Winners<Tile>& winners,
+                                                 Size origin) {
   using T = typename Tile::Scalar;
   constexpr int kRowsAtOnce = AsVectors ? 2 : 1;  // Keeps more loads in flight.
   constexpr int kRowStep = Tile::kThreads / kWarpSize * kRowsAtOnce;
@@ -64,14 +65,12 @@ __device__ __forceinline__ void search_and_store(const Product& product, Integer
   for (int first_column = 0; first_column < b.lines(); first_column += kWarpSize) {
     const int column = first_column + threadIdx.x % kWarpSize;
 #pragma unroll 1
-    for (int first_row = warp * kRowsAtOnce; first_row < a.lines();
-         first_row += kRowStep) {
+    for (int first_row = warp * kRowsAtOnce; first_row < a.lines(); first_row += kRowStep) {
       int places[kRowsAtOnce];
 #pragma unroll
       for (int i = 0; i < kRowsAtOnce; ++i) {
         const int row = first_row + i;
-        places[i] = find_in_chunk<Semiring, Tile, AsVectors>(a, b, winners,
-                                                             row, column, k);
+        places[i] = find_in_chunk<Semiring, Tile, AsVectors>(a, b, winners, row, column, k);
       }
 #pragma unroll
       for (int i = 0; i < kRowsAtOnce; ++i) {

@@ -1,4 +1,5 @@
-// The CUDA kernels, as the operators see them. They run on the current device and never wait for it.
+// The CUDA kernels, as the operators see them. They run on the current device and never wait for
+// it.
 #pragma once
 
 #include "plan.h"

@@ -13,8 +13,9 @@ void launch_tiles(TiledLaunch& launch, void* stream) {
   const Size down = ceil_div(product.a.lines, Tile::kRows);
   const Size across = ceil_div(product.b.lines, Tile::kColumns);
   if (down * across > kMaxBlocks || product.k > kLongestK) {
-    throw std::runtime_error("on CUDA the inner size may be at most 2^33, and one matrix of the "
-                             "result may span at most 2^31 tiles");
+    throw std::runtime_error(
+        "on CUDA the inner size may be at most 2^33, and one matrix of the "
+        "result may span at most 2^31 tiles");
   }
   launch.tiles_down = down;
   launch.tiles_across = across;

@@ -8,6 +8,8 @@ namespace tropical::cuda {
 
 // Right for all scores, on every card.
 struct PortableMaximum {
+  static constexpr bool kUnrollSlab = false;  // It would overflow the instruction cache.
+
   template <class T>
   static __device__ T fold(T best, T first, T second) {
     return larger(larger(best, first), second);
@@ -36,6 +38,8 @@ struct PortableMaximum {
 
 // Right once the best score's sign bit is clear. NaN is the largest pattern, so it propagates.
 struct NonNegativeMaximum {
+  static constexpr bool kUnrollSlab = true;
+
   static __device__ float fold(float best, float first, float second) {
     return __int_as_float(
         max(max(__float_as_int(best), __float_as_int(first)), __float_as_int(second)));
@@ -48,6 +52,8 @@ struct NonNegativeMaximum {
 // Right while every term's sign bit is set. A term with a clear one clears the result's too, which
 // gives the failure away.
 struct NegativeMaximum {
+  static constexpr bool kUnrollSlab = true;
+
   static __device__ float fold(float best, float first, float second) {
     return __uint_as_float(
         min(min(__float_as_uint(best), __float_as_uint(first)), __float_as_uint(second)));

@@ -39,8 +39,8 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
     const Size first_line = (band - batch * down) * kPatch;
     const int last_k = static_cast<int>(lesser<Size>(launch.k - first_k, kPatch)) - 1;
     const int last_line = static_cast<int>(lesser<Size>(source.lines - first_line, kPatch)) - 1;
-    const T* corner = source.matrix<const T>(batch) + first_line * source.line_stride +
-                      first_k * source.k_stride;
+    const T* corner =
+        source.matrix<const T>(batch) + first_line * source.line_stride + first_k * source.k_stride;
 
     const int near = threadIdx.x % kPatch;
 #pragma unroll
@@ -48,9 +48,9 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
       const int far = threadIdx.x / kPatch + step;
       const int line = along_k ? far : near;
       const int k = along_k ? near : far;
-      start_copy<1>(&patch[line][k ^ launch.swap_pairs],
-                    corner + min(line, last_line) * source.line_stride +
-                        min(k, last_k) * source.k_stride);
+      start_copy<1>(
+          &patch[line][k ^ launch.swap_pairs],
+          corner + min(line, last_line) * source.line_stride + min(k, last_k) * source.k_stride);
     }
     close_copy_group();
     await_copy_groups<0>();

@@ -29,7 +29,8 @@ class Panel {
         origin_(operand.matrix<const T>(batch) + first_line_ * operand.line_stride) {
     with_pattern([&](auto pattern) {
       const bool swap = SwapPairs && pattern.kEntries == 1;
-      next_source_ = origin_ + pattern.line() * operand.line_stride + pattern.k() * operand.k_stride;
+      next_source_ =
+          origin_ + pattern.line() * operand.line_stride + pattern.k() * operand.k_stride;
       own_slot_ = pattern.line() * Tile::kPitch + (pattern.k() ^ swap);
     });
   }

@@ -8,6 +8,7 @@ namespace tropical::cuda {
 constexpr int kWarpSize = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
 constexpr int kVectorBytes = 16;
+constexpr int kShortLoop = 16;             // The fewest terms worth an iteration of a loop.
 constexpr Size kLongestK = Size{1} << 33;  // Chunks are numbered in 31 bits.
 
 template <class T>
@@ -27,7 +28,7 @@ struct Tile {
   static constexpr int kDepth = Depth;
   static constexpr int kStages = Stages;
   static constexpr bool kHasIndices = Chunk > 0;
-  static constexpr int kChunk = kHasIndices ? Chunk : Depth;
+  static constexpr int kChunk = kHasIndices ? Chunk : kShortLoop;
   static constexpr int kBlocksPerSm = BlocksPerSm;
 
   static constexpr int kLaneRows = 4;

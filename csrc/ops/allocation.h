@@ -1,29 +1,46 @@
 // Tensors from PyTorch's allocator, for results and scratch memory.
 #pragma once
 
-#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
 #include <iomanip>
 #include <optional>
+#include <vector>
 
 #include "messages.h"
 #include "operands.h"
 
 namespace tropical::ops {
 
-// A contiguous tensor on the device of `like`. The stable ABI drops the allocator's own message.
+// A contiguous tensor on the device of `like`. Calling the allocator directly saves the
+// microseconds that torch::stable::empty spends on finding its operator.
 inline Tensor allocate(const Tensor& like, torch::headeronly::IntHeaderOnlyArrayRef shape,
                        ScalarType dtype) {
-  try {
-    return torch::stable::new_empty(like, shape, dtype);
-  } catch (const std::runtime_error&) {
-    auto bytes = static_cast<double>(torch::stable::new_empty(like, {0}, dtype).element_size());
-    for (const int64_t size : shape) bytes *= static_cast<double>(size);
-    std::ostringstream message;
-    message << "out of memory: could not allocate " << std::fixed << std::setprecision(0) << bytes
-            << " bytes on " << device_of(like);
-    throw std::runtime_error(message.str());
+  using torch::stable::detail::from;
+  using torch::stable::detail::to;
+  const auto dtype_code = to<int32_t>(from(dtype));
+  int32_t device_type = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(like.get(), &device_type));
+
+  // Counted in floating point, which cannot overflow.
+  auto bytes = static_cast<double>(aoti_torch_dtype_element_size(dtype_code));
+  std::vector<int64_t> strides(shape.size());
+  uint64_t stride = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    strides[dim] = static_cast<int64_t>(stride);
+    stride *= std::max<int64_t>(shape[dim], 1);
+    bytes *= static_cast<double>(shape[dim]);
   }
+
+  AtenTensorHandle handle = nullptr;
+  const AOTITorchError status =
+      aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
+                               dtype_code, device_type, like.get_device_index(), &handle);
+  // The stable ABI drops the allocator's own message.
+  STD_TORCH_CHECK(status == AOTI_TORCH_SUCCESS, "out of memory: could not allocate ", std::fixed,
+                  std::setprecision(0), bytes, " bytes on ", device_of(like));
+  return Tensor(handle);
 }
 
 // Holds one buffer until the operator returns. On CUDA the allocator then keeps it from any other

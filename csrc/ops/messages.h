@@ -31,12 +31,18 @@ inline std::string device_of(const torch::stable::Tensor& tensor) {
 inline std::string name_of(torch::headeronly::ScalarType dtype) {
   using enum torch::headeronly::ScalarType;
   static constexpr std::pair<torch::headeronly::ScalarType, const char*> kNames[] = {
-      {Bool, "bool"},       {Byte, "uint8"},
-      {Char, "int8"},       {Short, "int16"},
-      {Int, "int32"},       {Long, "int64"},
-      {Half, "float16"},    {BFloat16, "bfloat16"},
-      {Float, "float32"},   {Double, "float64"},
-      {ComplexFloat, "complex64"}, {ComplexDouble, "complex128"}};
+      {Bool, "bool"},
+      {Byte, "uint8"},
+      {Char, "int8"},
+      {Short, "int16"},
+      {Int, "int32"},
+      {Long, "int64"},
+      {Half, "float16"},
+      {BFloat16, "bfloat16"},
+      {Float, "float32"},
+      {Double, "float64"},
+      {ComplexFloat, "complex64"},
+      {ComplexDouble, "complex128"}};
   for (const auto& [known, name] : kNames) {
     if (known == dtype) return name;
   }

@@ -65,9 +65,8 @@ Geometry check_operands(const Tensor& a, const Tensor& b) {
   check_strided(a, "a");
   check_strided(b, "b");
   check_same_device(a, b, "b");
-  STD_TORCH_CHECK(a.scalar_type() == b.scalar_type(),
-                  "a and b must have the same dtype, but a is ", name_of(a.scalar_type()),
-                  " and b is ", name_of(b.scalar_type()));
+  STD_TORCH_CHECK(a.scalar_type() == b.scalar_type(), "a and b must have the same dtype, but a is ",
+                  name_of(a.scalar_type()), " and b is ", name_of(b.scalar_type()));
   return check_shapes(a, b);
 }
 
@@ -118,8 +117,11 @@ Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry) {
   const size_t k_back = side == Side::kRight && sizes.size() > 1 ? 1 : 0;
 
   // Not mutable_data_ptr(), which would copy a lazily cloned operand.
-  Operand operand{const_cast<void*>(tensor.const_data_ptr()), size_from_end(sizes, 1 - k_back),
-                  stride_from_end(1 - k_back), stride_from_end(k_back), {}};
+  Operand operand{const_cast<void*>(tensor.const_data_ptr()),
+                  size_from_end(sizes, 1 - k_back),
+                  stride_from_end(1 - k_back),
+                  stride_from_end(k_back),
+                  {}};
   const size_t rank = geometry.batch_shape.size();
   for (size_t back = 0; back < rank; ++back) {
     STD_TORCH_CHECK(operand.batch.rank < BatchLayout::kMaxRank, "at most ",

@@ -38,7 +38,7 @@ class Operators {
                                                         const std::string& semiring,
                                                         ScalarType index_dtype) {
     auto [values, indices] = multiply(a, b, semiring, index_dtype);
-    return {values, indices.value()};
+    return {values, *indices};  // NOLINT(bugprone-unchecked-optional-access): asked for.
   }
 
   static Result multiply(const Tensor& a, const Tensor& b, const std::string& semiring,

@@ -1,0 +1,53 @@
+# Everything runs in .venv, which is set up on first use. To use an environment that already has
+# the packages of requirements-dev.txt, name its interpreter: make test PYTHON=python
+PYTHON = .venv/bin/python
+ENVIRONMENT = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/ready)
+export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+CPP_FILES = $(wildcard csrc/*.h csrc/*/*.h csrc/*/*.cuh csrc/*/*.cu csrc/*/*.cpp benchmarks/*.cpp)
+TORCH_INCLUDE = $(shell $(PYTHON) -c "import torch; print(torch.__path__[0])")/include
+SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
+	--kernel-name kns=tropical
+SANITIZED_TESTS = -m pytest -q -m cuda tests/test_products.py tests/test_gradients.py \
+	-k "not gradcheck and not training"
+
+.PHONY: demo test build benchmark sanitize lint clean
+
+demo: build
+	$(PYTHON) examples/shortest_paths.py
+
+test: build
+	$(PYTHON) -m pytest
+
+build: $(ENVIRONMENT)
+	$(PYTHON) setup.py --quiet build_ext --inplace
+
+benchmark: build
+	-$(PYTHON) -m pip install --quiet --only-binary :all: tropical-gemm
+	$(PYTHON) -m benchmarks
+
+sanitize: build
+	$(SANITIZER) --tool memcheck $(PYTHON) $(SANITIZED_TESTS)
+	$(SANITIZER) --tool racecheck $(PYTHON) $(SANITIZED_TESTS)
+
+lint: .venv/lint-ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P 2 -I FILE .venv/bin/clang-tidy --quiet \
+		FILE -- -std=c++20 -DUSE_CUDA -DTORCH_TARGET_VERSION=0x020a000000000000 \
+		-Wall -Wextra -Wno-missing-field-initializers -isystem "$(TORCH_INCLUDE)"
+
+clean:
+	rm -rf build dist *.egg-info torch_tropical/*.so
+
+.venv/ready: requirements-dev.txt
+	python3 -m venv .venv
+	.venv/bin/python -m pip install --quiet --requirement $<
+	pwd > "$$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/torch_tropical.pth"
+	touch $@
+
+.venv/lint-ready: requirements-lint.txt .venv/ready
+	.venv/bin/python -m pip install --quiet --requirement $<
+	touch $@
