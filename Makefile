@@ -8,8 +8,7 @@ CPP_FILES = $(wildcard csrc/*.h csrc/*/*.h csrc/*/*.cuh csrc/*/*.cu csrc/*/*.cpp
 TORCH_INCLUDE = $(shell $(PYTHON) -c "import torch; print(torch.__path__[0])")/include
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 	--kernel-name kns=tropical
-SANITIZED_TESTS = -m pytest -q -m cuda tests/test_products.py tests/test_gradients.py \
-	-k "not gradcheck and not training"
+SANITIZED_TESTS = -m pytest -q tests/test_every_cuda_branch.py
 
 .PHONY: demo test build benchmark sanitize lint clean
 

@@ -1,5 +1,6 @@
 """Every way to compute the product that the benchmark compares. The peers do max_plus."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ import torch_tropical as tt
 from benchmarks.cases import Case
 
 OURS = "torch_tropical"
+CUDA_SETTINGS = "LOOP", "TILE", "PACKING"
 EAGER_TERMS_AT_ONCE = {"cuda": 2**28, "cpu": 2**22}
 
 # The values, and then the indices if they were asked for.
@@ -44,9 +46,10 @@ def _ours(a: Tensor, b: Tensor, semiring: str, with_indices: bool) -> Result:
 
 def _ours_with_portable_loop(a: Tensor, b: Tensor, semiring: str, with_indices: bool) -> Result:
     force = torch.ops.torch_tropical._force_cuda_kernels
-    force("portable", "", "")
+    loop, *others = (os.environ.get(f"TORCH_TROPICAL_CUDA_{name}", "") for name in CUDA_SETTINGS)
+    force("portable", *others)
     result = _ours(a, b, semiring, with_indices)
-    force("", "", "")
+    force(loop, *others)
     return result
 
 

@@ -128,12 +128,14 @@ struct Scatter {
   Size k;
   const void* output_gradients;  // Contiguous, like the indices.
   Indices indices;
-  Operand gradient;  // Starts as zeros.
+  Operand gradient;  // Contiguous, and starts as zeros.
   Operand other;     // The operand on the other side of the product.
   bool gradient_is_left;
   bool deterministic;
   BatchSplit batches;  // Split by the matrix of `gradient` that they add to.
 
+  // The outputs that send to one line of the gradient.
+  TT_INLINE Size senders() const { return batches.repeats.count() * other.lines; }
   TT_INLINE Size outputs() const { return gradient.batch.count() * gradient.lines * other.lines; }
   TT_INLINE Size position(Size batch, Size line, Size other_line) const {
     return gradient_is_left ? (batch * gradient.lines + line) * other.lines + other_line

@@ -7,6 +7,8 @@ from pathlib import Path
 
 # The distances are a dense matrix, and several are alive at once.
 MAX_VERTICES = 10_000
+# Whole lengths up to this add up exactly in float64.
+MAX_LENGTH = 1e11
 
 
 @dataclass
@@ -67,6 +69,6 @@ def _parse_length(text: str) -> float:
         length = float(text)
     except ValueError:
         length = math.nan
-    if not math.isfinite(length):
-        raise ValueError("expected a finite length such as 12 or 0.5")
+    if not abs(length) <= MAX_LENGTH:
+        raise ValueError(f"expected a length such as 12 or 0.5, at most {MAX_LENGTH:g} in size")
     return length

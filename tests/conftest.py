@@ -18,9 +18,13 @@ settings.load_profile("seeded")
 
 OPS = torch.ops.torch_tropical
 HAS_CUDA = torch.cuda.is_available() and tt.build_info().cuda
-CUDA_PATHS = itertools.product(
-    ["hopper", "portable"], ["small", "shallow", "deep"], ["never", "always"]
-)
+CPU_PATHS = [("cpu", isa) for isa in ["baseline", "avx2", "avx512"]]
+CUDA_PATHS = [
+    pytest.param(("cuda", *path), marks=pytest.mark.cuda)
+    for path in itertools.product(
+        ["hopper", "portable"], ["small", "shallow", "deep"], ["never", "always"]
+    )
+]
 
 
 def pytest_runtest_setup(item):
@@ -38,22 +42,31 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(
-    params=[
-        *(("cpu", isa) for isa in ["baseline", "avx2", "avx512"]),
-        *(pytest.param(("cuda", *path), marks=pytest.mark.cuda) for path in CUDA_PATHS),
-    ],
-    ids="-".join,
-)
-def forced_device(request):
-    """A device, with each of its code paths forced in turn."""
-    device, *path = request.param
+def forcing(device, *path):
     if device == "cpu" and path[0] not in OPS._cpu_isas():
         pytest.skip(f"this processor has no {path[0]}")
     force = OPS._force_cpu_isa if device == "cpu" else OPS._force_cuda_kernels
     force(*path)
     yield device
     force(*[""] * len(path))
+
+
+@pytest.fixture(params=CPU_PATHS + CUDA_PATHS, ids="-".join)
+def forced_device(request):
+    """A device, with each of its code paths forced in turn."""
+    yield from forcing(*request.param)
+
+
+@pytest.fixture(params=CUDA_PATHS, ids="-".join)
+def forced_cuda(request):
+    yield from forcing(*request.param)
+
+
+@pytest.fixture(params=[False, True], ids=["fast", "deterministic"])
+def either_mode(request):
+    torch.use_deterministic_algorithms(request.param)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture(params=["max_plus", "min_plus", "max_times"])

@@ -33,27 +33,29 @@ def product(a, b, semiring):
 
 
 def gradients(a, b, semiring, grad):
-    """Sends each output's gradient to its winning term, one output at a time."""
+    """Sends each output's gradient to the two entries of its winning term."""
     left, right = as_matrices(a, b)
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = (*batch, left.shape[-2], right.shape[-1])
     indices = product(a, b, semiring)[1].reshape(shape).numpy()
-    grad = grad.cpu().reshape(shape).numpy()
-    left_gradient, right_gradient = np.zeros(left.shape), np.zeros(right.shape)
+    won = indices >= 0
+    (*where, i, j), k = won.nonzero(), indices[won]
+    amounts = grad.cpu().reshape(shape).numpy()[won]
 
-    def place(operand, where, *entry):
+    def place(operand, *entry):
         own = where[len(batch) - (operand.ndim - 2) :]
-        return (*(i % size for i, size in zip(own, operand.shape, strict=False)), *entry)
+        return (*(at % size for at, size in zip(own, operand.shape, strict=False)), *entry)
 
-    for (*where, i, j), k in np.ndenumerate(indices):
-        if k >= 0:
-            in_left, in_right = place(left, where, i, k), place(right, where, k, j)
-            amount = grad[(*where, i, j)]
-            left_gradient[in_left] += amount * (right[in_right] if semiring == "max_times" else 1)
-            right_gradient[in_right] += amount * (left[in_left] if semiring == "max_times" else 1)
+    def gradient(operand, places, others):
+        sums = np.zeros(operand.shape, operand.dtype)
+        with np.errstate(all="ignore"):
+            np.add.at(sums, places, amounts * (others if semiring == "max_times" else 1))
+        return torch.from_numpy(sums)
+
+    in_left, in_right = place(left, i, k), place(right, k, j)
     return (
-        torch.from_numpy(left_gradient).reshape(a.shape).to(a.dtype),
-        torch.from_numpy(right_gradient).reshape(b.shape).to(b.dtype),
+        gradient(left, in_left, right[in_right]).reshape(a.shape),
+        gradient(right, in_right, left[in_left]).reshape(b.shape),
     )
 
 

@@ -37,7 +37,7 @@ def test_different_dtypes(product, ones):
         product(ones(2), ones(2, dtype=torch.float64))
 
 
-@pytest.mark.parametrize("name", ["complex64", "uint8"])
+@pytest.mark.parametrize("name", ["complex64", "uint8", "uint16"])
 def test_unsupported_dtype(product, ones, name):
     a = ones(2, dtype=getattr(torch, name))
     with pytest.raises(RuntimeError, match=f"dtype {name}, but the accepted .* float32, float64"):
@@ -77,9 +77,22 @@ def test_sparse_tensors(product, device, sparse):
         product(a, sparse(a))
 
 
+def test_none_for_a_tensor(product):
+    with pytest.raises(RuntimeError, match="b is None, but must be a tensor"):
+        product(torch.ones(2), None)
+
+
+def test_a_tensor_whose_storage_was_freed(product, device):
+    a = torch.ones(2, 2, device=device)
+    a.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="a has no storage"):
+        product(a, torch.ones(2, device=device))
+
+
 def test_a_result_too_large_for_memory(product, device):
     a = torch.ones(1, 1, device=device).expand(2**24, 1)
-    with pytest.raises(RuntimeError, match=f"out of memory: could not allocate {2**50} bytes"):
+    error = torch.OutOfMemoryError if device == "cuda" else RuntimeError
+    with pytest.raises(error, match=f"out of memory: could not allocate {2**50} bytes"):
         product(a, a.T)
     assert tt.matmul(a[0], a[0]) == 2
 

@@ -18,13 +18,6 @@ SHAPES = [
 ]
 
 
-@pytest.fixture(params=[False, True], ids=["fast", "deterministic"])
-def either_mode(request):
-    torch.use_deterministic_algorithms(request.param)
-    yield
-    torch.use_deterministic_algorithms(False)
-
-
 def leaves(a_shape, b_shape, device, kind="normal", dtype=torch.float64):
     operands = make_operands(a_shape, b_shape, kind, "max_plus", dtype, device)
     return [x.requires_grad_() for x in operands]
@@ -38,6 +31,42 @@ def test_gradients_equal_the_reference(device, semiring, dtype):
 
 
 @pytest.mark.usefixtures("either_mode")
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((20_000, 3), (3, 5)),
+        ((5, 3), (3, 20_000)),
+        ((600, 1), (1, 300)),
+        ((90, 7, 20), (20, 37)),
+        ((3, 1, 300, 9), (4, 9, 40)),
+        ((530, 2100), (2100, 11)),
+        ((3, 9000), (9000, 1200)),
+        ((2, 70_000), (70_000, 3)),
+        ((3000,), (3000, 500)),
+        ((500, 3000), (3000,)),
+    ],
+)
+def test_gradients_of_long_lines(device, semiring, dtype, a_shape, b_shape):
+    """On CUDA these reach each way of sharing a gradient's lines among blocks."""
+    a, b = make_operands(a_shape, b_shape, "ties", semiring, dtype, device)
+    assert_gradients_are_right(a, b, semiring)
+
+
+@pytest.mark.usefixtures("either_mode")
+def test_every_output_has_the_same_winner(device):
+    a, b = torch.zeros(300, 5, device=device), torch.zeros(5, 400, device=device)
+    a[:, 3] = 1
+    assert_gradients_are_right(a, b, "max_plus")
+
+
+def test_higher_derivatives_do_not_expand_a_broadcast_operand():
+    a, b = leaves((64, 1, 128), (128, 128), "cpu")
+    with torch.profiler.profile(profile_memory=True) as profile:
+        torch.autograd.grad(tt.matmul(a, b).square().sum(), b, create_graph=True)
+    assert max(event.self_cpu_memory_usage for event in profile.events()) < 8 * b.nbytes
+
+
+@pytest.mark.usefixtures("either_mode")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_gradients_in_any_layout(device, semiring, layout):
     a, b = make_operands((2, 9, 21), (2, 21, 10), "ties", semiring, torch.float32, device)
@@ -45,7 +74,6 @@ def test_gradients_in_any_layout(device, semiring, layout):
 
 
 @pytest.mark.parametrize("kind", ["mostly_zero", "infinities", "nan"])
-@pytest.mark.filterwarnings("ignore:invalid value")
 def test_gradients_with_special_values(forced_device, semiring, kind):
     a, b = make_operands((20, 50), (50, 21), kind, semiring, torch.float32, forced_device)
     assert_gradients_are_right(a.round(), b.round(), semiring)

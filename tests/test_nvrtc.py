@@ -8,7 +8,8 @@ nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 SOURCE = b"""
 #include "cuda/pack.cuh"
-#include "cuda/scatter.cuh"
+#include "cuda/scatter_by_block.cuh"
+#include "cuda/scatter_by_warp.cuh"
 #include "cuda/tiled_product.cuh"
 using namespace tropical;
 using namespace tropical::cuda;
@@ -16,6 +17,7 @@ using namespace tropical::cuda;
 KERNELS = [
     b"tiled_product<MinPlus, Tile<float, 32, 32, 4, 4, 16, 3, 8, 8>>",
     b"pack<double>",
+    b"scatter_by_block<MaxPlus, double>",
     b"scatter_by_line<MaxTimes, float>",
 ]
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import torch_tropical as tt
 from tests.operands import make_operands
@@ -63,6 +64,36 @@ def test_compiled_training_step_with_dynamic_shapes(device, semiring):
         torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
+def test_forward_mode_inside_a_compiled_graph(device, semiring):
+    def tangent(a, b, product):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(a, a.cos())
+            return forward_ad.unpack_dual(product(dual, b, semiring) + dual.sum()).tangent
+
+    a, b = make_operands((3, 4), (4, 5), "normal", semiring, torch.float64, device)
+    torch.compiler.reset()
+    compiled = torch.compile(tangent, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(a, b, tt.matmul), tangent(a, b, eager))
+
+
+class Product(torch.nn.Module):
+    def forward(self, a, b):
+        return tt.matmul_with_indices(a, b, "min_plus")
+
+
+def test_an_exported_program_can_be_saved_and_loaded(device, tmp_path):
+    operands = make_operands((3, 4), (4, 5), "normal", "min_plus", torch.float32, device)
+    torch.export.save(torch.export.export(Product(), operands), tmp_path / "product.pt2")
+    result = torch.export.load(tmp_path / "product.pt2").module()(*operands)
+    assert_identical(result.indices, Product()(*operands).indices)
+
+
+def test_symbolic_tracing():
+    operands = torch.randn(3, 4), torch.randn(4, 5)
+    traced = torch.fx.symbolic_trace(Product())
+    torch.testing.assert_close(traced(*operands), Product()(*operands))
+
+
 def test_meta_tensors():
     a, b = torch.empty(7, 1, 3, 4, device="meta"), torch.empty(2, 4, 5, device="meta")
     values, indices = tt.matmul_with_indices(a, b, index_dtype=torch.int16)
@@ -73,4 +104,6 @@ def test_meta_tensors():
 def test_inference_mode(device, semiring):
     a, b = make_operands((3, 4), (4, 5), "normal", semiring, torch.float32, device)
     with torch.inference_mode():
-        assert_identical(tt.matmul(a.clone(), b.clone(), semiring), eager(a, b, semiring))
+        made_inside = a.clone()
+        assert_identical(tt.matmul(made_inside, b, semiring), eager(a, b, semiring))
+    assert_identical(OPS.matmul(made_inside, b, semiring), eager(a, b, semiring))

@@ -103,8 +103,9 @@ def test_files_as_people_save_them(tmp_path, content):
         ("p sp 2 1\na 1 3 1\n", "line 2: expected vertices from 1 to 2"),
         ("p sp 2 1\na 0 1 1\n", "line 2: expected vertices from 1 to 2"),
         ("p sp 2 1\na 1 2\n", "line 2: expected 'a TAIL HEAD LENGTH'"),
-        ("p sp 2 1\na 1 2 1,5\n", "line 2: expected a finite length"),
-        ("p sp 2 1\na 1 2 nan\n", "line 2: expected a finite length"),
+        ("p sp 2 1\na 1 2 1,5\n", "line 2: expected a length"),
+        ("p sp 2 1\na 1 2 nan\n", "line 2: expected a length"),
+        ("p sp 2 1\na 1 2 1e308\n", r"line 2: .* at most 1e\+11"),
         ("p sp 2 2\na 1 2 1\n", "promises 2 arcs, but the file has 1"),
     ],
 )

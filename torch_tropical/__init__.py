@@ -1,6 +1,6 @@
 """The tropical matrix product for PyTorch, with indices and gradients."""
 
-from torch_tropical import _fake  # noqa: F401  (registers with the dispatcher)
+from torch_tropical import _autograd, _fake  # noqa: F401  (they register with the dispatcher)
 from torch_tropical._library import BuildInfo, build_info
 from torch_tropical._product import ValuesAndIndices, matmul, matmul_with_indices
 

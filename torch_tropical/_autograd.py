@@ -9,34 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKeySet
-from torch.autograd import forward_ad
 
+from torch_tropical._dispatch import below_autograd, is_transformed, records_graph
 from torch_tropical._library import MATMUL, MATMUL_BACKWARD, MATMUL_WITH_INDICES
 from torch_tropical._semirings import find_semiring
 from torch_tropical._winning_terms import WinningTerms
 
 
-def _below_autograd(operator: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return operator.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
-
-
-def _is_transformed() -> bool:
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-
-
-def _records_graph(*tensors: Tensor) -> bool:
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
-
-
-def can_skip_autograd(a: Tensor, b: Tensor) -> bool:
-    """Whether these kernels would only pass the call on, which costs about 10 microseconds."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.overrides.has_torch_function_variadic(a, b)
-        or _is_transformed()
-        or _records_graph(a, b)
-    )
+def _redispatch(operator: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
+    lower_keys = keys & torch._C._after_autograd_keyset
+    return below_autograd(operator.redispatch, lower_keys, *args, **kwargs)
 
 
 def _narrowest_index_dtype(a: Tensor) -> torch.dtype:
@@ -63,7 +45,7 @@ class _TropicalMatmul(torch.autograd.Function):
         index_dtype: torch.dtype,
         keys: DispatchKeySet,
     ) -> tuple[Tensor, Tensor]:
-        values, indices = _below_autograd(
+        values, indices = _redispatch(
             MATMUL_WITH_INDICES, keys, a, b, semiring, index_dtype=index_dtype
         )
         narrowest = _narrowest_index_dtype(a)
@@ -94,9 +76,9 @@ class _TropicalMatmul(torch.autograd.Function):
 
 
 def _matmul(keys: DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:
-    if _is_transformed() or _records_graph(a, b):
+    if is_transformed(a, b) or records_graph(a, b):
         return _matmul_with_indices(keys, a, b, semiring, index_dtype=_narrowest_index_dtype(a))[0]
-    return _below_autograd(MATMUL, keys, a, b, semiring)
+    return _redispatch(MATMUL, keys, a, b, semiring)
 
 
 def _matmul_with_indices(
@@ -107,14 +89,14 @@ def _matmul_with_indices(
     *,
     index_dtype: torch.dtype = torch.int64,
 ) -> Any:
-    if _is_transformed():
-        values, indices = _below_autograd(
+    if is_transformed(a, b):
+        values, indices = _redispatch(
             MATMUL_WITH_INDICES, keys, a.detach(), b.detach(), semiring, index_dtype=index_dtype
         )
         return WinningTerms(a, b, indices, find_semiring(semiring)).values(values), indices
-    if _records_graph(a, b):
+    if records_graph(a, b):
         return _TropicalMatmul.apply(a, b, semiring, index_dtype, keys)
-    return _below_autograd(MATMUL_WITH_INDICES, keys, a, b, semiring, index_dtype=index_dtype)
+    return _redispatch(MATMUL_WITH_INDICES, keys, a, b, semiring, index_dtype=index_dtype)
 
 
 def _matmul_backward(
@@ -128,13 +110,13 @@ def _matmul_backward(
     want_b: bool,
     deterministic: bool,
 ) -> Any:
-    if _is_transformed() or _records_graph(grad, a, b):
+    if is_transformed(grad, a, b) or records_graph(grad, a, b):
         terms = WinningTerms(a, b, indices, find_semiring(semiring))
         return (
-            terms.a_gradient(grad) if want_a else grad.new_empty(0),
-            terms.b_gradient(grad) if want_b else grad.new_empty(0),
+            terms.gradient(0, grad) if want_a else grad.new_empty(0),
+            terms.gradient(1, grad) if want_b else grad.new_empty(0),
         )
-    return _below_autograd(
+    return _redispatch(
         MATMUL_BACKWARD, keys, grad, indices, a, b, semiring, want_a, want_b, deterministic
     )
 

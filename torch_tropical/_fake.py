@@ -1,6 +1,6 @@
 """Shapes and dtypes of the results, for tracing and the meta device.
 
-The checks follow csrc/ops/operands.cpp, so that a traced call fails as an eager one does.
+The checks of shapes, dtypes and devices follow csrc/ops/operands.cpp, so that tracing fails early.
 """
 
 import torch

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import _register_namedtuple
 
-from torch_tropical._autograd import can_skip_autograd
+from torch_tropical._dispatch import below_autograd, can_skip_autograd
 from torch_tropical._library import MATMUL, MATMUL_WITH_INDICES
 
 
@@ -16,10 +17,13 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
+# Exported programs store this name, so it must never change.
+_register_namedtuple(ValuesAndIndices, serialized_type_name="torch_tropical.ValuesAndIndices")
+
+
 def _call(operator: Any, a: Tensor, b: Tensor, semiring: str, **options: Any) -> Any:
     if can_skip_autograd(a, b):
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator(a, b, semiring, **options)
+        return below_autograd(operator, a, b, semiring, **options)
     return operator(a, b, semiring, **options)
 
 
@@ -46,4 +50,5 @@ def matmul_with_indices(
     The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero.
     ``index_dtype`` is int64, int32 or int16, and must hold K - 1.
     """
-    return ValuesAndIndices(*_call(MATMUL_WITH_INDICES, a, b, semiring, index_dtype=index_dtype))
+    result = _call(MATMUL_WITH_INDICES, a, b, semiring, index_dtype=index_dtype)
+    return ValuesAndIndices(result[0], result[1])  # torch.fx cannot unpack with *.

@@ -11,42 +11,41 @@ from torch_tropical._semirings import Semiring
 
 class WinningTerms:
     def __init__(self, a: Tensor, b: Tensor, indices: Tensor, semiring: Semiring) -> None:
-        self._a, self._b, self._semiring = a, b, semiring
-        left = a.unsqueeze(0) if a.dim() == 1 else a
-        right = b.unsqueeze(1) if b.dim() == 1 else b
-        batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-        self._left = left.expand(*batch, -1, -1)
-        self._right = right.expand(*batch, -1, -1)
-        indices = indices.reshape(*batch, left.shape[-2], right.shape[-1])
+        self._operands = a, b
+        self._semiring = semiring
+        self._has_terms = a.shape[-1] != 0
         self._won = (indices >= 0) & (indices < a.shape[-1])
-        self._k = torch.where(self._won, indices, 0).long()
+        k = torch.where(self._won, indices, 0).long()
+
+        def coordinates(sizes: tuple[int, ...], later_dims: int) -> list[Tensor]:
+            """For each size, a range along the dimension of the output that it belongs to."""
+            return [
+                torch.arange(size, device=k.device).view(size, *[1] * (later_dims + after))
+                for after, size in enumerate(sizes[::-1])
+            ][::-1]
+
+        # Where each output's two entries lie. Indexing never expands a broadcast operand.
+        has_rows, has_columns = int(a.dim() > 1), int(b.dim() > 1)
+        b_batch = coordinates(b.shape[:-2], has_rows + has_columns)
+        b_columns = coordinates(b.shape[-1:] * has_columns, 0)
+        self._places = (*coordinates(a.shape[:-1], has_columns), k), (*b_batch, k, *b_columns)
 
     def values(self, detached_values: Tensor) -> Tensor:
-        if self._a.shape[-1] == 0:
-            return (
-                detached_values + self._a @ self._b
-            )  # Adds zeros, but links them to the operands.
-        terms = self._semiring.multiply(
-            self._entries(self._left, -1), self._entries(self._right, -2)
-        )
-        shape = detached_values.shape
-        return torch.where(self._won.reshape(shape), terms.reshape(shape), detached_values)
+        if not self._has_terms:
+            return detached_values + torch.matmul(*self._operands)  # Zeros, linked to the operands.
+        terms = self._semiring.multiply(self._entries(0), self._entries(1))
+        return torch.where(self._won, terms, detached_values)
 
-    def a_gradient(self, grad: Tensor) -> Tensor:
-        return self._scatter(grad, self._left, -1, self._right).sum_to_size(self._a.shape)
-
-    def b_gradient(self, grad: Tensor) -> Tensor:
-        gradient = self._scatter(grad, self._right, -2, self._left)
-        return (gradient.squeeze(-1) if self._b.dim() == 1 else gradient).sum_to_size(self._b.shape)
-
-    def _entries(self, operand: Tensor, k_dim: int) -> Tensor:
-        return operand.gather(k_dim, self._k)
-
-    def _scatter(self, grad: Tensor, operand: Tensor, k_dim: int, other: Tensor) -> Tensor:
-        grad = grad.reshape(self._k.shape)
-        if operand.shape[k_dim] == 0:
-            return grad.sum(k_dim, keepdim=True).expand(operand.shape)
+    def gradient(self, side: int, grad: Tensor) -> Tensor:
+        """The gradient of a (side 0) or b (side 1)."""
+        zeros = grad.new_zeros(self._operands[side].shape)
+        if not self._has_terms:
+            return zeros + grad.sum()  # Empty, but linked to grad.
         if self._semiring.derivative is not None:
-            grad = grad * self._semiring.derivative(self._entries(other, -3 - k_dim))
-        amounts = torch.where(self._won, grad, 0)
-        return grad.new_zeros(operand.shape).scatter_add(k_dim, self._k, amounts)
+            grad = grad * self._semiring.derivative(self._entries(1 - side))
+        return zeros.index_put(self._places[side], torch.where(self._won, grad, 0), accumulate=True)
+
+    def _entries(self, side: int) -> Tensor:
+        # Unlike [], this does not read a 0-d index on the host.
+        entries: Tensor = torch.ops.aten.index(self._operands[side], self._places[side])
+        return entries

@@ -13,9 +13,10 @@ constexpr Size kLinesPerTask = 32;
 template <class Semiring, class T>
 void scatter_lines(const Scatter& scatter, Size batch, Size first, Size end) {
   const BatchScatter<Semiring, T> outputs(scatter, batch);
+  T* const gradient = scatter.gradient.matrix<T>(batch);
   const auto add = [&](Size line, Size other_line) {
-    const auto [target, amount] = outputs.from_output(line, other_line);
-    if (target != nullptr) *target += amount;
+    const auto [k, amount] = outputs.from_output(line, other_line);
+    if (k != kNoWinner) gradient[scatter.gradient.offset(line, k)] += amount;
   };
   // Either way the outputs are read row by row.
   if (scatter.gradient_is_left) {

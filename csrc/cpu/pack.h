@@ -1,5 +1,5 @@
 // Copies a slab of an operand, with any strides, into scores in the order the microkernel reads.
-// Padding repeats a real line or term, so it brings in no value that was not there.
+// Padding repeats a real line or term, so that it cannot send a tile to the careful loop.
 #pragma once
 
 #include "../semiring.h"
@@ -90,6 +90,7 @@ void panel_to_lines(T* __restrict lines, const T* __restrict panel, Size depth) 
       lines[column * kLinePitch + k] = panel[k * kWidth + column];
     }
   }
+  // The search reads whole chunks, but always finds its term before these.
   for (Size column = 0; column < kWidth; ++column) {
     for (Size k = depth; k < round_up(depth, kChunk); ++k) lines[column * kLinePitch + k] = T(0);
   }

@@ -1,20 +1,79 @@
+// Picks and launches a backward kernel.
+#include <bit>
+#include <optional>
+
 #include "../dispatch.h"
 #include "kernels.h"
 #include "launch.cuh"
-#include "scatter.cuh"
+#include "scatter_by_block.cuh"
+#include "scatter_by_warp.cuh"
 
 namespace tropical::cuda {
+namespace {
 
-void scatter_gradient(const Scatter& scatter, void* stream) {
-  const Size threads = scatter.deterministic
-                           ? scatter.batches.distinct.count() * scatter.gradient.lines * kWarpSize
-                           : scatter.outputs();
+// Several blocks of this size share a multiprocessor.
+constexpr Size kModestSharedBytes = 32 * 1024;
+// With fewer columns a block would use only part of each memory sector that it reads.
+constexpr Size kColumnsPerSector = 8;
+constexpr Size kOutputsPerLane = 8;
+constexpr Size kOutputsPerLaneInPiece = 32;
+constexpr Size kBlocksPerMultiprocessor = 4;
+
+Size power_of_two_below(Size x) { return std::bit_floor<unsigned long long>(greater<Size>(x, 1)); }
+
+// Nothing, if the sums do not fit in shared memory or too few outputs reach them to repay it.
+std::optional<GroupShape> choose_groups(const Scatter& scatter, const Card& card) {
+  const bool left = scatter.gradient_is_left;
+  const Size line_bytes = scatter.k * size_of(scatter.dtype);
+  if (line_bytes > card.shared_bytes || scatter.k > kOutputsPerLane * scatter.senders()) return {};
+
+  const Size most_lanes = left ? kWarpSize : kScatterThreads / kWarpSize;
+  const Size lanes = lesser(power_of_two_below(scatter.other.lines / kOutputsPerLane), most_lanes);
+  const Size fitting =
+      greater(kModestSharedBytes / line_bytes,
+              left ? 1 : lesser(kColumnsPerSector, card.shared_bytes / line_bytes));
+  const Size lines = power_of_two_below(
+      lesser(lesser(kScatterThreads / lanes, fitting), 2 * scatter.gradient.lines - 1));
+  const int threads = lines * line_bytes > kModestSharedBytes ? kMostGroupThreads : kScatterThreads;
+  const Size groups = ceil_div(scatter.gradient.lines, lines);
+  const Size blocks = scatter.batches.distinct.count() * groups;
+  if (lines * scatter.senders() < threads || blocks > kMaxBlocks) return {};
+
+  const Size piece = threads / lines * kOutputsPerLaneInPiece;
+  const Size pieces = scatter.batches.repeats.count() * ceil_div(scatter.other.lines, piece);
+  const Size sharers = kBlocksPerMultiprocessor * card.multiprocessors / blocks;
+  return GroupShape{static_cast<int>(lines), threads, static_cast<unsigned>(groups),
+                    static_cast<int>(piece),
+                    static_cast<unsigned>(greater<Size>(lesser(sharers, pieces), 1))};
+}
+
+template <class Semiring, class T>
+void launch_scatter(const Scatter& scatter, const Card& card, void* stream) {
+  const Size matrices = scatter.batches.distinct.count();
+  if (scatter.deterministic) {
+    const Size blocks = ceil_div(matrices * scatter.gradient.lines * kWarpSize, kScatterThreads);
+    launch_kernel(scatter_by_line<Semiring, T>, blocks, kScatterThreads, stream, scatter);
+  } else if (const std::optional<GroupShape> shape = choose_groups(scatter, card)) {
+    const auto kernel = scatter_by_block<Semiring, T>;
+    const int bytes = static_cast<int>(shape->lines * scatter.k * sizeof(T));
+    // Always the card's limit, so that launches from several threads cannot undercut each other.
+    if (bytes > kModestSharedBytes) {
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 card.shared_bytes));
+    }
+    launch_kernel(kernel, matrices * shape->groups * shape->sharers, shape->threads, stream,
+                  GroupLaunch{scatter, *shape}, bytes);
+  } else {
+    launch_kernel(scatter_by_output<Semiring, T>, ceil_div(scatter.outputs(), kScatterThreads),
+                  kScatterThreads, stream, scatter);
+  }
+}
+
+}  // namespace
+
+void scatter_gradient(const Scatter& scatter, const Card& card, void* stream) {
   dispatch(scatter, [&](auto semiring, auto scalar) {
-    using Semiring = decltype(semiring);
-    using T = decltype(scalar);
-    const auto kernel =
-        scatter.deterministic ? scatter_by_line<Semiring, T> : scatter_by_output<Semiring, T>;
-    launch_kernel(kernel, ceil_div(threads, kScatterThreads), kScatterThreads, stream, scatter);
+    launch_scatter<decltype(semiring), decltype(scalar)>(scatter, card, stream);
   });
 }
 

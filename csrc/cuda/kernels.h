@@ -11,6 +11,6 @@ Card describe_card(int device);
 // `scratch` holds scratch_bytes(product, plan).
 void multiply(const Product& product, const Plan& plan, void* scratch, void* stream);
 
-void scatter_gradient(const Scatter& scatter, void* stream);
+void scatter_gradient(const Scatter& scatter, const Card& card, void* stream);
 
 }  // namespace tropical::cuda

@@ -25,10 +25,10 @@ inline void check(cudaError_t status) {
 // A kernel that may be given more than kMaxBlocks must loop over the rest itself.
 template <class Argument>
 void launch_kernel(void (*kernel)(Argument), Size blocks, int threads, void* stream,
-                   const Argument& argument) {
+                   const Argument& argument, int shared_bytes = 0) {
   void* arguments[] = {const_cast<Argument*>(&argument)};
   check(cudaLaunchKernel(kernel, static_cast<unsigned>(lesser(blocks, kMaxBlocks)), threads,
-                         arguments, 0, static_cast<cudaStream_t>(stream)));
+                         arguments, shared_bytes, static_cast<cudaStream_t>(stream)));
 }
 
 // Defined in launch_tiled.cuh, and instantiated in files of its own that compile in parallel.

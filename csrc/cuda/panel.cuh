@@ -19,7 +19,7 @@ class Panel {
 
  public:
   // The last panel moves back inside the operand, where it fits, and so needs no bounds checks. The
-  // outputs that two blocks then share get the same values from both.
+  // outputs that two blocks then share get equal values from both.
   __device__ Panel(const Operand& operand, Access access, Size k, Size batch, Size number)
       : operand_(operand),
         access_(access),

@@ -34,7 +34,9 @@ TileShape choose_tile(const Product& product, const Card& card) {
       kLargeTileCost * outputs_per_multiprocessor(product, card, kLargeSide)) {
     return TileShape::kSmall;
   }
-  return product.k <= kLongestShallowK ? TileShape::kShallow : TileShape::kDeep;
+  // Turing has shared memory for only one deep tile at a time.
+  const bool deep = product.k > kLongestShallowK && card.major_version >= 8;
+  return deep ? TileShape::kDeep : TileShape::kShallow;
 }
 
 // Turing takes the integer loops too: it has no float maximum that propagates NaN.

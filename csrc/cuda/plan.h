@@ -7,12 +7,14 @@
 
 namespace tropical::cuda {
 
+// kHopper switches to the integer maxima of maximum.cuh where it can. Every card can run it.
 enum class Loop : unsigned char { kPortable, kHopper };
 enum class Packing : unsigned char { kNever, kAlways };
 
 struct Card {
   int multiprocessors;
   int major_version;
+  int shared_bytes;  // The most that one block can have.
 };
 
 struct Overrides {

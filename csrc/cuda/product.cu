@@ -35,6 +35,8 @@ Card describe_card(int device) {
   Card card{};
   check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device));
   check(cudaDeviceGetAttribute(&card.major_version, cudaDevAttrComputeCapabilityMajor, device));
+  check(
+      cudaDeviceGetAttribute(&card.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
   return card;
 }
 

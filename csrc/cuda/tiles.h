@@ -16,7 +16,7 @@ enum class TileShape : unsigned char {
 constexpr int kSmallSide = 32;
 constexpr int kLargeSide = 64;
 
-// One list for each dtype, in the order of TileShape.
+// One list for each dtype, in the order of TileShape. float64 has one large tile for any K.
 template <class T, bool WithIndices>
 struct Tiles;
 

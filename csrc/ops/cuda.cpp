@@ -49,7 +49,7 @@ struct CudaBackend {
   static void scatter_gradient(const Scatter& scatter, const Tensor& like) {
     const int32_t device = like.get_device_index();
     const torch::stable::accelerator::DeviceGuard guard(device);
-    cuda::scatter_gradient(scatter, current_stream(device));
+    cuda::scatter_gradient(scatter, cuda::describe_card(device), current_stream(device));
   }
 };
 

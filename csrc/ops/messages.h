@@ -3,6 +3,8 @@
 
 #include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
+#include <cctype>
 #include <sstream>
 #include <string>
 
@@ -28,25 +30,29 @@ inline std::string device_of(const torch::stable::Tensor& tensor) {
   return tensor.is_cpu() ? "cpu" : "a device that is neither cpu nor cuda";
 }
 
+inline std::string lowercase(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
 inline std::string name_of(torch::headeronly::ScalarType dtype) {
   using enum torch::headeronly::ScalarType;
-  static constexpr std::pair<torch::headeronly::ScalarType, const char*> kNames[] = {
-      {Bool, "bool"},
+  static constexpr std::pair<torch::headeronly::ScalarType, const char*> kRenamed[] = {
       {Byte, "uint8"},
       {Char, "int8"},
       {Short, "int16"},
       {Int, "int32"},
       {Long, "int64"},
       {Half, "float16"},
-      {BFloat16, "bfloat16"},
       {Float, "float32"},
       {Double, "float64"},
+      {ComplexHalf, "complex32"},
       {ComplexFloat, "complex64"},
       {ComplexDouble, "complex128"}};
-  for (const auto& [known, name] : kNames) {
+  for (const auto& [known, name] : kRenamed) {
     if (known == dtype) return name;
   }
-  return toString(dtype);
+  return lowercase(toString(dtype));
 }
 
 }  // namespace tropical::ops

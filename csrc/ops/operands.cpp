@@ -48,6 +48,7 @@ Geometry check_shapes(const Tensor& a, const Tensor& b) {
 }
 
 void check_strided(const Tensor& tensor, const char* name) {
+  STD_TORCH_CHECK(tensor.defined(), name, " is None, but must be a tensor");
   STD_TORCH_CHECK(tensor.layout() == torch::headeronly::Layout::Strided, name,
                   " is sparse or otherwise not strided, but only dense tensors are accepted. "
                   "Convert it, with the semiring's zero for the missing entries");
@@ -122,6 +123,7 @@ Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry) {
                   stride_from_end(1 - k_back),
                   stride_from_end(k_back),
                   {}};
+  STD_TORCH_CHECK(operand.data != nullptr, side == Side::kLeft ? "a" : "b", " has no storage");
   const size_t rank = geometry.batch_shape.size();
   for (size_t back = 0; back < rank; ++back) {
     STD_TORCH_CHECK(operand.batch.rank < BatchLayout::kMaxRank, "at most ",

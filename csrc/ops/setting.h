@@ -29,9 +29,8 @@ class Setting {
   }
 
   // An empty name restores the automatic choice.
-  void force(std::string name) {
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    const auto found = std::ranges::find(options_, name);
+  void force(const std::string& name) {
+    const auto found = std::ranges::find(options_, lowercase(name));
     if (found == options_.end() && !name.empty()) {
       throw std::invalid_argument(std::string(variable_) + " is '" + name +
                                   "', but the values accepted on this machine are " +

@@ -1,5 +1,5 @@
-// The backward kernels. Many outputs may share a winner, so a warp first adds up what its lanes
-// send to the same entry, and touches global memory once for each.
+// Backward kernels that add straight into global memory. Many outputs may share a winner, so a warp
+// first adds up what its lanes send to the same entry.
 #pragma once
 
 #include "../gradient.h"
@@ -11,9 +11,10 @@ constexpr int kScatterThreads = 256;
 
 // The whole warp must call this. The order of the additions depends on the targets alone.
 template <class T>
-__device__ __forceinline__ void add_by_warp(Contribution<T> own) {
+__device__ __forceinline__ void add_by_warp(T* line, Size k_stride, Contribution<T> own) {
+  T* const target = own.k == kNoWinner ? nullptr : line + own.k * k_stride;
   const unsigned lane = threadIdx.x % kWarpSize;
-  const unsigned peers = __match_any_sync(kWholeWarp, reinterpret_cast<Size>(own.target));
+  const unsigned peers = __match_any_sync(kWholeWarp, reinterpret_cast<Size>(target));
   // Peers form a list. Each round adds the next one's partial sum, and then skips over it.
   int next = __ffs(peers & (~1U << lane)) - 1;
   while (__any_sync(kWholeWarp, next >= 0)) {
@@ -24,7 +25,7 @@ __device__ __forceinline__ void add_by_warp(Contribution<T> own) {
       next = after_next;
     }
   }
-  if (own.target != nullptr && lane == __ffs(peers) - 1) atomicAdd(own.target, own.amount);
+  if (target != nullptr && lane == __ffs(peers) - 1) atomicAdd(target, own.amount);
 }
 
 // A thread takes one output.
@@ -37,14 +38,17 @@ __global__ void __launch_bounds__(kScatterThreads)
   const Size outputs = scatter.outputs();
   for (Size first = Size{blockIdx.x} * kScatterThreads; first < outputs;
        first += Size{gridDim.x} * kScatterThreads) {
-    Contribution<T> own{};
+    Contribution<T> own;
+    T* entries = nullptr;
     if (const Size position = first + threadIdx.x; position < outputs) {
+      const Size batch = position / columns / rows;
       const Size row = position / columns % rows;
       const Size column = position % columns;
-      const BatchScatter<Semiring, T> batch(scatter, position / columns / rows);
-      own = batch.from_output(left ? row : column, left ? column : row);
+      const Size line = left ? row : column;
+      own = BatchScatter<Semiring, T>(scatter, batch).from_output(line, left ? column : row);
+      entries = scatter.gradient.matrix<T>(batch) + scatter.gradient.offset(line, 0);
     }
-    add_by_warp(own);
+    add_by_warp(entries, scatter.gradient.k_stride, own);
   }
 }
 
@@ -55,18 +59,20 @@ __global__ void __launch_bounds__(kScatterThreads)
   constexpr int kWarps = kScatterThreads / kWarpSize;
   const Size lines = scatter.gradient.lines;
   const Size all_lines = scatter.batches.distinct.count() * lines;
-  const Size senders = scatter.batches.repeats.count() * scatter.other.lines;
-  for (Size line = Size{blockIdx.x} * kWarps + threadIdx.x / kWarpSize; line < all_lines;
-       line += Size{gridDim.x} * kWarps) {
-    const Size first_batch = scatter.batches.distinct.offset(line / lines);
+  const Size senders = scatter.senders();
+  for (Size number = Size{blockIdx.x} * kWarps + threadIdx.x / kWarpSize; number < all_lines;
+       number += Size{gridDim.x} * kWarps) {
+    const Size first_batch = scatter.batches.distinct.offset(number / lines);
+    const Size line = number % lines;
+    T* const entries = scatter.gradient.matrix<T>(first_batch) + scatter.gradient.offset(line, 0);
     for (Size first = 0; first < senders; first += kWarpSize) {
-      Contribution<T> own{};
+      Contribution<T> own;
       if (const Size sender = first + threadIdx.x % kWarpSize; sender < senders) {
         const Size repeat = scatter.batches.repeats.offset(sender / scatter.other.lines);
         const BatchScatter<Semiring, T> batch(scatter, first_batch + repeat);
-        own = batch.from_output(line % lines, sender % scatter.other.lines);
+        own = batch.from_output(line, sender % scatter.other.lines);
       }
-      add_by_warp(own);
+      add_by_warp(entries, scatter.gradient.k_stride, own);
       __syncwarp();  // Orders these additions before the next ones.
     }
   }
