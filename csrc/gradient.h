@@ -6,8 +6,6 @@
 
 namespace tropical {
 
-constexpr Size kNoWinner = -1;
-
 template <class T>
 struct Contribution {
   Size k = kNoWinner;
@@ -23,8 +21,15 @@ class BatchScatter {
         other_(Semiring::kGradientReadsOperands ? scatter.other.matrix<const T>(batch) : nullptr) {}
 
   TT_INLINE Contribution<T> from_output(Size line, Size other_line) const {
+    return scatter_.indices.visit(
+        [&](const auto* indices) { return from_output(indices, line, other_line); });
+  }
+
+  // For loops that have looked up the width of the indices once.
+  template <class Index>
+  TT_INLINE Contribution<T> from_output(const Index* indices, Size line, Size other_line) const {
     const Size position = scatter_.position(batch_, line, other_line);
-    Contribution<T> sent{scatter_.indices.load(position),
+    Contribution<T> sent{indices[position],
                          static_cast<const T*>(scatter_.output_gradients)[position]};
     // The indices come from the caller, and must never lead outside the tensors.
     if (sent.k < 0 || sent.k >= scatter_.k) sent.k = kNoWinner;

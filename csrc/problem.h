@@ -81,25 +81,19 @@ struct Operand {
   TT_INLINE Size offset(Size line, Size k) const { return line * line_stride + k * k_stride; }
 };
 
+constexpr Size kNoWinner = -1;
+
 // Contiguous winning indices. Their width is a run-time value, to spare instantiations.
 struct Indices {
   void* data;  // Null when only values are wanted.
   int bytes;
 
-  TT_INLINE void store(Size position, Size k) const {
-    if (bytes == 8) {
-      static_cast<Size*>(data)[position] = k;
-    } else if (bytes == 4) {
-      static_cast<int*>(data)[position] = static_cast<int>(k);
-    } else {
-      static_cast<short*>(data)[position] = static_cast<short>(k);
-    }
-  }
-
-  TT_INLINE Size load(Size position) const {
-    if (bytes == 8) return static_cast<const Size*>(data)[position];
-    if (bytes == 4) return static_cast<const int*>(data)[position];
-    return static_cast<const short*>(data)[position];
+  // Calls body(typed pointer to the indices).
+  template <class Body>
+  TT_INLINE auto visit(const Body& body) const {
+    if (bytes == 8) return body(static_cast<Size*>(data));
+    if (bytes == 4) return body(static_cast<int*>(data));
+    return body(static_cast<short*>(data));
   }
 };
 

@@ -87,6 +87,15 @@ def test_outputs_past_32_bits():
     assert indices[1:].amin() == indices[1:].amax() == 1
 
 
+def test_more_tiles_than_a_grid_has_blocks():
+    needs_gibibytes(10)
+    a = torch.arange(2.0**16, device="cuda").view(-1, 1, 1, 1)
+    b = torch.zeros(2**15 + 1, 1, 1, device="cuda")
+    values = tt.matmul(a, b).flatten(1)
+    for extreme in (values.amin(1), values.amax(1)):
+        assert_identical(extreme, a.flatten())
+
+
 def test_the_environment_is_checked():
     code = "import torch, torch_tropical as tt; a = torch.ones(1).cuda(); tt.matmul(a, a)"
     result = run_python("-c", code, TORCH_TROPICAL_CUDA_LOOP="volta")

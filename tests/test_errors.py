@@ -78,7 +78,7 @@ def test_sparse_tensors(product, device, sparse):
 
 
 def test_none_for_a_tensor(product):
-    with pytest.raises(RuntimeError, match="b is None, but must be a tensor"):
+    with pytest.raises(RuntimeError, match=r"^b is None, but must be a tensor$"):
         product(torch.ones(2), None)
 
 

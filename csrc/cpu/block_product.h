@@ -59,7 +59,7 @@ class BlockProduct {
   void clear_panel(Size column) {
     for (Size i = slot(0, column); i < slot(padded_rows_, column); ++i) {
       scores_[i] = -infinity<T>();
-      if constexpr (WithIndices) winners_[i] = has_winner<Semiring>(-infinity<T>()) ? 0 : -1;
+      if constexpr (WithIndices) winners_[i] = has_winner<Semiring>(-infinity<T>()) ? 0 : kNoWinner;
     }
   }
 
@@ -77,7 +77,6 @@ class BlockProduct {
   }
 
   void store_strip(Range strip) const {
-    const Indices indices = product_.indices;
     const Size end = strip.first + strip.count;
     for (Size row = 0; row < block_.rows.count; ++row) {
       const Size start =
@@ -88,7 +87,10 @@ class BlockProduct {
         T* const values = static_cast<T*>(product_.values) + start + column;
         for (Size j = 0; j < count; ++j) values[j] = Semiring::from_score(scores_[first + j]);
         if constexpr (WithIndices) {
-          for (Size j = 0; j < count; ++j) indices.store(start + column + j, winners_[first + j]);
+          product_.indices.visit(
+              [winners = winners_ + first, count, at = start + column](auto* indices) {
+                for (Size j = 0; j < count; ++j) indices[at + j] = winners[j];
+              });
         }
       }
     }

@@ -27,24 +27,32 @@ std::optional<GroupShape> choose_groups(const Scatter& scatter, const Card& card
   const Size line_bytes = scatter.k * size_of(scatter.dtype);
   if (line_bytes > card.shared_bytes || scatter.k > kOutputsPerLane * scatter.senders()) return {};
 
+  // As many lines as fit and keep their threads busy, unless that leaves the card short of blocks.
   const Size most_lanes = left ? kWarpSize : kScatterThreads / kWarpSize;
   const Size lanes = lesser(power_of_two_below(scatter.other.lines / kOutputsPerLane), most_lanes);
-  const Size fitting =
-      greater(kModestSharedBytes / line_bytes,
-              left ? 1 : lesser(kColumnsPerSector, card.shared_bytes / line_bytes));
-  const Size lines = power_of_two_below(
-      lesser(lesser(kScatterThreads / lanes, fitting), 2 * scatter.gradient.lines - 1));
+  const Size matrices = scatter.batches.distinct.count();
+  const Size enough_blocks = kBlocksPerMultiprocessor * card.multiprocessors;
+  const Size wanted = lesser(lesser(kScatterThreads / lanes, kModestSharedBytes / line_bytes),
+                             matrices * scatter.gradient.lines / enough_blocks);
+  const Size fewest = left ? 1 : lesser(kColumnsPerSector, card.shared_bytes / line_bytes);
+  const Size lines =
+      power_of_two_below(lesser(greater(wanted, fewest), 2 * scatter.gradient.lines - 1));
   const int threads = lines * line_bytes > kModestSharedBytes ? kMostGroupThreads : kScatterThreads;
-  const Size groups = ceil_div(scatter.gradient.lines, lines);
-  const Size blocks = scatter.batches.distinct.count() * groups;
-  if (lines * scatter.senders() < threads || blocks > kMaxBlocks) return {};
 
+  const Size groups = ceil_div(scatter.gradient.lines, lines);
   const Size piece = threads / lines * kOutputsPerLaneInPiece;
-  const Size pieces = scatter.batches.repeats.count() * ceil_div(scatter.other.lines, piece);
-  const Size sharers = kBlocksPerMultiprocessor * card.multiprocessors / blocks;
-  return GroupShape{static_cast<int>(lines), threads, static_cast<unsigned>(groups),
+  const Size pieces_per_batch = ceil_div(scatter.other.lines, piece);
+  const Size pieces = scatter.batches.repeats.count() * pieces_per_batch;
+  if (lines * scatter.senders() < threads || greater(matrices * groups, pieces) > kMaxBlocks)
+    return {};
+  const Size sharers = greater<Size>(lesser(enough_blocks / (matrices * groups), pieces), 1);
+  return GroupShape{static_cast<int>(lines),
+                    threads,
+                    static_cast<unsigned>(groups),
                     static_cast<int>(piece),
-                    static_cast<unsigned>(greater<Size>(lesser(sharers, pieces), 1))};
+                    static_cast<unsigned>(pieces_per_batch),
+                    static_cast<unsigned>(pieces),
+                    static_cast<unsigned>(sharers)};
 }
 
 template <class Semiring, class T>

@@ -78,9 +78,11 @@ __device__ __forceinline__ void search_and_store(const Product& product, Integer
         if (row >= a.lines() || column >= b.lines()) continue;
         const T best = winners.scores[row][column];
         const Size position = origin + row * product.b.lines + column;
-        const Size index = Size{winners.chunks[row][column]} * Tile::kChunk + places[i];
+        const Size chunk = winners.chunks[row][column];
+        const Size index =
+            has_winner<Semiring>(best) ? chunk * Tile::kChunk + places[i] : kNoWinner;
         static_cast<T*>(product.values)[position] = Semiring::from_score(best);
-        product.indices.store(position, has_winner<Semiring>(best) ? index : -1);
+        product.indices.visit([&](auto* indices) { indices[position] = index; });
       }
     }
   }

@@ -15,6 +15,8 @@ struct GroupShape {
   unsigned groups;  // In one matrix.
   // A line's outputs come in pieces of this many, which `sharers` blocks take in turn.
   int piece;
+  unsigned pieces_per_batch;
+  unsigned pieces;
   unsigned sharers;
 };
 
@@ -48,24 +50,23 @@ class RunningSum {
   T sum_ = 0;
 };
 
-template <class Semiring, class T>
-__device__ __forceinline__ void gather_line(const GroupLaunch& launch, Size first_batch, Size line,
-                                            int lane, RunningSum<T> sum) {
-  constexpr int kLoadsInFlight = 4;
+template <class Semiring, class T, class Index>
+__device__ __forceinline__ void gather_line(const GroupLaunch& launch, const Index* indices,
+                                            Size first_batch, Size line, int lane,
+                                            RunningSum<T> sum) {
+  constexpr int kLoadsInFlight = 8;
   const auto& [scatter, shape] = launch;
   const int lanes = shape.threads / shape.lines;
-  const Size per_batch = ceil_div(scatter.other.lines, shape.piece);
-  const Size pieces = scatter.batches.repeats.count() * per_batch;
-  for (Size piece = blockIdx.x % shape.sharers; piece < pieces; piece += shape.sharers) {
+  for (unsigned piece = blockIdx.x % shape.sharers; piece < shape.pieces; piece += shape.sharers) {
     const BatchScatter<Semiring, T> batch(
-        scatter, first_batch + scatter.batches.repeats.offset(piece / per_batch));
-    const Size first = piece % per_batch * shape.piece;
+        scatter, first_batch + scatter.batches.repeats.offset(piece / shape.pieces_per_batch));
+    const Size first = Size{piece % shape.pieces_per_batch} * shape.piece;
     const int count = static_cast<int>(lesser<Size>(shape.piece, scatter.other.lines - first));
     for (int step = lane; step < count; step += lanes * kLoadsInFlight) {
       Contribution<T> sent[kLoadsInFlight];
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
-        sent[i] = batch.from_output(line, first + min(step + i * lanes, count - 1));
+        sent[i] = batch.from_output(indices, line, first + min(step + i * lanes, count - 1));
       }
 #pragma unroll
       for (int i = 0; i < kLoadsInFlight; ++i) {
@@ -81,7 +82,8 @@ __global__ void __launch_bounds__(kMostGroupThreads)
     scatter_by_block(const __grid_constant__ GroupLaunch launch) {
   extern __shared__ __align__(sizeof(double)) unsigned char shared[];
   T* const sums = reinterpret_cast<T*>(shared);
-  const auto& [scatter, shape] = launch;
+  const Scatter& scatter = launch.scatter;
+  const GroupShape& shape = launch.shape;
   const int k = static_cast<int>(scatter.k);
   for (int i = threadIdx.x; i < shape.lines * k; i += shape.threads) sums[i] = 0;
   __syncthreads();
@@ -96,13 +98,16 @@ __global__ void __launch_bounds__(kMostGroupThreads)
   const int lane = left ? threadIdx.x % lanes : threadIdx.x / shape.lines;
   if (first_line + own_line < scatter.gradient.lines) {
     const RunningSum<T> sum(sums + own_line * (left ? k : 1), left ? 1 : shape.lines);
-    gather_line<Semiring>(launch, first_batch, first_line + own_line, lane, sum);
+    scatter.indices.visit([&](const auto* indices) {
+      gather_line<Semiring>(launch, indices, first_batch, first_line + own_line, lane, sum);
+    });
   }
   __syncthreads();
 
   T* const gradient =
       scatter.gradient.matrix<T>(first_batch) + scatter.gradient.offset(first_line, 0);
   const int line_bits = __ffs(shape.lines) - 1;
+#pragma unroll 4
   for (int i = threadIdx.x; i < shape.lines * k; i += shape.threads) {
     // Lines past the edge received nothing, so they are skipped too.
     if (sums[i] == 0) continue;

@@ -38,9 +38,9 @@ inline Tensor allocate(const Tensor& like, torch::headeronly::IntHeaderOnlyArray
       aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
                                dtype_code, device_type, like.get_device_index(), &handle);
   // The stable ABI drops the allocator's own message. _dispatch.py looks for this one.
-  STD_TORCH_CHECK(status == AOTI_TORCH_SUCCESS, like.is_cuda() ? "CUDA " : "",
-                  "out of memory: could not allocate ", std::fixed, std::setprecision(0), bytes,
-                  " bytes on ", device_of(like));
+  TT_CHECK(status == AOTI_TORCH_SUCCESS, like.is_cuda() ? "CUDA " : "",
+           "out of memory: could not allocate ", std::fixed, std::setprecision(0), bytes,
+           " bytes on ", device_of(like));
   return Tensor(handle);
 }
 

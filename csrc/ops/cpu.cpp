@@ -45,12 +45,11 @@ struct MissingBackend {
   static void scatter_gradient(const Scatter& /*scatter*/, const Tensor& like) { refuse(like); }
 
   static void refuse(const Tensor& like) {
-    STD_TORCH_CHECK(like.is_cuda(), "a and b are on ", device_of(like),
-                    ", but the accepted devices are cpu, cuda");
-    STD_TORCH_CHECK(
-        false, "a and b are on ", device_of(like),
-        ", but torch_tropical was built without CUDA. Put nvcc on PATH or set "
-        "CUDA_HOME, then run `pip install --force-reinstall --no-deps .` in its source");
+    TT_CHECK(like.is_cuda(), "a and b are on ", device_of(like),
+             ", but the accepted devices are cpu, cuda");
+    TT_CHECK(false, "a and b are on ", device_of(like),
+             ", but torch_tropical was built without CUDA. Put nvcc on PATH or set "
+             "CUDA_HOME, then run `pip install --force-reinstall --no-deps .` in its source");
   }
 };
 

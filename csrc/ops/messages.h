@@ -6,9 +6,21 @@
 #include <algorithm>
 #include <cctype>
 #include <sstream>
+#include <stdexcept>
 #include <string>
 
+// Raises a RuntimeError. Unlike STD_TORCH_CHECK it puts no source location before the message.
+#define TT_CHECK(condition, ...) \
+  if (!(condition)) throw std::runtime_error(tropical::ops::concatenated(__VA_ARGS__))
+
 namespace tropical::ops {
+
+template <class... Parts>
+std::string concatenated(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
 
 template <class Items>
 std::string joined(const Items& items) {

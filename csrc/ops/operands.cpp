@@ -23,22 +23,21 @@ int64_t size_from_end(torch::headeronly::IntHeaderOnlyArrayRef sizes, size_t bac
 Geometry check_shapes(const Tensor& a, const Tensor& b) {
   const auto a_sizes = a.sizes();
   const auto b_sizes = b.sizes();
-  STD_TORCH_CHECK(!a_sizes.empty() && !b_sizes.empty(),
-                  "a and b need at least one dimension, but their shapes are ", shape_of(a),
-                  " and ", shape_of(b));
+  TT_CHECK(!a_sizes.empty() && !b_sizes.empty(),
+           "a and b need at least one dimension, but their shapes are ", shape_of(a), " and ",
+           shape_of(b));
   Geometry geometry{{}, {}, a_sizes.back()};
   const int64_t b_k = size_from_end(b_sizes, b_sizes.size() > 1 ? 1 : 0);
-  STD_TORCH_CHECK(geometry.k == b_k, "a of shape ", shape_of(a), " and b of shape ", shape_of(b),
-                  " cannot be multiplied: their inner sizes must be equal, but are ", geometry.k,
-                  " and ", b_k);
+  TT_CHECK(geometry.k == b_k, "a of shape ", shape_of(a), " and b of shape ", shape_of(b),
+           " cannot be multiplied: their inner sizes must be equal, but are ", geometry.k, " and ",
+           b_k);
 
   for (size_t back = std::max(a_sizes.size(), b_sizes.size()); back-- > 2;) {
     const int64_t left = size_from_end(a_sizes, back);
     const int64_t right = size_from_end(b_sizes, back);
-    STD_TORCH_CHECK(left == right || left == 1 || right == 1, "a of shape ", shape_of(a),
-                    " and b of shape ", shape_of(b),
-                    " do not broadcast: batch sizes must be equal or 1, but are ", left, " and ",
-                    right);
+    TT_CHECK(left == right || left == 1 || right == 1, "a of shape ", shape_of(a),
+             " and b of shape ", shape_of(b),
+             " do not broadcast: batch sizes must be equal or 1, but are ", left, " and ", right);
     geometry.batch_shape.push_back(left == 1 ? right : left);
   }
   geometry.output_shape = geometry.batch_shape;
@@ -48,16 +47,16 @@ Geometry check_shapes(const Tensor& a, const Tensor& b) {
 }
 
 void check_strided(const Tensor& tensor, const char* name) {
-  STD_TORCH_CHECK(tensor.defined(), name, " is None, but must be a tensor");
-  STD_TORCH_CHECK(tensor.layout() == torch::headeronly::Layout::Strided, name,
-                  " is sparse or otherwise not strided, but only dense tensors are accepted. "
-                  "Convert it, with the semiring's zero for the missing entries");
+  TT_CHECK(tensor.defined(), name, " is None, but must be a tensor");
+  TT_CHECK(tensor.layout() == torch::headeronly::Layout::Strided, name,
+           " is sparse or otherwise not strided, but only dense tensors are accepted. "
+           "Convert it, with the semiring's zero for the missing entries");
 }
 
 void check_same_device(const Tensor& a, const Tensor& other, const char* name) {
-  STD_TORCH_CHECK(a.device() == other.device(), "a and ", name,
-                  " must be on the same device, but a is on ", device_of(a), " and ", name,
-                  " is on ", device_of(other));
+  TT_CHECK(a.device() == other.device(), "a and ", name,
+           " must be on the same device, but a is on ", device_of(a), " and ", name, " is on ",
+           device_of(other));
 }
 
 }  // namespace
@@ -66,15 +65,15 @@ Geometry check_operands(const Tensor& a, const Tensor& b) {
   check_strided(a, "a");
   check_strided(b, "b");
   check_same_device(a, b, "b");
-  STD_TORCH_CHECK(a.scalar_type() == b.scalar_type(), "a and b must have the same dtype, but a is ",
-                  name_of(a.scalar_type()), " and b is ", name_of(b.scalar_type()));
+  TT_CHECK(a.scalar_type() == b.scalar_type(), "a and b must have the same dtype, but a is ",
+           name_of(a.scalar_type()), " and b is ", name_of(b.scalar_type()));
   return check_shapes(a, b);
 }
 
 Dtype dtype_of(const Tensor& a) {
   const ScalarType dtype = a.scalar_type();
-  STD_TORCH_CHECK(dtype == ScalarType::Float || dtype == ScalarType::Double, "a and b have dtype ",
-                  name_of(dtype), ", but the accepted dtypes are float32, float64");
+  TT_CHECK(dtype == ScalarType::Float || dtype == ScalarType::Double, "a and b have dtype ",
+           name_of(dtype), ", but the accepted dtypes are float32, float64");
   return dtype == ScalarType::Float ? Dtype::kFloat32 : Dtype::kFloat64;
 }
 
@@ -90,22 +89,21 @@ int find_semiring(const std::string& name) {
 
 void check_index_dtype(ScalarType index_dtype, Size k) {
   if (index_dtype == ScalarType::Long) return;
-  STD_TORCH_CHECK(index_dtype == ScalarType::Int || index_dtype == ScalarType::Short,
-                  "index_dtype is ", name_of(index_dtype),
-                  ", but the accepted index dtypes are int16, int32, int64");
+  TT_CHECK(index_dtype == ScalarType::Int || index_dtype == ScalarType::Short, "index_dtype is ",
+           name_of(index_dtype), ", but the accepted index dtypes are int16, int32, int64");
   const Size largest = index_dtype == ScalarType::Int ? std::numeric_limits<int32_t>::max()
                                                       : std::numeric_limits<int16_t>::max();
-  STD_TORCH_CHECK(k - 1 <= largest, "index_dtype ", name_of(index_dtype), " holds indices up to ",
-                  largest, ", but the inner size is ", k, ". Choose a wider one");
+  TT_CHECK(k - 1 <= largest, "index_dtype ", name_of(index_dtype), " holds indices up to ", largest,
+           ", but the inner size is ", k, ". Choose a wider one");
 }
 
 void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
                        const Geometry& geometry) {
   check_strided(tensor, name);
   check_same_device(a, tensor, name);
-  STD_TORCH_CHECK(std::ranges::equal(tensor.sizes(), geometry.output_shape), name,
-                  " must have the product's shape [", joined(geometry.output_shape), "], but has ",
-                  shape_of(tensor));
+  TT_CHECK(std::ranges::equal(tensor.sizes(), geometry.output_shape), name,
+           " must have the product's shape [", joined(geometry.output_shape), "], but has ",
+           shape_of(tensor));
 }
 
 Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry) {
@@ -123,11 +121,11 @@ Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry) {
                   stride_from_end(1 - k_back),
                   stride_from_end(k_back),
                   {}};
-  STD_TORCH_CHECK(operand.data != nullptr, side == Side::kLeft ? "a" : "b", " has no storage");
+  TT_CHECK(operand.data != nullptr, side == Side::kLeft ? "a" : "b", " has no storage");
   const size_t rank = geometry.batch_shape.size();
   for (size_t back = 0; back < rank; ++back) {
-    STD_TORCH_CHECK(operand.batch.rank < BatchLayout::kMaxRank, "at most ",
-                    BatchLayout::kMaxRank - 1, " batch dimensions may be larger than 1");
+    TT_CHECK(operand.batch.rank < BatchLayout::kMaxRank, "at most ", BatchLayout::kMaxRank - 1,
+             " batch dimensions may be larger than 1");
     operand.batch.append(geometry.batch_shape[rank - 1 - back], stride_from_end(back + 2));
   }
   return operand;

@@ -54,7 +54,7 @@ class Operators {
       visit_type(Semirings{}, product.semiring, [&]<class Semiring>(Semiring) {
         torch::stable::fill_(result.values, Semiring::template zero<double>());
       });
-      if (result.indices) torch::stable::fill_(*result.indices, -1);
+      if (result.indices) torch::stable::fill_(*result.indices, kNoWinner);
       return result;
     }
 
@@ -79,8 +79,8 @@ class Operators {
     check_like_output(grad, "grad", a, geometry);
     check_like_output(indices, "indices", a, geometry);
     check_index_dtype(indices.scalar_type(), geometry.k);
-    STD_TORCH_CHECK(grad.scalar_type() == a.scalar_type(), "grad must be ",
-                    name_of(a.scalar_type()), " like a, but is ", name_of(grad.scalar_type()));
+    TT_CHECK(grad.scalar_type() == a.scalar_type(), "grad must be ", name_of(a.scalar_type()),
+             " like a, but is ", name_of(grad.scalar_type()));
 
     const Tensor dense_grad = torch::stable::contiguous(grad);
     const Tensor dense_indices = torch::stable::contiguous(indices);
