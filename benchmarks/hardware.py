@@ -19,6 +19,7 @@ import torch_tropical as tt
 ISA_FLAGS = {"baseline": [], "avx2": ["-mavx2"], "avx512": ["-mavx512f", "-mavx512dq"]}
 # An add and a maximum for each term, at four warp instructions a cycle.
 TERMS_PER_MULTIPROCESSOR_CYCLE = 64
+_POOL = ThreadPoolExecutor(os.cpu_count())
 
 
 def describe(device: str) -> dict[str, object]:
@@ -63,5 +64,4 @@ def _register_loop() -> ctypes.CDLL:
 def run_register_loop(terms: int) -> None:
     """Computes that many terms in registers alone, on as many threads as PyTorch uses."""
     threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(_register_loop().compute_terms, [ctypes.c_int64(terms // threads)] * threads))
+    list(_POOL.map(_register_loop().compute_terms, [ctypes.c_int64(terms // threads)] * threads))

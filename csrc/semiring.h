@@ -15,6 +15,7 @@ struct MaxPlus {
   static constexpr bool kZeroIsNoPath = true;
   // If not, a term's derivative by either of its entries is 1.
   static constexpr bool kGradientReadsOperands = false;
+  static constexpr bool kMultiplyIsAddition = true;
 
   template <class T>
   static TT_INLINE T zero() {
@@ -55,6 +56,7 @@ struct MaxTimes : MaxPlus {
   static constexpr const char* kName = "max_times";
   static constexpr bool kZeroIsNoPath = false;
   static constexpr bool kGradientReadsOperands = true;
+  static constexpr bool kMultiplyIsAddition = false;
 
   template <class T>
   static TT_INLINE T zero() {

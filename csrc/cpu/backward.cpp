@@ -8,14 +8,14 @@
 namespace tropical::cpu {
 namespace {
 
-constexpr Size kLinesPerTask = 32;
+constexpr Size kLinesPerTask = 64;
 
-template <class Semiring, class T>
-void scatter_lines(const Scatter& scatter, Size batch, Size first, Size end) {
+template <class Semiring, class T, class Index>
+void scatter_lines(const Scatter& scatter, const Index* indices, Size batch, Size first, Size end) {
   const BatchScatter<Semiring, T> outputs(scatter, batch);
   T* const gradient = scatter.gradient.matrix<T>(batch);
   const auto add = [&](Size line, Size other_line) {
-    const auto [k, amount] = outputs.from_output(line, other_line);
+    const auto [k, amount] = outputs.from_output(indices, line, other_line);
     if (k != kNoWinner) gradient[scatter.gradient.offset(line, k)] += amount;
   };
   // Either way the outputs are read row by row.
@@ -46,8 +46,11 @@ void scatter_gradient(const Scatter& scatter, const Host& host) {
       const Size first_batch = scatter.batches.distinct.offset(task / per_matrix);
       const Size first = task % per_matrix * kLinesPerTask;
       for (Size repeat = 0; repeat < repeats; ++repeat) {
-        scatter_lines<Semiring, T>(scatter, first_batch + scatter.batches.repeats.offset(repeat),
-                                   first, lesser(first + kLinesPerTask, lines));
+        const Size batch = first_batch + scatter.batches.repeats.offset(repeat);
+        scatter.indices.visit([&](const auto* indices) {
+          scatter_lines<Semiring, T>(scatter, indices, batch, first,
+                                     lesser(first + kLinesPerTask, lines));
+        });
       }
     });
   });

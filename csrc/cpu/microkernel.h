@@ -24,21 +24,37 @@ struct TileWork {
   Size* winners;  // Their k.
 };
 
-template <class Semiring, class T>
-TT_INLINE void find_winner(const TileWork<T>& work, unsigned output, Size chunk_start) {
+// Where each output's row and column start. Working that out would double the search's length.
+template <class T>
+struct LineStarts {
+  int rows[kTileSize<T>];
+  int columns[kTileSize<T>];
+
+  constexpr LineStarts() {
+    for (int output = 0; output < kTileSize<T>; ++output) {
+      rows[output] = output / kTileColumns<T> * kLinePitch;
+      columns[output] = output % kTileColumns<T> * kLinePitch;
+    }
+  }
+};
+
+template <class Semiring, bool MayMeetNan, class T>
+TT_INLINE void find_winner(const TileWork<T>& work, Size output, Size chunk_start) {
   using S = Simd<T>;
-  const T* row = work.rows + output / kTileColumns<T> * kLinePitch + chunk_start;
-  const T* column = work.column_lines + output % kTileColumns<T> * kLinePitch + chunk_start;
+  static constexpr LineStarts<T> kStarts;
+  const T* row = work.rows + kStarts.rows[output] + chunk_start;
+  const T* column = work.column_lines + kStarts.columns[output] + chunk_start;
   const auto best = S::broadcast(work.scores[output]);
   unsigned hits = 0;
   for (Size k = 0; k < kChunk; k += S::kLanes) {
-    hits |= S::bits(attains(Semiring::multiply(S::load(row + k), S::load(column + k)), best)) << k;
+    const auto terms = Semiring::multiply(S::load(row + k), S::load(column + k));
+    hits |= S::bits(MayMeetNan ? attains(terms, best) : terms == best) << k;
   }
   work.winners[output] = work.k.first + chunk_start + __builtin_ctz(hits);
 }
 
 // `chunks` holds, for each output, where its winning chunk starts in the slab, or -1 if none won.
-template <class Semiring, class T>
+template <class Semiring, bool MayMeetNan, class T>
 TT_INLINE void find_winners(const TileWork<T> work, const typename Simd<T>::Mask* chunks) {
   using S = Simd<T>;
   // Walking the bits of a word avoids a branch for each output, which could not be predicted.
@@ -52,7 +68,7 @@ TT_INLINE void find_winners(const TileWork<T> work, const typename Simd<T>::Mask
     }
     for (; improved != 0; improved &= improved - 1) {
       const unsigned output = first + __builtin_ctzll(improved);
-      find_winner<Semiring>(work, output, chunks[output / S::kLanes][output % S::kLanes]);
+      find_winner<Semiring, MayMeetNan>(work, output, S::lane(chunks, output));
     }
   }
 }
@@ -79,12 +95,15 @@ __attribute__((noinline)) void fold_tile(const TileWork<T>& work) {
   const Size step = WithIndices ? kChunk : depth;
   for (Size start = 0; start < depth; start += step) {
     const Size end = lesser(start + step, depth);
+#pragma GCC unroll 4
     for (Size k = start; k < end; ++k) {
 #pragma GCC unroll 32
       for (Size v = 0; v < kVectors; ++v) {
-        const Vector term =
-            Semiring::multiply(S::broadcast(rows[v / kTileVectors * kLinePitch + k]),
-                               S::load(panel + k * kTileColumns<T> + v % kTileVectors * S::kLanes));
+        const Vector x = S::broadcast(rows[v / kTileVectors * kLinePitch + k]);
+        const Vector y = S::load(panel + k * kTileColumns<T> + v % kTileVectors * S::kLanes);
+        // A row's last term may overwrite x.
+        const bool offload = Semiring::kMultiplyIsAddition && (v + 1) % kTileVectors == 0;
+        const Vector term = offload ? S::add_on_multiplier(x, y) : Semiring::multiply(x, y);
         best[v] = MayMeetNan ? (beats(term, best[v]) ? term : best[v]) : S::larger(term, best[v]);
       }
     }
@@ -100,7 +119,7 @@ __attribute__((noinline)) void fold_tile(const TileWork<T>& work) {
       S::store(scores + v * S::kLanes, best[v]);
     }
   }
-  if constexpr (WithIndices) find_winners<Semiring>(work, chunks);
+  if constexpr (WithIndices) find_winners<Semiring, MayMeetNan>(work, chunks);
 }
 
 }  // namespace

@@ -15,7 +15,9 @@ const std::vector<InstructionSet>& supported() {
   static const auto sets = [] {
     std::vector<InstructionSet> found{{"baseline", multiply_block_baseline}};
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) found.push_back({"avx2", multiply_block_avx2});
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      found.push_back({"avx2", multiply_block_avx2});
+    }
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
       found.push_back({"avx512", multiply_block_avx512});

@@ -46,6 +46,31 @@ struct Simd {
 
   static TT_INLINE Vector broadcast(T value) { return value - Vector{}; }
 
+  // Counts on through consecutive masks.
+  static TT_INLINE Size lane(const Mask* masks, Size number) {
+    auto lane = Mask{}[0];
+    __builtin_memcpy(&lane, reinterpret_cast<const char*>(masks) + number * sizeof lane,
+                     sizeof lane);
+    return lane;
+  }
+
+  // Exactly x + y. With AVX2 it runs as x + 1 * y, because on AMD's Zen cores additions compete
+  // with the maximum while the multipliers idle. The ones stay in memory: no register is left for
+  // them.
+  static TT_INLINE Vector add_on_multiplier(Vector x, Vector y) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    static constexpr Vector kOnes = Vector{} + 1;
+    if constexpr (sizeof(T) == sizeof(float)) {
+      asm("vfmadd231ps %2, %1, %0" : "+x"(x) : "x"(y), "m"(kOnes));
+    } else {
+      asm("vfmadd231pd %2, %1, %0" : "+x"(x) : "x"(y), "m"(kOnes));
+    }
+    return x;
+#else
+    return x + y;
+#endif
+  }
+
   // Passes over a NaN term, and keeps a NaN `best`.
   static TT_INLINE Vector larger(Vector term, Vector best) {
 #if defined(__AVX512F__)
