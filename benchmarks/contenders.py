@@ -36,8 +36,14 @@ def expression(a: Tensor, b: Tensor, semiring: str, with_indices: bool) -> Resul
 def eager(a: Tensor, b: Tensor, semiring: str, with_indices: bool) -> Result:
     """In chunks of rows, since all terms at once would not fit in memory."""
     rows = max(1, EAGER_TERMS_AT_ONCE[a.device.type] // b.numel())
-    parts = [expression(chunk, b, semiring, with_indices) for chunk in a.split(rows, dim=-2)]
-    return tuple(torch.cat(outputs, dim=-2) for outputs in zip(*parts, strict=True))
+    shape = (*a.shape[:-1], b.shape[-1])
+    # Keeping each chunk's results instead would fragment the heap, and stall later calls.
+    dtypes = [a.dtype, torch.int64] if with_indices else [a.dtype]
+    result = tuple(a.new_empty(shape, dtype=dtype) for dtype in dtypes)
+    for chunk, *targets in zip(*(x.split(rows, dim=-2) for x in (a, *result)), strict=True):
+        for target, part in zip(targets, expression(chunk, b, semiring, with_indices), strict=True):
+            target.copy_(part)
+    return result
 
 
 def _ours(a: Tensor, b: Tensor, semiring: str, with_indices: bool) -> Result:

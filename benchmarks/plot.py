@@ -12,7 +12,7 @@ from benchmarks.contenders import OURS
 from benchmarks.measure import LIMIT, REFERENCE
 
 TITLES = {"values": "values", "indices": "values and indices"}
-LABELS = {REFERENCE: "torch.mm (ordinary product)", LIMIT: "add and max in registers alone"}
+LABELS = {REFERENCE: "torch.mm (ordinary product)", LIMIT: "limit of plain add and max"}
 COLOURS = {OURS: "#0b7a75", REFERENCE: "#d5d8dc", LIMIT: "#d5d8dc"}
 
 
