@@ -1,4 +1,4 @@
-"""What the benchmark runs on, and the fastest that it could possibly compute terms."""
+"""What the benchmark runs on, and how fast it computes terms by a plain add and maximum."""
 
 import ctypes
 import functools

@@ -20,8 +20,9 @@ def street_grid(side: int = 40) -> Graph:
     generator = random.Random(0)
     lengths = {}
     for here in range(side * side):
-        for there in (here + side, here + 1 if (here + 1) % side else math.inf):
-            if there < side * side:
+        row, column = divmod(here, side)
+        for there, exists in ((here + side, row + 1 < side), (here + 1, column + 1 < side)):
+            if exists:
                 lengths[here, there] = lengths[there, here] = generator.randint(50, 500)
     return Graph(side * side, lengths)
 
