@@ -82,8 +82,9 @@ def test_none_for_a_tensor(product):
         product(torch.ones(2), None)
 
 
-def test_a_tensor_whose_storage_was_freed(product, device):
-    a = torch.ones(2, 2, device=device)
+@pytest.mark.parametrize("first_row", [0, 1])
+def test_a_tensor_whose_storage_was_freed(product, device, first_row):
+    a = torch.ones(2, 2, device=device)[first_row:]
     a.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="a has no storage"):
         product(a, torch.ones(2, device=device))

@@ -46,11 +46,15 @@ Geometry check_shapes(const Tensor& a, const Tensor& b) {
   return geometry;
 }
 
-void check_strided(const Tensor& tensor, const char* name) {
+void check_readable(const Tensor& tensor, const char* name) {
   TT_CHECK(tensor.defined(), name, " is None, but must be a tensor");
   TT_CHECK(tensor.layout() == torch::headeronly::Layout::Strided, name,
            " is sparse or otherwise not strided, but only dense tensors are accepted. "
            "Convert it, with the semiring's zero for the missing entries");
+  // The data pointer would not tell: that of a view is null plus its offset.
+  int64_t storage_bytes = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &storage_bytes));
+  TT_CHECK(storage_bytes > 0 || tensor.numel() == 0, name, " has no storage");
 }
 
 void check_same_device(const Tensor& a, const Tensor& other, const char* name) {
@@ -62,8 +66,8 @@ void check_same_device(const Tensor& a, const Tensor& other, const char* name) {
 }  // namespace
 
 Geometry check_operands(const Tensor& a, const Tensor& b) {
-  check_strided(a, "a");
-  check_strided(b, "b");
+  check_readable(a, "a");
+  check_readable(b, "b");
   check_same_device(a, b, "b");
   TT_CHECK(a.scalar_type() == b.scalar_type(), "a and b must have the same dtype, but a is ",
            name_of(a.scalar_type()), " and b is ", name_of(b.scalar_type()));
@@ -99,7 +103,7 @@ void check_index_dtype(ScalarType index_dtype, Size k) {
 
 void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
                        const Geometry& geometry) {
-  check_strided(tensor, name);
+  check_readable(tensor, name);
   check_same_device(a, tensor, name);
   TT_CHECK(std::ranges::equal(tensor.sizes(), geometry.output_shape), name,
            " must have the product's shape [", joined(geometry.output_shape), "], but has ",
@@ -121,7 +125,6 @@ Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry) {
                   stride_from_end(1 - k_back),
                   stride_from_end(k_back),
                   {}};
-  TT_CHECK(operand.data != nullptr, side == Side::kLeft ? "a" : "b", " has no storage");
   const size_t rank = geometry.batch_shape.size();
   for (size_t back = 0; back < rank; ++back) {
     TT_CHECK(operand.batch.rank < BatchLayout::kMaxRank, "at most ", BatchLayout::kMaxRank - 1,
