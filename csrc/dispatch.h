@@ -2,7 +2,7 @@
 #pragma once
 
 #include "problem.h"
-#include "semiring.h"
+#include "scoring.h"
 
 namespace tropical {
 
@@ -12,17 +12,26 @@ void visit_type(TypeList<Types...> /*types*/, int wanted, const Visitor& visit) 
   ((position++ == wanted ? visit(Types{}) : void()), ...);
 }
 
-template <class Visitor>
-void visit_dtype(Dtype dtype, const Visitor& visit) {
-  visit_type(TypeList<float, double>{}, static_cast<int>(dtype), visit);
+// Calls visit(Scoring<Operation, T>{minimizes}).
+template <class T, class Visitor>
+void visit_scoring(int semiring, const Visitor& visit) {
+  visit_type(Semirings{}, semiring, [&]<class Semiring>(Semiring) {
+    if constexpr (Semiring::kLogical == kSame<T, Bool>) {
+      visit(Scoring<typename Semiring::Operation, T>{Semiring::kMinimizes});
+    }
+  });
 }
 
-// Calls visit(Semiring{}, T{}).
-template <class Problem, class Visitor>
-void dispatch(const Problem& problem, const Visitor& visit) {
-  visit_type(Semirings{}, problem.semiring, [&](auto semiring) {
-    visit_dtype(problem.dtype, [&](auto scalar) { visit(semiring, scalar); });
-  });
+template <class Visitor>
+void dispatch(const Product& product, const Visitor& visit) {
+  visit_type(EntryTypes{}, static_cast<int>(product.dtype),
+             [&]<class T>(T) { visit_scoring<T>(product.semiring, visit); });
+}
+
+template <class Visitor>
+void dispatch(const Scatter& scatter, const Visitor& visit) {
+  visit_type(FloatTypes{}, static_cast<int>(scatter.dtype),
+             [&]<class T>(T) { visit_scoring<T>(scatter.semiring, visit); });
 }
 
 }  // namespace tropical

@@ -1,13 +1,9 @@
 // A product and its backward pass as plain data. Strides count elements.
 #pragma once
 
-#include "scalar.h"
+#include "dtype.h"
 
 namespace tropical {
-
-enum class Dtype : unsigned char { kFloat32, kFloat64 };
-
-TT_INLINE constexpr int size_of(Dtype dtype) { return dtype == Dtype::kFloat64 ? 8 : 4; }
 
 // Where each matrix of a batch starts. Dimensions run from the innermost outwards, and a broadcast
 // one has stride 0.
@@ -82,6 +78,7 @@ struct Operand {
 };
 
 constexpr Size kNoWinner = -1;
+constexpr Size kAddendWon = -2;
 
 // Contiguous winning indices. Their width is a run-time value, to spare instantiations.
 struct Indices {
@@ -105,6 +102,9 @@ struct Product {
   Size k;
   Operand a;
   Operand b;
+  // The `c` of addmm, whose lines are rows and whose k are columns; its data may be null. It wins
+  // ties, unless the result is "no path", and may be the very memory of `values`.
+  Operand addend;
   void* values;  // Contiguous: batches x a.lines x b.lines.
   Indices indices;
 
@@ -122,9 +122,10 @@ struct Scatter {
   Size k;
   const void* output_gradients;  // Contiguous, like the indices.
   Indices indices;
-  Operand gradient;  // Contiguous, and starts as zeros.
+  Operand gradient;  // Contiguous and uninitialized: the kernels write all of it.
+  Operand own;       // The operand that it is the gradient of.
   Operand other;     // The operand on the other side of the product.
-  bool gradient_is_left;
+  bool own_is_left;
   bool deterministic;
   BatchSplit batches;  // Split by the matrix of `gradient` that they add to.
 
@@ -132,7 +133,7 @@ struct Scatter {
   TT_INLINE Size senders() const { return batches.repeats.count() * other.lines; }
   TT_INLINE Size outputs() const { return gradient.batch.count() * gradient.lines * other.lines; }
   TT_INLINE Size position(Size batch, Size line, Size other_line) const {
-    return gradient_is_left ? (batch * gradient.lines + line) * other.lines + other_line
+    return own_is_left ? (batch * gradient.lines + line) * other.lines + other_line
                             : (batch * other.lines + other_line) * gradient.lines + line;
   }
 };

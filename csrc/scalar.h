@@ -23,6 +23,34 @@ using Size = long long;
 template <class... Types>
 struct TypeList {};
 
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+template <bool First, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool First, class A, class B>
+using Either = typename Choice<First, A, B>::Type;
+
+template <class To, class From>
+TT_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+#ifdef __CUDACC__
+  memcpy(&to, &from, sizeof to);
+#else
+  __builtin_memcpy(&to, &from, sizeof to);
+#endif
+  return to;
+}
+
 template <class T>
 TT_INLINE constexpr T lesser(T x, T y) {
   return y < x ? y : x;

@@ -1,104 +1,93 @@
-// The semirings, and the rule that picks the winning term.
-//
-// Kernels only ever maximize. A semiring maps entries to scores, of which the larger is the better
-// (to_score), multiplies scores, and maps the best one back (from_score). to_score, multiply and
-// the comparisons below take scalars and the compiler's vector types alike.
+// The semirings. Each is a maximum or a minimum over the terms of one operation.
 #pragma once
 
-#include "scalar.h"
+#include "dtype.h"
 
 namespace tropical {
 
-struct MaxPlus {
-  static constexpr const char* kName = "max_plus";
-  // A result equal to the zero means "no path", and has no winning term.
-  static constexpr bool kZeroIsNoPath = true;
-  // If not, a term's derivative by either of its entries is 1.
-  static constexpr bool kGradientReadsOperands = false;
-  static constexpr bool kMultiplyIsAddition = true;
+// Operations act on the scores of scoring.h, of which the larger is always the better. `apply` is
+// the bare operation, and takes the compiler's vector types too. `pass_back` gives the part of a
+// term's gradient that goes to its own entry.
 
-  template <class T>
-  static TT_INLINE T zero() {
-    return -infinity<T>();
-  }
-  template <class T>
-  static TT_INLINE T to_score(T entry) {
-    return entry;
-  }
-  template <class T>
-  static TT_INLINE T from_score(T score) {
-    return score;
-  }
-  template <class T>
-  static TT_INLINE T multiply(T x, T y) {
+struct Plus {
+  // A result equal to the lowest score means "no path", and has no winning term.
+  static constexpr bool kZeroIsNoPath = true;
+  static constexpr bool kGradientReadsOperands = false;
+
+  template <class S>
+  static TT_INLINE S apply(S x, S y) {
     return x + y;
   }
 };
 
-struct MinPlus : MaxPlus {
-  static constexpr const char* kName = "min_plus";
+struct Times {
+  static constexpr bool kZeroIsNoPath = false;
+  static constexpr bool kGradientReadsOperands = true;
 
-  template <class T>
-  static TT_INLINE T zero() {
-    return infinity<T>();
+  template <class S>
+  static TT_INLINE S apply(S x, S y) {
+    return x * y;
   }
-  template <class T>
-  static TT_INLINE T to_score(T entry) {
-    return -entry;
-  }
-  template <class T>
-  static TT_INLINE T from_score(T score) {
-    return T(0) - score;  // Not -score: a distance of zero should not print as -0.
+  template <class S>
+  static TT_INLINE S pass_back(S gradient, S /*own*/, S other, bool /*own_is_left*/) {
+    return gradient * other;
   }
 };
 
-struct MaxTimes : MaxPlus {
-  static constexpr const char* kName = "max_times";
-  static constexpr bool kZeroIsNoPath = false;
+// NOLINTBEGIN(misc-redundant-expression): comparing a value with itself tests for NaN.
+struct Lesser {
+  static constexpr bool kZeroIsNoPath = true;
   static constexpr bool kGradientReadsOperands = true;
-  static constexpr bool kMultiplyIsAddition = false;
 
-  template <class T>
-  static TT_INLINE T zero() {
-    return T(0);
+  template <class S>
+  static TT_INLINE auto sets_term(S left, S right) {
+    return (left <= right) | (left != left);
   }
-  template <class T>
-  static TT_INLINE T multiply(T x, T y) {
-    return x * y;
+  template <class S>
+  static TT_INLINE S apply(S x, S y) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    if constexpr (kSame<S, float>) {
+      asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+      return x;
+    }
+#endif
+    return sets_term(x, y) ? x : y;
   }
-  template <class T>
-  static TT_INLINE T derivative(T other_entry) {
-    return other_entry;
+  template <class S>
+  static TT_INLINE S pass_back(S gradient, S own, S other, bool own_is_left) {
+    return (own_is_left ? sets_term(own, other) : !sets_term(other, own)) ? gradient : S(0);
   }
+};
+// NOLINTEND(misc-redundant-expression)
+
+template <class Multiply, bool Minimizes, bool Logical = false>
+struct SemiringOf {
+  using Operation = Multiply;
+  static constexpr bool kMinimizes = Minimizes;
+  // Takes bool, and nothing else. The others take floats and integers.
+  static constexpr bool kLogical = Logical;
+};
+
+struct MaxPlus : SemiringOf<Plus, false> {
+  static constexpr const char* kName = "max_plus";
+};
+struct MinPlus : SemiringOf<Plus, true> {
+  static constexpr const char* kName = "min_plus";
+};
+struct MaxTimes : SemiringOf<Times, false> {
+  static constexpr const char* kName = "max_times";
+};
+struct MaxMin : SemiringOf<Lesser, false> {
+  static constexpr const char* kName = "max_min";
+};
+struct MinMax : SemiringOf<Lesser, true> {
+  static constexpr const char* kName = "min_max";
+};
+struct OrAnd : SemiringOf<Lesser, false, true> {
+  static constexpr const char* kName = "or_and";
 };
 
 // A product names its semiring by the position in this list.
-using Semirings = TypeList<MaxPlus, MinPlus, MaxTimes>;
-
-template <class Semiring, class T>
-TT_INLINE T score_of_term(T a_entry, T b_entry) {
-  return Semiring::multiply(Semiring::to_score(a_entry), Semiring::to_score(b_entry));
-}
-
-// NOLINTBEGIN(misc-redundant-expression): comparing a value with itself tests for NaN.
-
-// The tie rule: a later term takes over only if it is strictly better, or the first NaN.
-template <class T>
-TT_INLINE auto beats(T later, T earlier) {
-  return ((later <= earlier) == 0) & (earlier == earlier);
-}
-
-// Whether a term accounts for `best`, the final score of its output.
-template <class T>
-TT_INLINE auto attains(T term, T best) {
-  return (term == best) | (term != term);
-}
-
-// NOLINTEND(misc-redundant-expression)
-
-template <class Semiring, class T>
-TT_INLINE bool has_winner(T best) {
-  return !Semiring::kZeroIsNoPath || best != -infinity<T>();
-}
+using Semirings = TypeList<MaxPlus, MinPlus, MaxTimes, MaxMin, MinMax, OrAnd>;
 
 }  // namespace tropical
