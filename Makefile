@@ -4,7 +4,8 @@ PYTHON = .venv/bin/python
 ENVIRONMENT = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/ready)
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-CPP_FILES = $(wildcard csrc/*.h csrc/*/*.h csrc/*/*.cuh csrc/*/*.cu csrc/*/*.cpp benchmarks/*.cpp)
+CPP_FILES = $(wildcard csrc/*.h csrc/*/*.h csrc/*/*.cuh csrc/*/*.cu csrc/*/*.cpp benchmarks/*.cpp \
+	tests/cpp/*)
 TORCH_INCLUDE = $(shell $(PYTHON) -c "import torch; print(torch.__path__[0])")/include
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 	--kernel-name kns=tropical

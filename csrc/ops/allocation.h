@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <iomanip>
-#include <optional>
 #include <vector>
 
 #include "messages.h"
@@ -44,19 +43,19 @@ inline Tensor allocate(const Tensor& like, torch::headeronly::IntHeaderOnlyArray
   return Tensor(handle);
 }
 
-// Holds one buffer until the operator returns. On CUDA the allocator then keeps it from any other
-// stream, so kernels that are still queued may go on using it.
+// Each call gives a new buffer, held until the operator returns. On CUDA the allocator then keeps
+// it from any other stream, so kernels that are still queued may go on using it.
 class Scratch {
  public:
   explicit Scratch(const Tensor& like) : like_(like) {}
 
   void* operator()(Size bytes) {
-    return buffer_.emplace(allocate(like_, {bytes}, ScalarType::Byte)).mutable_data_ptr();
+    return buffers_.emplace_back(allocate(like_, {bytes}, ScalarType::Byte)).mutable_data_ptr();
   }
 
  private:
   const Tensor& like_;
-  std::optional<Tensor> buffer_;
+  std::vector<Tensor> buffers_;
 };
 
 }  // namespace tropical::ops

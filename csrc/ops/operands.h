@@ -1,9 +1,8 @@
-// Checks a product's operands, and describes them as plain data.
+// Describes checked tensors as plain data. The product's output must not be empty.
 #pragma once
 
 #include <torch/csrc/stable/tensor.h>
 
-#include <string>
 #include <vector>
 
 #include "../problem.h"
@@ -20,17 +19,18 @@ struct Geometry {
   std::vector<int64_t> batch_shape;
   std::vector<int64_t> output_shape;
   Size k;
+  bool has_rows;     // False if a is a vector.
+  bool has_columns;  // False if b is a vector.
 };
 
-Geometry check_operands(const Tensor& a, const Tensor& b);
-Dtype dtype_of(const Tensor& a);
-int find_semiring(const std::string& name);
-void check_index_dtype(ScalarType index_dtype, Size k);
-void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
-                       const Geometry& geometry);
+// Counts dimensions from the last one, with missing ones of size 1.
+inline int64_t size_from_end(torch::headeronly::IntHeaderOnlyArrayRef sizes, size_t back) {
+  return back < sizes.size() ? sizes[sizes.size() - 1 - back] : 1;
+}
 
-// `tensor` has the shape of the operand on that side, and the output must not be empty.
+// `tensor` has the shape of the operand on that side.
 Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry);
+Operand as_addend(const Tensor& c, const Geometry& geometry);
 Indices as_indices(const Tensor& contiguous);
 
 }  // namespace tropical::ops

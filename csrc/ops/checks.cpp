@@ -1,0 +1,140 @@
+#include "checks.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "../semiring.h"
+#include "messages.h"
+
+namespace tropical::ops {
+namespace {
+
+template <class... Types>
+constexpr auto names_of(TypeList<Types...> /*types*/) {
+  return std::array{Types::kName...};
+}
+
+template <class... Types>
+constexpr auto logical_among(TypeList<Types...> /*types*/) {
+  return std::array{Types::kLogical...};
+}
+
+// In the order of Dtype.
+constexpr std::array kScalarTypes = {ScalarType::Float,    ScalarType::Double, ScalarType::Half,
+                                     ScalarType::BFloat16, ScalarType::Char,   ScalarType::Short,
+                                     ScalarType::Int,      ScalarType::Long,   ScalarType::Bool};
+
+Geometry check_shapes(const Tensor& a, const Tensor& b) {
+  const auto a_sizes = a.sizes();
+  const auto b_sizes = b.sizes();
+  TT_CHECK(!a_sizes.empty() && !b_sizes.empty(),
+           "a and b need at least one dimension, but their shapes are ", shape_of(a), " and ",
+           shape_of(b));
+  Geometry geometry{{}, {}, a_sizes.back(), a_sizes.size() > 1, b_sizes.size() > 1};
+  const int64_t b_k = size_from_end(b_sizes, geometry.has_columns ? 1 : 0);
+  TT_CHECK(geometry.k == b_k, "a of shape ", shape_of(a), " and b of shape ", shape_of(b),
+           " cannot be multiplied: their inner sizes must be equal, but are ", geometry.k, " and ",
+           b_k);
+
+  for (size_t back = std::max(a_sizes.size(), b_sizes.size()); back-- > 2;) {
+    const int64_t left = size_from_end(a_sizes, back);
+    const int64_t right = size_from_end(b_sizes, back);
+    TT_CHECK(left == right || left == 1 || right == 1, "a of shape ", shape_of(a),
+             " and b of shape ", shape_of(b),
+             " do not broadcast: batch sizes must be equal or 1, but are ", left, " and ", right);
+    geometry.batch_shape.push_back(left == 1 ? right : left);
+  }
+  geometry.output_shape = geometry.batch_shape;
+  if (geometry.has_rows) geometry.output_shape.push_back(size_from_end(a_sizes, 1));
+  if (geometry.has_columns) geometry.output_shape.push_back(b_sizes.back());
+  return geometry;
+}
+
+void check_readable(const Tensor& tensor, const char* name) {
+  TT_CHECK(tensor.defined(), name, " is None, but must be a tensor");
+  TT_CHECK(tensor.layout() == torch::headeronly::Layout::Strided, name,
+           " is sparse or otherwise not strided, but only dense tensors are accepted. "
+           "Convert it, with the semiring's zero for the missing entries");
+  // The data pointer would not tell: that of a view is null plus its offset.
+  int64_t storage_bytes = 0;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &storage_bytes));
+  TT_CHECK(storage_bytes > 0 || tensor.numel() == 0, name, " has no storage");
+}
+
+void check_same_device(const Tensor& a, const Tensor& other, const char* name) {
+  TT_CHECK(a.device() == other.device(), "a and ", name,
+           " must be on the same device, but a is on ", device_of(a), " and ", name, " is on ",
+           device_of(other));
+}
+
+}  // namespace
+
+Geometry check_operands(const Tensor& a, const Tensor& b) {
+  check_readable(a, "a");
+  check_readable(b, "b");
+  check_same_device(a, b, "b");
+  check_same_dtype(a, b, "b");
+  return check_shapes(a, b);
+}
+
+int find_semiring(const std::string& name) {
+  constexpr auto kNames = names_of(Semirings{});
+  const auto* const found = std::find(kNames.begin(), kNames.end(), name);
+  if (found == kNames.end()) {
+    throw std::invalid_argument("semiring is '" + name + "', but the accepted semirings are " +
+                                joined(kNames));
+  }
+  return static_cast<int>(found - kNames.begin());
+}
+
+Dtype check_dtype(const Tensor& a, int semiring) {
+  const ScalarType dtype = a.scalar_type();
+  const bool logical = logical_among(Semirings{}).at(semiring);
+  const auto* const found = std::ranges::find(kScalarTypes, dtype);
+  TT_CHECK(found != kScalarTypes.end() && logical == (dtype == ScalarType::Bool),
+           "a and b have dtype ", name_of(dtype), ", but the accepted dtypes in ",
+           names_of(Semirings{}).at(semiring), " are ",
+           logical ? "bool" : "float16, bfloat16, float32, float64, int8, int16, int32, int64",
+           dtype == ScalarType::Bool ? ". The semiring for bool is or_and" : "");
+  return static_cast<Dtype>(found - kScalarTypes.begin());
+}
+
+void check_index_dtype(ScalarType index_dtype, Size k) {
+  if (index_dtype == ScalarType::Long) return;
+  TT_CHECK(index_dtype == ScalarType::Int || index_dtype == ScalarType::Short, "index_dtype is ",
+           name_of(index_dtype), ", but the accepted index dtypes are int16, int32, int64");
+  const Size largest = index_dtype == ScalarType::Int ? std::numeric_limits<int32_t>::max()
+                                                      : std::numeric_limits<int16_t>::max();
+  TT_CHECK(k - 1 <= largest, "index_dtype ", name_of(index_dtype), " holds indices up to ", largest,
+           ", but the inner size is ", k, ". Choose a wider one");
+}
+
+void check_same_dtype(const Tensor& a, const Tensor& other, const char* name) {
+  TT_CHECK(a.scalar_type() == other.scalar_type(), "a and ", name,
+           " must have the same dtype, but a is ", name_of(a.scalar_type()), " and ", name, " is ",
+           name_of(other.scalar_type()));
+}
+
+void check_addend(const Tensor& c, const Tensor& a, const Geometry& geometry) {
+  check_readable(c, "c");
+  check_same_device(a, c, "c");
+  check_same_dtype(a, c, "c");
+  const auto sizes = c.sizes();
+  const auto& shape = geometry.output_shape;
+  const auto fits = [](int64_t size, int64_t wanted) { return size == wanted || size == 1; };
+  TT_CHECK(sizes.size() <= shape.size() &&
+               std::equal(sizes.rbegin(), sizes.rend(), shape.rbegin(), fits),
+           "c must broadcast to the product's shape [", joined(shape), "], but has ", shape_of(c));
+}
+
+void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
+                       const Geometry& geometry) {
+  check_readable(tensor, name);
+  check_same_device(a, tensor, name);
+  TT_CHECK(std::ranges::equal(tensor.sizes(), geometry.output_shape), name,
+           " must have the product's shape [", joined(geometry.output_shape), "], but has ",
+           shape_of(tensor));
+}
+
+}  // namespace tropical::ops

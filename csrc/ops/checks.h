@@ -1,0 +1,20 @@
+// Checks the operators' arguments. torch_tropical/_checks.py does the same for tracing.
+#pragma once
+
+#include <string>
+
+#include "operands.h"
+
+namespace tropical::ops {
+
+Geometry check_operands(const Tensor& a, const Tensor& b);
+int find_semiring(const std::string& name);
+Dtype check_dtype(const Tensor& a, int semiring);
+void check_index_dtype(ScalarType index_dtype, Size k);
+void check_same_dtype(const Tensor& a, const Tensor& other, const char* name);
+void check_addend(const Tensor& c, const Tensor& a, const Geometry& geometry);
+// Of any dtype.
+void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
+                       const Geometry& geometry);
+
+}  // namespace tropical::ops

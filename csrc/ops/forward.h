@@ -1,0 +1,106 @@
+// One call of matmul or addmm: checks it, describes it as plain data, and hands it to a backend.
+#pragma once
+
+#include <torch/csrc/stable/ops.h>
+
+#include <array>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "../dispatch.h"
+#include "../folding.h"
+#include "allocation.h"
+#include "checks.h"
+
+namespace tropical::ops {
+
+// For PyTorch's in-place operators that the stable ABI does not wrap.
+template <class... Tensors>
+void call_in_place(const char* name, const char* overload, const Tensors&... arguments) {
+  std::array stack{torch::stable::detail::from(arguments)...};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher(name, overload, stack.data(), TORCH_ABI_VERSION));
+  torch::stable::detail::to<Tensor>(stack[0]);  // Releases the returned reference.
+}
+
+// Borrows its tensors. `c` is null for matmul.
+template <class Backend>
+class Forward {
+ public:
+  Forward(const Tensor* c, const Tensor& a, const Tensor& b, const std::string& semiring)
+      : c_(c),
+        a_(a),
+        b_(b),
+        geometry_(check_operands(a, b)),
+        semiring_(find_semiring(semiring)),
+        dtype_(check_dtype(a, semiring_)) {
+    if (c) check_addend(*c, a, geometry_);
+  }
+
+  const Geometry& geometry() const { return geometry_; }
+
+  Tensor values() const {
+    Tensor values = allocate(a_, geometry_.output_shape, a_.scalar_type());
+    write(values);
+    return values;
+  }
+
+  std::tuple<Tensor, Tensor> values_and_indices(ScalarType index_dtype) const {
+    check_index_dtype(index_dtype, geometry_.k);
+    const Tensor values = allocate(a_, geometry_.output_shape, a_.scalar_type());
+    const Tensor indices = allocate(a_, geometry_.output_shape, index_dtype);
+    write(values, as_indices(indices));
+    if (geometry_.k == 0) {  // The term that stood in for none cannot win.
+      call_in_place("aten::clamp_max_", "Tensor", indices, scalar(kNoWinner, index_dtype));
+    }
+    return {values, indices};
+  }
+
+  // `values` is contiguous.
+  void write(const Tensor& values, Indices indices = {}) const {
+    if (values.numel() == 0) return;
+    Product product{.semiring = semiring_,
+                    .dtype = dtype_,
+                    .k = geometry_.k,
+                    .a = as_operand(a_, Side::kLeft, geometry_),
+                    .b = as_operand(b_, Side::kRight, geometry_),
+                    .addend = c_ ? as_addend(*c_, geometry_) : Operand{},
+                    .values = values.mutable_data_ptr(),
+                    .indices = indices};
+    product.batches = product.a.batch.count();
+    if (product.k > 0) return Backend::multiply(folded(product), a_);
+
+    // No terms come to the same as one term, zero times zero.
+    const Tensor zero = zero_of(product);
+    product.k = 1;
+    for (Operand* operand : {&product.a, &product.b}) {
+      *operand = {zero.mutable_data_ptr(), operand->lines, 0, 0, {}};
+      operand->batch.append(product.batches, 0);
+    }
+    Backend::multiply(product, a_);
+  }
+
+ private:
+  Tensor scalar(double value, ScalarType dtype) const {
+    return torch::stable::fill_(allocate(a_, {1}, dtype), value);
+  }
+
+  Tensor zero_of(const Product& product) const {
+    double value = 0;
+    dispatch(product, [&](auto scoring) { value = static_cast<double>(widen(scoring.zero())); });
+    if (dtype_ != Dtype::kInt64 || value <= 0) return scalar(value, a_.scalar_type());
+    // A double holds the lowest int64, but not the highest.
+    Tensor zero = scalar(static_cast<double>(lowest<long long>()), ScalarType::Long);
+    call_in_place("aten::bitwise_not_", "", zero);
+    return zero;
+  }
+
+  const Tensor* c_;
+  const Tensor& a_;
+  const Tensor& b_;
+  Geometry geometry_;
+  int semiring_;
+  Dtype dtype_;
+};
+
+}  // namespace tropical::ops
