@@ -24,7 +24,12 @@ if _cuda_library and torch.version.cuda:
 
 MATMUL = torch.ops.torch_tropical.matmul.default
 MATMUL_WITH_INDICES = torch.ops.torch_tropical.matmul_with_indices.default
+ADDMM = torch.ops.torch_tropical.addmm.default
+ADDMM_WITH_INDICES = torch.ops.torch_tropical._addmm_with_indices.default
+MULTIPLY_INTO = torch.ops.torch_tropical._multiply_into.default
 MATMUL_BACKWARD = torch.ops.torch_tropical._matmul_backward.default
+REGISTRATIONS = torch.library.Library("torch_tropical", "IMPL")
+ADDEND_WON = -2  # The index of an output of addmm that is its c.
 
 
 @dataclass(frozen=True)

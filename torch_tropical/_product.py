@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.utils._pytree import _register_namedtuple
 
 from torch_tropical._dispatch import below_autograd, can_skip_autograd
-from torch_tropical._library import MATMUL, MATMUL_WITH_INDICES
+from torch_tropical._library import ADDMM, MATMUL, MATMUL_WITH_INDICES
+from torch_tropical._out import multiply_into
 
 
 class ValuesAndIndices(NamedTuple):
@@ -21,24 +22,47 @@ class ValuesAndIndices(NamedTuple):
 _register_namedtuple(ValuesAndIndices, serialized_type_name="torch_tropical.ValuesAndIndices")
 
 
-def _call(operator: Any, a: Tensor, b: Tensor, semiring: str, **options: Any) -> Any:
-    if can_skip_autograd(a, b):
-        return below_autograd(operator, a, b, semiring, **options)
-    return operator(a, b, semiring, **options)
+def _call(operator: Any, tensors: tuple[Tensor, ...], semiring: str, **options: Any) -> Any:
+    if can_skip_autograd(*tensors):
+        return below_autograd(operator, *tensors, semiring, **options)
+    return operator(*tensors, semiring, **options)
 
 
-def matmul(a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
+def matmul(
+    a: Tensor, b: Tensor, semiring: str = "max_plus", *, out: Tensor | None = None
+) -> Tensor:
     """The tropical product: in ``max_plus``, ``c[..., i, j] = max_k a[..., i, k] + b[..., k, j]``.
 
     Shapes and broadcasting follow :func:`torch.matmul`. Each output's gradient goes whole to its
     winning term.
 
     Args:
-        a: A float32 or float64 tensor of shape ``(..., M, K)`` or ``(K,)``, with any strides.
+        a: A float, signed integer or bool tensor of shape ``(..., M, K)`` or ``(K,)``, with any
+            strides.
         b: A tensor of shape ``(..., K, N)`` or ``(K,)``, of the same dtype and device.
-        semiring: ``"max_plus"``, ``"min_plus"`` or ``"max_times"``.
+        semiring: ``"max_plus"``, ``"min_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
+            for bool, ``"or_and"``.
+        out: Where to write the result, without gradients. It must not overlap ``a`` or ``b``.
     """
-    values: Tensor = _call(MATMUL, a, b, semiring)
+    if out is not None:
+        return multiply_into(out, None, a, b, semiring)
+    values: Tensor = _call(MATMUL, (a, b), semiring)
+    return values
+
+
+def addmm(
+    c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus", *, out: Tensor | None = None
+) -> Tensor:
+    """``c ⊕ (a ⊗ b)`` in one pass: in ``max_plus``, ``torch.maximum(c, matmul(a, b))``.
+
+    ``c`` broadcasts to the product's shape, and takes the gradient where it ties with the product.
+    ``out`` may be ``c``. The other arguments are those of :func:`matmul`.
+    """
+    if out is not None:
+        if c is None:
+            raise TypeError("c is None, but must be a tensor")
+        return multiply_into(out, c, a, b, semiring)
+    values: Tensor = _call(ADDMM, (c, a, b), semiring)
     return values
 
 
@@ -47,8 +71,8 @@ def matmul_with_indices(
 ) -> ValuesAndIndices:
     """Like :func:`matmul`, and also returns the lowest k whose term equals each output.
 
-    The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero.
-    ``index_dtype`` is int64, int32 or int16, and must hold K - 1.
+    The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero or
+    False. ``index_dtype`` is int64, int32 or int16, and must hold K - 1.
     """
-    result = _call(MATMUL_WITH_INDICES, a, b, semiring, index_dtype=index_dtype)
+    result = _call(MATMUL_WITH_INDICES, (a, b), semiring, index_dtype=index_dtype)
     return ValuesAndIndices(result[0], result[1])  # torch.fx cannot unpack with *.

@@ -6,19 +6,46 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+_INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
+
 
 @dataclass(frozen=True)
 class Semiring:
     multiply: Callable[[Tensor, Tensor], Tensor]
-    # A term's derivative by one entry, given the other. None stands for 1, and spares autograd
-    # from saving the operands.
-    derivative: Callable[[Tensor], Tensor] | None = None
+    # The part of a term's gradient that goes to one side, from (gradient, left, right, side). None
+    # stands for all of it, and spares autograd from saving the operands.
+    pass_back: Callable[[Tensor, Tensor, Tensor, int], Tensor] | None = None
+    dtypes: tuple[torch.dtype, ...] = _FLOATS + _INTEGERS
+
+
+def _times_other(grad: Tensor, left: Tensor, right: Tensor, side: int) -> Tensor:
+    return grad * (right if side == 0 else left)
+
+
+def _selecting(prefers: Callable[[Tensor, Tensor], Tensor]) -> Semiring:
+    """A term is one of its entries. torch.minimum would split the gradient of a tie."""
+
+    def left_sets_term(left: Tensor, right: Tensor) -> Tensor:
+        return prefers(left, right) | left.isnan()
+
+    def multiply(left: Tensor, right: Tensor) -> Tensor:
+        return torch.where(left_sets_term(left, right), left, right)
+
+    def pass_back(grad: Tensor, left: Tensor, right: Tensor, side: int) -> Tensor:
+        to_left = left_sets_term(left, right)
+        return torch.where(to_left if side == 0 else ~to_left, grad, 0)
+
+    return Semiring(multiply, pass_back)
 
 
 _SEMIRINGS = {
     "max_plus": Semiring(torch.add),
     "min_plus": Semiring(torch.add),
-    "max_times": Semiring(torch.mul, derivative=lambda other: other),
+    "max_times": Semiring(torch.mul, _times_other),
+    "max_min": _selecting(torch.le),
+    "min_max": _selecting(torch.ge),
+    "or_and": Semiring(torch.logical_and, dtypes=(torch.bool,)),
 }
 
 

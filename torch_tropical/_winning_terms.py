@@ -6,12 +6,19 @@ Slower than the kernels, but differentiable in every mode and to any order.
 import torch
 from torch import Tensor
 
+from torch_tropical._library import ADDEND_WON
 from torch_tropical._semirings import Semiring
+
+
+def widened(x: Tensor) -> Tensor:
+    """In the dtype in which its gradients are summed."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 class WinningTerms:
     def __init__(self, a: Tensor, b: Tensor, indices: Tensor, semiring: Semiring) -> None:
         self._operands = a, b
+        self._indices = indices
         self._semiring = semiring
         self._has_terms = a.shape[-1] != 0
         self._won = (indices >= 0) & (indices < a.shape[-1])
@@ -30,22 +37,30 @@ class WinningTerms:
         b_columns = coordinates(b.shape[-1:] * has_columns, 0)
         self._places = (*coordinates(a.shape[:-1], has_columns), k), (*b_batch, k, *b_columns)
 
-    def values(self, detached_values: Tensor) -> Tensor:
-        if not self._has_terms:
-            return detached_values + torch.matmul(*self._operands)  # Zeros, linked to the operands.
-        terms = self._semiring.multiply(self._entries(0), self._entries(1))
-        return torch.where(self._won, terms, detached_values)
+    def values(self, detached_values: Tensor, c: Tensor | None) -> Tensor:
+        if self._has_terms:
+            terms = self._semiring.multiply(self._entries(0), self._entries(1))
+            values = torch.where(self._won, terms, detached_values)
+        else:
+            values = detached_values + torch.matmul(*self._operands)  # Zeros, linked to a and b.
+        if c is not None:
+            values = torch.where(self._indices == ADDEND_WON, widened(c), values)
+        return values.to(detached_values.dtype)
 
     def gradient(self, side: int, grad: Tensor) -> Tensor:
         """The gradient of a (side 0) or b (side 1)."""
-        zeros = grad.new_zeros(self._operands[side].shape)
+        shape = self._operands[side].shape
         if not self._has_terms:
-            return zeros + grad.sum()  # Empty, but linked to grad.
-        if self._semiring.derivative is not None:
-            grad = grad * self._semiring.derivative(self._entries(1 - side))
-        return zeros.index_put(self._places[side], torch.where(self._won, grad, 0), accumulate=True)
+            return grad.new_zeros(shape) + grad.sum()  # Empty, but linked to grad.
+        sent = widened(grad)
+        if self._semiring.pass_back is not None:
+            sent = self._semiring.pass_back(sent, self._entries(0), self._entries(1), side)
+        sent = torch.where(self._won, sent, 0)
+        sums = sent.new_zeros(shape).index_put(self._places[side], sent, accumulate=True)
+        return sums.to(grad.dtype)
 
     def _entries(self, side: int) -> Tensor:
         # Unlike [], this does not read a 0-d index on the host.
-        entries: Tensor = torch.ops.aten.index(self._operands[side], self._places[side])
-        return entries
+        entries = torch.ops.aten.index(widened(self._operands[side]), self._places[side])
+        # An infinity in a term that lost would turn its zero derivative into NaN.
+        return torch.where(self._won, entries, 0)

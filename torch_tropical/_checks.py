@@ -1,0 +1,91 @@
+"""The checks of csrc/ops/checks.cpp, so that tracing fails as early and as clearly as a call."""
+
+import torch
+from torch import Tensor
+
+from torch_tropical._semirings import find_semiring
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def check_alike(a: Tensor, other: Tensor, name: str) -> None:
+    if a.device != other.device:
+        raise RuntimeError(
+            f"a and {name} must be on the same device, but a is on {a.device} and {name} is on "
+            f"{other.device}"
+        )
+    if a.dtype != other.dtype:
+        raise RuntimeError(
+            f"a and {name} must have the same dtype, but a is {_name(a.dtype)} and {name} is "
+            f"{_name(other.dtype)}"
+        )
+
+
+def _check_dtype(a: Tensor, semiring: str) -> None:
+    accepted = find_semiring(semiring).dtypes
+    if a.dtype not in accepted:
+        hint = ". The semiring for bool is or_and" if a.dtype == torch.bool else ""
+        raise RuntimeError(
+            f"a and b have dtype {_name(a.dtype)}, but the accepted dtypes in {semiring} are "
+            f"{', '.join(map(_name, accepted))}{hint}"
+        )
+
+
+def _check_shapes(a: Tensor, b: Tensor) -> tuple[int, ...]:
+    def operands() -> str:
+        return f"a of shape {list(a.shape)} and b of shape {list(b.shape)}"
+
+    torch._check(a.dim() > 0 and b.dim() > 0, lambda: f"{operands()} need at least one dimension")
+    b_k, *columns = b.shape[-2:]
+    torch._check(
+        a.shape[-1] == b_k,
+        lambda: (
+            f"{operands()} cannot be multiplied: their inner sizes must be equal, but are "
+            f"{a.shape[-1]} and {b_k}"
+        ),
+    )
+    try:
+        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except RuntimeError as error:
+        raise RuntimeError(f"{operands()} do not broadcast: {error}") from None
+    return (*batch, *a.shape[-2:-1], *columns)
+
+
+def _check_addend(c: Tensor, shape: tuple[int, ...]) -> None:
+    def message() -> str:
+        return f"c must broadcast to the product's shape {list(shape)}, but has {list(c.shape)}"
+
+    torch._check(c.dim() <= len(shape), message)
+    for size, wanted in zip(c.shape[::-1], shape[::-1], strict=False):
+        torch._check((size == wanted) | (size == 1), message)
+
+
+def check_product(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tuple[int, ...]:
+    """Returns the shape of the result."""
+    check_alike(a, b, "b")
+    shape = _check_shapes(a, b)
+    _check_dtype(a, semiring)
+    if c is not None:
+        check_alike(a, c, "c")
+        _check_addend(c, shape)
+    return shape
+
+
+def check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
+    if index_dtype == torch.int64:
+        return
+    if index_dtype not in (torch.int16, torch.int32):
+        raise RuntimeError(
+            f"index_dtype is {_name(index_dtype)}, but the accepted index dtypes are "
+            "int16, int32, int64"
+        )
+    largest = torch.iinfo(index_dtype).max
+    torch._check(
+        k - 1 <= largest,
+        lambda: (
+            f"index_dtype {_name(index_dtype)} holds indices up to {largest}, but the "
+            f"inner size is {k}. Choose a wider one"
+        ),
+    )
