@@ -82,7 +82,7 @@ class Forward {
 
  private:
   Tensor scalar(double value, ScalarType dtype) const {
-    return torch::stable::fill_(allocate(a_, {1}, dtype), value);
+    return torch::stable::fill_(allocate(a_, {}, dtype), value);
   }
 
   Tensor zero_of(const Product& product) const {
