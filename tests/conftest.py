@@ -1,30 +1,33 @@
-import itertools
-
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import torch_tropical as tt
+from tests.operands import ALGEBRAS, FLOATS, SEMIRINGS, name_of
+from tests.paths import CPU_PATHS, CUDA_FLOAT32_PATHS, CUDA_PATHS, OPS, forcing
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
     max_examples=60,
-    # The fixtures only force a kernel, which holds for all examples.
+    # The fixtures only name a device or a mode, which holds for all examples.
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
 
-OPS = torch.ops.torch_tropical
 HAS_CUDA = torch.cuda.is_available() and tt.build_info().cuda
-CPU_PATHS = [("cpu", isa) for isa in ["baseline", "avx2", "avx512"]]
-CUDA_PATHS = [
-    pytest.param(("cuda", *path), marks=pytest.mark.cuda)
-    for path in itertools.product(
-        ["hopper", "portable"], ["small", "shallow", "deep"], ["never", "always"]
-    )
-]
+
+
+def forced_on(device, paths):
+    marks = [pytest.mark.cuda] if device == "cuda" else []
+    return [
+        pytest.param((device, path), id="-".join([device, *path.values()]), marks=marks)
+        for path in paths
+    ]
+
+
+FORCED_CUDA = forced_on("cuda", CUDA_PATHS + CUDA_FLOAT32_PATHS)
 
 
 def pytest_runtest_setup(item):
@@ -42,24 +45,20 @@ def device(request):
     return request.param
 
 
-def forcing(device, *path):
-    if device == "cpu" and path[0] not in OPS._cpu_isas():
-        pytest.skip(f"this processor has no {path[0]}")
-    force = OPS._force_cpu_isa if device == "cpu" else OPS._force_cuda_kernels
-    force(*path)
-    yield device
-    force(*[""] * len(path))
-
-
-@pytest.fixture(params=CPU_PATHS + CUDA_PATHS, ids="-".join)
+@pytest.fixture(params=forced_on("cpu", CPU_PATHS) + FORCED_CUDA)
 def forced_device(request):
-    """A device, with each of its code paths forced in turn."""
-    yield from forcing(*request.param)
+    """A device, with each of its code paths forced in turn.
+
+    Where the reference takes long, assert_every_path_is_right is cheaper.
+    """
+    with forcing(*request.param):
+        yield request.param[0]
 
 
-@pytest.fixture(params=CUDA_PATHS, ids="-".join)
+@pytest.fixture(params=FORCED_CUDA)
 def forced_cuda(request):
-    yield from forcing(*request.param)
+    with forcing(*request.param):
+        yield "cuda"
 
 
 @pytest.fixture(params=[False, True], ids=["fast", "deterministic"])
@@ -69,11 +68,19 @@ def either_mode(request):
     torch.use_deterministic_algorithms(False)
 
 
-@pytest.fixture(params=["max_plus", "min_plus", "max_times"])
+@pytest.fixture(params=SEMIRINGS)
 def semiring(request):
+    """Each semiring that takes floats."""
     return request.param
 
 
-@pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])
+@pytest.fixture(params=FLOATS, ids=name_of)
 def dtype(request):
+    """Each float dtype."""
+    return request.param
+
+
+@pytest.fixture(params=ALGEBRAS, ids=lambda pair: f"{pair[0]}-{name_of(pair[1])}")
+def algebra(request):
+    """Each semiring, paired with each dtype that it takes."""
     return request.param

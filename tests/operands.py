@@ -1,91 +1,64 @@
-"""Operands that reach the kernels' different loops, in the memory layouts that users have."""
+"""Seeded operands for every semiring and dtype."""
 
-import math
+import itertools
 
 import torch
 
-INF, NAN = math.inf, math.nan
+from tests.definition import MINIMIZING, product, zero_of
+from tests.kinds import BOOL_KINDS, FLOAT_KINDS, INF, INTEGER_KINDS, NAN, sprinkle
+from tests.layouts import LAYOUTS
+
+__all__ = ["INF", "LAYOUTS", "NAN"]
+
+SEMIRINGS = ["max_plus", "min_plus", "max_times", "max_min", "min_max"]
+FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64]
+DTYPES = [*FLOATS, *INTEGERS, torch.bool]
+ALGEBRAS = [*itertools.product(SEMIRINGS, FLOATS + INTEGERS), ("or_and", torch.bool)]
 
 
-def sprinkle(x, share, *values):
-    for value in values:
-        x = x.masked_fill(torch.rand(x.shape) < share, value)
-    return x
+def name_of(dtype):
+    return str(dtype).removeprefix("torch.")
 
 
-def late(x, k_dim, *values):
-    """Negative entries, with a few of the given values in the last two thirds of k."""
-    x = -x.abs().round()
-    k = x.shape[k_dim]
-    tail = x.narrow(k_dim, k // 3, k - k // 3)
-    tail.copy_(sprinkle(tail, 0.002, *values))
-    return x
+def semirings_for(dtype):
+    return ["or_and"] if dtype == torch.bool else SEMIRINGS
 
 
-# Each turns normal entries into scores, given the dimension of k.
-KINDS = {
-    "normal": lambda x, _: x,
-    "negative": lambda x, _: -x.abs(),
-    "positive": lambda x, _: x.abs(),
-    "results_of_both_signs": lambda x, _: x - 1.7,
-    "ties": lambda x, _: x.round(),
-    "ties_at_zero": lambda x, _: sprinkle(-x.abs().ceil(), 0.1, 0.0, -0.0, 1.0).clamp(max=0),
-    "cancelling": lambda x, k_dim: sprinkle(-x.abs().ceil() - k_dim % 2, 0.03, -0.0, 1.0),
-    "ties_after_rounding": lambda x, k_dim: x + k_dim % 2 / torch.finfo(x.dtype).eps,
-    "rising": lambda x, k_dim: x.sort(k_dim).values,
-    "half_zero": lambda x, _: sprinkle(x, 0.5, -INF),
-    "mostly_zero": lambda x, _: sprinkle(-x.abs(), 0.9, -INF),
-    "infinities": lambda x, _: sprinkle(x.round(), 0.02, INF, -INF),
-    "nan": lambda x, _: sprinkle(x, 0.003, NAN, -NAN),
-    "late_positive": lambda x, k_dim: late(x, k_dim, 3.0, 7.0),
-    "late_nan": lambda x, k_dim: late(x, k_dim, NAN, INF, -INF),
-    "underflow": lambda x, _: x.round() * torch.finfo(x.dtype).tiny / 8,
-    "overflow": lambda x, _: x * (torch.finfo(x.dtype).max / 3),
-}
+def kinds_for(dtype):
+    """Every dtype has normal, ties, half_zero and mostly_zero."""
+    if dtype == torch.bool:
+        return list(BOOL_KINDS)
+    return list(FLOAT_KINDS if dtype.is_floating_point else INTEGER_KINDS)
 
 
-def scores(shape, k_dim, kind, dtype):
-    return KINDS[kind](torch.randn(shape, dtype=dtype), k_dim if len(shape) > 1 else -1)
+def entries(shape, k_dim, kind, semiring, dtype):
+    k_dim = k_dim if len(shape) > 1 else -1
+    if dtype == torch.bool:
+        return torch.rand(shape) < BOOL_KINDS[kind](max(shape[k_dim], 1))
+    if dtype.is_floating_point:
+        x = FLOAT_KINDS[kind](torch.randn(shape, dtype=dtype), k_dim)
+        return -x if semiring in MINIMIZING else x
+    x = INTEGER_KINDS[kind](shape, k_dim, torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+    return ~x if semiring in MINIMIZING else x
 
 
 def make_operands(a_shape, b_shape, kind, semiring, dtype, device, seed=0):
     torch.manual_seed(seed)
-    a, b = scores(a_shape, -1, kind, dtype), scores(b_shape, -2, kind, dtype)
-    if semiring == "min_plus":
-        a, b = -a, -b
+    a, b = entries(a_shape, -1, kind, semiring, dtype), entries(b_shape, -2, kind, semiring, dtype)
     if semiring == "max_times" and kind.startswith(("negative", "late")):
         a = 1 - a  # Makes most products negative.
     return a.to(device), b.to(device)
 
 
-def inside(x, margins, steps):
-    """x as a slice of a larger tensor of NaN, so that reading past it shows."""
-    sizes = [n * step + 2 * margin for n, margin, step in zip(x.shape, margins, steps, strict=True)]
-    window = tuple(
-        slice(margin, margin + n * step, step)
-        for n, margin, step in zip(x.shape, margins, steps, strict=True)
-    )
-    return x.new_full(sizes, NAN)[window].copy_(x)
-
-
-def in_order(x, order):
-    inverse = sorted(range(x.dim()), key=order.__getitem__)
-    return x.permute(order).contiguous().permute(inverse)
-
-
-def in_aligned_rows(x):
-    n = x.shape[-1]
-    return x.new_full((*x.shape[:-1], n + 4 - n % 4), NAN)[..., :n].copy_(x)
-
-
-LAYOUTS = {
-    "contiguous": lambda x: x,
-    "transposed": lambda x: x.mT.contiguous().mT if x.dim() > 1 else x,
-    "reversed_dimensions": lambda x: in_order(x, list(range(x.dim()))[::-1]),
-    "aligned_rows": in_aligned_rows,
-    "unaligned_start": lambda x: inside(x.flatten(), [1], [1]).view(x.shape),
-    "sliced": lambda x: inside(x, [1] * x.dim(), [1] * x.dim()),
-    "stepped": lambda x: inside(x, [0] * x.dim(), [2] * x.dim()),
-    "expanded_first": lambda x: x[:1].expand(x.shape),
-    "expanded_last": lambda x: x[..., :1].expand(x.shape),
-}
+def make_addend(a, b, semiring, shape=None):
+    """Entries that tie with the product, beat it and lose to it. By default in its shape."""
+    values = product(a, b, semiring)[0]
+    shape = values.shape if shape is None else shape
+    if values.numel() == 0 or a.shape[-1] == 0:
+        return entries((1, *shape), 0, "half_zero", semiring, a.dtype)[0].to(a.device)
+    c = values.flatten()[torch.randint(values.numel(), shape)]
+    if c.shape == values.shape:
+        c = torch.where(torch.rand(shape) < 0.3, values, c)
+    c = sprinkle(c, 0.1, zero_of(semiring, a.dtype))
+    return (sprinkle(c, 0.02, NAN) if c.is_floating_point() else c).to(a.device)

@@ -1,25 +1,70 @@
 import json
+import math
 
 import pytest
+import torch
 
 import torch_tropical as tt
-from benchmarks import plot
-from benchmarks.__main__ import run
-from benchmarks.cases import Case
-from benchmarks.measure import measure
+from benchmarks import cases, measure, memory, plot, report, sweep, timing
+from benchmarks.case import Case
+from benchmarks.contenders import COMPILED, EAGER, OURS
+
+
+@pytest.fixture(autouse=True)
+def few_repeats(monkeypatch):
+    monkeypatch.setattr(timing, "ROUNDS", 1)
+    monkeypatch.setattr(timing, "MOST_CALLS_PER_ROUND", 1)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_a_small_run_is_saved_and_drawn(tmp_path):
-    cases = [Case((1, 20, 21, 22), with_peers=True), Case((2, 5, 6, 3), "min_plus", "half zero")]
-    report = json.loads(run(cases, "cpu", tmp_path).read_text())
-    assert report["versions"]["torch_tropical"] == tt.__version__
-    times = report["results"][0]["milliseconds"]["indices"]
-    assert {"torch_tropical", "torch.compile", "eager PyTorch", "torch.mm", "limit"} <= set(times)
-    assert "torch.compile" in plot.draw(tmp_path).read_text()
+def test_parts_are_merged_and_drawn(tmp_path):
+    dense = measure.forward(Case((1, 20, 21, 22), peers=(COMPILED, EAGER)), "cpu")
+    backward = measure.backward(Case((2, 5, 6, 3), layout="broadcast weight"), "cpu")
+    report.save("dense", report.shown([dense]), "cpu", tmp_path)
+    parts = json.loads(report.save("backward", [backward], "cpu", tmp_path).read_text())["parts"]
+    assert parts["backward"]["versions"]["torch_tropical"] == tt.__version__
+    times = parts["dense"]["results"][0]["milliseconds"]["indices"]
+    assert {OURS, COMPILED, EAGER, "torch.mm", "limit", "memory limit"} == set(times)
+    assert COMPILED in plot.draw(tmp_path).read_text()
 
 
-def test_a_wrong_result_is_not_timed(monkeypatch):
-    monkeypatch.setattr(tt, "matmul", lambda a, b, semiring: a @ b)
+def test_every_kind_of_case_can_be_made():
+    for part in [cases.data, cases.cliffs, cases.dtypes, cases.layouts, cases.backward]:
+        for kind in {(x.semiring, x.data, x.dtype, x.layout) for x in part("cuda")}:
+            case = Case((2, 3, 4, 5), *kind)
+            a, b = case.operands("cpu")
+            values = tt.matmul(a, b, case.semiring)
+            assert a.nbytes + b.nbytes + values.nbytes == case.tensor_bytes(False)
+
+
+@pytest.mark.parametrize(
+    ("function", "run"), [("matmul", measure.forward), ("addmm", measure.addmm)]
+)
+def test_a_wrong_result_is_not_timed(monkeypatch, function, run):
+    monkeypatch.setattr(tt, function, lambda *_: torch.zeros(1, 4, 4))
     with pytest.raises(AssertionError, match="torch_tropical gave a wrong result"):
-        measure(Case((1, 4, 4, 4)), "cpu")
+        run(Case((1, 4, 4, 4)), "cpu")
+
+
+def test_scratch_memory_leaves_out_the_results(device):
+    x = torch.ones(1024, device=device)
+    assert memory.scratch_bytes(lambda: (x + 1) * 2, device) == x.nbytes
+
+
+def test_the_sweep_is_seeded_and_has_sides_of_one():
+    drawn = sweep.random_cases("cuda", sweep.SHAPES)
+    assert drawn == sweep.random_cases("cuda", sweep.SHAPES)
+    for sizes in zip(*(case.shape for case in drawn), strict=True):
+        assert min(sizes) == 1
+        assert max(sizes) > 2**16
+
+
+def test_the_sweep_lists_the_worst_mode_of_each_shape():
+    def record(*ratios):
+        times = {"values": {OURS: 0.1}, "indices": {OURS: 0.3}}
+        return {"milliseconds": times, "times the limit": dict(zip(times, ratios, strict=True))}
+
+    first, second = record(9, 2), record(1, 5)
+    assert sweep.furthest([second, first], 0) == [(first, "values"), (second, "indices")]
+    assert sweep.furthest([first, second], 0.2) == [(second, "indices"), (first, "indices")]
+    assert sweep.furthest([first, second], math.inf) == []

@@ -11,7 +11,11 @@ def ones(request):
     return lambda *shape, **options: torch.ones(shape, device=request.param, **options)
 
 
-@pytest.fixture(params=[tt.matmul, tt.matmul_with_indices])
+def addmm(a, b, *semiring):
+    return tt.addmm(a.new_ones(()), a, b, *semiring)
+
+
+@pytest.fixture(params=[tt.matmul, tt.matmul_with_indices, addmm])
 def product(request):
     return request.param
 
@@ -44,9 +48,30 @@ def test_unsupported_dtype(product, ones, name):
         product(a, a)
 
 
+def test_bool_goes_with_or_and_alone(product, ones):
+    with pytest.raises(
+        RuntimeError, match=r"dtype bool, .* in min_max are .* int64\. .* is or_and"
+    ):
+        product(ones(2, dtype=torch.bool), ones(2, dtype=torch.bool), "min_max")
+    with pytest.raises(RuntimeError, match=r"dtype float32, but .* in or_and are bool$"):
+        product(ones(2), ones(2), "or_and")
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 2), (1, 2, 4), (0,)])
+def test_an_addend_that_does_not_broadcast(ones, shape):
+    with pytest.raises(RuntimeError, match=r"c must broadcast to .* shape \[2, 4\], but has \["):
+        tt.addmm(ones(*shape), ones(2, 3), ones(3, 4))
+
+
+def test_an_addend_of_another_dtype(ones):
+    with pytest.raises(RuntimeError, match="same dtype, but a is float32 and c is int8"):
+        tt.addmm(ones(dtype=torch.int8), ones(2), ones(2))
+
+
 def test_unknown_semiring(product, ones):
     with pytest.raises(
-        ValueError, match=r"semiring is 'maxplus', .* max_plus, min_plus, max_times"
+        ValueError,
+        match=r"semiring is 'maxplus', .* max_plus, min_plus, max_times, max_min, min_max, or_and",
     ):
         product(ones(2), ones(2), "maxplus")
 
@@ -67,6 +92,8 @@ def test_indices_that_do_not_fit(ones, k, name):
 def test_different_devices(product, other):
     with pytest.raises(RuntimeError, match=f"same device, but a is on cpu and b is on {other}"):
         product(torch.ones(2), torch.ones(2, device=other))
+    with pytest.raises(RuntimeError, match=f"same device, but a is on cpu and c is on {other}"):
+        tt.addmm(torch.ones((), device=other), torch.ones(2), torch.ones(2))
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
@@ -107,7 +134,7 @@ def test_a_result_too_large_for_memory(product, device):
             r"grad must have .* \[2\], but has \[3\]",
         ),
         (torch.ones(2), torch.zeros(1, dtype=torch.int64), r"indices must have .* but has \[1\]"),
-        (torch.ones(2).half(), torch.zeros(2, dtype=torch.int64), "grad must be float32"),
+        (torch.ones(2).half(), torch.zeros(2, dtype=torch.int64), "and grad is float16"),
         (torch.ones(2), torch.zeros(2, dtype=torch.int8), "accepted index dtypes"),
     ],
 )
@@ -117,3 +144,9 @@ def test_the_backward_kernel_checks_its_arguments(grad, indices, message):
         torch.ops.torch_tropical._matmul_backward(
             grad, indices, a, b, "max_plus", True, True, False
         )
+
+
+def test_the_backward_kernel_takes_only_floats():
+    a = torch.ones(1, 1, dtype=torch.int32)
+    with pytest.raises(RuntimeError, match="dtype int32, but the dtypes that have gradients are"):
+        torch.ops.torch_tropical._matmul_backward(a, a, a, a, "max_plus", True, True, False)

@@ -1,9 +1,14 @@
+"""The backward kernel against the reference."""
+
+import itertools
+
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
 
 import torch_tropical as tt
-from tests.operands import LAYOUTS, make_operands
+from tests.kinds import NAN
+from tests.layouts import LAYOUTS
+from tests.operands import FLOATS, SEMIRINGS, make_operands, name_of
 from tests.reference import assert_gradients_are_right, assert_identical
 
 BACKWARD = torch.ops.torch_tropical._matmul_backward
@@ -36,78 +41,89 @@ def test_gradients_equal_the_reference(device, semiring, dtype):
     [
         ((20_000, 3), (3, 5)),
         ((5, 3), (3, 20_000)),
+        ((100_000, 4), (4, 4)),
         ((600, 1), (1, 300)),
+        ((3000, 6, 6), (3000, 6, 6)),
+        ((20, 32, 32), (20, 32, 32)),
+        ((3000, 2, 3), (3, 2)),
+        ((2, 3), (3000, 3, 1)),
         ((90, 7, 20), (20, 37)),
         ((3, 1, 300, 9), (4, 9, 40)),
-        ((530, 2100), (2100, 11)),
-        ((3, 9000), (9000, 1200)),
+        ((130, 2100), (2100, 11)),
+        ((2, 9000), (9000, 150)),
         ((2, 70_000), (70_000, 3)),
-        ((3000,), (3000, 500)),
-        ((500, 3000), (3000,)),
+        ((3000,), (3000, 300)),
+        ((300, 3000), (3000,)),
     ],
+    ids=str,
 )
-def test_gradients_of_long_lines(device, semiring, dtype, a_shape, b_shape):
+def test_gradients_of_long_lines(device, a_shape, b_shape):
     """On CUDA these reach each way of sharing a gradient's lines among blocks."""
-    a, b = make_operands(a_shape, b_shape, "ties", semiring, dtype, device)
-    assert_gradients_are_right(a, b, semiring)
+    for semiring, dtype in zip(SEMIRINGS, [*FLOATS, torch.float32], strict=True):
+        a, b = make_operands(a_shape, b_shape, "ties", semiring, dtype, device)
+        assert_gradients_are_right(a, b, semiring)
 
 
 @pytest.mark.usefixtures("either_mode")
-def test_every_output_has_the_same_winner(device):
-    a, b = torch.zeros(300, 5, device=device), torch.zeros(5, 400, device=device)
-    a[:, 3] = 1
-    assert_gradients_are_right(a, b, "max_plus")
-
-
-def test_higher_derivatives_do_not_expand_a_broadcast_operand():
-    a, b = leaves((64, 1, 128), (128, 128), "cpu")
-    with torch.profiler.profile(profile_memory=True) as profile:
-        torch.autograd.grad(tt.matmul(a, b).square().sum(), b, create_graph=True)
-    assert max(event.self_cpu_memory_usage for event in profile.events()) < 8 * b.nbytes
+def test_every_output_has_the_same_winner(device, semiring, dtype):
+    a = torch.zeros(300, 5, dtype=dtype, device=device)
+    a[:, 3] = -1 if semiring.startswith("min") else 1
+    assert_gradients_are_right(a, 2 * a[:1].T.expand(5, 400), semiring)
 
 
 @pytest.mark.usefixtures("either_mode")
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_gradients_in_any_layout(device, semiring, layout):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=name_of)
+def test_half_gradients_accumulate_in_float32(device, dtype):
+    """A sum of ones in half precision would stall at 2048 or 256."""
+    a = torch.zeros(3, 2048, 1, dtype=dtype, device=device)
+
+    def total(b, c):
+        return tt.addmm(c, a, b).float().sum()
+
+    inputs = a.new_ones(1, 2).requires_grad_(), a.new_tensor([0, 2]).requires_grad_()
+    for grad_b, grad_c in [
+        torch.autograd.grad(total(*inputs), inputs),
+        torch.autograd.grad(total(*inputs), inputs, create_graph=True),
+        torch.func.grad(total, (0, 1))(*inputs),
+    ]:
+        assert (grad_b.tolist(), grad_c.tolist()) == ([[6144, 0]], [0, 6144])
+
+
+@pytest.mark.parametrize("semiring", ["max_min", "min_max"])
+def test_the_entry_that_sets_the_term_takes_its_gradient(device, semiring):
+    sets, other = (1, 2) if semiring == "max_min" else (2, 1)
+    pairs = [(sets, other), (other, sets), (1, 1), (0.0, -0.0), (NAN, 1), (1, NAN), (NAN, NAN)]
+    a, b = torch.tensor(pairs, device=device).T.reshape(2, -1, 1, 1)
+
+    def total(a, b):
+        return tt.matmul(a, b, semiring).sum()
+
+    inputs = a.requires_grad_(), b.requires_grad_()
+    for grad_a, grad_b in [
+        torch.autograd.grad(total(*inputs), inputs),
+        torch.func.grad(total, (0, 1))(*inputs),
+    ]:
+        assert grad_a.flatten().tolist() == [1, 0, 1, 1, 1, 0, 1]
+        assert_identical(grad_b, 1 - grad_a)
+
+
+@pytest.mark.usefixtures("either_mode")
+def test_gradients_in_any_layout(device, semiring):
     a, b = make_operands((2, 9, 21), (2, 21, 10), "ties", semiring, torch.float32, device)
-    assert_gradients_are_right(LAYOUTS[layout](a), LAYOUTS[layout](b), semiring)
+    for layout in LAYOUTS.values():
+        assert_gradients_are_right(layout(a), layout(b), semiring)
 
 
 @pytest.mark.parametrize("kind", ["mostly_zero", "infinities", "nan"])
-def test_gradients_with_special_values(forced_device, semiring, kind):
-    a, b = make_operands((20, 50), (50, 21), kind, semiring, torch.float32, forced_device)
-    assert_gradients_are_right(a.round(), b.round(), semiring)
+def test_gradients_with_special_values(device, semiring, kind):
+    for dtype, create_graph in itertools.product(FLOATS, [False, True]):
+        a, b = make_operands((20, 50), (50, 21), kind, semiring, dtype, device)
+        assert_gradients_are_right(a.round(), b.round(), semiring, create_graph=create_graph)
 
 
-@pytest.mark.parametrize(("a_shape", "b_shape"), SHAPES)
-def test_gradcheck(device, semiring, a_shape, b_shape):
-    operands = leaves(a_shape, b_shape, device)
-
-    def values(a, b):
-        return tt.matmul(a, b, semiring)
-
-    def values_with_indices(a, b):
-        return tt.matmul_with_indices(a, b, semiring).values
-
-    # Atomic additions on CUDA come in any order.
-    assert gradcheck(values, operands, check_forward_ad=True, nondet_tol=1e-12)
-    assert gradcheck(values_with_indices, operands, check_forward_ad=True, nondet_tol=1e-12)
-    assert gradgradcheck(values, operands, check_fwd_over_rev=True, nondet_tol=1e-12)
-
-
-@pytest.mark.parametrize("wanted", [0, 1])
-def test_one_gradient_alone(device, semiring, wanted):
-    operands = leaves((5, 6), (6, 7), device, "ties")
-    both = torch.autograd.grad(tt.matmul(*operands, semiring).sum(), operands)
-    operands[1 - wanted].requires_grad_(False)
-    tt.matmul(*operands, semiring).sum().backward()
-    assert_identical(operands[wanted].grad, both[wanted])
-    assert operands[1 - wanted].grad is None
-
-
-def test_deterministic_gradients_repeat_bit_for_bit(device):
-    a, b = leaves((6, 300, 3), (3, 300), device, dtype=torch.float32)
-    grad = torch.randn(6, 300, 300, device=device)
+def test_deterministic_gradients_repeat_bit_for_bit(device, dtype):
+    a, b = leaves((6, 300, 3), (3, 300), device, dtype=dtype)
+    grad = torch.randn(6, 300, 300, dtype=dtype, device=device)
     torch.use_deterministic_algorithms(True)
     try:
         first, *rest = (torch.autograd.grad(tt.matmul(a, b), (a, b), grad) for _ in range(5))
@@ -116,39 +132,10 @@ def test_deterministic_gradients_repeat_bit_for_bit(device):
     torch.testing.assert_close(rest, [first] * 4, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("function", [tt.matmul, tt.matmul_with_indices])
-@pytest.mark.parametrize(("k", "index_dtype"), [(32768, torch.int16), (32769, torch.int32)])
-def test_max_plus_saves_only_narrow_indices(device, function, k, index_dtype):
-    saved = []
-    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
-        function(*leaves((2, k), (k, 3), device))
-    assert [(x.dtype, x.shape) for x in saved] == [(index_dtype, (2, 3))]
-
-
-def test_editing_an_operand_is_an_error_where_its_values_are_needed(device):
-    a, b = (x.clone() for x in leaves((2, 3), (3, 2), device))
-    values = tt.matmul(a, b, "max_times")
-    b.add_(1)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        values.sum().backward()
-
-
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_the_backward_kernel_ignores_indices_out_of_range(device, semiring, deterministic):
     a, b = torch.ones(1, 3, device=device), torch.ones(3, 5, device=device)
     indices = torch.tensor([[3, -2, 2**40, -(2**63), 1]], device=device)
     grad_a, grad_b = BACKWARD(b[:1], indices, a, b, semiring, True, True, deterministic)
     assert grad_a.tolist() == [[0, 1, 0]]
-    assert grad_b.nonzero().tolist() == [[1, 4]]
-
-
-def test_training_recovers_a_max_plus_map(device):
-    torch.manual_seed(0)
-    x, truth = 3 * torch.randn(512, 6, device=device), torch.randn(6, 4, device=device)
-    weight = torch.zeros_like(truth, requires_grad=True)
-    optimizer = torch.optim.SGD([weight], lr=4)
-    for _ in range(150):
-        optimizer.zero_grad()
-        torch.nn.functional.mse_loss(tt.matmul(x, weight), tt.matmul(x, truth)).backward()
-        optimizer.step()
-    torch.testing.assert_close(weight.detach(), truth, rtol=0, atol=1e-2)
+    assert grad_b.nonzero().tolist() == ([] if semiring in ("max_min", "min_max") else [[1, 4]])

@@ -4,14 +4,27 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from tests.operands import INF, NAN
-from tests.reference import assert_identical
+from tests.definition import product
+from tests.kinds import INF, NAN
+from tests.operands import FLOATS
+from tests.reference import assert_every_path_is_right, assert_identical
+
+MIN, MAX = -(2**31), 2**31 - 1
+
+
+def assert_dot_product(device, semiring, dtype, row, column, value, index):
+    """Holds the reference to the answer, and every path to the reference."""
+    a, b = (torch.tensor(x, dtype=dtype, device=device) for x in (row, column))
+    values, indices = product(a, b, semiring)
+    assert_identical(values, torch.tensor(value, dtype=dtype))
+    assert indices == index
+    assert_every_path_is_right(a, b, semiring)
 
 
 @pytest.mark.parametrize(
     ("semiring", "row", "column", "value", "index"),
     [
-        ("max_plus", [-2e9], [0], -2e9, 0),
+        ("max_plus", [-6e4], [0], -6e4, 0),
         ("max_plus", [1, NAN, 5], [0, 0, 0], NAN, 1),
         ("max_plus", [INF, -INF, NAN], [0, INF, 0], NAN, 1),
         ("max_plus", [-INF, 1], [0, -INF], -INF, -1),
@@ -29,14 +42,57 @@ from tests.reference import assert_identical
         ("max_times", [-INF, -INF], [1, 1], -INF, 0),
         ("max_times", [1, 0], [1, INF], NAN, 1),
         ("max_times", [], [], 0, -1),
+        ("max_min", [1, 5, 3], [9, 2, 4], 3, 2),
+        ("max_min", [-INF, 1], [INF, -INF], -INF, -1),
+        ("max_min", [9, 1, NAN], [9, NAN, 1], NAN, 1),
+        ("max_min", [], [], -INF, -1),
+        ("min_max", [1, 5, 3], [9, 2, 4], 4, 2),
+        ("min_max", [INF, 1], [-INF, INF], INF, -1),
+        ("min_max", [], [], INF, -1),
     ],
 )
-def test_dot_product(forced_device, dtype, semiring, row, column, value, index):
-    a, b = (torch.tensor(x, dtype=dtype, device=forced_device) for x in (row, column))
-    values, indices = tt.matmul_with_indices(a, b, semiring)
-    assert_identical(values, torch.tensor(value, dtype=dtype))
-    assert_identical(tt.matmul(a, b, semiring), values)
-    assert indices == index
+def test_dot_product(device, semiring, row, column, value, index):
+    for dtype in FLOATS:
+        assert_dot_product(device, semiring, dtype, row, column, value, index)
+
+
+@pytest.mark.parametrize(
+    ("semiring", "dtype", "row", "column", "value", "index"),
+    [
+        ("max_plus", torch.int32, [-200, -300], [-290, -250], -490, 0),
+        ("max_plus", torch.int32, [-400000000, MIN], [-400000000, 400000000], -800000000, 0),
+        ("max_plus", torch.int32, [MIN], [5], MIN, -1),
+        ("max_plus", torch.int32, [MIN], [MAX], MIN, -1),
+        ("max_plus", torch.int32, [2000000000], [2000000000], MAX, 0),
+        ("max_plus", torch.int32, [-2000000000], [-2000000000], MIN, -1),
+        ("max_plus", torch.int32, [MAX], [-5], MAX - 5, 0),
+        ("max_plus", torch.int8, [1, 100, 120], [1, 100, 120], 127, 1),
+        ("max_plus", torch.int64, [2**62, 2**62], [-2, -1], 2**62 - 1, 1),
+        ("max_plus", torch.int64, [], [], -(2**63), -1),
+        ("min_plus", torch.int32, [MAX, 7], [-5, 1], 8, 1),
+        ("min_plus", torch.int32, [MIN], [-1], MIN, 0),
+        ("min_plus", torch.int16, [32000], [767], 32767, -1),
+        ("min_plus", torch.int64, [], [], 2**63 - 1, -1),
+        ("max_times", torch.int8, [-128, 12], [-1, 12], 127, 0),
+        ("max_times", torch.int64, [-(2**32)], [2**32], -(2**63), 0),
+        ("min_max", torch.int64, [], [], 2**63 - 1, -1),
+        ("max_plus", torch.float32, [-2e9], [0], -2e9, 0),
+        ("max_plus", torch.float16, [2048, 2048], [0, 1], 2048, 0),
+        ("max_plus", torch.float16, [-60000], [-60000], -INF, -1),
+        ("max_plus", torch.bfloat16, [256, 256], [0, 1], 256, 0),
+        ("or_and", torch.bool, [0, 0, 0, 0, 1, 0], [1] * 6, True, 4),
+        ("or_and", torch.bool, [1, 0], [0, 1], False, -1),
+        ("or_and", torch.bool, [], [], False, -1),
+    ],
+)
+def test_dot_product_in_one_dtype(device, semiring, dtype, row, column, value, index):
+    assert_dot_product(device, semiring, dtype, row, column, value, index)
+
+
+def test_a_batch_of_100_000_small_products(device):
+    a, b = torch.randn(2, 100_000, 8, 8, device=device)
+    expected = (a.unsqueeze(-1) + b.unsqueeze(-3)).amax(-2)
+    assert_identical(tt.matmul(a, b), expected)
 
 
 def test_transposed_operand_with_infinities(forced_device):

@@ -13,20 +13,44 @@ OPS = torch.ops.torch_tropical
 
 def eager(a, b, semiring):
     a, b = a.unsqueeze(-1), b.unsqueeze(-3)
-    terms = a * b if semiring == "max_times" else a + b
-    return (terms.min(-2) if semiring == "min_plus" else terms.max(-2)).values
+    multiply = {"plus": torch.add, "times": torch.mul, "min": torch.minimum, "max": torch.maximum}
+    terms = multiply[semiring[4:]](a, b)
+    return (terms.min(-2) if semiring.startswith("min") else terms.max(-2)).values
 
 
-@pytest.mark.parametrize("shapes", [((2, 1, 3, 4), (3, 4, 5)), ((4,), (4, 3)), ((3, 0), (0,))])
-@pytest.mark.parametrize("requires_grad", [False, True])
-def test_opcheck(device, semiring, shapes, requires_grad):
-    a, b = make_operands(*shapes, "normal", semiring, torch.float64, device)
+def eager_addmm(c, a, b, semiring):
+    return (torch.minimum if semiring.startswith("min") else torch.maximum)(
+        c, eager(a, b, semiring)
+    )
+
+
+@pytest.mark.parametrize(
+    ("semiring", "dtype", "shapes", "requires_grad"),
+    [
+        ("max_plus", torch.float32, ((2, 1, 3, 4), (3, 4, 5)), True),
+        ("max_plus", torch.float32, ((4,), (4,)), False),
+        ("min_plus", torch.float64, ((3, 0), (0,)), True),
+        ("max_times", torch.float64, ((4,), (4, 3)), True),
+        ("max_min", torch.bfloat16, ((2, 3, 4), (4, 5)), True),
+        ("min_max", torch.int16, ((3, 4), (4,)), False),
+        ("or_and", torch.bool, ((3, 4), (2, 4, 5)), False),
+    ],
+    ids=str,
+)
+def test_opcheck(device, semiring, dtype, shapes, requires_grad):
+    a, b = make_operands(*shapes, "normal", semiring, dtype, device)
     values, indices = tt.matmul_with_indices(a, b, semiring)
     operands = (a.requires_grad_(requires_grad), b.requires_grad_(requires_grad), semiring)
     torch.library.opcheck(OPS.matmul, operands)
     torch.library.opcheck(OPS.matmul_with_indices, operands, {"index_dtype": torch.int32})
-    grad = torch.randn_like(values, requires_grad=requires_grad)
-    torch.library.opcheck(OPS._matmul_backward, (grad, indices, *operands, True, False, False))
+    c = values.new_ones(values.shape[-1:], requires_grad=requires_grad)
+    torch.library.opcheck(OPS.addmm, (c, *operands))
+    torch.library.opcheck(OPS._addmm_with_indices, (c, *operands), {"index_dtype": torch.int16})
+    if not requires_grad:
+        torch.library.opcheck(OPS._multiply_into, (values, c, *operands, True))
+    if dtype.is_floating_point:
+        grad = torch.randn_like(values, requires_grad=requires_grad)
+        torch.library.opcheck(OPS._matmul_backward, (grad, indices, *operands, True, False, False))
 
 
 @pytest.mark.parametrize(
@@ -47,13 +71,32 @@ def test_function_transforms_match_eager(device, semiring, transform):
     def through(product):
         return transform(lambda a: product(a, b + a.mT, semiring).square().sum())(a)
 
+    def with_addend(addmm):
+        return through(lambda a, b, semiring: addmm(a[:, 0] * 2, a, b, semiring))
+
     torch.testing.assert_close(through(tt.matmul), through(eager))
+    torch.testing.assert_close(with_addend(tt.addmm), with_addend(eager_addmm))
+
+
+@pytest.mark.parametrize(("semiring", "dtype"), [("min_plus", torch.int8), ("or_and", torch.bool)])
+def test_operands_without_gradients_under_function_transforms(device, semiring, dtype):
+    a, b = make_operands((2, 3, 4), (4, 5), "mostly_zero", semiring, dtype, device)
+
+    def product(a):
+        return tt.addmm(tt.matmul_with_indices(a, b, semiring).values, a.flip(-1), b, semiring)
+
+    expected = product(a)
+    x = torch.ones(expected.shape, device=device)
+    assert_identical(torch.func.vmap(product)(a), expected)
+    assert_identical(torch.func.grad(lambda x: (x * product(a)).sum())(x), expected.float())
+    assert_identical(torch.func.jvp(lambda x: x * product(a), (x,), (x,))[1], expected.float())
 
 
 def test_compiled_training_step_with_dynamic_shapes(device, semiring):
     def loss(a, b):
         values, indices = tt.matmul_with_indices(a, b, semiring)
-        return (values * indices + tt.matmul(a, b, semiring)).sum()
+        with_addend = tt.addmm(b[0], a, b, semiring)
+        return (values * indices + tt.matmul(a, b, semiring) + with_addend).sum()
 
     torch.compiler.reset()
     compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -78,7 +121,7 @@ def test_forward_mode_inside_a_compiled_graph(device, semiring):
 
 class Product(torch.nn.Module):
     def forward(self, a, b):
-        return tt.matmul_with_indices(a, b, "min_plus")
+        return tt.matmul_with_indices(tt.addmm(a[0], a, b[:, :4]), b, "min_plus")
 
 
 def test_an_exported_program_can_be_saved_and_loaded(device, tmp_path):
@@ -99,6 +142,8 @@ def test_meta_tensors():
     values, indices = tt.matmul_with_indices(a, b, index_dtype=torch.int16)
     assert (values.shape, values.dtype, values.device) == ((7, 2, 3, 5), a.dtype, a.device)
     assert (indices.shape, indices.dtype) == (values.shape, torch.int16)
+    assert tt.addmm(values[0], a, b).shape == values.shape
+    assert tt.addmm(values[0], a, b, out=a.new_empty(0)).shape == values.shape
 
 
 def test_inference_mode(device, semiring):
@@ -106,4 +151,7 @@ def test_inference_mode(device, semiring):
     with torch.inference_mode():
         made_inside = a.clone()
         assert_identical(tt.matmul(made_inside, b, semiring), eager(a, b, semiring))
+        assert_identical(
+            tt.addmm(b[0], made_inside, b, semiring), eager_addmm(b[0], a, b, semiring)
+        )
     assert_identical(OPS.matmul(made_inside, b, semiring), eager(a, b, semiring))

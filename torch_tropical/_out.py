@@ -9,6 +9,7 @@ from itertools import zip_longest
 import torch
 from torch import Tensor
 from torch._C import DispatchKeySet
+from torch.autograd import forward_ad
 
 from torch_tropical._checks import check_alike, check_product
 from torch_tropical._dispatch import (
@@ -86,7 +87,8 @@ def _refuse_differentiation(
                 "functions with out=... arguments don't support automatic differentiation, but "
                 f"{name} requires grad. Omit out=, or call under torch.no_grad()"
             )
-        if has_tangent(tensor):
+        # Looking for a tangent adds a node to a trace, which Inductor's second tracing trips over.
+        if forward_ad._current_level >= 0 and has_tangent(tensor):
             raise NotImplementedError(
                 "functions with out=... arguments don't support forward AD, but "
                 f"{name} has a tangent"

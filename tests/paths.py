@@ -1,0 +1,47 @@
+"""The code paths of each device, and how to force one."""
+
+import contextlib
+import itertools
+
+import torch
+
+OPS = torch.ops.torch_tropical
+SPLITS = ["never", "always"]
+
+
+def _combinations(**options):
+    return [dict(zip(options, row, strict=True)) for row in itertools.product(*options.values())]
+
+
+AUTOMATIC = {}
+CPU_PATHS = _combinations(isa=OPS._cpu_isas(), kernel=OPS._cpu_kernels(), split=SPLITS)
+CUDA_PATHS = _combinations(kernel=["tiled", "strip", "square"], split=SPLITS)
+# Only the tiled kernel in float32 has these. They take turns at splitting.
+CUDA_FLOAT32_PATHS = [
+    {"kernel": "tiled", "split": SPLITS[turn.bit_count() % 2], **path}
+    for turn, path in enumerate(
+        _combinations(
+            loop=["hopper", "portable"],
+            tile=["small", "shallow", "deep"],
+            packing=["never", "always"],
+        )
+    )
+]
+
+
+def every_path(device_type, dtype):
+    if device_type == "cpu":
+        return [AUTOMATIC, *CPU_PATHS]
+    return [AUTOMATIC, *CUDA_PATHS, *(CUDA_FLOAT32_PATHS if dtype == torch.float32 else [])]
+
+
+@contextlib.contextmanager
+def forcing(device_type, path):
+    force = OPS._force_cpu if device_type == "cpu" else OPS._force_cuda
+    try:
+        for setting, value in path.items():
+            force(setting, value)
+        yield
+    finally:
+        for setting in path:
+            force(setting, "")
