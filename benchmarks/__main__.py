@@ -1,56 +1,60 @@
 """Checks and times the product beside its peers, saves the results, and redraws the plot."""
 
 import argparse
-import datetime
-import json
-import re
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
 import torch_tropical as tt
-from benchmarks import hardware, plot
-from benchmarks.cases import Case, cases_for
-from benchmarks.measure import measure
+from benchmarks import cases, measure, plot, report
+from benchmarks.case import Case
+from benchmarks.measure import Record
+from benchmarks.overhead import overhead
+from benchmarks.sweep import sweep
+
+Part = Callable[[str], Iterator[Record]]
 
 
-def run(cases: list[Case], device: str, folder: Path) -> Path:
-    results = []
-    for case in (progress := tqdm(cases, unit="case")):
-        progress.set_description(str(case))
-        results.append(measure(case, device))
-        tqdm.write(str(case))
-        for mode, times in results[-1]["milliseconds"].items():
-            tqdm.write(f"  {mode:9}" + " | ".join(f"{name} {ms:.4g}" for name, ms in times.items()))
-    report = {
-        "device": device,
-        "hardware": hardware.describe(device),
-        "versions": hardware.versions(),
-        "date": datetime.date.today().isoformat(),
-        "results": results,
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / ("-".join(re.findall(r"\w+", report["hardware"]["name"].lower())) + ".json")
-    path.write_text(json.dumps(report, indent=1) + "\n")
-    return path
+def each_of(cases_for: Callable[[str], list[Case]], run: Callable[[Case, str], Record]) -> Part:
+    return lambda device: (run(case, device) for case in cases_for(device))
+
+
+PARTS: dict[str, Part] = {
+    "dense": each_of(cases.dense, measure.forward),
+    "data": each_of(cases.data, measure.forward),
+    "cliffs": each_of(cases.cliffs, measure.forward),
+    "dtypes": each_of(cases.dtypes, measure.forward),
+    "layouts": each_of(cases.layouts, measure.forward),
+    "addmm": each_of(cases.addmm, measure.addmm),
+    "backward": each_of(cases.backward, measure.backward),
+    "overhead": overhead,
+    "sweep": sweep,
+}
 
 
 def main() -> None:
     has_gpu = torch.cuda.is_available() and tt.build_info().cuda
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--part", choices=PARTS, nargs="+", action="extend", help="default: all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("results"))
     parser.add_argument("--plot-only", action="store_true", help="redraw from the saved results")
     options = parser.parse_args()
     if options.device == "cuda" and not has_gpu:
         parser.error("--device cuda needs a GPU, and torch_tropical built with CUDA")
-    if not options.plot_only:
-        print("Median times in milliseconds.")
-        print("Saved", run(cases_for(options.device), options.device, options.output))
-    elif not any(options.output.glob("*.json")):
-        parser.error(f"there are no results in {options.output}")
-    print("Drew", plot.draw(options.output))
+    if options.plot_only and not plot.reports_in(options.output):
+        parser.error(f"there are no results of the dense part in {options.output}")
+    parts = [] if options.plot_only else options.part or list(PARTS)
+    for part in parts:
+        print(f"== {part}: median milliseconds; scratch as a share of the operands and outputs")
+        start = time.perf_counter()
+        records = report.shown(PARTS[part](options.device))
+        path = report.save(part, records, options.device, options.output)
+        print(f"Saved {path} after {time.perf_counter() - start:.0f} s")
+    if options.plot_only or "dense" in parts:
+        print("Drew", plot.draw(options.output))
 
 
 if __name__ == "__main__":

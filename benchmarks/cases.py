@@ -1,89 +1,101 @@
-"""The products that are timed, and their data."""
+"""The cases of each part of the benchmark. Those of the CPU are scaled down."""
 
-import math
-from dataclasses import dataclass
+import itertools
 
-import torch
-from torch import Tensor
+from benchmarks.case import Case, Shape
+from benchmarks.contenders import COMPILED, EAGER, PORTABLE, TRITON, TROPICAL_GEMM
 
-Shape = tuple[int, int, int, int]  # batch, M, N, K
-
-
-@dataclass(frozen=True)
-class Case:
-    shape: Shape
-    semiring: str = "max_plus"
-    data: str = "normal"
-    dtype: str = "float32"
-    transposed: str = ""  # Names the operands that are stored column by column.
-    with_peers: bool = False
-
-    @property
-    def terms(self) -> int:
-        return math.prod(self.shape)
-
-    def __str__(self) -> str:
-        parts = [" x ".join(map(str, self.shape)), self.semiring, self.dtype, self.data]
-        return ", ".join(parts + [f"{name} transposed" for name in self.transposed])
-
-    def operands(self, device: str) -> tuple[Tensor, Tensor]:
-        torch.manual_seed(0)
-        batch, m, n, k = self.shape
-        a, b = self._entries((batch, m, k), device), self._entries((batch, k, n), device)
-        return (
-            a.mT.contiguous().mT if "a" in self.transposed else a,
-            b.mT.contiguous().mT if "b" in self.transposed else b,
-        )
-
-    def _entries(self, shape: tuple[int, ...], device: str) -> Tensor:
-        x = torch.randn(shape, dtype=getattr(torch, self.dtype), device=device)
-        if self.data == "all negative":
-            return -x.abs()
-        if self.data == "all positive":
-            return x.abs()
-        if self.data == "half zero":
-            x = x.masked_fill(torch.rand_like(x) < 0.5, -math.inf)
-        if self.data == "results of both signs":
-            # Centres the median of the largest of K sums on zero.
-            quantile = torch.tensor(0.5 ** (1 / self.shape[3]), dtype=torch.float64)
-            x = x - torch.special.ndtri(quantile).item() / math.sqrt(2)
-        return -x if self.semiring == "min_plus" else x
+# On CUDA, and on the CPU.
+SHAPES: dict[str, tuple[Shape, Shape]] = {
+    "large": ((1, 4096, 4096, 4096), (1, 1024, 1024, 1024)),
+    "medium": ((1, 1024, 1024, 1024), (1, 256, 256, 256)),
+    "batched": ((64, 256, 256, 256), (4, 256, 256, 256)),
+    "small": ((4096, 32, 32, 32), (256, 32, 32, 32)),
+    "tiny": ((2**20, 6, 6, 6), (2**16, 6, 6, 6)),
+    "tall": ((1, 2**24, 4, 4), (1, 2**20, 4, 4)),
+    "vector": ((1, 1, 8192, 8192), (1, 1, 2048, 2048)),
+    "tall batches": ((16, 2**17, 64, 64), (2, 2**13, 64, 64)),
+    "long": ((16, 128, 128, 2**17), (2, 64, 64, 2**14)),
+}
 
 
-def _cube(side: int, batch: int = 1) -> Shape:
-    return batch, side, side, side
+def shapes(device: str, *names: str) -> list[Shape]:
+    return [SHAPES[name][device == "cpu"] for name in names or SHAPES]
 
 
-def _kinds_of_data(shape: Shape) -> list[Case]:
-    kinds = ["all negative", "half zero"]
+def dense(device: str) -> list[Case]:
+    def peers(shape: Shape) -> tuple[str, ...]:
+        batch, m, n, k = shape
+        if device == "cpu":  # tropical-gemm's wheels have no CUDA kernels.
+            return (TROPICAL_GEMM,) * (batch == 1) + (COMPILED, EAGER)
+        # Tuning Triton takes seconds, and its tiles suit only square products.
+        return (PORTABLE, TRITON) * (m == n == k >= 32) + (COMPILED, EAGER)
+
+    return [Case(shape, peers=peers(shape)) for shape in shapes(device)]
+
+
+def data(device: str) -> list[Case]:
+    kinds = ["normal", "all negative", "half zero"]
+    (large,) = shapes(device, "large")
     return [
-        *(Case(shape, "max_plus", kind) for kind in kinds),
-        *(Case(shape, "min_plus", kind) for kind in ["normal", "all positive", *kinds]),
+        *itertools.starmap(
+            Case, itertools.product(shapes(device), ["max_plus", "min_plus"], kinds)
+        ),
+        Case(large, "min_plus", "all positive"),
+        Case(large, "max_plus", "results of both signs"),
+        Case(large, "min_plus", "results of both signs"),
     ]
 
 
-def _variations(side: int) -> list[Case]:
-    shape = _cube(side)
+def cliffs(device: str) -> list[Case]:
+    def neighbours(shape: Shape) -> list[Case]:
+        batch, *sides = shape
+        m, n, k = (side + 1 if side >= 32 else side for side in sides)
+        layouts = ["contiguous", "a transposed", "b transposed"]
+        one_past = [Case((batch, m, n, k))] if [m, n, k] != sides else []
+        return [Case(shape, layout=layout) for layout in layouts] + one_past
+
+    return [case for shape in shapes(device) for case in neighbours(shape)]
+
+
+def dtypes(device: str) -> list[Case]:
+    (large,) = shapes(device, "large")
+    floats, integers = (
+        ["float32", "float64", "float16", "bfloat16"],
+        ["int8", "int16", "int32", "int64"],
+    )
     return [
-        Case(shape, "max_plus", "results of both signs"),
-        Case(shape, "min_plus", "results of both signs"),
-        Case(shape, "max_times"),
-        Case(shape, transposed="a"),
-        Case(shape, transposed="b"),
-        Case(_cube(side + 1)),
-        Case(shape, dtype="float64"),
+        *(Case(large, dtype=dtype) for dtype in floats + integers),
+        *(
+            Case(large, data=kind, dtype=dtype)
+            for dtype in integers
+            for kind in ["half zero", "saturating"]
+        ),
+        *(Case(large, "min_plus", dtype=dtype) for dtype in ["float16", "int16", "int32"]),
+        *(Case(large, semiring) for semiring in ["max_times", "max_min", "min_max"]),
+        *(Case(large, "or_and", kind, "bool") for kind in ["normal", "half zero"]),
     ]
 
 
-def cases_for(device: str) -> list[Case]:
-    if device == "cuda":
-        square = [_cube(4096), _cube(1024), _cube(256, batch=64)]
-        narrow = [_cube(32, batch=4096), (1, 1, 8192, 8192)]
-    else:
-        square = [_cube(1024)]
-        narrow = [_cube(256, batch=4), _cube(32, batch=256), (1, 1, 2048, 2048)]
+def layouts(device: str) -> list[Case]:
+    tiny, small, batched = shapes(device, "tiny", "small", "batched")
     return [
-        *(Case(shape, with_peers=True) for shape in square + narrow),
-        *(case for shape in square for case in _kinds_of_data(shape)),
-        *_variations(square[0][1]),
+        Case(tiny, layout="batch innermost", peers=(COMPILED,)),
+        Case((tiny[0] * 4, 2, 2, 2), layout="batch innermost"),
+        Case(small, layout="batch innermost"),
+        Case((small[0], 1, *batched[2:]), layout="broadcast weight", peers=(COMPILED,)),
+        *(Case(shape, layout="broadcast weight") for shape in (tiny, small, batched)),
+    ]
+
+
+def addmm(device: str) -> list[Case]:
+    return [Case(shape) for shape in shapes(device, "large", "batched", "tiny", "tall", "vector")]
+
+
+def backward(device: str) -> list[Case]:
+    table = shapes(device, "large", "batched", "small", "tiny", "tall")
+    return [
+        *(Case(shape, data=kind) for shape in table for kind in ["normal", "one winner"]),
+        Case(table[0], dtype="float16"),
+        Case(table[1], layout="broadcast weight"),
     ]

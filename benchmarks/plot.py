@@ -8,8 +8,8 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.contenders import OURS
-from benchmarks.measure import LIMIT, REFERENCE
+from benchmarks.contenders import OURS, PORTABLE
+from benchmarks.measure import LIMIT, MEMORY_LIMIT, REFERENCE
 
 TITLES = {"values": "values", "indices": "values and indices"}
 LABELS = {REFERENCE: "torch.mm (ordinary product)", LIMIT: "limit of plain add and max"}
@@ -17,9 +17,9 @@ COLOURS = {OURS: "#0b7a75", REFERENCE: "#d5d8dc", LIMIT: "#d5d8dc"}
 
 
 def _draw_panel(axes: Axes, report: dict[str, Any], mode: str) -> None:
-    headline = report["results"][0]
+    headline = report["parts"]["dense"]["results"][0]
     times = headline["milliseconds"][mode]
-    names = [name for name in times if name == OURS or not name.startswith(OURS)][::-1]
+    names = [name for name in times if name not in (PORTABLE, MEMORY_LIMIT)][::-1]
     batch, m, n, k = headline["case"]["shape"]
     bars = axes.barh(
         [LABELS.get(name, name) for name in names],
@@ -35,8 +35,13 @@ def _draw_panel(axes: Axes, report: dict[str, Any], mode: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(folder: Path) -> Path:
+def reports_in(folder: Path) -> list[dict[str, Any]]:
     reports = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    return [report for report in reports if "dense" in report.get("parts", {})]
+
+
+def draw(folder: Path) -> Path:
+    reports = reports_in(folder)
     reports.sort(key=lambda report: report["device"] != "cuda")
     figure = Figure(figsize=(10, 2.7 * len(reports)), layout="constrained")
     rows = figure.subplots(len(reports), len(TITLES), squeeze=False, sharex="row", sharey="row")

@@ -1,5 +1,7 @@
 """A max_plus kernel in Triton, tuned over tile sizes: the baseline that a user could write."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -8,9 +10,20 @@ from torch import Tensor
 TILES = [(128, 128, 8), (128, 64, 4), (64, 128, 4), (64, 64, 4), (64, 64, 2), (32, 32, 1)]
 
 
+def _no_larger_than_the_product(
+    configs: list[triton.Config], arguments: dict[str, Any], **_: Any
+) -> list[triton.Config]:
+    return [
+        x
+        for x in configs
+        if x.kwargs["rows"] <= arguments["m"] and x.kwargs["columns"] <= arguments["n"]
+    ]
+
+
 @triton.autotune(
     [triton.Config({"rows": m, "columns": n}, num_warps=warps) for m, n, warps in TILES],
     key=["m", "n", "k", "with_indices"],
+    prune_configs_by={"early_config_prune": _no_larger_than_the_product},
 )
 @triton.jit
 def _kernel(

@@ -7,7 +7,7 @@ import torch
 import torch_tropical as tt
 from benchmarks import cases, measure, memory, plot, report, sweep, timing
 from benchmarks.case import Case
-from benchmarks.contenders import COMPILED, EAGER, OURS
+from benchmarks.contenders import EAGER, OURS
 
 
 @pytest.fixture(autouse=True)
@@ -16,16 +16,15 @@ def few_repeats(monkeypatch):
     monkeypatch.setattr(timing, "MOST_CALLS_PER_ROUND", 1)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_parts_are_merged_and_drawn(tmp_path):
-    dense = measure.forward(Case((1, 20, 21, 22), peers=(COMPILED, EAGER)), "cpu")
+    dense = measure.forward(Case((1, 20, 21, 22), peers=(EAGER,)), "cpu")
     backward = measure.backward(Case((2, 5, 6, 3), layout="broadcast weight"), "cpu")
     report.save("dense", report.shown([dense]), "cpu", tmp_path)
     parts = json.loads(report.save("backward", [backward], "cpu", tmp_path).read_text())["parts"]
     assert parts["backward"]["versions"]["torch_tropical"] == tt.__version__
     times = parts["dense"]["results"][0]["milliseconds"]["indices"]
-    assert {OURS, COMPILED, EAGER, "torch.mm", "limit", "memory limit"} == set(times)
-    assert COMPILED in plot.draw(tmp_path).read_text()
+    assert {OURS, EAGER, "torch.mm", "limit", "memory limit"} == set(times)
+    assert EAGER in plot.draw(tmp_path).read_text()
 
 
 def test_every_kind_of_case_can_be_made():
@@ -48,7 +47,7 @@ def test_a_wrong_result_is_not_timed(monkeypatch, function, run):
 
 def test_scratch_memory_leaves_out_the_results(device):
     x = torch.ones(1024, device=device)
-    assert memory.scratch_bytes(lambda: (x + 1) * 2, device) == x.nbytes
+    assert memory.scratch_bytes(lambda: x.cos().sin(), device) == x.nbytes
 
 
 def test_the_sweep_is_seeded_and_has_sides_of_one():

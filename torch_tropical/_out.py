@@ -49,7 +49,7 @@ def _resize(out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring: str) 
     shape = check_product(c, a, b, semiring)
     check_alike(a, out, "out")
     for name, tensor in ("a", a), ("b", b), ("c", c):
-        if tensor is not None and torch._C._is_alias_of(out, tensor):
+        if tensor is not None and torch._C._is_alias_of(out, tensor):  # type: ignore[attr-defined]
             raise RuntimeError(
                 f"out shares its storage with {name} and cannot be resized, so it must have the "
                 f"product's shape {list(shape)}, but has {list(out.shape)}"

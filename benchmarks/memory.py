@@ -1,0 +1,23 @@
+"""The most memory that a call holds beyond its results."""
+
+import itertools
+import os
+from collections.abc import Callable
+
+import torch
+
+# Or the profiler announces each of its starts and stops.
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+
+
+def scratch_bytes(call: Callable[[], object], device: str) -> int:
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        _results = call()
+        return torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        _results = call()
+    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes.sort(key=lambda event: event.start_ns())
+    held = list(itertools.accumulate((event.nbytes() for event in changes), initial=0))
+    return max(held) - held[-1]
