@@ -37,7 +37,7 @@ inline Size fold(std::initializer_list<Operand*> stacked, std::initializer_list<
   Size run = 0;
   for (const Operand* operand : stacked) run = std::gcd(run, stacked_run(*operand));
   for (const Operand* operand : shared) run = std::gcd(run, shared_run(*operand));
-  if (run == 1) return run;
+  if (run <= 1) return 1;
   for (Operand* operand : stacked) {
     operand->line_stride = operand->batch.strides[0] / operand->lines;
     operand->lines *= run;

@@ -5,10 +5,8 @@ import itertools
 import torch
 
 from tests.definition import MINIMIZING, product, zero_of
-from tests.kinds import BOOL_KINDS, FLOAT_KINDS, INF, INTEGER_KINDS, NAN, sprinkle
-from tests.layouts import LAYOUTS
-
-__all__ = ["INF", "LAYOUTS", "NAN"]
+from tests.kinds import BOOL_KINDS, FLOAT_KINDS, INTEGER_KINDS, NAN, sprinkle
+from tests.layouts import LAYOUTS as LAYOUTS
 
 SEMIRINGS = ["max_plus", "min_plus", "max_times", "max_min", "min_max"]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]

@@ -26,8 +26,8 @@ def test_gradcheck(device, semiring, a_shape, b_shape):
     def values_with_indices(a, b):
         return tt.matmul_with_indices(a, b, semiring).values
 
-    # Atomic additions on CUDA come in any order.
-    options = {"nondet_tol": 1e-12, "fast_mode": True}
+    # Atomic additions on CUDA come in any order. Fast mode cannot take infinite outputs.
+    options = {"nondet_tol": 1e-12, "fast_mode": a_shape[-1] > 0}
     assert gradcheck(values, operands, check_forward_ad=True, **options)
     assert gradcheck(values_with_indices, operands, check_forward_ad=True, **options)
     assert gradgradcheck(values, operands, check_fwd_over_rev=True, **options)

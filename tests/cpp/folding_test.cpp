@@ -76,6 +76,7 @@ Operand random_operand(Size lines, const std::vector<Size>& batch_sizes, bool ma
 // An operand's data, and the offset of one of its lines.
 using Line = std::pair<const void*, Size>;
 Line line_of(const Operand& x, Size batch, Size line, Size k = 0) {
+  EXPECT(x.batch.rank >= 0);
   return {x.data, x.batch.offset(batch) + x.offset(line, k)};
 }
 
