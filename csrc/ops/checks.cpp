@@ -53,7 +53,9 @@ Geometry check_shapes(const Tensor& a, const Tensor& b) {
 
 void check_readable(const Tensor& tensor, const char* name) {
   TT_CHECK(tensor.defined(), name, " is None, but must be a tensor");
-  TT_CHECK(tensor.layout() == torch::headeronly::Layout::Strided, name,
+  int32_t layout = 0;  // The headers of PyTorch 2.10 have no Tensor::layout().
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_layout(tensor.get(), &layout));
+  TT_CHECK(layout == aoti_torch_layout_strided(), name,
            " is sparse or otherwise not strided, but only dense tensors are accepted. "
            "Convert it, with the semiring's zero for the missing entries");
   // The data pointer would not tell: that of a view is null plus its offset.
