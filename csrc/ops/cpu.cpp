@@ -9,13 +9,20 @@
 namespace tropical::ops {
 namespace {
 
-Setting& isa_setting() {
-  static Setting setting("TORCH_TROPICAL_CPU_ISA", cpu::instruction_sets());
-  return setting;
+// The kernels and the splits are listed in the order of their enums in plan.h.
+struct Settings {
+  Setting isa{"TORCH_TROPICAL_CPU_ISA", cpu::instruction_sets()};
+  Setting kernel{"TORCH_TROPICAL_CPU_KERNEL", {"packed"}};
+  Setting split{"TORCH_TROPICAL_CPU_SPLIT", {"never", "always"}};
+};
+
+Settings& settings() {
+  static Settings settings;
+  return settings;
 }
 
 int chosen_isa() {
-  return isa_setting().forced().value_or(static_cast<int>(isa_setting().options().size()) - 1);
+  return settings().isa.forced().value_or(static_cast<int>(settings().isa.options().size()) - 1);
 }
 
 void run_workers(int workers, const std::function<void(int)>& body) {
@@ -53,9 +60,17 @@ struct MissingBackend {
   }
 };
 
-std::vector<std::string> cpu_isas() { return isa_setting().options(); }
-std::string cpu_isa() { return isa_setting().options().at(chosen_isa()); }
-void force_cpu_isa(const std::string& name) { isa_setting().force(name); }
+std::vector<std::string> cpu_isas() { return settings().isa.options(); }
+std::string cpu_isa() { return settings().isa.options().at(chosen_isa()); }
+std::vector<std::string> cpu_kernels() { return settings().kernel.options(); }
+
+void force_cpu(const std::string& setting, const std::string& value) {
+  if (setting == "isa") return settings().isa.force(value);
+  if (setting == "kernel") return settings().kernel.force(value);
+  if (setting == "split") return settings().split.force(value);
+  throw std::invalid_argument("setting is '" + setting +
+                              "', but the accepted settings are isa, kernel, split");
+}
 
 }  // namespace
 
@@ -64,14 +79,16 @@ STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::regis
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   m.def("_cpu_isas() -> str[]");
   m.def("_cpu_isa() -> str");
-  m.def("_force_cpu_isa(str name) -> ()");
+  m.def("_cpu_kernels() -> str[]");
+  m.def("_force_cpu(str setting, str value) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
   Operators<MissingBackend>::register_with(m);
   m.impl("_cpu_isas", TORCH_BOX(&cpu_isas));
   m.impl("_cpu_isa", TORCH_BOX(&cpu_isa));
-  m.impl("_force_cpu_isa", TORCH_BOX(&force_cpu_isa));
+  m.impl("_cpu_kernels", TORCH_BOX(&cpu_kernels));
+  m.impl("_force_cpu", TORCH_BOX(&force_cpu));
 }
 
 }  // namespace tropical::ops
