@@ -1,6 +1,7 @@
 // setup.py gives this file its instruction set.
 #include "block_product.h"
 
-void tropical::cpu::multiply_block_avx2(const Product& product, const Block& block, char* scratch) {
-  multiply_block(product, block, scratch);
+void tropical::cpu::multiply_block_avx2(const Product& product, Method method, const Block& block,
+                                        char* scratch) {
+  multiply_block(product, method, block, scratch);
 }

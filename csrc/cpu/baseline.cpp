@@ -1,7 +1,7 @@
-// The kernel for every processor: SSE2 on x86-64, NEON on Arm.
+// The kernels for every processor: SSE2 on x86-64, NEON on Arm.
 #include "block_product.h"
 
-void tropical::cpu::multiply_block_baseline(const Product& product, const Block& block,
-                                            char* scratch) {
-  multiply_block(product, block, scratch);
+void tropical::cpu::multiply_block_baseline(const Product& product, Method method,
+                                            const Block& block, char* scratch) {
+  multiply_block(product, method, block, scratch);
 }

@@ -5,20 +5,8 @@
 
 namespace tropical::cpu {
 
-// Every instruction set's register tile divides these.
-constexpr Size kRowUnit = 12;
-constexpr Size kColumnUnit = 32;
-
-// A slab of a block's rows stays in L2, and one register tile's columns in L1.
-constexpr Size kMaxBlockRows = 22 * kRowUnit;
-constexpr Size kMaxBlockColumns = 16 * kColumnUnit;
-constexpr Size kSlabDepth = 256;
-// Columns are packed this many at a time, to read whole cache lines in runs.
-constexpr Size kStripColumns = 4 * kColumnUnit;
-// The microkernel tracks which chunk of this many terms won.
-constexpr Size kChunk = 16;
-// The padding keeps the lines of a register tile in different cache sets.
-constexpr Size kLinePitch = kSlabDepth + kChunk;
+enum class Kernel : unsigned char { kPacked, kAlongK, kAlongOutputs };
+enum class Axis : unsigned char { kBatches, kRows, kColumns };
 
 struct Range {
   Size first;
@@ -26,35 +14,80 @@ struct Range {
 };
 
 struct Block {
-  Size batch;
+  Range batches;
   Range rows;
   Range columns;
 };
 
-// Byte offsets of the buffers for a block. Each is a multiple of 64.
-struct ScratchLayout {
-  Size rows = 0;
+// A kernel, and the axis along which its outputs fill vectors.
+struct Method {
+  Kernel kernel;
+  Axis lanes;
+};
+
+// Kernels count k in 32 bits, so a longer one is always split.
+constexpr Size kMaxDepth = Size{1} << 30;
+// The most scores that a vector of the kernels that read in place holds, on any instruction set.
+constexpr Size kMaxLanes = 16;
+// Those kernels work on this many entries and outputs at a time, which stay in the cache.
+constexpr Size kPatchEntries = 4096;
+constexpr Size kMaxBlockBatches = 1024;
+
+// The packed kernel. Every instruction set's register tile divides kRowUnit and kStripColumns.
+constexpr Size kRowUnit = 12;
+constexpr Size kColumnUnit = 32;
+// A slab of a block's rows stays in L2, and one register tile's columns in L1.
+constexpr Size kMaxBlockRows = 22 * kRowUnit;
+constexpr Size kMaxBlockColumns = 16 * kColumnUnit;
+constexpr Size kSlabDepth = 256;
+// Columns are packed this many at a time, to read whole cache lines in runs.
+constexpr Size kStripColumns = 4 * kColumnUnit;
+// The padding keeps the lines of a register tile in different cache sets.
+constexpr Size kLinePitch = kSlabDepth + 16;
+constexpr Size kResultPitch = kStripColumns + 16;
+
+// The bytes of a score in the packed kernel. One of or_and holds 32 values of k.
+TT_INLINE constexpr Size packed_size_of(Dtype dtype) {
+  return is_float(dtype) || dtype == Dtype::kBool ? greater(size_of(dtype), 4)
+                                                  : greater(size_of(dtype), 2);
+}
+
+// The start of each thread's scratch memory.
+struct Buffers {
+  // The padding keeps equal positions of different buffers in different cache sets.
+  using Buffer = char[kPatchEntries * sizeof(Size) + 576];
+
+  alignas(64) Buffer staged[2];
+  Buffer scores;
+  Buffer winners;
+  Size batch_offsets[2][kMaxBlockBatches];
+};
+
+// Byte offsets of what the packed kernel keeps behind the Buffers. Each is a multiple of 64.
+struct PackedLayout {
+  Size rows = sizeof(Buffers);
   Size strip;
   Size column_lines;
   Size scores;
   Size winners;
   Size bytes;
 
-  TT_INLINE ScratchLayout(const Product& product, Size block_rows, Size block_columns) {
-    const Size entry = size_of(product.dtype);
+  TT_INLINE PackedLayout(const Product& product, Size block_rows, Size block_columns) {
+    constexpr Size kPanelBytes = 128;
+    const Size score = packed_size_of(product.dtype);
     const Size padded_rows = round_up(block_rows, kRowUnit);
-    const Size padded_columns = round_up(block_columns, kColumnUnit);
+    const Size results = padded_rows * ceil_div(block_columns, kStripColumns) * kResultPitch;
     const bool indexed = product.indices.data != nullptr;
-    strip = rows + padded_rows * kLinePitch * entry;
-    column_lines = strip + lesser(padded_columns, kStripColumns) * kLinePitch * entry;
-    scores = column_lines + (indexed ? kColumnUnit * kLinePitch * entry : 0);
-    winners = scores + padded_rows * padded_columns * entry;
-    bytes = winners + (indexed ? padded_rows * padded_columns * Size{sizeof(Size)} : 0);
+    strip = rows + padded_rows * kLinePitch * score;
+    column_lines = strip + kStripColumns * kLinePitch * score;
+    scores = column_lines + (indexed ? kPanelBytes * kLinePitch : 0);
+    winners = scores + results * score;
+    bytes = winners + (indexed ? results * Size{sizeof(int)} : 0);
   }
 };
 
 // The same source, block_product.h, compiled once for each instruction set.
-using BlockKernel = void(const Product& product, const Block& block, char* scratch);
+using BlockKernel = void(const Product& product, Method method, const Block& block, char* scratch);
 BlockKernel multiply_block_baseline;
 BlockKernel multiply_block_avx2;
 BlockKernel multiply_block_avx512;

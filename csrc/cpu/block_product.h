@@ -1,48 +1,33 @@
-// One block of outputs, term by term.
+// Hands one block of outputs to the kernel for its dtype and semiring.
 #pragma once
 
 #include "../dispatch.h"
-#include "block.h"
+#include "along_k.h"
+#include "along_outputs.h"
+#include "packed.h"
 
 namespace tropical::cpu {
 namespace {
 
-template <class Scoring>
-void multiply_output(const Product& product, Scoring scoring, Size batch, Size row, Size column) {
-  using T = typename Scoring::Entry;
-  const T* const a = product.a.matrix<const T>(batch);
-  const T* const b = product.b.matrix<const T>(batch);
-  auto best = lowest<T>();
-  Size winner = 0;
-  if (product.addend.data != nullptr) {
-    const T* const addend = product.addend.matrix<const T>(batch);
-    best = scoring.to_score(addend[product.addend.offset(row, column)]);
-    winner = kAddendWon;
-  }
-  for (Size k = 0; k < product.k; ++k) {
-    const auto term = scoring.term(scoring.to_score(a[product.a.offset(row, k)]),
-                                   scoring.to_score(b[product.b.offset(column, k)]));
-    if (beats(term, best)) {
-      best = term;
-      winner = k;
-    }
-  }
-  const Size position = product.position(batch, row, column);
-  static_cast<T*>(product.values)[position] = scoring.from_score(best);
-  if (product.indices.data == nullptr) return;
-  product.indices.visit(
-      [&](auto* indices) { indices[position] = scoring.has_winner(best) ? winner : kNoWinner; });
-}
-
-inline void multiply_block(const Product& product, const Block& block, char* /*scratch*/) {
-  dispatch(product, [&](auto scoring) {
-    for (Size i = 0; i < block.rows.count; ++i) {
-      for (Size j = 0; j < block.columns.count; ++j) {
-        multiply_output(product, scoring, block.batch, block.rows.first + i,
-                        block.columns.first + j);
-      }
-    }
+inline void multiply_block(const Product& product, Method method, const Block& block,
+                           char* scratch) {
+  Job job{product, block, method.lanes, false, false, *reinterpret_cast<Buffers*>(scratch)};
+  void (*kernel)(const Job&) = nullptr;
+  dispatch(product, [&]<class Operation, class T>(Scoring<Operation, T> scoring) {
+    // In the order of Kernel.
+    constexpr decltype(kernel) kKernels[] = {multiply_packed<Operation, T>,
+                                             multiply_along_k<Operation, T>,
+                                             multiply_along_outputs<Operation, T>};
+    kernel = kKernels[static_cast<int>(method.kernel)];
+    job.minimizes = scoring.minimizes;
+    job.zero_is_no_path = Operation::kZeroIsNoPath;
   });
+  if (kernel == nullptr) __builtin_trap();  // The operators refuse a dtype that a semiring lacks.
+  if (method.lanes == Axis::kBatches) return kernel(job);
+  for (Size batch = 0; batch < block.batches.count; ++batch) {
+    job.block.batches = {block.batches.first + batch, 1};
+    kernel(job);
+  }
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "../problem.h"
+#include "plan.h"
 
 namespace tropical::cpu {
 
@@ -22,7 +22,7 @@ struct Host {
 std::vector<std::string> instruction_sets();
 
 // `instruction_set` is a position in instruction_sets().
-void multiply(const Product& product, int instruction_set, const Host& host);
+void multiply(const Product& product, int instruction_set, Forced forced, const Host& host);
 
 // Always deterministic.
 void scatter_gradient(const Scatter& scatter, const Host& host);

@@ -1,6 +1,10 @@
-// Picks the instruction set's kernel, and cuts a product into blocks for the threads.
-#include "block.h"
+// Picks the instruction set's kernels, and shares a plan's blocks among the threads.
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "kernels.h"
+#include "split.h"
 #include "tasks.h"
 
 namespace tropical::cpu {
@@ -8,19 +12,24 @@ namespace {
 
 struct InstructionSet {
   const char* name;
+  int vector_bytes;
   BlockKernel* kernel;
 };
 
 const std::vector<InstructionSet>& supported() {
   static const auto sets = [] {
-    std::vector<InstructionSet> found{{"baseline", multiply_block_baseline}};
+    std::vector<InstructionSet> found{{"baseline", 16, multiply_block_baseline}};
 #ifdef __x86_64__
+    // Not every compiler's __builtin_cpu_supports knows F16C.
+    unsigned features[4] = {};
+    __get_cpuid(1, &features[0], &features[1], &features[2], &features[3]);
+    if ((features[2] & bit_F16C) == 0) return found;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      found.push_back({"avx2", multiply_block_avx2});
+      found.push_back({"avx2", 32, multiply_block_avx2});
     }
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
-      found.push_back({"avx512", multiply_block_avx512});
+      found.push_back({"avx512", 64, multiply_block_avx512});
     }
 #endif
     return found;
@@ -28,46 +37,9 @@ const std::vector<InstructionSet>& supported() {
   return sets;
 }
 
-// One side of the output, cut into parts that differ by at most one unit.
-class Cut {
- public:
-  Cut(Size length, Size unit, Size longest_part)
-      : length_(length),
-        unit_(unit),
-        units_(ceil_div(length, unit)),
-        parts_(ceil_div(length, longest_part)) {}
-
-  Size parts() const { return parts_; }
-  Size longest() const { return ceil_div(units_, parts_) * unit_; }
-  bool can_refine() const { return parts_ < units_; }
-  void refine() { ++parts_; }
-
-  Range part(Size number) const {
-    const Size first = start(number);
-    return {first, lesser(start(number + 1), length_) - first};
-  }
-
- private:
-  Size start(Size number) const {
-    return (number * (units_ / parts_) + lesser(number, units_ % parts_)) * unit_;
-  }
-
-  Size length_;
-  Size unit_;
-  Size units_;
-  Size parts_;
-};
-
-// Large blocks pack the least per term, so they shrink only until the workers' shares are even.
-void balance(Cut& rows, Cut& columns, Size batches, int workers) {
-  constexpr Size kIdleOneIn = 16;
-  while (rows.can_refine() || columns.can_refine()) {
-    const Size tasks = batches * rows.parts() * columns.parts();
-    if ((round_up(tasks, workers) - tasks) * kIdleOneIn <= tasks) return;
-    const bool cut_rows =
-        !columns.can_refine() || (rows.can_refine() && rows.longest() > columns.longest());
-    (cut_rows ? rows : columns).refine();
-  }
+Size bytes_per_worker(const Product& product, const Plan& plan) {
+  if (plan.method.kernel != Kernel::kPacked) return sizeof(Buffers);
+  return PackedLayout(product, plan.rows.longest(), plan.columns.longest()).bytes;
 }
 
 }  // namespace
@@ -78,28 +50,26 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-void multiply(const Product& product, int instruction_set, const Host& host) {
-  constexpr double kTermsPerWorker = 1 << 18;
-  Cut rows(product.a.lines, kRowUnit, kMaxBlockRows);
-  Cut columns(product.b.lines, kColumnUnit, kMaxBlockColumns);
-  // Padding costs as much as real terms do.
-  const Size padded_outputs = product.batches * round_up(product.a.lines, kRowUnit) *
-                              round_up(product.b.lines, kColumnUnit);
-  int workers = useful_workers(
-      host, static_cast<double>(padded_outputs) * static_cast<double>(product.k), kTermsPerWorker);
-  balance(rows, columns, product.batches, workers);
-
-  const Size per_matrix = rows.parts() * columns.parts();
-  const Size tasks = product.batches * per_matrix;
-  workers = static_cast<int>(lesser<Size>(workers, tasks));
-  const Size scratch_bytes = ScratchLayout(product, rows.longest(), columns.longest()).bytes;
-  char* const scratch = static_cast<char*>(host.allocate(workers * scratch_bytes));
-  BlockKernel* const kernel = supported().at(instruction_set).kernel;
-  run_tasks(host, workers, tasks, [&](int worker, Size task) {
-    const Block block{task / per_matrix, rows.part(task % rows.parts()),
-                      columns.part(task % per_matrix / rows.parts())};
-    kernel(product, block, scratch + worker * scratch_bytes);
+void multiply(const Product& product, int instruction_set, Forced forced, const Host& host) {
+  const InstructionSet& set = supported().at(instruction_set);
+  const Plan plan = choose_plan(product, {host.threads, set.vector_bytes}, forced);
+  const Size own_bytes = bytes_per_worker(product, plan);
+  const Size blocks = plan.blocks();
+  if (plan.k.parts() == 1) {
+    char* const scratch = static_cast<char*>(host.allocate(plan.workers * own_bytes));
+    run_tasks(host, plan.workers, blocks, [&](int worker, Size task) {
+      set.kernel(product, plan.method, plan.block(task), scratch + worker * own_bytes);
+    });
+    return;
+  }
+  char* const scratch = static_cast<char*>(
+      host.allocate(plan.workers * own_bytes + SplitProduct::scratch_bytes(product, plan.k)));
+  const SplitProduct split(product, plan.k, scratch + plan.workers * own_bytes);
+  run_tasks(host, plan.workers, blocks * plan.k.parts(), [&](int worker, Size task) {
+    set.kernel(split.part(task / blocks), plan.method, plan.block(task % blocks),
+               scratch + worker * own_bytes);
   });
+  split.merge();
 }
 
 }  // namespace tropical::cpu

@@ -9,16 +9,22 @@
 namespace tropical::ops {
 namespace {
 
-// The kernels and the splits are listed in the order of their enums in plan.h.
+// The kernels and the splits are listed in the order of their enums.
 struct Settings {
   Setting isa{"TORCH_TROPICAL_CPU_ISA", cpu::instruction_sets()};
-  Setting kernel{"TORCH_TROPICAL_CPU_KERNEL", {"packed"}};
+  Setting kernel{"TORCH_TROPICAL_CPU_KERNEL", {"packed", "along_k", "along_outputs"}};
   Setting split{"TORCH_TROPICAL_CPU_SPLIT", {"never", "always"}};
 };
 
 Settings& settings() {
   static Settings settings;
   return settings;
+}
+
+template <class Enum>
+std::optional<Enum> forced(const Setting& setting) {
+  const std::optional<int> position = setting.forced();
+  return position ? std::optional(static_cast<Enum>(*position)) : std::nullopt;
 }
 
 int chosen_isa() {
@@ -38,7 +44,9 @@ cpu::Host host_with(Scratch& scratch) {
 struct CpuBackend {
   static void multiply(const Product& product, const Tensor& like) {
     Scratch scratch(like);
-    cpu::multiply(product, chosen_isa(), host_with(scratch));
+    const cpu::Forced choices{forced<cpu::Kernel>(settings().kernel),
+                              forced<cpu::Split>(settings().split)};
+    cpu::multiply(product, chosen_isa(), choices, host_with(scratch));
   }
   static void scatter_gradient(const Scatter& scatter, const Tensor& like) {
     Scratch scratch(like);

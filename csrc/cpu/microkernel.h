@@ -1,0 +1,170 @@
+// The packed kernel's inner loop: folds one slab of terms into a register tile of outputs.
+//
+// Updating an index at every term would double the cost. Instead each output remembers the last
+// chunk of terms that improved it, and that chunk is searched while it is still in the cache.
+#pragma once
+
+#include "block.h"
+#include "quick_terms.h"
+
+namespace tropical::cpu {
+namespace {
+
+// Three quarters of the registers hold scores.
+constexpr Size kTileVectors = 2;
+constexpr Size kTileRows = kRegisters * 3 / 4 / kTileVectors;
+template <class S>
+constexpr Size kTileColumns = kTileVectors * kLanes<S>;
+template <class S>
+constexpr Size kTileSize = kTileRows * kTileColumns<S>;
+template <class S>
+constexpr Size kChunk = greater<Size>(16, kLanes<S>);
+
+template <class S>
+struct TileWork {
+  const S* rows;          // From pack_rows.
+  const S* panel;         // From pack_columns.
+  const S* column_lines;  // The panel's transpose.
+  Range k;
+  S* scores;     // The best so far, in rows kResultPitch apart.
+  int* winners;  // Their k. May be null.
+};
+
+// Where each output's row, column and result lie. Working that out would double the search's
+// length.
+template <class S>
+struct Places {
+  int rows[kTileSize<S>];
+  int columns[kTileSize<S>];
+  int results[kTileSize<S>];
+
+  constexpr Places() {
+    for (int output = 0; output < kTileSize<S>; ++output) {
+      rows[output] = output / kTileColumns<S> * kLinePitch;
+      columns[output] = output % kTileColumns<S> * kLinePitch;
+      results[output] = output / kTileColumns<S> * kResultPitch + output % kTileColumns<S>;
+    }
+  }
+};
+template <class S>
+constexpr Places<S> kPlaces;
+
+template <class Terms, class S>
+TT_INLINE void find_winner(const Terms& terms, const TileWork<S>& work, Size output,
+                           Size chunk_start) {
+  const S* row = work.rows + kPlaces<S>.rows[output] + chunk_start;
+  const S* column = work.column_lines + kPlaces<S>.columns[output] + chunk_start;
+  const Size result = kPlaces<S>.results[output];
+  const auto best = broadcast(work.scores[result]);
+  unsigned hits = 0;
+#pragma GCC unroll 8
+  for (Size k = 0; k < kChunk<S>; k += kLanes<S>) {
+    const auto scores = terms.settle(terms.draft(load<S>(row + k), load<S>(column + k)));
+    hits |= bits(Terms::kQuick ? scores == best : attains(scores, best)) << k;
+  }
+  const Size hit = __builtin_ctz(hits);
+  Size winner = work.k.first + chunk_start + hit;
+  if constexpr (kSame<Terms, BitTerms>)
+    winner = winner * kWordBits + __builtin_ctz(row[hit] & column[hit]);
+  work.winners[result] = static_cast<int>(winner);
+}
+
+// `chunks` holds, for each output, where its winning chunk starts in the slab, or -1 if none won.
+template <class Terms, class S>
+TT_INLINE void find_winners(const Terms& terms, const TileWork<S> work,
+                            const Signed<sizeof(S)>* chunks) {
+  // Walking the bits of a word avoids a branch for each output, which could not be predicted.
+  constexpr unsigned kGroup = kTileSize<S> % 64 == 0 ? 64 : lesser<unsigned>(kTileSize<S>, 48);
+  static_assert(kTileSize<S> % kGroup == 0 && kGroup % kLanes<S> == 0);
+#pragma GCC unroll 1
+  for (unsigned first = 0; first < kTileSize<S>; first += kGroup) {
+    unsigned long long improved = 0;
+    for (unsigned i = 0; i < kGroup; i += kLanes<S>) {
+      improved |= bits(load<Signed<sizeof(S)>>(chunks + first + i) >= 0) << i;
+    }
+    for (; improved != 0; improved &= improved - 1) {
+      const unsigned output = first + __builtin_ctzll(improved);
+      find_winner(terms, work, output, chunks[output]);
+    }
+  }
+}
+
+// A draft that may overwrite x. With AVX2 a sum runs as x + 1 * y, which is exact, because on AMD's
+// Zen cores additions compete with the maximum while the multipliers idle. The ones stay in memory:
+// no register is left for them.
+template <class Terms, class V>
+TT_INLINE V last_draft(const Terms& terms, V x, V y) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (kSame<typename Terms::Operation, Plus> && kIsFloat<typename Terms::Score>) {
+    static constexpr V kOnes = V{} + 1;
+    if constexpr (kSame<V, Floats>) {
+      asm("vfmadd231ps %2, %1, %0" : "+x"(x) : "x"(y), "m"(kOnes));
+    } else {
+      asm("vfmadd231pd %2, %1, %0" : "+x"(x) : "x"(y), "m"(kOnes));
+    }
+    return x;
+  }
+#endif
+  return terms.draft(x, y);
+}
+
+template <class Terms, bool WithIndices, class S = typename Terms::Score>
+TT_OUTLINE void fold_tile(const Terms terms, const TileWork<S>& work) {
+  using Chunk = Signed<sizeof(S)>;
+  constexpr Size kVectors = kTileRows * kTileVectors;
+  const S* const rows = work.rows;
+  const S* const panel = work.panel;
+  S* const scores = work.scores;
+  const Size depth = work.k.count;
+  const auto place = [](Size v) TT_INLINE_LAMBDA {
+    return v / kTileVectors * kResultPitch + v % kTileVectors * kLanes<S>;
+  };
+
+  Vector<S> best[kVectors];
+  alignas(64) Chunk chunks[kTileSize<S>];
+#pragma GCC unroll 32
+  for (Size v = 0; v < kVectors; ++v) {
+    best[v] = load<S>(scores + place(v));
+    if constexpr (WithIndices) store(chunks + v * kLanes<S>, broadcast<Chunk>(-1));
+    if constexpr (WithIndices && Terms::kQuick) __builtin_prefetch(work.winners + place(v), 1);
+  }
+
+  const auto fold_terms = [&](Size k) TT_INLINE_LAMBDA {
+#pragma GCC unroll 32
+    for (Size v = 0; v < kVectors; ++v) {
+      const auto x = broadcast(rows[v / kTileVectors * kLinePitch + k]);
+      const auto y = load<S>(panel + k * kTileColumns<S> + v % kTileVectors * kLanes<S>);
+      best[v] = Terms::fold(
+          (v + 1) % kTileVectors == 0 ? last_draft(terms, x, y) : terms.draft(x, y), best[v]);
+    }
+  };
+  const Size step = WithIndices ? kChunk<S> : depth;
+  for (Size start = 0; start < depth; start += step) {
+    const Size end = lesser(start + step, depth);
+    if constexpr (Terms::kQuick && kIsFloat<S>) {
+#pragma GCC unroll 4
+      for (Size k = start; k < end; ++k) fold_terms(k);
+    } else {
+#pragma GCC unroll 1
+      for (Size k = start; k < end; ++k) fold_terms(k);
+    }
+    // Stops the compiler from keeping second copies of the arrays on the stack.
+    asm volatile("" : : "r"(chunks) : "memory");
+#pragma GCC unroll 32
+    for (Size v = 0; v < kVectors; ++v) {
+      const Vector<S> earlier = load<S>(scores + place(v));
+      const Vector<S> settled = terms.settle(best[v]);
+      if constexpr (WithIndices) {
+        Chunk* const chunk = chunks + v * kLanes<S>;
+        const auto improved = Terms::kQuick ? settled > earlier : beats(settled, earlier);
+        store(chunk, improved ? broadcast(static_cast<Chunk>(start)) : load<Chunk>(chunk));
+      }
+      // An integer from an earlier slab may lie below this one's floor.
+      store(scores + place(v), kIsFloat<S> ? settled : larger(settled, earlier));
+    }
+  }
+  if (WithIndices && work.winners != nullptr) find_winners(terms, work, chunks);
+}
+
+}  // namespace
+}  // namespace tropical::cpu

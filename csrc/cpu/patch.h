@@ -1,0 +1,104 @@
+// Gives kernels runs of adjacent entries, whatever a tensor's strides: in place where it has such
+// runs, and otherwise by copying a small patch of it to a buffer that stays in the cache.
+#pragma once
+
+#include "block.h"
+#include "transpose.h"
+
+namespace tropical::cpu {
+namespace {
+
+// Where the entries of a patch lie, relative to its corner. Runs go along the lanes.
+struct Patch {
+  Lanes lanes;
+  Extent inner;
+  Extent outer{1, 0};
+
+  TT_INLINE bool has_runs(Size least) const {
+    return lanes.stride == 1 && lanes.offsets == nullptr && lanes.count >= least;
+  }
+};
+
+template <class T>
+struct Runs {
+  T* data;
+  Size inner_stride;
+  Size outer_stride;
+
+  TT_INLINE T* at(Size inner, Size outer = 0) const {
+    return data + inner * inner_stride + outer * outer_stride;
+  }
+};
+
+// Some matrices of a batch as lanes, relative to the first. `table` has room for their offsets.
+inline Lanes batch_lanes(const BatchLayout& layout, Range batches, Size* table) {
+  if (layout.rank == 0) return {batches.count, 0};
+  if (batches.first % layout.sizes[0] + batches.count <= layout.sizes[0]) {
+    return {batches.count, layout.strides[0]};
+  }
+  Size digits[BatchLayout::kMaxRank];
+  for (Size dim = 0, rest = batches.first; dim < layout.rank; rest /= layout.sizes[dim++]) {
+    digits[dim] = rest % layout.sizes[dim];
+  }
+  Size offset = 0;
+  for (Size lane = 0; lane < batches.count; ++lane) {
+    table[lane] = offset;
+    for (int dim = 0; dim < layout.rank; ++dim) {
+      offset += layout.strides[dim];
+      if (++digits[dim] < layout.sizes[dim]) break;
+      offset -= digits[dim] * layout.strides[dim];
+      digits[dim] = 0;
+    }
+  }
+  return {batches.count, 0, table};
+}
+
+// Copies between a patch and runs that lie `pitch` apart in a buffer, the inner ones adjacent.
+template <Size Bytes, Direction Way>
+TT_OUTLINE void copy_patch(char* corner, Patch patch, char* buffer, Size pitch) {
+  if (patch.outer.stride == patch.inner.count * patch.inner.stride) {
+    patch.inner.count *= patch.outer.count;
+    patch.outer.count = 1;
+  }
+  for (Size outer = 0; outer < patch.outer.count; ++outer) {
+    copy_runs<Bytes, Way>(corner + outer * patch.outer.stride * Size{Bytes}, patch.lanes,
+                          patch.inner, buffer + outer * patch.inner.count * pitch * Bytes, pitch);
+  }
+}
+
+// Runs of at least `least` entries in the buffer. Short ones repeat their last entry, which changes
+// no maximum.
+template <Size Bytes>
+TT_OUTLINE Runs<char> stage_bytes(char* corner, const Patch& patch, Size least, char* buffer) {
+  // Following the tensor's own order lets two dimensions merge, and whole tiles be transposed.
+  const bool swap =
+      patch.inner.count == 1 || (patch.outer.count > 1 && patch.outer.stride < patch.inner.stride);
+  const Extent inner = swap ? patch.outer : patch.inner;
+  const Extent outer = swap ? patch.inner : patch.outer;
+  const Size count = patch.lanes.count;
+  const Size pitch = greater(count, least);
+  copy_patch<Bytes, Direction::kGather>(corner, {patch.lanes, inner, outer}, buffer, pitch);
+  for (Size lane = count; lane < least; ++lane) {
+    for (Size run = 0; run < inner.count * outer.count; ++run) {
+      __builtin_memcpy(buffer + (run * pitch + lane) * Bytes,
+                       buffer + (run * pitch + count - 1) * Bytes, Bytes);
+    }
+  }
+  return {buffer, swap ? inner.count * pitch : pitch, swap ? pitch : inner.count * pitch};
+}
+
+template <class T>
+TT_INLINE Runs<const T> stage(const T* corner, const Patch& patch, Size least, void* buffer) {
+  const Runs<char> runs = stage_bytes<sizeof(T)>(reinterpret_cast<char*>(const_cast<T*>(corner)),
+                                                 patch, least, static_cast<char*>(buffer));
+  return {static_cast<const T*>(buffer), runs.inner_stride, runs.outer_stride};
+}
+
+template <class T>
+TT_INLINE Runs<const T> view(const T* corner, const Patch& patch, Size least, void* buffer) {
+  if (patch.has_runs(least)) return {corner, patch.inner.stride, patch.outer.stride};
+  return stage(corner, patch, least, buffer);
+}
+
+}  // namespace
+}  // namespace tropical::cpu

@@ -1,0 +1,76 @@
+// A product whose k is split: each part is a product of its own, with results in scratch memory.
+// Merging them in order of k gives the same indices as not splitting.
+#pragma once
+
+#include "../dispatch.h"
+#include "plan.h"
+
+namespace tropical::cpu {
+
+class SplitProduct {
+ public:
+  static Size scratch_bytes(const Product& whole, const Cut& k) {
+    const Size indices = whole.indices.data == nullptr ? 0 : whole.outputs() * k.parts();
+    return value_bytes(whole, k) + indices * Size{sizeof(int)};
+  }
+
+  SplitProduct(const Product& whole, const Cut& k, char* scratch)
+      : whole_(whole),
+        k_(k),
+        values_(scratch),
+        indices_(reinterpret_cast<int*>(scratch + value_bytes(whole, k))) {}
+
+  Product part(Size number) const {
+    const Size bytes = size_of(whole_.dtype);
+    const Range k = k_.part(number);
+    Product part = whole_;
+    part.k = k.count;
+    part.a.data = static_cast<char*>(part.a.data) + k.first * part.a.k_stride * bytes;
+    part.b.data = static_cast<char*>(part.b.data) + k.first * part.b.k_stride * bytes;
+    // The first part takes the addend, which then wins ties like any earlier term.
+    if (number > 0) part.addend.data = nullptr;
+    part.values = values_ + number * whole_.outputs() * bytes;
+    if (part.indices.data != nullptr)
+      part.indices = {indices_ + number * whole_.outputs(), sizeof(int)};
+    return part;
+  }
+
+  void merge() const {
+    dispatch(whole_, [&]<class Operation, class T>(Scoring<Operation, T> scoring) {
+      // The order of scores does not depend on the operation.
+      merge(Scoring<Lesser, T>{scoring.minimizes});
+    });
+  }
+
+ private:
+  static Size value_bytes(const Product& whole, const Cut& k) {
+    return round_up(whole.outputs() * k.parts() * size_of(whole.dtype), sizeof(int));
+  }
+
+  template <class T>
+  __attribute__((noinline)) void merge(Scoring<Lesser, T> scoring) const {
+    const T* const values = reinterpret_cast<const T*>(values_);
+    const Size outputs = whole_.outputs();
+    for (Size output = 0; output < outputs; ++output) {
+      Size best = 0;
+      for (Size part = 1; part < k_.parts(); ++part) {
+        const bool improved = beats(scoring.to_score(values[part * outputs + output]),
+                                    scoring.to_score(values[best * outputs + output]));
+        best = improved ? part : best;
+      }
+      static_cast<T*>(whole_.values)[output] = values[best * outputs + output];
+      if (whole_.indices.data == nullptr) continue;
+      // Only the first part can be the best without a winning term, and it starts at 0.
+      const Size index = k_.part(best).first + indices_[best * outputs + output];
+      whole_.indices.visit(
+          [&]<class Index>(Index* indices) { indices[output] = static_cast<Index>(index); });
+    }
+  }
+
+  const Product& whole_;
+  const Cut& k_;
+  char* values_;
+  int* indices_;
+};
+
+}  // namespace tropical::cpu

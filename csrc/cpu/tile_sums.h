@@ -1,0 +1,127 @@
+// Adds up, in order, what the outputs send to one tile of a gradient. The outputs are read row by
+// row, whichever operand the gradient is for.
+#pragma once
+
+#include <bit>
+
+#include "../gradient.h"
+#include "gradient_tiles.h"
+
+namespace tropical::cpu {
+
+// What one batch sends to a tile.
+template <class Scoring, class Index>
+class Senders {
+  using T = typename Scoring::Entry;
+  using Sum = Widened<T>;
+
+ public:
+  TT_INLINE Senders(const Scatter& scatter, Scoring scoring, Size batch, Range k)
+      : outputs_(scatter, scoring, batch),
+        indices_(static_cast<const Index*>(scatter.indices.data) + scatter.position(batch, 0, 0)),
+        gradients_(static_cast<const T*>(scatter.output_gradients) + scatter.position(batch, 0, 0)),
+        k_(k) {}
+
+  // For a line whose senders lie side by side, from `start` on.
+  TT_INLINE void add_along(Sum* sums, Size line, Size start, Range others) const {
+    // An addition to the same sum must wait for the one before, so a group that shares its winner
+    // is added up in registers first.
+    constexpr Size kGroup = 8;
+    const Size end = others.first + others.count;
+    Size other = others.first;
+    for (; other + kGroup <= end; other += kGroup) {
+      const Index* const group = indices_ + start + other;
+      if (!all_equal<kGroup>(group)) {
+#pragma GCC unroll 8
+        for (Size i = 0; i < kGroup; ++i) add(sums, 1, start + other + i, line, other + i);
+      } else if (const Size index = group[0]; is_in_tile(index)) {
+        Sum total = amount(index, start + other, line, other);
+#pragma GCC unroll 8
+        for (Size i = 1; i < kGroup; ++i)
+          total += amount(index, start + other + i, line, other + i);
+        sums[index - k_.first] += total;
+      }
+    }
+    for (; other < end; ++other) add(sums, 1, start + other, line, other);
+  }
+
+  // For lines that lie side by side, from `start` on, and one sender of each.
+  TT_INLINE void add_across(Sum* sums, Range lines, Size start, Size other) const {
+    for (Size i = 0; i < lines.count; ++i)
+      add(sums + i, lines.count, start + i, lines.first + i, other);
+  }
+
+  TT_INLINE void prefetch(Size start, Size count) const {
+    for (Size i = 0; i < count; i += 64 / sizeof(Index)) __builtin_prefetch(indices_ + start + i);
+    for (Size i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(gradients_ + start + i);
+  }
+
+ private:
+  // Without a branch, which could not be predicted where k is short.
+  template <Size Count>
+  static TT_INLINE bool all_equal(const Index* indices) {
+    using Word = unsigned long long;
+    Word words[Count * sizeof(Index) / sizeof(Word)];
+    __builtin_memcpy(words, indices, sizeof words);
+    Word differences = words[0] ^ std::rotl(words[0], 8 * sizeof(Index));
+    for (const Word word : words) differences |= word ^ words[0];
+    return differences == 0;
+  }
+
+  TT_INLINE bool is_in_tile(Size index) const {
+    using Unsigned = unsigned long long;
+    return Unsigned(index) - Unsigned(k_.first) < Unsigned(k_.count);
+  }
+
+  TT_INLINE Sum amount(Size index, Size position, Size line, Size other) const {
+    return outputs_.from_output(index, gradients_[position], line, other).amount;
+  }
+
+  TT_INLINE void add(Sum* sums, Size k_stride, Size position, Size line, Size other) const {
+    const Size index = indices_[position];
+    if (is_in_tile(index))
+      sums[(index - k_.first) * k_stride] += amount(index, position, line, other);
+  }
+
+  BatchScatter<Scoring> outputs_;
+  const Index* indices_;
+  const T* gradients_;
+  Range k_;
+};
+
+template <class Operation, class T, class Index>
+void sum_tile(const Scatter& scatter, bool minimizes, const GradientTile& tile, Widened<T>* sums) {
+  constexpr Size kAhead = 4;  // The processor does not prefetch across rows by itself.
+  const Size all_lines = scatter.gradient.lines;
+  const Size all_others = scatter.other.lines;
+  const Range lines = tile.lines;
+  // Senders count through the other operand's lines, then through the batches of a broadcast.
+  const Size first_repeat = tile.senders.first / all_others;
+  const Size end = tile.senders.first + tile.senders.count;
+
+  for (Size matrix = 0; matrix < tile.matrices.count;
+       ++matrix, sums += lines.count * tile.k.count) {
+    const Size first_batch = scatter.batches.distinct.offset(tile.matrices.first + matrix);
+    for (Size repeat = first_repeat; repeat * all_others < end; ++repeat) {
+      const Size first = greater<Size>(tile.senders.first - repeat * all_others, 0);
+      const Range others{first, lesser(end - repeat * all_others, all_others) - first};
+      const Senders<Scoring<Operation, T>, Index> senders(
+          scatter, {minimizes}, first_batch + scatter.batches.repeats.offset(repeat), tile.k);
+      if (scatter.own_is_left || all_lines == 1) {
+        for (Size i = 0; i < lines.count; ++i) {
+          senders.add_along(sums + i * tile.k.count, lines.first + i,
+                            (lines.first + i) * all_others, others);
+        }
+        continue;
+      }
+      for (Size other = others.first; other < others.first + others.count; ++other) {
+        const Size start = other * all_lines + lines.first;
+        if (lines.count < all_lines && other + kAhead < all_others)
+          senders.prefetch(start + kAhead * all_lines, lines.count);
+        senders.add_across(sums, lines, start, other);
+      }
+    }
+  }
+}
+
+}  // namespace tropical::cpu
