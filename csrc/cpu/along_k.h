@@ -4,6 +4,7 @@
 // once. For its index, only the segment of the line that last improved the output is read again.
 #pragma once
 
+#include "lookahead.h"
 #include "results.h"
 #include "terms.h"
 
@@ -15,6 +16,7 @@ class LinePair {
   using S = Widened<T>;
   using Terms = CarefulTerms<Operation, T>;
   static constexpr Size kWidth = kLanes<S>;
+  static constexpr Size kAhead = 2048;  // The processor's own prefetching stops at each page.
 
  public:
   // Both lines have `count` entries, which fill at least one vector.
@@ -49,6 +51,8 @@ class LinePair {
     Vector<S> odd = even;
     Size k = start;
     for (; k + kWidth < last; k += 2 * kWidth) {
+      prefetch_ahead(x_ + k, kAhead);
+      prefetch_ahead(y_ + k, kAhead);
       even = Terms::fold(draft(k), even);
       odd = Terms::fold(draft(k + kWidth), odd);
     }

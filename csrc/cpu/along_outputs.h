@@ -4,74 +4,11 @@
 // wasted on a narrow side. Lanes run along the batches, the rows or the columns.
 #pragma once
 
+#include "fold_run.h"
 #include "results.h"
-#include "terms.h"
 
 namespace tropical::cpu {
 namespace {
-
-// The terms of one run of outputs, for some k. `y` is a run like `x`, or one entry for all lanes.
-template <class T>
-struct RunWork {
-  const T* x;
-  Size x_k_stride;
-  const T* y;
-  Size y_k_stride;
-  Size count;
-  Range k;
-  Widened<T>* scores;
-  int* winners;
-  bool minimizes;
-};
-
-template <class Operation, class T, bool WithIndices, bool SharedY>
-TT_OUTLINE void fold_run(const RunWork<T>& shared_work) {
-  using S = Widened<T>;
-  using Terms = CarefulTerms<Operation, T>;
-  constexpr Size kWidth = kLanes<S>;
-  constexpr Size kVectors = 2;  // Hides the latency of the maximum.
-  const RunWork<T> work = shared_work;
-  const Entries<T> entries(work.minimizes);
-  const Terms terms{S(work.minimizes)};
-  const auto first_k = broadcast(static_cast<Signed<sizeof(S)>>(work.k.first));
-  const Size last = work.count - kWidth;
-
-  for (Size lane = 0; lane < work.count; lane += kVectors * kWidth) {
-    // Vectors overlap at a ragged end. Folding the same terms again changes nothing.
-    const Size starts[kVectors] = {lesser(lane, last), lesser(lane + kWidth, last)};
-    Vector<S> best[kVectors];
-    Mask<S> winners[kVectors];
-#pragma GCC unroll 2
-    for (Size v = 0; v < kVectors; ++v) {
-      best[v] = broadcast(lowest<T>());
-      winners[v] = Mask<S>{};
-      if (work.k.first == 0) continue;
-      best[v] = load<S>(work.scores + starts[v]);
-      if constexpr (WithIndices)
-        winners[v] = resize<Signed<sizeof(S)>>(load<int, kWidth>(work.winners + starts[v]));
-    }
-    Mask<S> k = first_k;
-    for (Size step = 0; step < work.k.count; ++step, k += 1) {
-      const T* const x = work.x + step * work.x_k_stride;
-      const T* const y = work.y + step * work.y_k_stride;
-#pragma GCC unroll 2
-      for (Size v = 0; v < kVectors; ++v) {
-        Vector<S> term = terms.draft(entries.read(x + starts[v]),
-                                     SharedY ? entries.read_one(y) : entries.read(y + starts[v]));
-        if constexpr (WithIndices) {
-          term = Terms::settle(term);
-          winners[v] = beats(term, best[v]) ? k : winners[v];
-        }
-        best[v] = Terms::fold(term, best[v]);
-      }
-    }
-#pragma GCC unroll 2
-    for (Size v = 0; v < kVectors; ++v) {
-      store(work.scores + starts[v], WithIndices ? best[v] : Terms::settle(best[v]));
-      if constexpr (WithIndices) store(work.winners + starts[v], resize<int>(winners[v]));
-    }
-  }
-}
 
 // One operand's part in a block.
 template <class T>
@@ -81,11 +18,17 @@ struct Factor {
   Extent lines;
   Size k_stride;
   bool staged;
+  bool has_next_block = false;  // One of the same size follows along the lanes.
 
   TT_INLINE Runs<const T> slab(Range k, char* buffer) const {
     const T* const start = corner + k.first * k_stride;
     if (!staged) return {start, k_stride, lines.stride};
     return stage(start, {lanes, {k.count, k_stride}, lines}, kLanes<Widened<T>>, buffer);
+  }
+
+  TT_INLINE void look_at_next_block(Size k, Lookahead& lookahead) const {
+    if (has_next_block)
+      lookahead.add(corner, lanes.count * lanes.stride, sizeof(T), {lanes, {k, k_stride}, lines});
   }
 };
 
@@ -102,8 +45,11 @@ TT_INLINE Factor<T> factor_of(const Job& job, Axis side, Size* table) {
   if (job.lanes == side) {
     factor.lanes = {lines.count, operand.line_stride};
     factor.lines = {1, 0};
+    factor.has_next_block = lines.first + 2 * lines.count <= operand.lines;
   } else if (job.lanes == Axis::kBatches) {
     factor.lanes = batch_lanes(operand.batch, job.block.batches, table);
+    factor.has_next_block =
+        job.block.batches.first + 2 * job.block.batches.count <= operand.batch.sizes[0];
     // Runs that lie a power of two apart would push each other out of the cache before their reuse.
     factor.staged = (side == Axis::kRows ? job.block.columns : job.block.rows).count > 2;
   } else {
@@ -113,10 +59,18 @@ TT_INLINE Factor<T> factor_of(const Job& job, Axis side, Size* table) {
   return factor;
 }
 
+inline void look_at_outputs(const Job& job, Lookahead& lookahead) {
+  const Product& product = job.product;
+  lookahead.add(product.values, job.first_output(), size_of(product.dtype), job.outputs());
+  if (!job.wants_indices()) return;
+  lookahead.add(product.indices.data, job.first_output(), product.indices.bytes, job.outputs());
+}
+
 // The operation only enters through `fold`, so the three share this loop nest.
 template <class T>
-TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
+TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&, Lookahead&)) {
   using S = Widened<T>;
+  const Product& product = job.product;
   const bool along_columns = job.lanes == Axis::kColumns;
   const auto x =
       factor_of<T>(job, along_columns ? Axis::kColumns : Axis::kRows, job.buffers.batch_offsets[0]);
@@ -132,8 +86,17 @@ TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
   const Size depth = staged_lines > 0 ? kPatchEntries / (count * staged_lines)
                                       : greater(kStreams, kPatchEntries / 2 / count);
 
-  for (Size first_k = 0; first_k < job.product.k; first_k += depth) {
-    const Range k{first_k, lesser(depth, job.product.k - first_k)};
+  constexpr Size kOutputsInCache = 1 << 18;
+  Lookahead lookahead(job.buffers);
+  if (product.k <= depth && product.outputs() > kOutputsInCache && count > kMaxLanes) {
+    x.look_at_next_block(product.k, lookahead);
+    y.look_at_next_block(product.k, lookahead);
+    look_at_outputs(job, lookahead);
+    lookahead.spread_over(x.lines.count * y.lines.count * ceil_div(count, kRunVectors * kLanes<S>));
+  }
+
+  for (Size first_k = 0; first_k < product.k; first_k += depth) {
+    const Range k{first_k, lesser(depth, product.k - first_k)};
     const Runs<const T> xs = x.slab(k, job.buffers.staged[0]);
     const Runs<const T> ys = y.slab(k, job.buffers.staged[1]);
     RunWork<T> work{nullptr, xs.inner_stride, nullptr,         ys.inner_stride, count,
@@ -142,7 +105,7 @@ TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
       for (Size j = 0; j < y.lines.count; ++j) {
         work.x = xs.at(0, i);
         work.y = ys.at(0, j);
-        fold(work);
+        fold(work, lookahead);
         work.scores += results.pitch;
         work.winners += results.pitch;
       }
@@ -153,7 +116,7 @@ TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
 
 template <class Operation, class T>
 void multiply_along_outputs(const Job& job) {
-  constexpr void (*kFolds[2][2])(const RunWork<T>&) = {
+  constexpr void (*kFolds[2][2])(const RunWork<T>&, Lookahead&) = {
       {fold_run<Operation, T, false, false>, fold_run<Operation, T, false, true>},
       {fold_run<Operation, T, true, false>, fold_run<Operation, T, true, true>}};
   fold_block<T>(job, kFolds[job.wants_indices()][job.lanes != Axis::kBatches]);

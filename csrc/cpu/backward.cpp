@@ -13,13 +13,18 @@ namespace {
 
 // Sums lie like the gradient's own entries: row by row.
 template <class T>
+T* corner_of(const Scatter& scatter, const GradientTile& tile) {
+  const Operand& gradient = scatter.gradient;
+  return static_cast<T*>(gradient.data) + tile.matrices.first * gradient.lines * scatter.k +
+         gradient.offset(tile.lines.first, tile.k.first);
+}
+
+template <class T>
 void write_tile(const Scatter& scatter, const GradientTile& tile, const Widened<T>* sums) {
   const Range rows = scatter.own_is_left ? tile.lines : tile.k;
   const Range columns = scatter.own_is_left ? tile.k : tile.lines;
   const Size width = scatter.own_is_left ? scatter.k : scatter.gradient.lines;
-  T* target = static_cast<T*>(scatter.gradient.data) +
-              tile.matrices.first * scatter.gradient.lines * scatter.k + rows.first * width +
-              columns.first;
+  T* const target = corner_of<T>(scatter, tile);
   // A tile of several matrices has all of their rows.
   const Size runs = columns.count == width ? 1 : rows.count;
   const Size length = tile.entries() / runs;
@@ -43,16 +48,20 @@ void scatter_tiles(const Scatter& scatter, bool minimizes, SumTile<T>* sum_tile,
       tiles.count()));
 
   const bool in_parts = tiles.parts() > 1;
+  const bool in_place = kSame<T, Sum> && !in_parts && tiles.are_contiguous(scatter);
   // Whole cache lines, and one more against the prefetcher, keep the threads' sums apart.
   const Size pitch = round_up(tiles.most_entries(), 16) + 16;
-  auto* const scratch = static_cast<Sum*>(
-      host.allocate((in_parts ? tiles.count() : workers) * pitch * Size{sizeof(Sum)}));
+  auto* const scratch = in_place
+                            ? nullptr
+                            : static_cast<Sum*>(host.allocate((in_parts ? tiles.count() : workers) *
+                                                              pitch * Size{sizeof(Sum)}));
   run_tasks(host, workers, tiles.count(), [&](int worker, Size number) {
     const GradientTile tile = tiles.tile(number);
-    Sum* const sums = scratch + (in_parts ? number : worker) * pitch;
+    Sum* const sums =
+        in_place ? corner_of<Sum>(scatter, tile) : scratch + (in_parts ? number : worker) * pitch;
     std::fill_n(sums, tile.entries(), Sum(0));
     sum_tile(scatter, minimizes, tile, sums);
-    if (!in_parts) write_tile<T>(scatter, tile, sums);
+    if (!in_parts && !in_place) write_tile<T>(scatter, tile, sums);
   });
   if (!in_parts) return;
 

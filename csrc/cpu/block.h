@@ -32,6 +32,7 @@ constexpr Size kMaxLanes = 16;
 // Those kernels work on this many entries and outputs at a time, which stay in the cache.
 constexpr Size kPatchEntries = 4096;
 constexpr Size kMaxBlockBatches = 1024;
+constexpr Size kMaxLookahead = 2048;  // Cache lines.
 
 // The packed kernel. Every instruction set's register tile divides kRowUnit and kStripColumns.
 constexpr Size kRowUnit = 12;
@@ -61,6 +62,7 @@ struct Buffers {
   Buffer scores;
   Buffer winners;
   Size batch_offsets[2][kMaxBlockBatches];
+  const char* lookahead[kMaxLookahead];
 };
 
 // Byte offsets of what the packed kernel keeps behind the Buffers. Each is a multiple of 64.

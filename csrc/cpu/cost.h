@@ -21,10 +21,6 @@ class Costs {
 
  private:
   static double real(Size count) { return static_cast<double>(count); }
-  static Size batch_stride(const Operand& operand) {
-    return operand.batch.rank > 0 && operand.batch.sizes[0] >= kMaxLanes ? operand.batch.strides[0]
-                                                                         : 0;
-  }
 
   // To copy one entry of an operand into runs that it does not have. `adjacent` of them lie side by
   // side in the other direction.
@@ -32,11 +28,14 @@ class Costs {
     return adjacent * size_of(product_.dtype) >= 16 ? 0.45 : 1.0;
   }
 
-  // Each cache line that is fetched for one entry alone, as in a batch that is innermost.
+  // To fetch the gaps between entries along with them, as in a batch that is innermost.
   double scattered(const Operand& operand) const {
     const Size along_lines = operand.lines > 1 ? operand.line_stride : kMaxDepth;
     const Size along_k = product_.k > 1 ? operand.k_stride : kMaxDepth;
-    return lesser(along_lines, along_k) * size_of(product_.dtype) >= 64 ? 3 : 0;
+    const Size gap = lesser(along_lines, along_k);
+    return gap == kMaxDepth
+               ? 0
+               : real(lesser<Size>(greater<Size>(gap - 1, 0) * size_of(product_.dtype), 64)) / 10;
   }
 
   double reading_along_k(const Operand& operand, Size lanes) const {
@@ -52,10 +51,12 @@ class Costs {
   }
 
   double reading_along_batches(const Operand& operand) const {
-    if (batch_stride(operand) == 1) return 0.15;
+    if (operand.batch.strides[0] == 1 && operand.batch.sizes[0] >= lanes_) return 0.15;
     const bool dense = operand.k_stride == 1 || operand.line_stride == 1;
     const double padding = real(greater(lanes_, product_.batches)) / real(product_.batches);
-    return staging(dense ? operand.lines * product_.k : 1) * padding;
+    // Large matrices are read in pieces, and not as one stream.
+    const double pieces = dense && operand.lines * product_.k > 128 ? 0.6 : 0;
+    return staging(dense ? operand.lines * product_.k : 1) * padding + pieces;
   }
 
   double entries(const Operand& operand, const Cut& other_side) const {
@@ -67,7 +68,9 @@ class Costs {
   double writing(Size length, Size stride) const {
     const double runs = real(product_.outputs()) / real(length);
     const double vectors = runs * real(ceil_div(length, lanes_));
-    const double moves = stride == 1 && length >= lanes_ ? 0 : staging(length < 4 ? 1 : stride);
+    const double moves = stride == 1 && length >= lanes_
+                             ? 0
+                             : staging(length < 4 ? 1 : stride) + (stride > 32 ? 0.4 : 0);
     return (4 * runs + 2 * vectors + moves * real(product_.outputs())) * (indexed_ ? 2.5 : 1);
   }
 
@@ -93,16 +96,16 @@ class Costs {
     const double padded = real(product_.batches) * real(rows) * real(columns);
     const double slabs = real(ceil_div(depth, kSlabDepth));
     const double folding =
-        padded / real(lanes) * (real(depth) * (indexed_ ? 0.85 : 0.7) + 4 * slabs);
+        padded / real(lanes) * (real(depth) * (indexed_ ? 0.85 : 0.7) + 7 * slabs);
     const double searching =
-        indexed_ ? padded * lesser(5 + 2 * slabs, 16.0) +
+        indexed_ ? padded * lesser(6 + 2 * slabs, 16.0) +
                        real(product_.batches * columns) * real(round_up(depth, 16)) * 0.4
                  : 0;
     const double packing =
         entries(product_.a, plan.columns) * (2.5 / real(lanes) + reading_along_k(product_.a, 16)) +
         entries(product_.b, plan.rows) *
             (2.5 / real(lanes) + reading_along_lines(product_.b, 2 * lanes));
-    return folding + searching + packing + writing(plan) + 400 * calls(plan);
+    return folding + searching + packing + writing(plan) + 600 * calls(plan);
   }
 
   double along_k(const Plan& plan) const {

@@ -35,6 +35,11 @@ class GradientTiles {
   Size most_entries() const { return matrices_.longest() * lines_.longest() * k_.longest(); }
   Size per_part() const { return matrices_.parts() * k_.parts() * lines_.parts(); }
 
+  // Whether each tile is one stretch of the gradient's memory.
+  bool are_contiguous(const Scatter& scatter) const {
+    return scatter.own_is_left || lines_.parts() == 1;
+  }
+
   // The parts of one tile have consecutive numbers.
   GradientTile tile(Size number) const {
     const Size part = number % parts();
@@ -54,10 +59,12 @@ class GradientTiles {
     const Size for_work = greater<Size>(1, kWork / (scatter.k + scatter.senders()));
     if (scatter.own_is_left) return {lines, 1, for_work};
     // Columns lie side by side, so a tile takes many. If that leaves it only some k, it has to look
-    // at the senders of the others too, which matters little where they are few.
+    // at the senders of the others too, so it takes more only where those are few.
     constexpr Size kUnit = 16;
-    const Size room = kMaxEntries / lesser(scatter.k, 4 * scatter.senders());
-    return {lines, kUnit, round_up(greater(for_work, lesser<Size>(room + 1, 16 * kUnit)), kUnit)};
+    const Size least_depth = 32 * scatter.senders();
+    const Size columns = scatter.k > least_depth ? kMaxEntries / least_depth
+                                                 : lesser(kMaxEntries / scatter.k, 16 * kUnit);
+    return {lines, kUnit, greater(greater(for_work, columns) / kUnit * kUnit, kUnit)};
   }
 
   Size senders_per_part(const Scatter& scatter) const {

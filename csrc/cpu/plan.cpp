@@ -35,7 +35,7 @@ Plan plan_blocks(const Product& product, Method method) {
   const bool along_k = method.kernel == Kernel::kAlongK;
   if (method.lanes == Axis::kBatches) {
     plan.rows = {a.lines, 1, kMaxLanes};
-    plan.columns = {b.lines, 1, kMostRuns / kMaxLanes};
+    plan.columns = {b.lines, 1, lesser<Size>(kMostRuns / plan.rows.longest(), 64)};
     // The buffers should hold a few k of each line too.
     const Size lines = greater(plan.rows.longest(), plan.columns.longest());
     const bool adjacent = a.batch.strides[0] == 1 && b.batch.strides[0] == 1;

@@ -29,6 +29,10 @@ struct Job {
     return {{columns.count, columns.stride}, rows};
   }
 
+  TT_INLINE Size first_output() const {
+    return product.position(block.batches.first, block.rows.first, block.columns.first);
+  }
+
   TT_INLINE Patch outputs() const {
     return patch({block.batches.count, product.a.lines * product.b.lines}, product.b.lines, 1);
   }
@@ -138,8 +142,7 @@ TT_OUTLINE void write_results(const Job& job, const Results<S> results) {
         });
   }
 
-  const Size position =
-      product.position(job.block.batches.first, job.block.rows.first, job.block.columns.first);
+  const Size position = job.first_output();
   const Target values(product.values, position, sizeof(T), outputs, kWidth, job.buffers.staged[1]);
   for_each_vector<kWidth>(
       outputs, results.pitch, [=](Size lane, Size inner, Size outer, Size slot) TT_INLINE_LAMBDA {
