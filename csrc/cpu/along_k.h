@@ -51,8 +51,8 @@ class LinePair {
     Vector<S> odd = even;
     Size k = start;
     for (; k + kWidth < last; k += 2 * kWidth) {
-      prefetch_ahead(x_ + k, kAhead);
-      prefetch_ahead(y_ + k, kAhead);
+      __builtin_prefetch(ahead_of(x_ + k, kAhead));
+      __builtin_prefetch(ahead_of(y_ + k, kAhead));
       even = Terms::fold(draft(k), even);
       odd = Terms::fold(draft(k + kWidth), odd);
     }
@@ -90,13 +90,13 @@ TT_OUTLINE void multiply_along_k(const Job& job) {
   const Product& product = job.product;
   const auto [batches, rows, columns] = job.block;
   const Patch outputs = job.outputs();
-  const Size pitch = round_up(outputs.lanes.count, kMaxLanes);
-  const Results<S> results{reinterpret_cast<S*>(job.buffers.scores),
-                           reinterpret_cast<int*>(job.buffers.winners), pitch};
+  const auto results = Results<S>::in_buffers(job);
+  const Size pitch = results.pitch;
   const bool indexed = job.wants_indices();
-  results.clear(0, outputs.inner.count * outputs.outer.count * pitch, lowest<T>(), indexed);
+  results.clear(outputs.runs() * pitch, lowest<T>(), indexed);
 
   // Where an output lies in the results.
+  const Size batch_step = job.lanes == Axis::kBatches ? 1 : outputs.inner.count * pitch;
   const Size row_step = job.lanes == Axis::kRows      ? 1
                         : job.lanes == Axis::kColumns ? pitch
                                                       : columns.count * pitch;
@@ -114,7 +114,7 @@ TT_OUTLINE void multiply_along_k(const Job& job) {
           view_lines<T>(product.b, batches.first + batch, columns, k, job.buffers.staged[1]);
       for (Size row = 0; row < rows.count; ++row) {
         for (Size column = 0; column < columns.count; ++column) {
-          const Size slot = batch + row * row_step + column * column_step;
+          const Size slot = batch * batch_step + row * row_step + column * column_step;
           LinePair<Operation, T>(a.at(row), b.at(column), greater(k.count, kLanes<S>),
                                  job.minimizes)
               .fold_into(results.scores[slot], indexed ? results.winners + slot : nullptr, first_k);

@@ -4,122 +4,129 @@
 // wasted on a narrow side. Lanes run along the batches, the rows or the columns.
 #pragma once
 
-#include "fold_run.h"
-#include "results.h"
+#include "fold_runs.h"
 
 namespace tropical::cpu {
 namespace {
 
 // One operand's part in a block.
 template <class T>
-struct Factor {
-  const T* corner;
-  Lanes lanes;
-  Extent lines;
-  Size k_stride;
-  bool staged;
-  bool has_next_block = false;  // One of the same size follows along the lanes.
+class Factor {
+  static constexpr Size kWidth = kLanes<Widened<T>>;
 
-  TT_INLINE Runs<const T> slab(Range k, char* buffer) const {
-    const T* const start = corner + k.first * k_stride;
-    if (!staged) return {start, k_stride, lines.stride};
-    return stage(start, {lanes, {k.count, k_stride}, lines}, kLanes<Widened<T>>, buffer);
+ public:
+  TT_INLINE Factor(const Job& job, Axis side, Size* table) {
+    const bool left = side == Axis::kRows;
+    const Operand& operand = left ? job.product.a : job.product.b;
+    const Range lines = left ? job.block.rows : job.block.columns;
+    const Lanes batches = batch_lanes(operand.batch, job.block.batches, table);
+    corner_ = operand.matrix<const T>(job.block.batches.first) + operand.offset(lines.first, 0);
+    k_stride_ = operand.k_stride;
+    patch_ = job.patch(batches, left ? operand.line_stride : 0, left ? 0 : operand.line_stride);
+    // Runs that lie a power of two apart would push each other out of the cache before their reuse.
+    const bool reused = (left ? job.block.columns : job.block.rows).count > 2;
+    staged_ = job.lanes == Axis::kBatches ? reused || !patch_.has_runs(kWidth)
+                                          : job.lanes == side && !patch_.has_runs(kWidth);
+    varies_with_inner_ = job.lanes == Axis::kBatches && !left;
+    const bool moves_along_lanes = job.lanes == Axis::kBatches || lines.count < operand.lines;
+    to_next_block_ = moves_along_lanes ? patch_.lanes.count * patch_.lanes.stride
+                                       : batches.count * batches.stride;
+  }
+
+  // How many runs each k takes in the buffer.
+  TT_INLINE Size staged_runs() const { return staged_ ? lines().count : 0; }
+
+  TT_INLINE Source<T> slab(Range k, char* buffer) const {
+    const T* const start = corner_ + k.first * k_stride_;
+    if (!staged_) return {{start, patch_.inner.stride, patch_.outer.stride}, k_stride_};
+    const Runs<const T> runs = stage(start, entries(k.count), kWidth, buffer);
+    return {{runs.data, varies_with_inner_ ? runs.outer_stride : 0,
+             varies_with_inner_ ? 0 : runs.outer_stride},
+            runs.inner_stride};
   }
 
   TT_INLINE void look_at_next_block(Size k, Lookahead& lookahead) const {
-    if (has_next_block)
-      lookahead.add(corner, lanes.count * lanes.stride, sizeof(T), {lanes, {k, k_stride}, lines});
+    if (staged_) lookahead.add(corner_, to_next_block_, sizeof(T), entries(k));
   }
-};
 
-template <class T>
-TT_INLINE Factor<T> factor_of(const Job& job, Axis side, Size* table) {
-  const Operand& operand = side == Axis::kRows ? job.product.a : job.product.b;
-  const Range lines = side == Axis::kRows ? job.block.rows : job.block.columns;
-  Factor<T> factor{
-      operand.matrix<const T>(job.block.batches.first) + operand.offset(lines.first, 0),
-      {},
-      {lines.count, operand.line_stride},
-      operand.k_stride,
-      false};
-  if (job.lanes == side) {
-    factor.lanes = {lines.count, operand.line_stride};
-    factor.lines = {1, 0};
-    factor.has_next_block = lines.first + 2 * lines.count <= operand.lines;
-  } else if (job.lanes == Axis::kBatches) {
-    factor.lanes = batch_lanes(operand.batch, job.block.batches, table);
-    factor.has_next_block =
-        job.block.batches.first + 2 * job.block.batches.count <= operand.batch.sizes[0];
-    // Runs that lie a power of two apart would push each other out of the cache before their reuse.
-    factor.staged = (side == Axis::kRows ? job.block.columns : job.block.rows).count > 2;
-  } else {
-    return factor;
-  }
-  factor.staged |= !Patch{factor.lanes, {}}.has_runs(kLanes<Widened<T>>);
-  return factor;
-}
+ private:
+  TT_INLINE Extent lines() const { return varies_with_inner_ ? patch_.inner : patch_.outer; }
+  TT_INLINE Patch entries(Size k) const { return {patch_.lanes, {k, k_stride_}, lines()}; }
+
+  const T* corner_;
+  Size k_stride_;
+  Patch patch_;
+  Size to_next_block_;
+  bool staged_;
+  bool varies_with_inner_;
+};
 
 inline void look_at_outputs(const Job& job, Lookahead& lookahead) {
   const Product& product = job.product;
+  if (job.outputs().lanes.stride == 1) return;
   lookahead.add(product.values, job.first_output(), size_of(product.dtype), job.outputs());
   if (!job.wants_indices()) return;
   lookahead.add(product.indices.data, job.first_output(), product.indices.bytes, job.outputs());
 }
 
-// The operation only enters through `fold`, so the three share this loop nest.
+// The operation only enters through `fold`, so the three share this loop.
 template <class T>
-TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&, Lookahead&)) {
+TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
   using S = Widened<T>;
   const Product& product = job.product;
-  const bool along_columns = job.lanes == Axis::kColumns;
-  const auto x =
-      factor_of<T>(job, along_columns ? Axis::kColumns : Axis::kRows, job.buffers.batch_offsets[0]);
-  const auto y =
-      factor_of<T>(job, along_columns ? Axis::kRows : Axis::kColumns, job.buffers.batch_offsets[1]);
-  const Size count = greater(x.lanes.count, kLanes<S>);
-  const Results<S> results{reinterpret_cast<S*>(job.buffers.scores),
-                           reinterpret_cast<int*>(job.buffers.winners), round_up(count, kLanes<S>)};
+  RunWork<T> work{.shape = job.outputs(),
+                  .resumes = product.addend.data != nullptr,
+                  .minimizes = job.minimizes,
+                  .results = Results<S>::in_buffers(job),
+                  .outputs = Outputs<T>(job),
+                  .lookahead = Lookahead(job.buffers)};
+  if (work.resumes) {
+    work.results.clear(work.shape.runs() * work.results.pitch, lowest<T>(), job.wants_indices());
+    join_addend<T>(job, work.results);
+  }
 
+  const bool along_columns = job.lanes == Axis::kColumns;
+  const Factor<T> x(job, along_columns ? Axis::kColumns : Axis::kRows,
+                    job.buffers.batch_offsets[0]);
+  const Factor<T> y(job, along_columns ? Axis::kRows : Axis::kColumns,
+                    job.buffers.batch_offsets[1]);
   // In place, each k is a stream of its own, and the processor only prefetches so many.
   constexpr Size kStreams = 8;
-  const Size staged_lines = greater(x.staged ? x.lines.count : 0, y.staged ? y.lines.count : 0);
-  const Size depth = staged_lines > 0 ? kPatchEntries / (count * staged_lines)
-                                      : greater(kStreams, kPatchEntries / 2 / count);
+  const Size per_k = work.results.pitch * greater(x.staged_runs(), y.staged_runs());
+  const Size depth =
+      per_k > 0 ? kPatchEntries / per_k : greater(kStreams, kPatchEntries / 2 / work.results.pitch);
 
-  constexpr Size kOutputsInCache = 1 << 18;
-  Lookahead lookahead(job.buffers);
-  if (product.k <= depth && product.outputs() > kOutputsInCache && count > kMaxLanes) {
-    x.look_at_next_block(product.k, lookahead);
-    y.look_at_next_block(product.k, lookahead);
-    look_at_outputs(job, lookahead);
-    lookahead.spread_over(x.lines.count * y.lines.count * ceil_div(count, kRunVectors * kLanes<S>));
+  constexpr Size kEntriesInCache = 1 << 19;
+  if (product.k <= depth &&
+      product.outputs() + product.batches * (product.a.lines + product.b.lines) * product.k >
+          kEntriesInCache) {
+    x.look_at_next_block(product.k, work.lookahead);
+    y.look_at_next_block(product.k, work.lookahead);
+    look_at_outputs(job, work.lookahead);
   }
-
   for (Size first_k = 0; first_k < product.k; first_k += depth) {
-    const Range k{first_k, lesser(depth, product.k - first_k)};
-    const Runs<const T> xs = x.slab(k, job.buffers.staged[0]);
-    const Runs<const T> ys = y.slab(k, job.buffers.staged[1]);
-    RunWork<T> work{nullptr, xs.inner_stride, nullptr,         ys.inner_stride, count,
-                    k,       results.scores,  results.winners, job.minimizes};
-    for (Size i = 0; i < x.lines.count; ++i) {
-      for (Size j = 0; j < y.lines.count; ++j) {
-        work.x = xs.at(0, i);
-        work.y = ys.at(0, j);
-        fold(work, lookahead);
-        work.scores += results.pitch;
-        work.winners += results.pitch;
-      }
-    }
+    work.k = {first_k, lesser(depth, product.k - first_k)};
+    work.finishes = first_k + depth >= product.k;
+    work.x = x.slab(work.k, job.buffers.staged[0]);
+    work.y = y.slab(work.k, job.buffers.staged[1]);
+    fold(work);
+    work.resumes = true;
   }
-  write_results<T>(job, results);
+  work.outputs.flush(job);
+}
+
+template <class Operation, class T, bool WithIndices>
+auto choose_fold(const Job& job) {
+  if (job.lanes == Axis::kBatches) return &fold_runs<Operation, T, WithIndices, false, 2>;
+  return job.outputs().lanes.count > kLanes<Widened<T>>
+             ? &fold_runs<Operation, T, WithIndices, true, 2>
+             : &fold_runs<Operation, T, WithIndices, true, 1>;
 }
 
 template <class Operation, class T>
 void multiply_along_outputs(const Job& job) {
-  constexpr void (*kFolds[2][2])(const RunWork<T>&, Lookahead&) = {
-      {fold_run<Operation, T, false, false>, fold_run<Operation, T, false, true>},
-      {fold_run<Operation, T, true, false>, fold_run<Operation, T, true, true>}};
-  fold_block<T>(job, kFolds[job.wants_indices()][job.lanes != Axis::kBatches]);
+  fold_block<T>(job, job.wants_indices() ? choose_fold<Operation, T, true>(job)
+                                         : choose_fold<Operation, T, false>(job));
 }
 
 }  // namespace

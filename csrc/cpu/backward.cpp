@@ -1,5 +1,5 @@
-// A task owns a tile of the gradient, sums all that it receives in the cache, and then rounds and
-// writes it once. So threads never meet, and the result does not depend on how many there are.
+// A task owns a tile of the gradient, and sums all that it receives in order. So threads never
+// meet, and the result does not depend on how many there are.
 #include <algorithm>
 
 #include "../dispatch.h"
@@ -11,79 +11,114 @@
 namespace tropical::cpu {
 namespace {
 
-// Sums lie like the gradient's own entries: row by row.
 template <class T>
-T* corner_of(const Scatter& scatter, const GradientTile& tile) {
-  const Operand& gradient = scatter.gradient;
-  return static_cast<T*>(gradient.data) + tile.matrices.first * gradient.lines * scatter.k +
-         gradient.offset(tile.lines.first, tile.k.first);
-}
-
-template <class T>
-void write_tile(const Scatter& scatter, const GradientTile& tile, const Widened<T>* sums) {
-  const Range rows = scatter.own_is_left ? tile.lines : tile.k;
-  const Range columns = scatter.own_is_left ? tile.k : tile.lines;
-  const Size width = scatter.own_is_left ? scatter.k : scatter.gradient.lines;
-  T* const target = corner_of<T>(scatter, tile);
-  // A tile of several matrices has all of their rows.
-  const Size runs = columns.count == width ? 1 : rows.count;
-  const Size length = tile.entries() / runs;
-  for (Size run = 0; run < runs; ++run) {
-    std::transform(sums + run * length, sums + (run + 1) * length, target + run * width,
-                   [](auto sum) { return narrow<T>(sum); });
-  }
-}
-
-template <class T>
-using SumTile = void(const Scatter&, bool minimizes, const GradientTile&, Widened<T>* sums);
-
-template <class T>
-void scatter_tiles(const Scatter& scatter, bool minimizes, SumTile<T>* sum_tile, const Host& host) {
+class Backward {
   using Sum = Widened<T>;
-  constexpr double kEntriesPerWorker = 1 << 14;
-  const GradientTiles tiles(scatter);
-  const Size entries = scatter.batches.distinct.count() * scatter.gradient.lines * scatter.k;
-  const int workers = static_cast<int>(lesser<Size>(
-      useful_workers(host, static_cast<double>(scatter.outputs() + entries), kEntriesPerWorker),
-      tiles.count()));
 
-  const bool in_parts = tiles.parts() > 1;
-  const bool in_place = kSame<T, Sum> && !in_parts && tiles.are_contiguous(scatter);
-  // Whole cache lines, and one more against the prefetcher, keep the threads' sums apart.
-  const Size pitch = round_up(tiles.most_entries(), 16) + 16;
-  auto* const scratch = in_place
-                            ? nullptr
-                            : static_cast<Sum*>(host.allocate((in_parts ? tiles.count() : workers) *
-                                                              pitch * Size{sizeof(Sum)}));
-  run_tasks(host, workers, tiles.count(), [&](int worker, Size number) {
-    const GradientTile tile = tiles.tile(number);
-    Sum* const sums =
-        in_place ? corner_of<Sum>(scatter, tile) : scratch + (in_parts ? number : worker) * pitch;
-    std::fill_n(sums, tile.entries(), Sum(0));
-    sum_tile(scatter, minimizes, tile, sums);
-    if (!in_parts && !in_place) write_tile<T>(scatter, tile, sums);
-  });
-  if (!in_parts) return;
+ public:
+  using SumTile = void(const Scatter&, bool minimizes, const GradientTile&, Sum* sums,
+                       Size k_stride);
 
-  const double partial_sums = static_cast<double>(tiles.count() * pitch);
-  run_tasks(host, useful_workers(host, partial_sums, 8 * kEntriesPerWorker), tiles.per_part(),
-            [&](int /*worker*/, Size number) {
-              const GradientTile tile = tiles.tile(number * tiles.parts());
-              Sum* const sums = scratch + number * tiles.parts() * pitch;
-              for (Size part = 1; part < tiles.parts(); ++part) {
-                std::transform(sums, sums + tile.entries(), sums + part * pitch, sums, std::plus{});
-              }
-              write_tile<T>(scatter, tile, sums);
-            });
-}
+  Backward(const Scatter& scatter, bool minimizes, SumTile* sum_tile, const Host& host)
+      : scatter_(scatter),
+        minimizes_(minimizes),
+        sum_tile_(sum_tile),
+        host_(host),
+        tiles_(scatter),
+        entries_(scatter.batches.distinct.count() * scatter.gradient.lines * scatter.k),
+        workers_(workers_for(scatter.outputs() + entries_, tiles_.count())) {}
+
+  void run() const {
+    if constexpr (kSame<T, Sum>) {
+      // A copy in the cache only pays for rows that are scattered and hit often.
+      const bool sparse = 4 * scatter_.senders() < scatter_.k;
+      if (tiles_.parts() == 1 && (sparse || tiles_.are_contiguous(scatter_)))
+        return sum_in_place(sparse);
+    }
+    sum_in_scratch();
+  }
+
+ private:
+  int workers_for(Size work, Size tasks) const {
+    constexpr double kEntriesPerWorker = 1 << 14;
+    return static_cast<int>(
+        lesser<Size>(useful_workers(host_, static_cast<double>(work), kEntriesPerWorker), tasks));
+  }
+
+  T* corner(const GradientTile& tile) const {
+    const Operand& gradient = scatter_.gradient;
+    return static_cast<T*>(gradient.data) + tile.matrices.first * gradient.lines * scatter_.k +
+           gradient.offset(tile.lines.first, tile.k.first);
+  }
+
+  // Memory clears fastest in one piece, but a tile that is hit often should stay in the cache.
+  void sum_in_place(bool clear_first) const {
+    if (clear_first) {
+      const Cut shares(entries_, 1, ceil_div(entries_, workers_));
+      run_tasks(host_, workers_, shares.parts(), [&](int /*worker*/, Size number) {
+        const Range share = shares.part(number);
+        std::fill_n(static_cast<T*>(scatter_.gradient.data) + share.first, share.count, T(0));
+      });
+    }
+    run_tasks(host_, workers_, tiles_.count(), [&](int /*worker*/, Size number) {
+      const GradientTile tile = tiles_.tile(number);
+      if (!clear_first) std::fill_n(corner(tile), tile.entries(), T(0));
+      sum_tile_(scatter_, minimizes_, tile, corner(tile), scatter_.gradient.lines);
+    });
+  }
+
+  void sum_in_scratch() const {
+    const Size parts = tiles_.parts();
+    // Whole cache lines, and one more against the prefetcher, keep the threads' sums apart.
+    const Size pitch = round_up(tiles_.most_entries(), 16) + 16;
+    const Size count = (parts > 1 ? tiles_.count() : workers_) * pitch;
+    auto* const scratch = static_cast<Sum*>(host_.allocate(count * Size{sizeof(Sum)}));
+    run_tasks(host_, workers_, tiles_.count(), [&](int worker, Size number) {
+      const GradientTile tile = tiles_.tile(number);
+      Sum* const sums = scratch + (parts > 1 ? number : worker) * pitch;
+      std::fill_n(sums, tile.entries(), Sum(0));
+      sum_tile_(scatter_, minimizes_, tile, sums, tile.lines.count);
+      if (parts == 1) write(tile, sums);
+    });
+    if (parts == 1) return;
+
+    const Size tiles = tiles_.per_part();
+    run_tasks(host_, workers_for(count / 8, tiles), tiles, [&](int /*worker*/, Size number) {
+      const GradientTile tile = tiles_.tile(number * parts);
+      Sum* const sums = scratch + number * parts * pitch;
+      for (Size part = 1; part < parts; ++part) {
+        std::transform(sums, sums + tile.entries(), sums + part * pitch, sums, std::plus{});
+      }
+      write(tile, sums);
+    });
+  }
+
+  // Sums lie in the order of the gradient's own entries.
+  void write(const GradientTile& tile, const Sum* sums) const {
+    const Size runs = tiles_.are_contiguous(scatter_) ? 1 : tile.k.count;
+    const Size length = tile.entries() / runs;
+    for (Size run = 0; run < runs; ++run, sums += length) {
+      std::transform(sums, sums + length, corner(tile) + run * scatter_.gradient.lines,
+                     [](Sum sum) { return narrow<T>(sum); });
+    }
+  }
+
+  const Scatter& scatter_;
+  bool minimizes_;
+  SumTile* sum_tile_;
+  const Host& host_;
+  GradientTiles tiles_;
+  Size entries_;
+  int workers_;
+};
 
 }  // namespace
 
 void scatter_gradient(const Scatter& scatter, const Host& host) {
   dispatch(scatter, [&]<class Operation, class T>(Scoring<Operation, T> scoring) {
-    SumTile<T>* const sum = scatter.indices.visit(
+    const auto sum = scatter.indices.visit(
         []<class Index>(const Index*) { return &sum_tile<Operation, T, Index>; });
-    scatter_tiles<T>(scatter, scoring.minimizes, sum, host);
+    Backward<T>(scatter, scoring.minimizes, sum, host).run();
   });
 }
 

@@ -61,6 +61,8 @@ struct Buffers {
   alignas(64) Buffer staged[2];
   Buffer scores;
   Buffer winners;
+  Buffer values;
+  Buffer indices;
   Size batch_offsets[2][kMaxBlockBatches];
   const char* lookahead[kMaxLookahead];
 };

@@ -9,6 +9,13 @@
 namespace tropical::cpu {
 namespace {
 
+// How many of an operand's matrices, from `first` on, are one stride apart.
+inline Size evenly_spaced(const Operand& operand, Size first) {
+  const BatchLayout& batch = operand.batch;
+  return operand.data == nullptr || batch.rank < 2 ? kMaxBlockBatches
+                                                   : batch.sizes[0] - first % batch.sizes[0];
+}
+
 inline void multiply_block(const Product& product, Method method, const Block& block,
                            char* scratch) {
   Job job{product, block, method.lanes, false, false, *reinterpret_cast<Buffers*>(scratch)};
@@ -24,8 +31,12 @@ inline void multiply_block(const Product& product, Method method, const Block& b
   });
   if (kernel == nullptr) __builtin_trap();  // The operators refuse a dtype that a semiring lacks.
   if (method.lanes == Axis::kBatches) return kernel(job);
-  for (Size batch = 0; batch < block.batches.count; ++batch) {
-    job.block.batches = {block.batches.first + batch, 1};
+  const Size end = block.batches.first + block.batches.count;
+  for (Size first = block.batches.first; first < end; first += job.block.batches.count) {
+    const Size count =
+        lesser(evenly_spaced(product.a, first),
+               lesser(evenly_spaced(product.b, first), evenly_spaced(product.addend, first)));
+    job.block.batches = {first, lesser(count, end - first)};
     kernel(job);
   }
 }

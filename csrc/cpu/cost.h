@@ -71,7 +71,7 @@ class Costs {
     const double moves = stride == 1 && length >= lanes_
                              ? 0
                              : staging(length < 4 ? 1 : stride) + (stride > 32 ? 0.4 : 0);
-    return (4 * runs + 2 * vectors + moves * real(product_.outputs())) * (indexed_ ? 2.5 : 1);
+    return (2 * runs + vectors + moves * real(product_.outputs())) * (indexed_ ? 2.5 : 1);
   }
 
   double writing(const Plan& plan) const {
@@ -80,12 +80,6 @@ class Costs {
       return writing(plan.batches.longest(), product_.a.lines * columns);
     return plan.method.lanes == Axis::kRows ? writing(plan.rows.longest(), columns)
                                             : writing(plan.columns.longest(), 1);
-  }
-
-  double calls(const Plan& plan) const {
-    const Size batches =
-        plan.method.lanes == Axis::kBatches ? plan.batches.parts() : product_.batches;
-    return real(batches * plan.rows.parts() * plan.columns.parts());
   }
 
   double packed(const Plan& plan) const {
@@ -105,7 +99,7 @@ class Costs {
         entries(product_.a, plan.columns) * (2.5 / real(lanes) + reading_along_k(product_.a, 16)) +
         entries(product_.b, plan.rows) *
             (2.5 / real(lanes) + reading_along_lines(product_.b, 2 * lanes));
-    return folding + searching + packing + writing(plan) + 600 * calls(plan);
+    return folding + searching + packing + writing(plan) + 600 * real(plan.blocks());
   }
 
   double along_k(const Plan& plan) const {
@@ -115,7 +109,7 @@ class Costs {
     return real(product_.outputs()) * per_output + 20 * real(product_.batches) +
            entries(product_.a, plan.columns) * reading_along_k(product_.a, lanes_) +
            entries(product_.b, plan.rows) * reading_along_k(product_.b, lanes_) + writing(plan) +
-           200 * calls(plan);
+           300 * real(plan.blocks());
   }
 
   double along_outputs(const Plan& plan) const {
@@ -136,9 +130,9 @@ class Costs {
                 entries(a, plan.columns) * scattered(a);
     }
     const double runs = real(product_.outputs()) / real(length);
-    const double vectors = runs * real(2 * ceil_div(length, 2 * lanes_));
-    return vectors * (real(product_.k) * (indexed_ ? 3 : 1.8) + 3) + 15 * runs + reading +
-           writing(plan) + 200 * calls(plan);
+    const double vectors = runs * real(length <= lanes_ ? 1 : 2 * ceil_div(length, 2 * lanes_));
+    return vectors * (real(product_.k) * (indexed_ ? 3 : 1.8) + 3) + 6 * runs + reading +
+           writing(plan) + 300 * real(plan.blocks());
   }
 
   const Product& product_;

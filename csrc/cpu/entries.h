@@ -14,8 +14,10 @@ TT_INLINE auto resize(V x) {
   using Result = Vector<To, kCount>;
 #ifdef __AVX2__
   // GCC would take several instructions for each of these.
-  if constexpr (sizeof(Result) == TT_VECTOR_BYTES && kFrom < lesser<Size>(sizeof(To), 4)) {
-    if constexpr (kFrom == 2) {
+  if constexpr (sizeof(Result) == TT_VECTOR_BYTES && kFrom < sizeof(To)) {
+    if constexpr (kFrom == 4) {
+      return Result(TT_X86(cvtepi32_epi64)(Vector<Size, kCount / 2>(x)));
+    } else if constexpr (kFrom == 2) {
       return Result(TT_X86(cvtepi16_epi32)(Vector<Size, kCount / 4>(x)));
     } else if constexpr (sizeof(To) == 2) {
       return Result(TT_X86(cvtepi8_epi16)(Vector<Size, kCount / 8>(x)));
@@ -34,6 +36,18 @@ TT_INLINE auto resize(V x) {
     } else {
       return __builtin_convertvector(x, Result);
     }
+}
+
+// In halves where the result is wider than a register, which compilers handle badly.
+template <class To, class V>
+TT_INLINE void store_resized(To* address, V x) {
+  constexpr Size kHalf = sizeof x / sizeof x[0] / 2;
+  if constexpr (2 * kHalf * sizeof(To) > TT_VECTOR_BYTES) {
+    store(address, resize<To>(load<int, kHalf>(&x)));
+    store(address + kHalf, resize<To>(load<int, kHalf>(reinterpret_cast<const int*>(&x) + kHalf)));
+  } else {
+    store(address, resize<To>(x));
+  }
 }
 
 using Floats = Vector<float>;

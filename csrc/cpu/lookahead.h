@@ -9,9 +9,9 @@ namespace {
 
 constexpr Size kCacheLine = 64;
 
-// The address may lie past the tensor: a prefetch never faults.
-TT_INLINE void prefetch_ahead(const void* address, Size bytes) {
-  __builtin_prefetch(bit_cast<const void*>(bit_cast<__UINTPTR_TYPE__>(address) + bytes));
+// For prefetches, which never fault, so the address may lie past the tensor.
+TT_INLINE const char* ahead_of(const void* address, Size bytes) {
+  return bit_cast<const char*>(bit_cast<__UINTPTR_TYPE__>(address) + bytes);
 }
 
 class Lookahead {
@@ -19,28 +19,27 @@ class Lookahead {
   explicit TT_INLINE Lookahead(Buffers& buffers)
       : lines_(buffers.lookahead), next_(lines_), end_(lines_) {}
 
-  // Queues a patch of a tensor, if it is made of runs or is one dense stretch.
+  // Queues a patch that starts `corner` entries after `tensor`, if it is one stretch or has runs.
   TT_OUTLINE void add(const void* tensor, Size corner, Size bytes, const Patch& patch) {
-    const char* const start = static_cast<const char*>(tensor) + corner * bytes;
-    const Size span = (patch.inner.count - 1) * patch.inner.stride +
+    if (patch.lanes.offsets != nullptr) return;
+    const Size span = (patch.lanes.count - 1) * patch.lanes.stride +
+                      (patch.inner.count - 1) * patch.inner.stride +
                       (patch.outer.count - 1) * patch.outer.stride + 1;
-    if (patch.lanes.offsets != nullptr || patch.lanes.stride == 0) return;
-    if (patch.lanes.stride == 1) {
-      for (Size outer = 0; outer < patch.outer.count; ++outer) {
-        for (Size inner = 0; inner < patch.inner.count; ++inner) {
-          add_stretch(start + (outer * patch.outer.stride + inner * patch.inner.stride) * bytes,
-                      patch.lanes.count * bytes);
-        }
+    if (span <= 2 * patch.lanes.count * patch.runs())
+      return add_stretch(ahead_of(tensor, corner * bytes), span * bytes);
+    if (patch.lanes.stride != 1) return;
+    for (Size outer = 0; outer < patch.outer.count; ++outer) {
+      for (Size inner = 0; inner < patch.inner.count; ++inner) {
+        const Size start = corner + outer * patch.outer.stride + inner * patch.inner.stride;
+        add_stretch(ahead_of(tensor, start * bytes), patch.lanes.count * bytes);
       }
-    } else if (patch.lanes.stride <= 2 * span &&
-               span <= 2 * patch.inner.count * patch.outer.count) {
-      add_stretch(start, ((patch.lanes.count - 1) * patch.lanes.stride + span) * bytes);
     }
   }
 
   TT_INLINE void spread_over(Size steps) { per_step_ = ceil_div(end_ - next_, steps); }
 
   TT_INLINE void step() {
+    if (next_ == end_) return;
     const char* const* const end = next_ + lesser<Size>(per_step_, end_ - next_);
     for (; next_ != end; ++next_) __builtin_prefetch(*next_);
   }
@@ -49,7 +48,7 @@ class Lookahead {
   TT_INLINE void add_stretch(const char* start, Size bytes) {
     const Size count = lesser<Size>(ceil_div(bytes, kCacheLine), lines_ + kMaxLookahead - end_);
     const char** const end = end_;
-    for (Size line = 0; line < count; ++line) end[line] = start + line * kCacheLine;
+    for (Size line = 0; line < count; ++line) end[line] = ahead_of(start, line * kCacheLine);
     end_ += count;
   }
 

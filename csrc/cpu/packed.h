@@ -36,7 +36,7 @@ class PackedBlock {
         in_strip_ = pack_columns(at<S>(layout_.strip),
                                  slab(product.b, {columns.first + strip_.first, strip_.count}));
         for (Size row = 0; k_.first == 0 && row < padded_rows_; ++row) {
-          results(row).clear(0, round_up(strip_.count, kWidth), lowest<T>(), job_.wants_indices());
+          results(row).clear(round_up(strip_.count, kWidth), lowest<T>(), job_.wants_indices());
         }
         fold(*this);
         if (k_.first + k_.count == product.k) write_strip();

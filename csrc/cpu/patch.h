@@ -14,6 +14,7 @@ struct Patch {
   Extent inner;
   Extent outer{1, 0};
 
+  TT_INLINE Size runs() const { return inner.count * outer.count; }
   TT_INLINE bool has_runs(Size least) const {
     return lanes.stride == 1 && lanes.offsets == nullptr && lanes.count >= least;
   }

@@ -50,14 +50,18 @@ Plan plan_blocks(const Product& product, Method method) {
   const Operand& wide = along_rows ? a : b;
   Cut& across = along_rows ? plan.columns : plan.rows;
   // Rows of the output are written in runs of some length, whichever way the lanes go.
-  across = {(along_rows ? b : a).lines, 1, along_k ? 16 : along_rows ? 32 : 8};
+  across = {(along_rows ? b : a).lines, 1, along_k ? 16 : along_rows || wide.lines <= 128 ? 32 : 8};
   Size runs = across.longest();
   if (along_k) {
     runs = greater(runs, wide.k_stride == 1 ? kMaxLanes : kMostRuns);
-  } else if (wide.line_stride != 1) {
+  } else if (wide.line_stride != 1 || wide.lines < kMaxLanes / 2) {
     runs = greater(runs, lesser<Size>(product.k, 64));
   }
-  (along_rows ? plan.rows : plan.columns) = cut_lanes(wide.lines, runs, kPatchEntries);
+  Cut& lanes = along_rows ? plan.rows : plan.columns;
+  lanes = cut_lanes(wide.lines, runs, kPatchEntries);
+  // Small matrices share a block, and with it the cost of setting one up.
+  const Size room = kPatchEntries / (runs * round_up(lanes.longest(), kMaxLanes));
+  if (lanes.parts() == 1 && across.parts() == 1) plan.batches = {product.batches, 1, room};
   return plan;
 }
 

@@ -59,10 +59,11 @@ struct Plan {
 
   Size blocks() const { return batches.parts() * rows.parts() * columns.parts(); }
 
+  // In the order of the outputs' memory.
   Block block(Size number) const {
-    const Size rest = number / rows.parts();
-    return {batches.part(rest / columns.parts()), rows.part(number % rows.parts()),
-            columns.part(rest % columns.parts())};
+    const Size rest = number / columns.parts();
+    return {batches.part(rest / rows.parts()), rows.part(rest % rows.parts()),
+            columns.part(number % columns.parts())};
   }
 };
 

@@ -46,9 +46,9 @@ class Senders {
   }
 
   // For lines that lie side by side, from `start` on, and one sender of each.
-  TT_INLINE void add_across(Sum* sums, Range lines, Size start, Size other) const {
+  TT_INLINE void add_across(Sum* sums, Size k_stride, Range lines, Size start, Size other) const {
     for (Size i = 0; i < lines.count; ++i)
-      add(sums + i, lines.count, start + i, lines.first + i, other);
+      add(sums + i, k_stride, start + i, lines.first + i, other);
   }
 
   TT_INLINE void prefetch(Size start, Size count) const {
@@ -89,8 +89,10 @@ class Senders {
   Range k_;
 };
 
+// `k_stride` is that of the sums of a right operand.
 template <class Operation, class T, class Index>
-void sum_tile(const Scatter& scatter, bool minimizes, const GradientTile& tile, Widened<T>* sums) {
+void sum_tile(const Scatter& scatter, bool minimizes, const GradientTile& tile, Widened<T>* sums,
+              Size k_stride) {
   constexpr Size kAhead = 4;  // The processor does not prefetch across rows by itself.
   const Size all_lines = scatter.gradient.lines;
   const Size all_others = scatter.other.lines;
@@ -118,7 +120,7 @@ void sum_tile(const Scatter& scatter, bool minimizes, const GradientTile& tile, 
         const Size start = other * all_lines + lines.first;
         if (lines.count < all_lines && other + kAhead < all_others)
           senders.prefetch(start + kAhead * all_lines, lines.count);
-        senders.add_across(sums, lines, start, other);
+        senders.add_across(sums, k_stride, lines, start, other);
       }
     }
   }
