@@ -117,10 +117,20 @@ TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
 
 template <class Operation, class T, bool WithIndices>
 auto choose_fold(const Job& job) {
-  if (job.lanes == Axis::kBatches) return &fold_runs<Operation, T, WithIndices, false, 2>;
-  return job.outputs().lanes.count > kLanes<Widened<T>>
-             ? &fold_runs<Operation, T, WithIndices, true, 2>
-             : &fold_runs<Operation, T, WithIndices, true, 1>;
+  constexpr Size kWidth = kLanes<Widened<T>>;
+  const Size count = job.outputs().lanes.count;
+  // Only the cheapest terms gain enough from the widest steps to repay compiling them.
+  constexpr Size kGain = kIsFloat<T> && !kIsHalf<T> ? 2 : 1;
+  if (job.lanes == Axis::kBatches) {
+    return count < kGain * kWidth ? &fold_runs<Operation, T, WithIndices, false, 1>
+                                  : &fold_runs<Operation, T, WithIndices, false, kGain>;
+  }
+  if (count < 2 * kWidth) return &fold_runs<Operation, T, WithIndices, true, 1>;
+  // Wide steps would overlap too much in a short, ragged run.
+  const bool wide =
+      count >= 4 * kWidth && 8 * round_up(count, 4 * kWidth) <= 9 * round_up(count, 2 * kWidth);
+  return wide ? &fold_runs<Operation, T, WithIndices, true, 2 * kGain>
+              : &fold_runs<Operation, T, WithIndices, true, 2>;
 }
 
 template <class Operation, class T>

@@ -29,36 +29,35 @@ struct RunWork {
   Lookahead lookahead;
 };
 
-// Vectors overlap at a ragged end. Folding the same terms again changes nothing.
 template <class Operation, class T, bool WithIndices, bool SharedY, Size Vectors>
-TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer,
-                            const Size (&lanes)[Vectors]) {
+TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size lane) {
   using S = Widened<T>;
   using K = Signed<sizeof(S)>;
   using Terms = CarefulTerms<Operation, T>;
   const Entries<T> entries(work.minimizes);
   const Terms terms{S(work.minimizes)};
   const Size start = (outer * work.shape.inner.count + inner) * work.results.pitch;
+  const auto at = [=](Size v) TT_INLINE_LAMBDA { return lane + v * kLanes<S>; };
   const auto draft = [&](Size step, Size v) TT_INLINE_LAMBDA {
     const T* const x = work.x.runs.at(inner, outer) + step * work.x.k_stride;
     const T* const y = work.y.runs.at(inner, outer) + step * work.y.k_stride;
-    const Vector<S> term = terms.draft(entries.read(x + lanes[v]),
-                                       SharedY ? entries.read_one(y) : entries.read(y + lanes[v]));
+    const Vector<S> term = terms.draft(entries.read(x + at(v)),
+                                       SharedY ? entries.read_one(y) : entries.read(y + at(v)));
     return WithIndices ? Terms::settle(term) : term;
   };
 
   Vector<S> best[Vectors];
   Vector<K> winners[Vectors] = {};
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (Size v = 0; v < Vectors; ++v) {
-    best[v] = work.resumes ? load<S>(work.results.scores + start + lanes[v]) : draft(0, v);
+    best[v] = work.resumes ? load<S>(work.results.scores + start + at(v)) : draft(0, v);
     if (WithIndices && work.resumes)
-      winners[v] = resize<K>(load<int, kLanes<S>>(work.results.winners + start + lanes[v]));
+      winners[v] = resize<K>(load<int, kLanes<S>>(work.results.winners + start + at(v)));
   }
   Size step = work.resumes ? 0 : 1;
   for (Vector<K> k = broadcast(static_cast<K>(work.k.first + step)); step < work.k.count;
        ++step, k += 1) {
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Size v = 0; v < Vectors; ++v) {
       const Vector<S> term = draft(step, v);
       if constexpr (WithIndices) winners[v] = beats(term, best[v]) ? k : winners[v];
@@ -66,40 +65,35 @@ TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer,
     }
   }
   const OutputRun<T> run = work.outputs.run(inner, outer);
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (Size v = 0; v < Vectors; ++v) {
     if (work.finishes) {
       // Writing a float rounds it anyway.
-      run.write_values(lanes[v], WithIndices || kIsFloat<T> ? best[v] : Terms::settle(best[v]));
-      if constexpr (WithIndices) run.write_indices(lanes[v], best[v], resize<int>(winners[v]));
+      run.write_values(at(v), WithIndices || kIsFloat<T> ? best[v] : Terms::settle(best[v]));
+      if constexpr (WithIndices) run.write_indices(at(v), best[v], resize<int>(winners[v]));
     } else {
-      store(work.results.scores + start + lanes[v], best[v]);
+      store(work.results.scores + start + at(v), best[v]);
       if constexpr (WithIndices)
-        store(work.results.winners + start + lanes[v], resize<int>(winners[v]));
+        store(work.results.winners + start + at(v), resize<int>(winners[v]));
     }
   }
 }
 
-// Two vectors at a time hide the latency of the maximum.
+// Several vectors at a time hide the latency of the maximum, and share the work on `y`. At a ragged
+// end they overlap: folding the same terms again changes nothing.
 template <class Operation, class T, bool WithIndices, bool SharedY, Size Vectors>
 TT_OUTLINE void fold_runs(const RunWork<T>& shared_work) {
-  constexpr Size kWidth = kLanes<Widened<T>>;
+  constexpr Size kStep = Vectors * kLanes<Widened<T>>;
   const RunWork<T> work = shared_work;
-  const Size last = greater<Size>(work.shape.lanes.count - kWidth, 0);
+  const Size last = greater<Size>(work.shape.lanes.count - kStep, 0);
   Lookahead lookahead = work.lookahead;
-  lookahead.spread_over(work.shape.outer.count * work.shape.inner.count *
-                        ceil_div(last + kWidth, Vectors * kWidth));
+  lookahead.spread_over(work.shape.runs() * ceil_div(last + kStep, kStep));
   for (Size outer = 0; outer < work.shape.outer.count; ++outer) {
     for (Size inner = 0; inner < work.shape.inner.count; ++inner) {
-      if constexpr (Vectors == 1) {
+      for (Size lane = 0;; lane = lesser(lane + kStep, last)) {
         lookahead.step();
-        fold_vectors<Operation, T, WithIndices, SharedY>(work, inner, outer, {0});
-      } else {
-        for (Size lane = 0; lane < last + kWidth; lane += 2 * kWidth) {
-          lookahead.step();
-          fold_vectors<Operation, T, WithIndices, SharedY>(
-              work, inner, outer, {lesser(lane, last), lesser(lane + kWidth, last)});
-        }
+        fold_vectors<Operation, T, WithIndices, SharedY, Vectors>(work, inner, outer, lane);
+        if (lane == last) break;
       }
     }
   }
