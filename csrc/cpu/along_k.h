@@ -21,7 +21,7 @@ class LinePair {
  public:
   // Both lines have `count` entries, which fill at least one vector.
   TT_INLINE LinePair(const T* x, const T* y, Size count, bool minimizes)
-      : x_(x), y_(y), count_(count), entries_(minimizes), terms_{S(minimizes)} {}
+      : entries_(minimizes), x_(x), y_(y), count_(count), terms_{S(minimizes)} {}
 
   // Folds the lines, which start at `first_k`, into an output. `winner` may be null.
   TT_INLINE void fold_into(S& score, int* winner, Size first_k) const {
@@ -69,10 +69,10 @@ class LinePair {
     }
   }
 
+  Entries<T> entries_;
   const T* x_;
   const T* y_;
   Size count_;
-  Entries<T> entries_;
   Terms terms_;
 };
 

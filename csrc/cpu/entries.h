@@ -28,14 +28,13 @@ TT_INLINE auto resize(V x) {
     }
   } else
 #endif
+      if constexpr (sizeof(To) > 2 * kFrom || 2 * sizeof(To) < kFrom) {
     // GCC only converts between neighbouring widths without taking the vector apart.
-    if constexpr (sizeof(To) > 2 * kFrom) {
-      return resize<To>(__builtin_convertvector(x, Vector<Signed<2 * kFrom>, kCount>));
-    } else if constexpr (2 * sizeof(To) < kFrom) {
-      return resize<To>(__builtin_convertvector(x, Vector<Signed<kFrom / 2>, kCount>));
-    } else {
-      return __builtin_convertvector(x, Result);
-    }
+    using Neighbour = Signed<(sizeof(To) > kFrom ? 2 * kFrom : kFrom / 2)>;
+    return resize<To>(__builtin_convertvector(x, Vector<Neighbour, kCount>));
+  } else {
+    return __builtin_convertvector(x, Result);
+  }
 }
 
 // In halves where the result is wider than a register, which compilers handle badly.

@@ -51,8 +51,9 @@ TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size
 #pragma GCC unroll 4
   for (Size v = 0; v < Vectors; ++v) {
     best[v] = work.resumes ? load<S>(work.results.scores + start + at(v)) : draft(0, v);
-    if (WithIndices && work.resumes)
+    if (WithIndices && work.resumes) {
       winners[v] = resize<K>(load<int, kLanes<S>>(work.results.winners + start + at(v)));
+    }
   }
   Size step = work.resumes ? 0 : 1;
   for (Vector<K> k = broadcast(static_cast<K>(work.k.first + step)); step < work.k.count;
@@ -73,8 +74,9 @@ TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size
       if constexpr (WithIndices) run.write_indices(at(v), best[v], resize<int>(winners[v]));
     } else {
       store(work.results.scores + start + at(v), best[v]);
-      if constexpr (WithIndices)
+      if constexpr (WithIndices) {
         store(work.results.winners + start + at(v), resize<int>(winners[v]));
+      }
     }
   }
 }

@@ -11,7 +11,8 @@ constexpr Size kCacheLine = 64;
 
 // For prefetches, which never fault, so the address may lie past the tensor.
 TT_INLINE const char* ahead_of(const void* address, Size bytes) {
-  return bit_cast<const char*>(bit_cast<__UINTPTR_TYPE__>(address) + bytes);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<const char*>(reinterpret_cast<__UINTPTR_TYPE__>(address) + bytes);
 }
 
 class Lookahead {

@@ -63,10 +63,12 @@ TT_INLINE void find_winner(const Terms& terms, const TileWork<S>& work, Size out
     hits |= bits(Terms::kQuick ? scores == best : attains(scores, best)) << k;
   }
   const Size hit = __builtin_ctz(hits);
-  Size winner = work.k.first + chunk_start + hit;
-  if constexpr (kSame<Terms, BitTerms>)
-    winner = winner * kWordBits + __builtin_ctz(row[hit] & column[hit]);
-  work.winners[result] = static_cast<int>(winner);
+  const Size k = work.k.first + chunk_start + hit;
+  if constexpr (kSame<Terms, BitTerms>) {
+    work.winners[result] = static_cast<int>(k * kWordBits + __builtin_ctz(row[hit] & column[hit]));
+  } else {
+    work.winners[result] = static_cast<int>(k);
+  }
 }
 
 // `chunks` holds, for each output, where its winning chunk starts in the slab, or -1 if none won.

@@ -44,9 +44,9 @@ class OutputRun {
 
  public:
   TT_INLINE OutputRun(void* values, Indices indices, Entries<T> entries, int no_path_index)
-      : values_(static_cast<T*>(values)),
+      : entries_(entries),
+        values_(static_cast<T*>(values)),
         indices_(indices),
-        entries_(entries),
         no_path_index_(no_path_index) {}
 
   TT_INLINE void write_values(Size lane, Vector<S> scores) const {
@@ -60,9 +60,9 @@ class OutputRun {
   }
 
  private:
+  Entries<T> entries_;
   T* values_;
   Indices indices_;
-  Entries<T> entries_;
   int no_path_index_;
 };
 

@@ -57,9 +57,11 @@ class PackedBlock {
         return block.fold_tiles<true>(CarefulTerms<Operation, Rounded, S>{S(carry)});
       }
     }
-    Quick terms{};
-    if constexpr (Quick::kIntegerSums) terms.floor = block.prepare_quick_sums();
-    block.fold_tiles<WithIndices>(terms);
+    if constexpr (Quick::kIntegerSums) {
+      block.fold_tiles<WithIndices>(Quick{block.prepare_quick_sums()});
+    } else {
+      block.fold_tiles<WithIndices>(Quick{});
+    }
   }
 
  private:
@@ -153,9 +155,9 @@ class PackedBlock {
 
 template <class Operation, class T>
 void multiply_packed(const Job& job) {
-  using Block = PackedBlock<T>;
-  Block(job).run(job.wants_indices() ? Block::template fold_strip<Operation, true>
-                                     : Block::template fold_strip<Operation, false>);
+  if (job.wants_indices())
+    return PackedBlock<T>(job).run(PackedBlock<T>::template fold_strip<Operation, true>);
+  PackedBlock<T>(job).run(PackedBlock<T>::template fold_strip<Operation, false>);
 }
 
 }  // namespace

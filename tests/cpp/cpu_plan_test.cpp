@@ -101,7 +101,7 @@ void expect_fits_buffers(const Plan& plan) {
 
 void every_kernel_can_be_forced_on_any_product() {
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): repeatable.
-  const auto size = [&] { return Size(1 + random() % (1U << random() % 14)); };
+  const auto size = [&] { return 1 + static_cast<Size>(random() % (1U << random() % 14)); };
   for (int trial = 0; trial < 2000; ++trial) {
     Product own = product(size(), size(), size(), size(), static_cast<Layout>(random() % 3));
     own.dtype = static_cast<Dtype>(random() % 9);
