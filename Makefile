@@ -4,14 +4,16 @@ PYTHON = .venv/bin/python
 ENVIRONMENT = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/ready)
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-CPP_FILES = $(wildcard csrc/*.h csrc/*/*.h csrc/*/*.cuh csrc/*/*.cu csrc/*/*.cpp benchmarks/*.cpp \
-	tests/cpp/*)
+CPP_FILES = $(shell find csrc benchmarks tests -name "*.h" -o -name "*.cpp" -o -name "*.cu*")
 TORCH_INCLUDE = $(shell $(PYTHON) -c "import torch; print(torch.__path__[0])")/include
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 	--kernel-name kns=tropical
 SANITIZED_TESTS = -m pytest -q tests/test_every_cuda_branch.py
 
 .PHONY: demo test build benchmark sanitize lint clean
+
+# Without a GPU to run them on, these skip the minutes that the CUDA kernels take to compile.
+demo test benchmark: export TORCH_TROPICAL_BUILD_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
 
 demo: build
 	$(PYTHON) examples/shortest_paths.py

@@ -140,7 +140,7 @@ CPU_LIBRARY = Extension(
 )
 CUDA_LIBRARY = Extension(
     "torch_tropical._cuda",
-    files("cuda/*.cu", "cuda/*.cpp", "ops/cuda.cpp", *SHARED_SOURCES),
+    files("cuda/**/*.cu", "cuda/**/*.cpp", "ops/cuda.cpp", *SHARED_SOURCES),
     py_limited_api=True,
 )
 

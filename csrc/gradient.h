@@ -12,21 +12,60 @@ struct Contribution {
   Sum amount = 0;
 };
 
+// The derivative of one batch's terms by the entries of one operand.
+template <class Scoring>
+class Derivative {
+  using T = typename Scoring::Entry;
+  using Operation = typename Scoring::Operation;
+  static constexpr bool kReads = Operation::kGradientReadsOperands;
+
+ public:
+  TT_INLINE Derivative(Scoring scoring, const Operand& own, const Operand& other, bool own_is_left,
+                       Size batch)
+      : scoring_(scoring),
+        own_is_left_(own_is_left),
+        own_(own),
+        other_(other),
+        own_matrix_(kReads ? own.matrix<const T>(batch) : nullptr),
+        other_matrix_(kReads ? other.matrix<const T>(batch) : nullptr) {}
+
+  // `k` is in range, or kNoWinner.
+  TT_INLINE Contribution<Widened<T>> send(T gradient, Size line, Size other_line, Size k) const {
+    if constexpr (kReads) {
+      const Size real_k = greater<Size>(k, 0);
+      const auto own = scoring_.to_score(own_matrix_[own_.offset(line, real_k)]);
+      const auto other = scoring_.to_score(other_matrix_[other_.offset(other_line, real_k)]);
+      return {k, Operation::pass_back(widen(gradient), own, other, own_is_left_)};
+    } else {
+      return {k, widen(gradient)};
+    }
+  }
+
+ private:
+  Scoring scoring_;
+  bool own_is_left_;
+  const Operand& own_;
+  const Operand& other_;
+  const T* own_matrix_;
+  const T* other_matrix_;
+};
+
+// The indices come from the caller, and must never lead outside the tensors.
+TT_INLINE Size checked_index(Size index, Size k) {
+  return index < 0 || index >= k ? kNoWinner : index;
+}
+
 template <class Scoring>
 class BatchScatter {
   using T = typename Scoring::Entry;
-  using Operation = typename Scoring::Operation;
 
  public:
   using Sum = Widened<T>;
 
   TT_INLINE BatchScatter(const Scatter& scatter, Scoring scoring, Size batch)
       : scatter_(scatter),
-        scoring_(scoring),
         batch_(batch),
-        own_(Operation::kGradientReadsOperands ? scatter.own.matrix<const T>(batch) : nullptr),
-        other_(Operation::kGradientReadsOperands ? scatter.other.matrix<const T>(batch) : nullptr) {
-  }
+        derivative_(scoring, scatter.own, scatter.other, scatter.own_is_left, batch) {}
 
   TT_INLINE Contribution<Sum> from_output(Size line, Size other_line) const {
     return scatter_.indices.visit(
@@ -44,23 +83,13 @@ class BatchScatter {
   // For loops that read the outputs themselves.
   TT_INLINE Contribution<Sum> from_output(Size index, T gradient, Size line,
                                           Size other_line) const {
-    // The indices come from the caller, and must never lead outside the tensors.
-    Contribution<Sum> sent{index < 0 || index >= scatter_.k ? kNoWinner : index, widen(gradient)};
-    if constexpr (Operation::kGradientReadsOperands) {
-      const Size k = greater<Size>(sent.k, 0);
-      sent.amount = Operation::pass_back(
-          sent.amount, scoring_.to_score(own_[scatter_.own.offset(line, k)]),
-          scoring_.to_score(other_[scatter_.other.offset(other_line, k)]), scatter_.own_is_left);
-    }
-    return sent;
+    return derivative_.send(gradient, line, other_line, checked_index(index, scatter_.k));
   }
 
  private:
   const Scatter& scatter_;
-  Scoring scoring_;
   Size batch_;
-  const T* own_;
-  const T* other_;
+  Derivative<Scoring> derivative_;
 };
 
 }  // namespace tropical

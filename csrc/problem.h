@@ -134,7 +134,7 @@ struct Scatter {
   TT_INLINE Size outputs() const { return gradient.batch.count() * gradient.lines * other.lines; }
   TT_INLINE Size position(Size batch, Size line, Size other_line) const {
     return own_is_left ? (batch * gradient.lines + line) * other.lines + other_line
-                            : (batch * other.lines + other_line) * gradient.lines + line;
+                       : (batch * other.lines + other_line) * gradient.lines + line;
   }
 };
 

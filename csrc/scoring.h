@@ -35,6 +35,10 @@ struct Scoring {
   // Integers are complemented, because the lowest one cannot be negated.
   TT_INLINE Score to_score(T entry) const {
     if constexpr (kIsFloat<T>) {
+#ifdef __CUDA_ARCH__
+      // A select would compete with the maximum for its pipe.
+      if constexpr (kSame<Score, float>) return widen(entry) * (minimizes ? -1.0F : 1.0F);
+#endif
       return minimizes ? -widen(entry) : widen(entry);
     } else {
       return widen(entry) ^ -carry();

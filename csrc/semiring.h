@@ -45,10 +45,13 @@ struct Lesser {
   }
   template <class S>
   static TT_INLINE S apply(S x, S y) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    if constexpr (kSame<S, float>) {
+#ifdef __CUDA_ARCH__
+    // Like any float arithmetic on CUDA, these return every NaN as one bit pattern.
+    if constexpr (kSame<S, float> && __CUDA_ARCH__ >= 800) {
       asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
       return x;
+    } else if constexpr (kSame<S, float>) {
+      return __fadd_rn(sets_term(x, y) ? x : y, 0);
     }
 #endif
     return sets_term(x, y) ? x : y;

@@ -1,16 +1,21 @@
 // The CUDA kernels, as the operators see them. They run on the current device and never wait for
-// it.
+// it. `scratch` holds the plan's scratch_bytes, and is null if that is 0.
 #pragma once
 
+#include "backward/plan.h"
 #include "plan.h"
 
 namespace tropical::cuda {
 
 Card describe_card(int device);
 
-// `scratch` holds scratch_bytes(product, plan).
-void multiply(const Product& product, const Plan& plan, void* scratch, void* stream);
+void multiply(const Product& product, const Plan& plan, const Card& card, void* scratch,
+              void* stream);
 
-void scatter_gradient(const Scatter& scatter, const Card& card, void* stream);
+void scatter_gradient(const Scatter& scatter, const ScatterPlan& plan, const Card& card,
+                      void* scratch, void* stream);
+
+void scatter_both_gradients(const Scatter& left, void* right_gradient, Size matrices_in_block,
+                            void* stream);
 
 }  // namespace tropical::cuda

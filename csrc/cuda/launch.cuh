@@ -6,11 +6,9 @@
 #include <stdexcept>
 #include <string>
 
-#include "tiles.h"
+#include "hardware.h"
 
 namespace tropical::cuda {
-
-constexpr Size kMaxBlocks = 0x7fffffff;
 
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
@@ -22,17 +20,22 @@ inline void check(cudaError_t status) {
   throw std::runtime_error(message);
 }
 
-// A kernel that may be given more than kMaxBlocks must loop over the rest itself.
+struct Grid {
+  Size x;
+  Size y = 1;
+};
+
 template <class Argument>
-void launch_kernel(void (*kernel)(Argument), Size blocks, int threads, void* stream,
+void launch_kernel(void (*kernel)(Argument), Grid grid, int threads, void* stream,
                    const Argument& argument, int shared_bytes = 0) {
+  if (grid.x > kMaxBlocks || grid.y > kMaxBlocksInY) check(cudaErrorInvalidConfiguration);
   void* arguments[] = {const_cast<Argument*>(&argument)};
-  check(cudaLaunchKernel(kernel, static_cast<unsigned>(lesser(blocks, kMaxBlocks)), threads,
-                         arguments, shared_bytes, static_cast<cudaStream_t>(stream)));
+  check(cudaLaunchKernel(kernel, dim3(grid.x, grid.y), threads, arguments, shared_bytes,
+                         static_cast<cudaStream_t>(stream)));
 }
 
-// Defined in launch_tiled.cuh, and instantiated in files of its own that compile in parallel.
-template <class T, bool WithIndices>
-void launch_tiled(TiledLaunch& launch, TileShape shape, void* stream);
+inline void fill_with_zeros(void* memory, Size bytes, void* stream) {
+  check(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(stream)));
+}
 
 }  // namespace tropical::cuda

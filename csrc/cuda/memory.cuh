@@ -1,7 +1,7 @@
-// Vector loads and asynchronous copies into shared memory.
+// Vector loads, read-only loads and asynchronous copies into shared memory.
 #pragma once
 
-#include "tile.h"
+#include "hardware.h"
 
 namespace tropical::cuda {
 
@@ -13,6 +13,17 @@ struct alignas(kVectorBytes) Vector {
 template <class T>
 __device__ __forceinline__ Vector<T> load_vector(const T* address) {
   return *reinterpret_cast<const Vector<T>*>(address);
+}
+
+template <class T>
+__device__ __forceinline__ T load_read_only(const T* address) {
+  if constexpr (sizeof(T) == 1) {
+    return bit_cast<T>(__ldg(reinterpret_cast<const signed char*>(address)));
+  } else if constexpr (sizeof(T) == 2) {
+    return bit_cast<T>(__ldg(reinterpret_cast<const short*>(address)));
+  } else {
+    return __ldg(address);
+  }
 }
 
 // Before sm_80 the copy is synchronous, and the other resident blocks hide its latency.

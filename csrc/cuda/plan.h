@@ -3,24 +3,25 @@
 
 #include <optional>
 
-#include "tiles.h"
+#include "direct/patches.h"
+#include "staged/block.h"
+#include "tiled/tiles.h"
 
 namespace tropical::cuda {
 
-// kHopper switches to the integer maxima of maximum.cuh where it can. Every card can run it.
+// The middle three are the direct kernel with each Patch, in that order.
+enum class Kernel : unsigned char { kTiled, kStrip, kSquare, kStack, kStaged };
+// kHopper lets a tile leave the exact loop where its entries allow. Every card can run it.
 enum class Loop : unsigned char { kPortable, kHopper };
-enum class Packing : unsigned char { kNever, kAlways };
-
-struct Card {
-  int multiprocessors;
-  int major_version;
-  int shared_bytes;  // The most that one block can have.
-};
+enum class When : unsigned char { kNever, kAlways };
 
 struct Overrides {
+  std::optional<Kernel> kernel;
+  std::optional<When> split;
+  // Each of these implies the tiled kernel, unless another is forced.
   std::optional<Loop> loop;
   std::optional<TileShape> tile;
-  std::optional<Packing> packing;
+  std::optional<When> packing;
 };
 
 struct OperandPlan {
@@ -28,7 +29,7 @@ struct OperandPlan {
   Access access;  // After packing.
 };
 
-struct Plan {
+struct TiledPlan {
   TileShape tile;
   Loop loop;
   OperandPlan a;
@@ -36,12 +37,28 @@ struct Plan {
   bool vector_search;
 };
 
+struct Plan {
+  Kernel kernel;
+  // K is taken in passes of this length, one after another, so that a pass's k fits an int and its
+  // packed operands fit the scratch memory.
+  Size pass_k;
+  // Within a pass, splits of this length run side by side and are then merged.
+  Size split_k;
+  TiledPlan tiled;
+  DirectPlan direct;
+  StagedPlan staged;
+  double microseconds;  // An estimate, for choosing among plans.
+
+  Size splits() const { return ceil_div(pass_k, split_k); }
+};
+
 Plan choose_plan(const Product& product, const Card& card, const Overrides& overrides);
 
-// The length of a packed line.
-Size packed_pitch(const Product& product);
-// The size of an operand's packed copy, which holds a broadcast matrix once.
-Size packed_entries(const Product& product, const Operand& operand);
-Size scratch_bytes(const Product& product, const Plan& plan);
+// The best plan for each kernel.
+Plan plan_tiled(const Product& product, const Card& card, const Overrides& overrides);
+// Nothing, if a row of `a` and a matrix of `b` do not fit in shared memory together.
+std::optional<Plan> plan_staged(const Product& product, const Card& card);
+Plan plan_direct(const Product& product, const Card& card, Kernel kernel,
+                 std::optional<When> split);
 
 }  // namespace tropical::cuda

@@ -1,32 +1,48 @@
-// Carries out a plan: packs the operands that it names, then runs the tiled kernel.
+// Carries out a plan, pass by pass.
 #include "../dispatch.h"
 #include "kernels.h"
 #include "launch.cuh"
-#include "pack.cuh"
+#include "launchers.h"
+#include "merge_splits.cuh"
+#include "passes.h"
 
 namespace tropical::cuda {
 namespace {
 
-// Packs `operand` into `target`, and describes the copy.
-template <class T>
-Operand packed(const Product& product, const Operand& operand, bool swap_pairs, T* target,
-               void* stream) {
-  const Size pitch = packed_pitch(product);
-  Operand copy{target, operand.lines, pitch, 1, {}};
-  PackLaunch launch{.source = operand, .target = target, .k = product.k, .swap_pairs = swap_pairs};
-  launch.source.batch = {};
-  Size matrices = 1;
-  for (int dim = 0; dim < operand.batch.rank; ++dim) {
-    const Size size = operand.batch.sizes[dim];
-    const bool broadcast = operand.batch.strides[dim] == 0;
-    copy.batch.append(size, broadcast ? 0 : matrices * operand.lines * pitch);
-    if (broadcast) continue;
-    launch.source.batch.append(size, operand.batch.strides[dim]);
-    matrices *= size;
+Pass make_pass(const Product& product, const Plan& plan, Size first_k) {
+  Pass pass{product, first_k, static_cast<int>(plan.split_k)};
+  dispatch(product, [&](auto scoring) { pass.minimizes = scoring.minimizes; });
+  pass.product.k = lesser(plan.pass_k, product.k - first_k);
+  for (Operand* operand : {&pass.product.a, &pass.product.b}) {
+    operand->data =
+        static_cast<char*>(operand->data) + operand->offset(0, first_k) * size_of(product.dtype);
   }
-  launch.patches = matrices * ceil_div(operand.lines, kPatch) * ceil_div(product.k, kPatch);
-  launch_kernel(pack<T>, launch.patches, kPackThreads, stream, launch);
-  return copy;
+  if (first_k > 0) {
+    pass.product.addend = {product.values, product.a.lines, product.b.lines, 1, {}};
+    pass.product.addend.batch.append(product.batches, product.position(1, 0, 0));
+  }
+  return pass;
+}
+
+// The same pass, but with each split's results left in scratch memory.
+Pass into_partials(Pass pass, const ScratchLayout& layout, char* scratch) {
+  pass.first_k = 0;
+  pass.product.addend.data = nullptr;
+  pass.product.values = scratch + layout.partial_values;
+  if (pass.product.indices.data)
+    pass.product.indices = {scratch + layout.partial_indices, sizeof(int)};
+  return pass;
+}
+
+void merge(const Pass& pass, const Pass& partial, const Card& card, void* stream) {
+  const Size outputs = pass.product.outputs();
+  const MergeLaunch launch{
+      pass, partial.product.values, static_cast<const int*>(partial.product.indices.data),
+      static_cast<int>(pass.splits()), teams_for_partials(outputs, pass.splits(), card)};
+  dispatch(pass.product, [&]<class Scoring>(Scoring) {
+    launch_kernel(merge_splits<Scoring>, {launch.teams.blocks(outputs)}, kTeamBlockThreads, stream,
+                  launch);
+  });
 }
 
 }  // namespace
@@ -40,23 +56,29 @@ Card describe_card(int device) {
   return card;
 }
 
-void multiply(const Product& product, const Plan& plan, void* scratch, void* stream) {
-  TiledLaunch launch{.product = product,
-                     .a_access = plan.a.access,
-                     .b_access = plan.b.access,
-                     .integer_loops = plan.loop == Loop::kHopper,
-                     .vector_search = plan.vector_search};
-  visit_dtype(product.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    T* unused = static_cast<T*>(scratch);
-    if (plan.a.pack) {
-      launch.product.a = packed(product, product.a, false, unused, stream);
-      unused += packed_entries(product, product.a);
+void multiply(const Product& product, const Plan& plan, const Card& card, void* scratch,
+              void* stream) {
+  const ScratchLayout layout(product, plan);
+  const auto run = [&](const Pass& pass) {
+    if (plan.kernel == Kernel::kTiled) {
+      run_tiled(pass, plan.tiled, layout, static_cast<char*>(scratch), stream);
+    } else if (plan.kernel == Kernel::kStaged) {
+      visit_type(EntryTypes{}, static_cast<int>(product.dtype),
+                 [&]<class T>(T) { launch_staged<T>(pass, plan.staged, stream); });
+    } else {
+      run_direct(pass, plan.direct, stream);
     }
-    if (plan.b.pack) launch.product.b = packed(product, product.b, true, unused, stream);
-    const auto run = product.indices.data ? launch_tiled<T, true> : launch_tiled<T, false>;
-    run(launch, plan.tile, stream);
-  });
+  };
+  for (Size first_k = 0; first_k < product.k; first_k += plan.pass_k) {
+    const Pass pass = make_pass(product, plan, first_k);
+    if (pass.splits() == 1) {
+      run(pass);
+    } else {
+      const Pass partial = into_partials(pass, layout, static_cast<char*>(scratch));
+      run(partial);
+      merge(pass, partial, card, stream);
+    }
+  }
 }
 
 }  // namespace tropical::cuda

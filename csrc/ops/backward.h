@@ -3,10 +3,11 @@
 
 #include <torch/csrc/stable/ops.h>
 
+#include <span>
 #include <string>
 #include <tuple>
+#include <vector>
 
-#include "../folding.h"
 #include "allocation.h"
 #include "checks.h"
 
@@ -33,6 +34,8 @@ std::tuple<Tensor, Tensor> matmul_backward(const Tensor& grad, const Tensor& ind
   scatter.output_gradients = dense_grad.const_data_ptr();
   scatter.indices = as_indices(dense_indices);
 
+  std::vector<Scatter> sides;
+  sides.reserve(2);
   const auto gradient_of = [&](Side side, bool wanted) {
     const bool left = side == Side::kLeft;
     if (!wanted) return allocate(a, {0}, a.scalar_type());
@@ -42,10 +45,13 @@ std::tuple<Tensor, Tensor> matmul_backward(const Tensor& grad, const Tensor& ind
     scatter.gradient = as_operand(gradient, side, geometry);
     scatter.own = as_operand(left ? a : b, side, geometry);
     scatter.other = as_operand(left ? b : a, left ? Side::kRight : Side::kLeft, geometry);
-    Backend::scatter_gradient(folded(scatter), a);
+    scatter.batches = split_by_broadcast(scatter.gradient.batch);
+    sides.push_back(scatter);
     return gradient;
   };
-  return {gradient_of(Side::kLeft, want_a), gradient_of(Side::kRight, want_b)};
+  std::tuple gradients{gradient_of(Side::kLeft, want_a), gradient_of(Side::kRight, want_b)};
+  if (!sides.empty()) Backend::scatter_gradients(sides, a);
+  return gradients;
 }
 
 }  // namespace tropical::ops

@@ -21,12 +21,6 @@ Settings& settings() {
   return settings;
 }
 
-template <class Enum>
-std::optional<Enum> forced(const Setting& setting) {
-  const std::optional<int> position = setting.forced();
-  return position ? std::optional(static_cast<Enum>(*position)) : std::nullopt;
-}
-
 int chosen_isa() {
   return settings().isa.forced().value_or(static_cast<int>(settings().isa.options().size()) - 1);
 }
@@ -44,20 +38,24 @@ cpu::Host host_with(Scratch& scratch) {
 struct CpuBackend {
   static void multiply(const Product& product, const Tensor& like) {
     Scratch scratch(like);
-    const cpu::Forced choices{forced<cpu::Kernel>(settings().kernel),
-                              forced<cpu::Split>(settings().split)};
+    const cpu::Forced choices{settings().kernel.forced<cpu::Kernel>(),
+                              settings().split.forced<cpu::Split>()};
     cpu::multiply(product, chosen_isa(), choices, host_with(scratch));
   }
-  static void scatter_gradient(const Scatter& scatter, const Tensor& like) {
-    Scratch scratch(like);
-    cpu::scatter_gradient(scatter, host_with(scratch));
+  static void scatter_gradients(std::span<const Scatter> sides, const Tensor& like) {
+    for (const Scatter& scatter : sides) {
+      Scratch scratch(like);
+      cpu::scatter_gradient(folded(scatter), host_with(scratch));
+    }
   }
 };
 
 // Stands wherever no kernel is registered. The operators' own checks catch sparse tensors first.
 struct MissingBackend {
   static void multiply(const Product& /*product*/, const Tensor& like) { refuse(like); }
-  static void scatter_gradient(const Scatter& /*scatter*/, const Tensor& like) { refuse(like); }
+  static void scatter_gradients(std::span<const Scatter> /*sides*/, const Tensor& like) {
+    refuse(like);
+  }
 
   static void refuse(const Tensor& like) {
     TT_CHECK(like.is_cuda(), "a and b are on ", device_of(like),
@@ -73,11 +71,8 @@ std::string cpu_isa() { return settings().isa.options().at(chosen_isa()); }
 std::vector<std::string> cpu_kernels() { return settings().kernel.options(); }
 
 void force_cpu(const std::string& setting, const std::string& value) {
-  if (setting == "isa") return settings().isa.force(value);
-  if (setting == "kernel") return settings().kernel.force(value);
-  if (setting == "split") return settings().split.force(value);
-  throw std::invalid_argument("setting is '" + setting +
-                              "', but the accepted settings are isa, kernel, split");
+  Settings& all = settings();
+  force_one({&all.isa, &all.kernel, &all.split}, setting, value);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <torch/csrc/stable/library.h>
 
 #include "../cuda/kernels.h"
+#include "../cuda/scratch.h"
 #include "operators.h"
 #include "setting.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 // Each setting lists its options in the order of its enum in plan.h.
 struct Settings {
+  Setting kernel{"TORCH_TROPICAL_CUDA_KERNEL", {"tiled", "strip", "square", "stack", "staged"}};
+  Setting split{"TORCH_TROPICAL_CUDA_SPLIT", {"never", "always"}};
   Setting loop{"TORCH_TROPICAL_CUDA_LOOP", {"portable", "hopper"}};
   Setting tile{"TORCH_TROPICAL_CUDA_TILE", {"small", "shallow", "deep"}};
   Setting packing{"TORCH_TROPICAL_CUDA_PACKING", {"never", "always"}};
@@ -21,10 +24,11 @@ Settings& settings() {
   return settings;
 }
 
-template <class Enum>
-std::optional<Enum> forced(const Setting& setting) {
-  const std::optional<int> position = setting.forced();
-  return position ? std::optional(static_cast<Enum>(*position)) : std::nullopt;
+cuda::Overrides overrides() {
+  const Settings& all = settings();
+  return {all.kernel.forced<cuda::Kernel>(), all.split.forced<cuda::When>(),
+          all.loop.forced<cuda::Loop>(), all.tile.forced<cuda::TileShape>(),
+          all.packing.forced<cuda::When>()};
 }
 
 void* current_stream(int32_t device) {
@@ -37,27 +41,37 @@ struct CudaBackend {
   static void multiply(const Product& product, const Tensor& like) {
     const int32_t device = like.get_device_index();
     const torch::stable::accelerator::DeviceGuard guard(device);
-    const cuda::Plan plan = cuda::choose_plan(
-        product, cuda::describe_card(device),
-        {forced<cuda::Loop>(settings().loop), forced<cuda::TileShape>(settings().tile),
-         forced<cuda::Packing>(settings().packing)});
+    const cuda::Card card = cuda::describe_card(device);
+    const cuda::Plan plan = cuda::choose_plan(product, card, overrides());
     Scratch scratch(like);
-    const Size bytes = cuda::scratch_bytes(product, plan);
-    cuda::multiply(product, plan, bytes > 0 ? scratch(bytes) : nullptr, current_stream(device));
+    const Size bytes = cuda::ScratchLayout(product, plan).bytes;
+    cuda::multiply(product, plan, card, bytes > 0 ? scratch(bytes) : nullptr,
+                   current_stream(device));
   }
 
-  static void scatter_gradient(const Scatter& scatter, const Tensor& like) {
+  static void scatter_gradients(std::span<const Scatter> sides, const Tensor& like) {
     const int32_t device = like.get_device_index();
     const torch::stable::accelerator::DeviceGuard guard(device);
-    cuda::scatter_gradient(scatter, cuda::describe_card(device), current_stream(device));
+    const cuda::Card card = cuda::describe_card(device);
+    void* const stream = current_stream(device);
+    if (const Size matrices =
+            sides.size() == 2 ? cuda::matrices_for_both(sides[0], sides[1], card) : 0) {
+      cuda::scatter_both_gradients(sides[0], sides[1].gradient.data, matrices, stream);
+      return;
+    }
+    for (const Scatter& side : sides) {
+      const Scatter scatter = folded(side);
+      const cuda::ScatterPlan plan = cuda::choose_plan(scatter, card);
+      Scratch scratch(like);
+      const Size bytes = cuda::scratch_bytes(scatter, plan);
+      cuda::scatter_gradient(scatter, plan, card, bytes > 0 ? scratch(bytes) : nullptr, stream);
+    }
   }
 };
 
-void force_cuda_kernels(const std::string& loop, const std::string& tile,
-                        const std::string& packing) {
-  settings().loop.force(loop);
-  settings().tile.force(tile);
-  settings().packing.force(packing);
+void force_cuda(const std::string& setting, const std::string& value) {
+  Settings& all = settings();
+  force_one({&all.kernel, &all.split, &all.loop, &all.tile, &all.packing}, setting, value);
 }
 
 }  // namespace
@@ -65,11 +79,11 @@ void force_cuda_kernels(const std::string& loop, const std::string& tile,
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CUDA, m) { Operators<CudaBackend>::register_with(m); }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
-  m.def("_force_cuda_kernels(str loop, str tile, str packing) -> ()");
+  m.def("_force_cuda(str setting, str value) -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
-  m.impl("_force_cuda_kernels", TORCH_BOX(&force_cuda_kernels));
+  m.impl("_force_cuda", TORCH_BOX(&force_cuda));
 }
 
 }  // namespace tropical::ops

@@ -1,6 +1,6 @@
 // The operators, for any backend. A backend has two functions, whose tensor names the device:
 //   static void multiply(const Product&, const Tensor&);
-//   static void scatter_gradient(const Scatter&, const Tensor&);
+//   static void scatter_gradients(std::span<const Scatter>, const Tensor&);  // Of a, b, or both.
 #pragma once
 
 #include <torch/csrc/stable/library.h>

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -22,10 +23,14 @@ class Setting {
 
   const std::vector<std::string>& options() const { return options_; }
 
+  // The last word of its variable, in lower case.
+  std::string name() const { return lowercase(std::strrchr(variable_, '_') + 1); }
+
   // The position of the forced option, if there is one.
-  std::optional<int> forced() const {
+  template <class Position = int>
+  std::optional<Position> forced() const {
     const int position = forced_;
-    return position == kAutomatic ? std::nullopt : std::optional(position);
+    return position == kAutomatic ? std::nullopt : std::optional(static_cast<Position>(position));
   }
 
   // An empty name restores the automatic choice.
@@ -46,5 +51,15 @@ class Setting {
   std::vector<std::string> options_;
   std::atomic<int> forced_{kAutomatic};
 };
+
+inline void force_one(std::initializer_list<Setting*> settings, const std::string& name,
+                      const std::string& value) {
+  std::vector<std::string> names;
+  for (Setting* setting : settings) {
+    if (names.emplace_back(setting->name()) == name) return setting->force(value);
+  }
+  throw std::invalid_argument("setting is '" + name + "', but the accepted settings are " +
+                              joined(names));
+}
 
 }  // namespace tropical::ops

@@ -1,0 +1,101 @@
+// Carries out a plan for the backward pass.
+#include <cstdint>
+
+#include "../../dispatch.h"
+#include "../kernels.h"
+#include "../launch.cuh"
+#include "add_partials.cuh"
+#include "both.cuh"
+#include "in_global.cuh"
+#include "in_shared.cuh"
+
+namespace tropical::cuda {
+namespace {
+
+// Only for the int16 indices that autograd saves.
+bool can_read_runs(const Scatter& scatter) {
+  const auto aligned = [](const void* data) {
+    return reinterpret_cast<std::uintptr_t>(data) % kVectorBytes == 0;
+  };
+  return scatter.own_is_left && scatter.indices.bytes == sizeof(short) &&
+         scatter.other.lines % kOutputsInRun == 0 && aligned(scatter.output_gradients) &&
+         aligned(scatter.indices.data);
+}
+
+template <class Scoring>
+void sum_in_shared(ScatterLaunch& launch, const Card& card, void* stream) {
+  const Group& group = launch.plan.group;
+  launch.group_lines = Divisor(group.lines);
+  launch.groups_in_matrix = Divisor(ceil_div(launch.scatter.gradient.lines, group.lines));
+  launch.reads_runs = can_read_runs(launch.scatter);
+  const auto kernel = launch.plan.summing == Summing::kPrivate ? scatter_in_shared<Scoring, true>
+                                                               : scatter_in_shared<Scoring, false>;
+  // Always the card's limit, so that launches from several threads cannot undercut each other.
+  if (group.shared_bytes > kModestSharedBytes) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               card.shared_bytes));
+  }
+  const Size groups = ceil_div(launch.matrices, group.matrices) * launch.groups_in_matrix.value();
+  launch_kernel(kernel, {groups, launch.plan.parts}, group.threads, stream, launch,
+                group.shared_bytes);
+}
+
+template <class Scoring>
+void sum_in_global(const ScatterLaunch& launch, void* stream) {
+  const Scatter& scatter = launch.scatter;
+  fill_with_zeros(launch.partials ? launch.partials : scatter.gradient.data,
+                  launch.plan.parts * launch.entries * sum_bytes(scatter), stream);
+  const bool by_line = launch.plan.summing == Summing::kByLine;
+  const Size threads =
+      by_line ? launch.matrices * scatter.gradient.lines * kWarpSize : scatter.outputs();
+  launch_kernel(by_line ? scatter_by_line<Scoring> : scatter_by_output<Scoring>,
+                {ceil_div(threads, kScatterThreads), launch.plan.parts}, kScatterThreads, stream,
+                launch);
+}
+
+}  // namespace
+
+void scatter_both_gradients(const Scatter& left, void* right_gradient, Size matrices_in_block,
+                            void* stream) {
+  dispatch(left, [&]<class Scoring>(Scoring scoring) {
+    const BothLaunch launch{left,
+                            right_gradient,
+                            scoring.minimizes,
+                            left.batches.distinct.count(),
+                            static_cast<int>(matrices_in_block),
+                            SmallDivisor(left.own.lines),
+                            SmallDivisor(left.other.lines)};
+    const auto kernel = left.indices.bytes == sizeof(short) ? scatter_both<Scoring, short>
+                        : left.indices.bytes == sizeof(int) ? scatter_both<Scoring, int>
+                                                            : scatter_both<Scoring, Size>;
+    launch_kernel(kernel, {ceil_div(launch.matrices, matrices_in_block)}, kBothThreads, stream,
+                  launch, static_cast<int>(shared_bytes_for_both(left, matrices_in_block)));
+  });
+}
+
+void scatter_gradient(const Scatter& scatter, const ScatterPlan& plan, const Card& card,
+                      void* scratch, void* stream) {
+  dispatch(scatter, [&]<class Scoring>(Scoring scoring) {
+    ScatterLaunch launch{.scatter = scatter,
+                         .plan = plan,
+                         .minimizes = scoring.minimizes,
+                         .partials = scratch,
+                         .entries = gradient_entries(scatter),
+                         .matrices = scatter.batches.distinct.count(),
+                         .senders = scatter.senders(),
+                         .other_lines = Divisor(scatter.other.lines)};
+    if (plan.summing == Summing::kPrivate || plan.summing == Summing::kShared) {
+      sum_in_shared<Scoring>(launch, card, stream);
+    } else {
+      sum_in_global<Scoring>(launch, stream);
+    }
+    if (scratch == nullptr) return;
+    const Teams teams = teams_for_partials(launch.entries, plan.parts, card);
+    launch_kernel(add_partials<typename Scoring::Entry>, {teams.blocks(launch.entries)},
+                  kTeamBlockThreads, stream,
+                  PartialsLaunch{scratch, scatter.gradient.data, launch.entries,
+                                 static_cast<int>(plan.parts), teams});
+  });
+}
+
+}  // namespace tropical::cuda

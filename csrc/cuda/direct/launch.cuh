@@ -1,0 +1,34 @@
+// Launches the direct kernel for a run-time semiring and patch.
+#pragma once
+
+#include "../../dispatch.h"
+#include "../launch.cuh"
+#include "../launchers.h"
+#include "kernel.cuh"
+
+namespace tropical::cuda {
+
+template <class Scoring, Patch Shape, bool WithIndices>
+void launch_patches(const DirectLaunch& launch, void* stream) {
+  const Teams& teams = launch.plan.teams;
+  launch_kernel(direct_product<Scoring, Shape, WithIndices>,
+                {teams.blocks(launch.plan.all_teams()), launch.pass.splits()}, kTeamBlockThreads,
+                stream, launch,
+                teams.size() > 1 ? PatchProduct<Scoring, Shape, WithIndices>::kSharedBytes : 0);
+}
+
+template <class T>
+void launch_direct(const DirectLaunch& launch, void* stream) {
+  visit_scoring<T>(launch.pass.product.semiring, [&]<class Scoring>(Scoring) {
+    const auto with_patch = [&]<Patch Shape>() {
+      const bool with_indices = launch.pass.product.indices.data != nullptr;
+      (with_indices ? launch_patches<Scoring, Shape, true>
+                    : launch_patches<Scoring, Shape, false>)(launch, stream);
+    };
+    if (launch.plan.patch == Patch::kStrip) with_patch.template operator()<Patch::kStrip>();
+    if (launch.plan.patch == Patch::kSquare) with_patch.template operator()<Patch::kSquare>();
+    if (launch.plan.patch == Patch::kStack) with_patch.template operator()<Patch::kStack>();
+  });
+}
+
+}  // namespace tropical::cuda

@@ -1,0 +1,3 @@
+#include "instantiate.cuh"
+
+TT_INSTANTIATE(int)

@@ -1,0 +1,58 @@
+// Merges the partial results of a split pass. A team shares one output's splits, and the lowest of
+// equal ones wins, so the index is the one that an unsplit pass finds.
+#pragma once
+
+#include "results.cuh"
+
+namespace tropical::cuda {
+
+struct MergeLaunch {
+  Pass pass;
+  const void* partial_values;
+  const int* partial_indices;
+  int splits;
+  Teams teams;
+};
+
+template <class Scoring>
+__global__ void __launch_bounds__(kTeamBlockThreads)
+    merge_splits(const __grid_constant__ MergeLaunch launch) {
+  using T = typename Scoring::Entry;
+  using Score = typename Scoring::Score;
+  __shared__ Score scores[kTeamBlockThreads];
+  __shared__ int splits[kTeamBlockThreads];
+  const Product& product = launch.pass.product;
+  const Scoring scoring{launch.pass.minimizes};
+  const Teams& teams = launch.teams;
+  const Size outputs = product.outputs();
+  const Size position = lesser(teams.item(), outputs - 1);
+
+  Winner<Score> best{lowest<T>(), teams.member()};
+#pragma unroll 4
+  for (int split = teams.member(); split < launch.splits; split += teams.size()) {
+    const T value = static_cast<const T*>(launch.partial_values)[split * outputs + position];
+    if (beats(scoring.to_score(value), best.score)) best = {scoring.to_score(value), split};
+  }
+  scores[threadIdx.x] = best.score;
+  splits[threadIdx.x] = best.k;
+  __syncthreads();
+  if (teams.member() != 0 || teams.item() >= outputs) return;
+
+  best = best_of_team<true>(teams, scores, splits);
+  const bool with_indices = product.indices.data != nullptr;
+  if (with_indices) best.k = launch.partial_indices[best.k * outputs + position];
+  const Results<Scoring> results(launch.pass, position);
+  if (results.has_addend()) {
+    const Size row = position / product.b.lines;
+    best =
+        results.with_addend(best, *results.addend_at(row / product.a.lines, row % product.a.lines,
+                                                     position % product.b.lines));
+  }
+  if (with_indices) {
+    results.template store<true>(0, best);
+  } else {
+    results.template store<false>(0, best);
+  }
+}
+
+}  // namespace tropical::cuda

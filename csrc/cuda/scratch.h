@@ -1,0 +1,95 @@
+// What a plan keeps in scratch memory, and where.
+#pragma once
+
+#include "plan.h"
+
+namespace tropical::cuda {
+
+constexpr Size kLongestPass = Size{1} << 30;
+
+inline Size distinct_matrices(const Operand& operand) {
+  Size count = 1;
+  for (int dim = 0; dim < operand.batch.rank; ++dim) {
+    if (operand.batch.strides[dim] != 0) count *= operand.batch.sizes[dim];
+  }
+  return count;
+}
+
+inline Size distinct_lines(const Operand& operand) {
+  return distinct_matrices(operand) * operand.lines;
+}
+
+// The length of a packed line of k entries, in words.
+inline Size packed_pitch(Dtype dtype, Size k) {
+  return round_up(ceil_div(k, lanes_in_word(dtype)), kVectorBytes / word_bytes(dtype));
+}
+
+// Expanded and overlapping entries count once. Floating point cannot overflow, whatever the sizes.
+inline double operand_bytes(const Product& product, const Operand& operand) {
+  const double entries =
+      static_cast<double>(distinct_lines(operand)) * static_cast<double>(product.k);
+  Size last = operand.offset(operand.lines - 1, product.k - 1);
+  for (int dim = 0; dim < operand.batch.rank; ++dim) {
+    last += (operand.batch.sizes[dim] - 1) * operand.batch.strides[dim];
+  }
+  return lesser(entries, static_cast<double>(last + 1)) * size_of(product.dtype);
+}
+
+inline double result_bytes(const Product& product) {
+  const int index_bytes = product.indices.data == nullptr ? 0 : product.indices.bytes;
+  return static_cast<double>(product.outputs()) * (size_of(product.dtype) + index_bytes);
+}
+
+// The size of the operands and the results, which scratch memory must not exceed.
+inline double product_bytes(const Product& product) {
+  return operand_bytes(product, product.a) + operand_bytes(product, product.b) +
+         result_bytes(product);
+}
+
+inline double bytes_per_split(const Product& product) {
+  const int index_bytes = product.indices.data == nullptr ? 0 : sizeof(int);
+  return static_cast<double>(product.outputs()) * (size_of(product.dtype) + index_bytes);
+}
+
+// The length, in whole units, that cuts a pass into about `splits` splits. Their partial results
+// may take half of the scratch memory.
+inline Size split_length(const Product& product, Size pass_k, Size splits, Size unit,
+                         std::optional<When> forced) {
+  constexpr Size kForcedSplits = 3;
+  const double affordable = product_bytes(product) / 2 / bytes_per_split(product);
+  splits = static_cast<Size>(lesser(static_cast<double>(splits), affordable));
+  if (forced) splits = forced == When::kAlways ? greater(splits, kForcedSplits) : 1;
+  return round_up(ceil_div(pass_k, greater<Size>(splits, 1)), unit);
+}
+
+// Offsets in bytes.
+struct ScratchLayout {
+  Size packed_a = 0;
+  Size packed_b = 0;
+  Size extents = 0;
+  Size partial_values = 0;
+  Size partial_indices = 0;
+  Size bytes = 0;
+
+  ScratchLayout(const Product& product, const Plan& plan) {
+    if (plan.kernel == Kernel::kTiled) {
+      const Size line_bytes = packed_pitch(product.dtype, plan.pass_k) * word_bytes(product.dtype);
+      if (plan.tiled.a.pack) packed_a = take(distinct_lines(product.a) * line_bytes);
+      if (plan.tiled.b.pack) packed_b = take(distinct_lines(product.b) * line_bytes);
+      if (needs_extents(product.dtype)) extents = take(2 * sizeof(Extent));
+    }
+    if (plan.splits() == 1) return;
+    const Size partials = plan.splits() * product.outputs();
+    partial_values = take(partials * size_of(product.dtype));
+    if (product.indices.data != nullptr) partial_indices = take(partials * Size{sizeof(int)});
+  }
+
+ private:
+  Size take(Size size) {
+    const Size offset = bytes;
+    bytes += round_up(size, kVectorBytes);
+    return offset;
+  }
+};
+
+}  // namespace tropical::cuda

@@ -1,0 +1,117 @@
+// Fits as many matrices or rows into a block of the staged kernel as suit it.
+#include "../plan.h"
+
+#include <array>
+
+#include "../estimates.h"
+#include "../scratch.h"
+
+namespace tropical::cuda {
+namespace {
+
+// Measured on an H100.
+constexpr Size kWantedBytes = Size{17} * 1024;
+constexpr Size kWantedOutputs = 4096;
+constexpr Size kShortestRunOfLines = 256;
+constexpr Size kMostBytes = Size{48} * 1024;
+
+// How an operand's part is copied, and what it then takes in shared memory.
+class Footprint {
+ public:
+  Footprint(const Product& product, const Operand& operand, bool is_a)
+      : operand_(operand), k_(product.k), entry_(size_of(product.dtype)) {
+    if (entry_ < Size{sizeof(int)}) return;  // Too narrow to be copied asynchronously.
+    if (batch_stride(operand) == 1 && product.batches >= kWarpSize &&
+        has_one_batch_stride(product)) {
+      if (operand.lines * k_ > 1) copy_ = Copy::kRunsOfBatches;
+    } else if (is_a && operand.line_stride == 1 && k_ > 1 && operand.lines >= kShortestRunOfLines) {
+      copy_ = Copy::kRunsOfLines;
+    }
+  }
+
+  static bool has_one_batch_stride(const Product& product) {
+    return product.a.batch.rank == 1 && product.b.batch.rank == 1 && product.addend.batch.rank <= 1;
+  }
+
+  bool allows_matrices() const { return copy_ != Copy::kRunsOfLines; }
+
+  Size bytes(Size matrices, Size lines) const {
+    const auto [matrix, line, k] = strides(matrices, lines);
+    return (matrices - 1) * matrix + (lines - 1) * line + (k_ - 1) * k + entry_;
+  }
+
+  LocalOperand local(Size matrices, Size lines) const {
+    const auto [matrix, line, k] = strides(matrices, lines);
+    const auto used = [](Size count, Size stride) {
+      return static_cast<int>(count > 1 ? stride : 0);
+    };
+    return {copy_, used(matrices, matrix), used(lines, line), used(k_, k)};
+  }
+
+ private:
+  // An odd pitch spreads runs over the banks.
+  std::array<Size, 3> strides(Size matrices, Size lines) const {
+    if (copy_ == Copy::kRunsOfLines) return {0, entry_, (lines | 1) * entry_};
+    const Size pitch = (matrices | 1) * entry_;
+    if (copy_ == Copy::kRunsOfBatches) return {entry_, pitch, lines * pitch};
+    return {batch_stride(operand_) * entry_, operand_.line_stride * entry_,
+            operand_.k_stride * entry_};
+  }
+
+  const Operand& operand_;
+  Size k_;
+  Size entry_;
+  Copy copy_ = Copy::kStretch;
+};
+
+// The largest count from 1 to `most` whose bytes a block wants. They grow evenly over odd counts.
+template <class Bytes>
+Size fitting(Size most, const Bytes& bytes_of) {
+  most = lesser(most, kWantedOutputs);
+  if (bytes_of(most) <= kWantedBytes) return most;
+  const Size for_two_more = greater<Size>(bytes_of(3) - bytes_of(1), 1);
+  return greater<Size>(lesser(2 * (kWantedBytes - bytes_of(1)) / for_two_more + 1, most), 1);
+}
+
+// How many matrices or rows, of `outputs` each, a block should take if that many fit in it.
+Size share_of(Size fit, Size outputs, Size wanted) {
+  // A block's last turn should be nearly full.
+  const Size turns = greater<Size>(lesser(fit * outputs, wanted) / kOutputsInTurn, 1);
+  return lesser(fit, greater<Size>(turns * kOutputsInTurn / outputs, 1));
+}
+
+}  // namespace
+
+std::optional<Plan> plan_staged(const Product& product, const Card& card) {
+  const Size m = product.a.lines;
+  const Size n = product.b.lines;
+  if (greater(n, product.k) > kSmallDivisorLimit) return {};
+  const Footprint a(product, product.a, true);
+  const Footprint b(product, product.b, false);
+  const auto bytes = [&](Size matrices, Size rows) {
+    return a.bytes(matrices, rows) + b.bytes(matrices, n);
+  };
+
+  const Size wanted = lesser(kWantedOutputs, product.outputs() / card.multiprocessors);
+  Size rows = fitting(m, [&](Size count) { return bytes(1, count); });
+  if (rows < m || m * n > greater<Size>(wanted, kOutputsInTurn)) rows = share_of(rows, n, wanted);
+  Size matrices = 1;
+  if (rows == m && a.allows_matrices() && Footprint::has_one_batch_stride(product)) {
+    matrices = share_of(fitting(product.batches, [&](Size count) { return bytes(count, m); }),
+                        m * n, wanted);
+  }
+  const Size blocks = ceil_div(product.batches, matrices) * ceil_div(m, rows);
+  if (bytes(matrices, rows) + Size{4} * kVectorBytes > kMostBytes || blocks > kMaxBlocks) return {};
+
+  Plan plan{.kernel = Kernel::kStaged,
+            .pass_k = product.k,
+            .split_k = product.k,
+            .staged = {static_cast<int>(matrices), static_cast<int>(rows), a.local(matrices, rows),
+                       b.local(matrices, n),
+                       staged_bytes(static_cast<int>(a.bytes(matrices, rows))) +
+                           staged_bytes(static_cast<int>(b.bytes(matrices, n)))}};
+  plan.microseconds = estimate_staged(product, card, plan);
+  return plan;
+}
+
+}  // namespace tropical::cuda

@@ -1,0 +1,51 @@
+// Threads that share one item of work, such as the terms of an output.
+#pragma once
+
+#include "hardware.h"
+
+namespace tropical::cuda {
+
+constexpr int kTeamBlockThreads = 256;
+
+TT_INLINE constexpr int floor_log2(Size x) {
+  int bits = 0;
+  while (x >> (bits + 1) > 0) ++bits;
+  return bits;
+}
+
+TT_INLINE constexpr int ceil_log2(Size x) { return x <= 1 ? 0 : floor_log2(x - 1) + 1; }
+
+// From its lowest bits up, a thread's number picks one of `spread` neighbouring items, a member of
+// that item's team, and a further group of items.
+struct Teams {
+  int spread_bits;
+  int size_bits;
+
+  TT_INLINE int size() const { return 1 << size_bits; }
+  TT_INLINE Size blocks(Size items) const {
+    return ceil_div(items, kTeamBlockThreads >> size_bits);
+  }
+
+#ifdef __CUDACC__
+  __device__ int member() const { return threadIdx.x >> spread_bits & (size() - 1); }
+  __device__ Size item() const {
+    const unsigned in_block = (threadIdx.x >> (spread_bits + size_bits) << spread_bits) +
+                              (threadIdx.x & ((1 << spread_bits) - 1));
+    return Size{blockIdx.x} * (kTeamBlockThreads >> size_bits) + in_block;
+  }
+  // Steps from 1 to size() - 1 reach the threads of the other members. Each member meets them in
+  // its own order, which keeps them on different banks of shared memory.
+  __device__ int mate(int step) const { return threadIdx.x ^ step << spread_bits; }
+#endif
+};
+
+// For combining `depth` arrays of partial results, each `items` long.
+TT_INLINE Teams teams_for_partials(Size items, Size depth, const Card& card) {
+  constexpr Size kPartialsPerMember = 4;
+  const Size room = Size{card.multiprocessors} * 4 * kTeamBlockThreads / items;
+  const int size_bits =
+      floor_log2(lesser<Size>(lesser(room, depth / kPartialsPerMember), kTeamBlockThreads));
+  return {lesser(floor_log2(kWarpSize), floor_log2(kTeamBlockThreads) - size_bits), size_bits};
+}
+
+}  // namespace tropical::cuda

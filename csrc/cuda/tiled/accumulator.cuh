@@ -1,0 +1,135 @@
+// One thread's outputs, held in registers.
+//
+// Updating an index at every term would triple the cost. Instead each output remembers the last
+// chunk of terms that improved it, and index_search.cuh later finds the term in that chunk.
+#pragma once
+
+#include "../memory.cuh"
+#include "../winner.cuh"
+#include "tile.h"
+
+namespace tropical::cuda {
+
+template <class Tile>
+class Accumulator {
+  using Word = typename Tile::Word;
+  static constexpr int kRows = Tile::kThreadRows;
+  static constexpr int kColumns = Tile::kThreadColumns;
+
+ public:
+  template <class Loop>
+  __device__ void fold(const Loop& loop, const Word* stage, int slab) {
+    constexpr int kChunks = Tile::kDepth / Tile::kChunk;
+    constexpr int kUnrolledChunks = greater(Loop::kUnrolledWords / Tile::kChunk, 1);
+    constexpr int kUnrolledVectors =
+        lesser(Loop::kUnrolledWords, Tile::kChunk) / kVectorWidth<Word>;
+    const Word* a = stage + first_row() * Tile::kPitch;
+    const Word* b = stage + (Tile::kRows + first_column()) * Tile::kPitch;
+#pragma unroll kUnrolledChunks
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      Word earlier[kRows][kColumns];
+      each([&](int i, int j) { earlier[i][j] = best_[i][j]; });
+#pragma unroll kUnrolledVectors
+      for (int k = 0; k < Tile::kChunk; k += kVectorWidth<Word>) {
+        fold_vectors(loop, a + chunk * Tile::kChunk + k, b + chunk * Tile::kChunk + k);
+      }
+      if constexpr (Tile::kHasIndices) {
+        each([&](int i, int j) {
+          best_[i][j] = loop.settle(best_[i][j]);
+          assign_if(loop.improved(best_[i][j], earlier[i][j]), chunk_[i][j],
+                    slab * kChunks + chunk);
+        });
+      }
+    }
+  }
+
+  template <class Function>
+  __device__ void transform(const Function& function) {
+    each([&](int i, int j) { best_[i][j] = function(best_[i][j]); });
+  }
+
+  // A barrier: the whole block must call it.
+  __device__ bool all_signs_are(bool negative) const {
+    int agreed = -1;
+    each([&](int i, int j) {
+      const int bits = __float_as_int(best_[i][j]);
+      agreed &= negative ? bits : ~bits;
+    });
+    // The vote tells the compiler that the answer is uniform, which keeps loop state out of the
+    // threads' registers.
+    return __all_sync(kWholeWarp, __syncthreads_and(agreed < 0));
+  }
+
+  // Where this thread's first output lies in the tile.
+  static __device__ int first_row() {
+    return threadIdx.x / kWarpSize / kWarpsAcross * Tile::kWarpRows +
+           threadIdx.x % kWarpSize / Tile::kLaneColumns;
+  }
+  static __device__ int first_column() {
+    return threadIdx.x / kWarpSize % kWarpsAcross * Tile::kWarpColumns +
+           threadIdx.x % Tile::kLaneColumns;
+  }
+
+  // Calls visit(rows down, columns across, winner), counting from that output, for the first `Rows`
+  // rows. The winner's k is its chunk, and the visitor may change it.
+  template <class Score, int Rows = kRows, class Visitor>
+  __device__ void visit_outputs(const Visitor& visit) {
+    each([&](int i, int j) {
+      if (i >= Rows) return;
+      Winner<Score> winner{bit_cast<Score>(best_[i][j]), chunk_[i][j]};
+      visit(i * Tile::kLaneRows, j * Tile::kLaneColumns, winner);
+      best_[i][j] = bit_cast<Word>(winner.score);
+      chunk_[i][j] = winner.k;
+    });
+  }
+
+  // Moves later rows up, so that a loop can work through them without being unrolled.
+  template <int Rows>
+  __device__ void drop_rows() {
+    each([&](int i, int j) {
+      if (i + Rows >= kRows) return;
+      best_[i][j] = best_[i + Rows][j];
+      chunk_[i][j] = chunk_[i + Rows][j];
+    });
+  }
+
+ private:
+  static constexpr int kWarpsAcross = Tile::kColumns / Tile::kWarpColumns;
+
+  template <class Body>
+  static __device__ void each(const Body& body) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+      for (int j = 0; j < kColumns; ++j) body(i, j);
+    }
+  }
+
+  template <class Loop>
+  __device__ void fold_vectors(const Loop& loop, const Word* a, const Word* b) {
+    Vector<Word> columns[kColumns];
+#pragma unroll
+    for (int j = 0; j < kColumns; ++j) {
+      columns[j] = load_vector(b + j * Tile::kLaneColumns * Tile::kPitch);
+    }
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const Vector<Word> row = load_vector(a + i * Tile::kLaneRows * Tile::kPitch);
+#pragma unroll
+      for (int k = 0; k < kVectorWidth<Word>; k += 2) {
+#pragma unroll
+        for (int j = 0; j < kColumns; ++j) {
+          // The pairs of b are swapped: see panel.cuh.
+          best_[i][j] =
+              loop.fold(best_[i][j], row.entries[k], columns[j].entries[k + 1], row.entries[k + 1],
+                        columns[j].entries[k], (i * kVectorWidth<Word> + k) / 2 * kColumns + j);
+        }
+      }
+    }
+  }
+
+  Word best_[kRows][kColumns] = {};
+  int chunk_[kRows][kColumns] = {};
+};
+
+}  // namespace tropical::cuda

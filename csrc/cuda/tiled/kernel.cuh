@@ -1,0 +1,73 @@
+// The tiled product. A block owns one tile of outputs and a thread a small grid of them in
+// registers, so that a word read from shared memory serves several terms.
+#pragma once
+
+#include "fold.cuh"
+#include "index_search.cuh"
+
+namespace tropical::cuda {
+
+#if __CUDA_ARCH__ == 750
+constexpr int kMostResidentThreads = 1024;
+#else
+constexpr int kMostResidentThreads = 1536;
+#endif
+
+template <class Words, class Tile>
+__global__ void __launch_bounds__(Tile::kThreads,
+                                  lesser(Tile::kBlocksPerSm, kMostResidentThreads / Tile::kThreads))
+    tiled_product(const __grid_constant__ TiledLaunch launch) {
+  using Score = typename Words::Score;
+  __shared__ union {
+    alignas(kVectorBytes) typename Tile::Word stages[Tile::kStages * Tile::kStageSize];
+    unsigned char winners[Tile::kHasIndices ? sizeof(Winners<Score, Tile>) : 1];
+  } shared;
+  const TileNumber tile = launch.order.tile(launch.first_batch, blockIdx.x);
+  Pipeline<Tile> pipeline(launch, tile, Words::kLanes, shared.stages);
+  Accumulator<Tile> accumulator;
+  fold_tile<Words>(launch, accumulator, pipeline);
+
+  const Pass& pass = launch.pass;
+  const auto& a = pipeline.a;
+  const auto& b = pipeline.b;
+  const int row = accumulator.first_row();
+  const int column = accumulator.first_column();
+  const auto owns = [&](int down, int across) {
+    return a.owns(row + down) & b.owns(column + across);
+  };
+  const Results<typename Words::Scoring> results(
+      pass, pass.product.position(tile.batch, a.first_line(), b.first_line()));
+  if (results.has_addend()) {
+    const auto* first =
+        results.addend_at(tile.batch, a.first_line() + row, b.first_line() + column);
+    accumulator.template visit_outputs<Score>([&](int down, int across, auto& winner) {
+      const auto* addend = first + pass.product.addend.offset(down, across);
+      winner = results.with_addend(winner, owns(down, across) ? *addend : typename Words::Entry{});
+    });
+  }
+
+  if constexpr (!Tile::kHasIndices) {
+    const Size columns = pass.product.b.lines;
+    results.moved_by(row * columns + column).template store_each<false>([&](const auto& store) {
+      accumulator.template visit_outputs<Score>([&](int down, int across, auto winner) {
+        store(down * columns + across, winner, owns(down, across));
+      });
+    });
+  } else if (Tile::kSearchesShared && pipeline.holds_every_slab()) {
+    search_in_shared<Words>(pass, pipeline, accumulator, results);
+  } else {
+    auto& winners = reinterpret_cast<Winners<Score, Tile>&>(shared.winners);
+    accumulator.template visit_outputs<Score>([&](int down, int across, auto winner) {
+      winners.scores[row + down][column + across] = winner.score;
+      winners.chunks[row + down][column + across] = winner.k;
+    });
+    __syncthreads();
+    if (!Words::kInPlace || launch.vector_search) {
+      search_in_global<Words, true>(pass, pipeline, winners, results);
+    } else {
+      search_in_global<Words, false>(pass, pipeline, winners, results);
+    }
+  }
+}
+
+}  // namespace tropical::cuda

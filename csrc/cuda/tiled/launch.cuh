@@ -1,0 +1,42 @@
+// Launches the tiled kernel for a run-time semiring and tile shape.
+#pragma once
+
+#include "../../dispatch.h"
+#include "../launch.cuh"
+#include "../launchers.h"
+#include "kernel.cuh"
+
+namespace tropical::cuda {
+
+template <class Words, class Tile>
+void launch_tiles(TiledLaunch& launch, void* stream) {
+  const Product& product = launch.pass.product;
+  const Size down = ceil_div(product.a.lines, Tile::kRows);
+  const Size across = ceil_div(product.b.lines, Tile::kColumns);
+  launch.order = TileOrder(down, across);
+  const Size batches_per_grid = greater<Size>(kMaxBlocks / (down * across), 1);
+  for (launch.first_batch = 0; launch.first_batch < product.batches;
+       launch.first_batch += batches_per_grid) {
+    const Size batches = lesser(batches_per_grid, product.batches - launch.first_batch);
+    launch_kernel(tiled_product<Words, Tile>, {batches * down * across, launch.pass.splits()},
+                  Tile::kThreads, stream, launch);
+  }
+}
+
+template <class T, bool WithIndices>
+void launch_tiled(TiledLaunch& launch, TileShape shape, void* stream) {
+  visit_type(Semirings{}, launch.pass.product.semiring, [&]<class Semiring>(Semiring) {
+    using Rules = Scoring<typename Semiring::Operation, T>;
+    if constexpr (Semiring::kLogical != kSame<T, Bool>) {
+      return;
+    } else if constexpr (Words<Rules>::kInPlace) {
+      visit_type(Float32Tiles<WithIndices>{}, static_cast<int>(shape), [&]<class Tile>(Tile) {
+        launch_tiles<Words<Rules, Semiring::kMinimizes>, Tile>(launch, stream);
+      });
+    } else {
+      launch_tiles<Words<Rules>, PackedTile<T, WithIndices>>(launch, stream);
+    }
+  });
+}
+
+}  // namespace tropical::cuda

@@ -1,3 +1,0 @@
-#include "launch_tiled.cuh"
-
-template void tropical::cuda::launch_tiled<float, true>(TiledLaunch&, TileShape, void*);

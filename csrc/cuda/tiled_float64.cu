@@ -1,4 +1,0 @@
-#include "launch_tiled.cuh"
-
-template void tropical::cuda::launch_tiled<double, false>(TiledLaunch&, TileShape, void*);
-template void tropical::cuda::launch_tiled<double, true>(TiledLaunch&, TileShape, void*);

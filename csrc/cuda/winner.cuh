@@ -1,0 +1,81 @@
+// Compares the candidates for an output.
+#pragma once
+
+#include "../scoring.h"
+#include "teams.h"
+
+namespace tropical::cuda {
+
+template <class Score>
+struct Winner {
+  Score score;
+  int k;  // Counts from the start of the split, or is kAddendWon.
+};
+
+#if __CUDA_ARCH__ >= 800
+template <class Score>
+constexpr bool kHasMaximum = !kSame<Score, double>;
+#else
+template <class Score>
+constexpr bool kHasMaximum = !kIsFloat<Score>;
+#endif
+
+// The maximum, which is NaN if either score is.
+template <class Score>
+__device__ __forceinline__ Score larger(Score best, Score term) {
+  if constexpr (!kHasMaximum<Score>) {
+    return beats(term, best) ? term : best;
+  } else if constexpr (kIsFloat<Score>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(term));
+    return best;
+  } else {
+    return max(best, term);
+  }
+}
+
+// A plain select would compete with the maximum for its pipe. This runs on the multiply-add pipes,
+// and is exact because integers from 0 to 2^30 are the bit patterns of finite floats.
+__device__ __forceinline__ void assign_if(bool condition, int& target, int value) {
+  asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p fma.rn.f32 %0, %0, 0f00000000, %2; }"
+      : "+r"(target)
+      : "r"(static_cast<int>(condition)), "r"(value));
+}
+
+// Offers a term that comes after all those that `best` has seen.
+template <bool WithIndices, class Score>
+__device__ __forceinline__ void offer(Winner<Score>& best, Score term, int k) {
+  if constexpr (!WithIndices) {
+    best.score = larger(best.score, term);
+  } else if constexpr (kHasMaximum<Score> && sizeof(Score) == sizeof(int)) {
+    // Adding 0 turns -0 into 0. With that, and one pattern for NaN, equal scores have equal bits.
+    // The intrinsic is never fused with a product, which could still round to -0.
+    if constexpr (kIsFloat<Score>) term = __fadd_rn(term, 0);
+    const Score score = larger(best.score, term);
+    assign_if(bit_cast<int>(score) != bit_cast<int>(best.score), best.k, k);
+    best.score = score;
+  } else if (beats(term, best.score)) {
+    best = {term, k};
+  }
+}
+
+// The best of a team's candidates, which lie in shared memory by thread number.
+template <bool WithIndices, class Score>
+__device__ __forceinline__ Winner<Score> best_of_team(const Teams& teams, const Score* scores,
+                                                      const int* ks) {
+  Winner<Score> best{scores[threadIdx.x], WithIndices ? ks[threadIdx.x] : 0};
+#pragma unroll 4
+  for (int step = 1; step < teams.size(); ++step) {
+    const int mate = teams.mate(step);
+    if constexpr (WithIndices) {
+      const Winner<Score> rival{scores[mate], ks[mate]};
+      if (rival.k < best.k ? !beats(best.score, rival.score) : beats(rival.score, best.score)) {
+        best = rival;
+      }
+    } else {
+      best.score = larger(best.score, scores[mate]);
+    }
+  }
+  return best;
+}
+
+}  // namespace tropical::cuda
