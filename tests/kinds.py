@@ -82,6 +82,7 @@ WITHOUT_ZERO = {
     "sums_just_fit": lambda shape, k, low, high: around(shape, k, [low // 2 + 3, 0, high // 2 - 2]),
     "sums_just_overflow": lambda shape, k, low, high: around(shape, k, [low // 2, high // 2], 1),
     "low_sums": lambda shape, _, low, high: low // 2 - between(shape, 0, 30) + 2,
+    "high_sums": lambda shape, _, low, high: high // 2 + between(shape, 1, 30),
     "quarters": lambda shape, k, low, high: around(shape, k, signed(high // 4, high // 8)),
     "near_a_power_of_two": near_a_power_of_two,
     "products_just_overflow": lambda shape, k, low, high: around(
@@ -107,6 +108,7 @@ INTEGER_KINDS = {
         for name in [
             "sums_just_fit",
             "sums_just_overflow",
+            "high_sums",
             "quarters",
             "near_a_power_of_two",
             "full_range",

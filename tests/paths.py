@@ -15,7 +15,7 @@ def _combinations(**options):
 
 AUTOMATIC = {}
 CPU_PATHS = _combinations(isa=OPS._cpu_isas(), kernel=OPS._cpu_kernels(), split=SPLITS)
-CUDA_PATHS = _combinations(kernel=["tiled", "strip", "square"], split=SPLITS)
+CUDA_PATHS = _combinations(kernel=["tiled", "strip", "square", "stack", "staged"], split=SPLITS)
 # Only the tiled kernel in float32 has these. They take turns at splitting.
 CUDA_FLOAT32_PATHS = [
     {"kernel": "tiled", "split": SPLITS[turn.bit_count() % 2], **path}

@@ -8,7 +8,10 @@ import pytest
 
 from tests.processes import ROOT
 
-LINKED_WITH = {"cpu_plan_test": ["cpu/plan.cpp"], "cuda_plan_test": ["cuda/*.cpp"]}
+LINKED_WITH = {
+    "cpu_plan_test": ["cpu/plan.cpp"],
+    "cuda_plan_test": ["cuda/**/plan.cpp", "cuda/*/estimate.cpp"],
+}
 
 
 @pytest.mark.parametrize(

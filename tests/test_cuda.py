@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from tests.operands import make_operands
+from tests.operands import DTYPES, make_operands, name_of, semirings_for
+from tests.paths import forcing
 from tests.processes import run_python
 from tests.reference import assert_identical, assert_product_is_right
 
@@ -62,6 +63,19 @@ def test_a_broadcast_operand_is_not_copied_for_each_batch():
     assert_identical(result.values[-1], (a[-1, :, :, None] + b).amax(1))
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_scratch_memory_stays_within_the_operands_and_outputs(dtype):
+    for m, n, k in [(1024, 1024, 1024), (128, 128, 2**15), (1, 1, 2**22), (2048, 2048, 3)]:
+        a, b = torch.ones(m, k, device="cuda").to(dtype), torch.ones(k, n, device="cuda").to(dtype)
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        values = tt.matmul(a, b, semirings_for(dtype)[0])
+        requested = torch.cuda.memory_stats()
+        scratch = requested["requested_bytes.all.peak"] - requested["requested_bytes.all.current"]
+        assert scratch <= a.nbytes + b.nbytes + values.nbytes
+        del values
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_work_goes_to_the_operands_device(operands):
     a, b = (x[:70, :70].to("cuda:1") for x in operands)
@@ -87,13 +101,38 @@ def test_outputs_past_32_bits():
     assert indices[1:].amin() == indices[1:].amax() == 1
 
 
-def test_more_tiles_than_a_grid_has_blocks():
+@pytest.mark.parametrize("kernel", ["", "tiled"])
+def test_more_batches_than_a_grid_has_blocks(kernel):
     needs_gibibytes(10)
     a = torch.arange(2.0**16, device="cuda").view(-1, 1, 1, 1)
     b = torch.zeros(2**15 + 1, 1, 1, device="cuda")
-    values = tt.matmul(a, b).flatten(1)
+    with forcing("cuda", {"kernel": kernel}):
+        values = tt.matmul(a, b).flatten(1)
     for extreme in (values.amin(1), values.amax(1)):
         assert_identical(extreme, a.flatten())
+
+
+def test_indices_past_32_bits():
+    needs_gibibytes(6)
+    a = torch.zeros(2**32 + 2**31, dtype=torch.int8, device="cuda")
+    ones = a.new_ones(1).expand_as(a)
+    for height, winner in enumerate([5, 2**30 + 5, 2**32 + 5], start=1):
+        a[winner] = a[-1] = height
+        assert [x.item() for x in tt.matmul_with_indices(a, ones)] == [height + 1, winner]
+
+
+def test_a_call_works_after_scratch_memory_ran_out():
+    # In a new process, where the allocator has no spare memory cached.
+    code = """
+import pytest, torch, torch_tropical as tt
+a = torch.ones(2048, 8192, dtype=torch.float16, device="cuda")
+torch.cuda.set_per_process_memory_fraction(2 * a.nbytes / torch.cuda.mem_get_info()[1])
+with pytest.raises(torch.OutOfMemoryError, match=f"allocate {2 * a.nbytes} bytes"):
+    tt.matmul(a, a.T)
+print(tt.matmul(a[:300], a[:300].T).min().item())
+"""
+    result = run_python("-c", code)
+    assert result.stdout == "2.0\n", result.stderr
 
 
 def test_the_environment_is_checked():

@@ -6,8 +6,13 @@ racecheck runs kernels thousands of times slower, so it cannot take the other te
 import pytest
 import torch
 
-from tests.operands import LAYOUTS, make_operands
-from tests.reference import assert_gradients_are_right, assert_product_is_right
+from tests.layouts import LAYOUTS
+from tests.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
+from tests.reference import (
+    assert_every_path_is_right,
+    assert_gradients_are_right,
+    assert_product_is_right,
+)
 
 pytestmark = pytest.mark.cuda
 
@@ -18,18 +23,46 @@ pytestmark = pytest.mark.cuda
         (64, 65, 100, "normal", "contiguous", "contiguous"),
         (65, 64, 99, "late_nan", "transposed", "transposed"),
         (64, 3, 70, "negative", "sliced", "stepped"),
-        (5, 1, 3, "normal", "stepped", "contiguous"),
+        (5, 1, 3, "normal", "stepped", "unaligned_start"),
     ],
 )
-def test_forward(forced_cuda, dtype, m, n, k, kind, a_layout, b_layout):
-    a, b = make_operands((m, k), (k, n), kind, "max_plus", dtype, forced_cuda)
+def test_float32(forced_cuda, m, n, k, kind, a_layout, b_layout):
+    a, b = make_operands((m, k), (k, n), kind, "max_plus", torch.float32, forced_cuda)
     assert_product_is_right(LAYOUTS[a_layout](a), LAYOUTS[b_layout](b), "max_plus", torch.int16)
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_dtypes_with_an_addend(dtype):
+    semiring = semirings_for(dtype)[0]
+    for shapes in [((65, 37), (37, 3)), ((5, 3, 301), (5, 301, 2))]:
+        a, b = make_operands(*shapes, "half_zero", semiring, dtype, "cuda")
+        assert_every_path_is_right(a, b, semiring, c=make_addend(a, b, semiring))
+
+
+@pytest.mark.parametrize(
+    ("batch", "m", "layout"), [(70, 3, "batch_innermost"), (2, 301, "transposed")]
+)
+def test_operands_that_are_staged_in_runs(batch, m, layout):
+    a, b = make_operands((batch, m, 5), (batch, 5, 3), "normal", "max_plus", torch.float32, "cuda")
+    assert_every_path_is_right(LAYOUTS[layout](a), LAYOUTS[layout](b), "max_plus")
+
+
+def test_teams_that_take_several_patches():
+    a, b = make_operands((2**19 + 1, 17), (17,), "normal", "max_plus", torch.float32, "cuda")
+    assert_product_is_right(a, b, "max_plus", paths=[{"kernel": "strip"}])
+
+
 @pytest.mark.usefixtures("either_mode")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=name_of)
 @pytest.mark.parametrize(
     "shapes",
-    [((2, 3, 5), (5, 3)), ((3, 70, 6), (6, 45)), ((3000, 3), (3, 3)), ((140, 1100), (1100, 9))],
+    [
+        ((301, 3, 5), (301, 5, 4)),
+        ((3, 1, 70, 6), (2, 6, 45)),
+        ((3000, 3), (3, 4)),
+        ((600, 100), (100, 3)),
+        ((140, 1100), (1100, 9)),
+    ],
 )
 def test_backward(dtype, shapes):
     a, b = make_operands(*shapes, "ties", "max_times", dtype, "cuda")

@@ -7,18 +7,28 @@ from tests.processes import ROOT
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 SOURCE = b"""
-#include "cuda/pack.cuh"
-#include "cuda/scatter_by_block.cuh"
-#include "cuda/scatter_by_warp.cuh"
-#include "cuda/tiled_product.cuh"
+#include "cuda/backward/add_partials.cuh"
+#include "cuda/backward/both.cuh"
+#include "cuda/backward/in_global.cuh"
+#include "cuda/backward/in_shared.cuh"
+#include "cuda/direct/kernel.cuh"
+#include "cuda/merge_splits.cuh"
+#include "cuda/staged/kernel.cuh"
+#include "cuda/tiled/kernel.cuh"
+#include "cuda/tiled/pack.cuh"
 using namespace tropical;
 using namespace tropical::cuda;
 """
 KERNELS = [
-    b"tiled_product<MinPlus, Tile<float, 32, 32, 4, 4, 16, 3, 8, 8>>",
-    b"pack<double>",
-    b"scatter_by_block<MaxPlus, double>",
-    b"scatter_by_line<MaxTimes, float>",
+    b"tiled_product<Words<Scoring<Plus, float>, true>, Tile<float, 32, 32, 4, 2, 16, 4, 8, 7>>",
+    b"tiled_product<Words<Scoring<Plus, BFloat16>>, Tile<int, 32, 32, 4, 2, 16, 2, 0, 4>>",
+    b"pack<Words<Scoring<Plus, short>>>",
+    b"direct_product<Scoring<Times, long long>, Patch::kStrip, true>",
+    b"staged_product<Scoring<Lesser, Float16>, false>",
+    b"merge_splits<Scoring<Lesser, Bool>>",
+    b"scatter_in_shared<Scoring<Plus, double>, true>",
+    b"scatter_both<Scoring<Lesser, float>, short>",
+    b"scatter_by_line<Scoring<Times, float>>",
 ]
 
 
@@ -27,7 +37,13 @@ def test_kernels_compile(architecture):
     _, program = nvrtc.nvrtcCreateProgram(SOURCE, b"kernels.cu", 0, [], [])
     for kernel in KERNELS:
         nvrtc.nvrtcAddNameExpression(program, kernel)
-    flags = ["-std=c++20", "-default-device", f"-arch={architecture}", f"-I{ROOT / 'csrc'}"]
+    flags = [
+        "-std=c++20",
+        "-default-device",
+        "-device-int128",
+        f"-arch={architecture}",
+        f"-I{ROOT / 'csrc'}",
+    ]
     options = [flag.encode() for flag in flags]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])

@@ -1,0 +1,206 @@
+// The choice of CUDA kernel, which needs no card.
+#include <cmath>
+#include <random>
+
+#include "../../csrc/cuda/backward/plan.h"
+#include "../../csrc/cuda/scratch.h"
+#include "expect.h"
+
+namespace {
+
+using namespace tropical;
+using namespace tropical::cuda;
+
+constexpr Card kH100{132, 9, 227 * 1024};
+constexpr Card kT4{40, 7, 64 * 1024};
+alignas(kVectorBytes) char memory[1];
+
+Product contiguous(Size batches, Size m, Size n, Size k, Dtype dtype = Dtype::kFloat32) {
+  const auto stride = [](Size size, Size step) { return size == 1 ? 0 : step; };
+  Product product{.dtype = dtype,
+                  .batches = batches,
+                  .k = k,
+                  .a = {memory, m, stride(m, k), stride(k, 1), {}},
+                  .b = {memory, n, stride(n, 1), stride(k, n), {}}};
+  product.a.batch.append(batches, m * k);
+  product.b.batch.append(batches, k * n);
+  return product;
+}
+
+Product indexed(Product product) {
+  product.indices = {memory, sizeof(Size)};
+  return product;
+}
+
+Product batch_innermost(Product product) {
+  for (Operand* operand : {&product.a, &product.b}) {
+    operand->line_stride *= product.batches;
+    operand->k_stride *= product.batches;
+    operand->batch.strides[0] = 1;
+  }
+  return product;
+}
+
+Scatter gradient_of(const Product& product, bool left, bool deterministic = false) {
+  const Operand& own = left ? product.a : product.b;
+  return {.dtype = product.dtype,
+          .k = product.k,
+          .indices = {memory, sizeof(short)},
+          .gradient = own,
+          .own = own,
+          .other = left ? product.b : product.a,
+          .own_is_left = left,
+          .deterministic = deterministic,
+          .batches = split_by_broadcast(own.batch)};
+}
+
+Plan plan_of(const Product& product) { return choose_plan(product, kH100, {}); }
+
+void large_matrices_are_tiled() {
+  for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat64, Dtype::kBFloat16, Dtype::kBool}) {
+    const Plan plan = plan_of(contiguous(1, 3000, 3000, 3000, dtype));
+    EXPECT(plan.kernel == Kernel::kTiled && plan.splits() == 1);
+  }
+  EXPECT(plan_of(contiguous(5000, 30, 30, 30)).tiled.tile == TileShape::kSmall);
+  EXPECT(!plan_of(indexed(contiguous(8, 100'000, 64, 48))).tiled.b.pack);
+}
+
+void short_dense_lines_are_staged() {
+  EXPECT(plan_of(contiguous(500'000, 5, 5, 5)).staged.matrices > 1);
+  const Plan tall = plan_of(contiguous(1, 10'000'000, 3, 5));
+  EXPECT(tall.kernel == Kernel::kStaged && tall.staged.rows > 1);
+  EXPECT(plan_of(batch_innermost(contiguous(500'000, 5, 5, 5))).staged.b.copy ==
+         Copy::kRunsOfBatches);
+  Product transposed = contiguous(1, 10'000'000, 3, 5);
+  transposed.a = {memory, transposed.a.lines, 1, transposed.a.lines, {}};
+  EXPECT(plan_of(transposed).staged.a.copy == Copy::kRunsOfLines);
+  EXPECT(!plan_staged(contiguous(1, 4, 1'000'000, 4), kH100));
+}
+
+void warps_follow_the_memory() {
+  EXPECT(plan_of(batch_innermost(contiguous(50'000, 3, 3, 300))).direct.order == Order::kByBatches);
+  const Plan matrix_vector = plan_of(contiguous(1, 10'000, 1, 10'000));
+  EXPECT(matrix_vector.kernel == Kernel::kStrip && matrix_vector.direct.teams.spread_bits == 0);
+  const Plan vector_matrix = plan_of(contiguous(1, 1, 10'000, 10'000));
+  EXPECT(vector_matrix.direct.long_side == Axis::kColumns);
+  EXPECT(1 << vector_matrix.direct.teams.spread_bits >= kWarpSize);
+}
+
+void a_long_k_is_split() {
+  EXPECT(plan_of(contiguous(1, 1, 1, 10'000'000)).splits() > kH100.multiprocessors);
+  const Plan plan = plan_of(contiguous(2, 128, 128, 100'000));
+  EXPECT(plan.kernel == Kernel::kTiled && plan.splits() > 10);
+  EXPECT(plan_of(contiguous(1, 1, 1, Size{1} << 35)).pass_k == kLongestPass);
+}
+
+void overlapping_entries_are_not_packed_many_times() {
+  Product windows = contiguous(1, 1 << 22, 64, 4096, Dtype::kFloat16);
+  for (const Size step : {0, 1}) {
+    windows.a.line_stride = step;
+    EXPECT(ScratchLayout(windows, plan_of(windows)).bytes < 3 * windows.outputs());
+  }
+}
+
+void overrides_are_obeyed() {
+  const Product product = contiguous(7, 9, 11, 500);
+  for (const Kernel kernel :
+       {Kernel::kTiled, Kernel::kStrip, Kernel::kSquare, Kernel::kStack, Kernel::kStaged}) {
+    EXPECT(choose_plan(product, kH100, {.kernel = kernel}).kernel == kernel);
+  }
+  EXPECT(choose_plan(product, kH100, {.split = When::kAlways}).splits() > 1);
+  EXPECT(choose_plan(contiguous(1, 1, 1, 1 << 24), kH100, {.split = When::kNever}).splits() == 1);
+  EXPECT(choose_plan(product, kH100, {.tile = TileShape::kDeep}).kernel == Kernel::kTiled);
+}
+
+void gradients_are_summed_as_near_as_they_fit() {
+  const auto summing = [](Size m, Size k, bool deterministic) {
+    return choose_plan(gradient_of(contiguous(1, m, m, k), true, deterministic), kH100).summing;
+  };
+  EXPECT(summing(1000, 8, false) == Summing::kPrivate &&
+         summing(1000, 8, true) == Summing::kPrivate);
+  EXPECT(summing(1000, 1000, false) == Summing::kShared);
+  EXPECT(summing(1000, 1000, true) == Summing::kByLine);
+  EXPECT(summing(1000, 100'000, false) == Summing::kByOutput);
+  EXPECT(choose_plan(gradient_of(contiguous(1, 1'000'000, 3, 3), false), kH100).parts > 1);
+  const Product tiny = contiguous(100'000, 5, 5, 5);
+  EXPECT(matrices_for_both(gradient_of(tiny, true), gradient_of(tiny, false), kH100) > 1);
+}
+
+void check_forward(const Product& product, const Card& card) {
+  const Plan plan = choose_plan(product, card, {});
+  EXPECT(std::isfinite(plan.microseconds) && plan.splits() <= kMaxBlocksInY);
+  EXPECT(static_cast<double>(ScratchLayout(product, plan).bytes) <= product_bytes(product));
+  if (plan.kernel == Kernel::kStaged) {
+    EXPECT(plan.staged.shared_bytes <= 48 * 1024);
+    EXPECT(product.b.lines * plan.staged.rows * plan.staged.matrices <= kSmallDivisorLimit);
+  } else if (plan.kernel != Kernel::kTiled) {
+    const DirectPlan& direct = plan.direct;
+    const auto covered = [&](Axis axis, Size teams) {
+      return teams * direct.side(axis) * (axis == direct.round_axis ? direct.rounds : 1);
+    };
+    EXPECT(covered(Axis::kBatches, direct.batch_teams) >= product.batches);
+    EXPECT(covered(Axis::kRows, direct.row_teams) >= product.a.lines);
+    EXPECT(covered(Axis::kColumns, direct.column_teams) >= product.b.lines);
+    EXPECT(direct.teams.size() << direct.teams.spread_bits <= kTeamBlockThreads);
+  }
+}
+
+void check_backward(const Product& product, const Scatter& scatter, const Card& card) {
+  const ScatterPlan plan = choose_plan(scatter, card);
+  EXPECT(plan.parts * plan.part_length >= scatter.senders() && plan.parts <= kMaxBlocksInY);
+  const double gradient_bytes = operand_bytes(product, scatter.own);
+  EXPECT(static_cast<double>(scratch_bytes(scatter, plan)) <=
+         product_bytes(product) + gradient_bytes);
+  const Group& group = plan.group;
+  EXPECT(group.shared_bytes <= card.shared_bytes);
+  EXPECT(group.matrices * group.lines << group.team_bits <= group.threads);
+}
+
+void every_plan_is_sound() {
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
+  const auto size = [&] {
+    return static_cast<Size>(
+        std::exp2(std::uniform_real_distribution(0.0, random() % 2 == 0 ? 6.0 : 22.0)(random)));
+  };
+  for (int trial = 0; trial < 20'000; ++trial) {
+    const Size sizes[] = {size(), size(), size(), size()};
+    if (floor_log2(sizes[0] * sizes[1]) + floor_log2(sizes[2] * sizes[3]) > 38) continue;
+    Product product =
+        contiguous(sizes[0], sizes[1], sizes[2], sizes[3], static_cast<Dtype>(random() % 9));
+    if (random() % 2 == 0) product = indexed(product);
+    const Card& card = random() % 2 == 0 ? kH100 : kT4;
+    check_forward(random() % 4 == 0 && product.batches > 1 ? batch_innermost(product) : product,
+                  card);
+    if (!is_float(product.dtype)) continue;
+    check_backward(product, gradient_of(product, random() % 2 == 0, random() % 2 == 0), card);
+  }
+}
+
+void divisors_divide() {
+  for (const Size value : {Size{1}, Size{3}, Size{64}, Size{641}, (Size{1} << 40) + 1}) {
+    for (const Size number : {Size{0}, value - 1, value, 7 * value - 1, Size{0x7fffffffffffffff}}) {
+      const auto [quotient, remainder] = Divisor(value).divide(number);
+      EXPECT(quotient == number / value && remainder == number % value);
+    }
+  }
+  for (int value = 1; value <= kSmallDivisorLimit; ++value) {
+    const int multiple = kSmallDivisorLimit / value * value;
+    for (const int number : {multiple - 1, multiple, kSmallDivisorLimit}) {
+      EXPECT(SmallDivisor(value).divide(number).quotient == number / value);
+    }
+  }
+}
+
+}  // namespace
+
+int main() {
+  large_matrices_are_tiled();
+  short_dense_lines_are_staged();
+  warps_follow_the_memory();
+  a_long_k_is_split();
+  overlapping_entries_are_not_packed_many_times();
+  overrides_are_obeyed();
+  gradients_are_summed_as_near_as_they_fit();
+  every_plan_is_sound();
+  divisors_divide();
+}
