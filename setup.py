@@ -128,19 +128,18 @@ def is_current(target: Path) -> bool:
 
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 NVCC = find_nvcc()
-SHARED_SOURCES = ["ops/checks.cpp", "ops/operands.cpp"]
 CPU_LIBRARY = Extension(
     "torch_tropical._cpu",
     [
         source
-        for source in files("cpu/*.cpp", "ops/cpu.cpp", *SHARED_SOURCES, "ops/schemas.cpp")
+        for source in files("cpu/*.cpp", "ops/*.cpp", "ops/cpu/*.cpp")
         if platform.machine() == "x86_64" or Path(source).name not in X86_FLAGS
     ],
     py_limited_api=True,
 )
 CUDA_LIBRARY = Extension(
     "torch_tropical._cuda",
-    files("cuda/**/*.cu", "cuda/**/*.cpp", "ops/cuda.cpp", *SHARED_SOURCES),
+    files("cuda/**/*.cu", "cuda/**/*.cpp", "ops/*.cpp", "ops/cuda/*.cpp"),
     py_limited_api=True,
 )
 

@@ -1,11 +1,10 @@
-// Registers the CUDA kernels, which run on their operands' device and its current stream.
-#include <torch/csrc/stable/accelerator.h>
+// Registers the product's CUDA kernels.
 #include <torch/csrc/stable/library.h>
 
-#include "../cuda/kernels.h"
-#include "../cuda/scratch.h"
-#include "operators.h"
-#include "setting.h"
+#include "../../cuda/scratch.h"
+#include "../operators.h"
+#include "../setting.h"
+#include "queue.h"
 
 namespace tropical::ops {
 namespace {
@@ -31,40 +30,29 @@ cuda::Overrides overrides() {
           all.packing.forced<cuda::When>()};
 }
 
-void* current_stream(int32_t device) {
-  void* stream = nullptr;
-  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device, &stream));
-  return stream;
-}
-
 struct CudaBackend {
   static void multiply(const Product& product, const Tensor& like) {
-    const int32_t device = like.get_device_index();
-    const torch::stable::accelerator::DeviceGuard guard(device);
-    const cuda::Card card = cuda::describe_card(device);
-    const cuda::Plan plan = cuda::choose_plan(product, card, overrides());
+    const Queue queue(like);
+    const cuda::Plan plan = cuda::choose_plan(product, queue.card, overrides());
     Scratch scratch(like);
     const Size bytes = cuda::ScratchLayout(product, plan).bytes;
-    cuda::multiply(product, plan, card, bytes > 0 ? scratch(bytes) : nullptr,
-                   current_stream(device));
+    cuda::multiply(product, plan, queue.card, bytes > 0 ? scratch(bytes) : nullptr, queue.stream);
   }
 
   static void scatter_gradients(std::span<const Scatter> sides, const Tensor& like) {
-    const int32_t device = like.get_device_index();
-    const torch::stable::accelerator::DeviceGuard guard(device);
-    const cuda::Card card = cuda::describe_card(device);
-    void* const stream = current_stream(device);
+    const Queue queue(like);
     if (const Size matrices =
-            sides.size() == 2 ? cuda::matrices_for_both(sides[0], sides[1], card) : 0) {
-      cuda::scatter_both_gradients(sides[0], sides[1].gradient.data, matrices, stream);
+            sides.size() == 2 ? cuda::matrices_for_both(sides[0], sides[1], queue.card) : 0) {
+      cuda::scatter_both_gradients(sides[0], sides[1].gradient.data, matrices, queue.stream);
       return;
     }
     for (const Scatter& side : sides) {
       const Scatter scatter = folded(side);
-      const cuda::ScatterPlan plan = cuda::choose_plan(scatter, card);
+      const cuda::ScatterPlan plan = cuda::choose_plan(scatter, queue.card);
       Scratch scratch(like);
       const Size bytes = cuda::scratch_bytes(scatter, plan);
-      cuda::scatter_gradient(scatter, plan, card, bytes > 0 ? scratch(bytes) : nullptr, stream);
+      cuda::scatter_gradient(scatter, plan, queue.card, bytes > 0 ? scratch(bytes) : nullptr,
+                             queue.stream);
     }
   }
 };

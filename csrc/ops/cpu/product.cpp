@@ -1,10 +1,10 @@
-// Registers the CPU kernels, and the errors for tensors that no kernel takes.
+// Registers the product's CPU kernels, and the errors for tensors that no kernel takes.
 #include <torch/csrc/stable/library.h>
-#include <torch/csrc/stable/ops.h>
 
-#include "../cpu/kernels.h"
-#include "operators.h"
-#include "setting.h"
+#include "../missing_device.h"
+#include "../operators.h"
+#include "../setting.h"
+#include "host.h"
 
 namespace tropical::ops {
 namespace {
@@ -19,20 +19,6 @@ struct Settings {
 Settings& settings() {
   static Settings settings;
   return settings;
-}
-
-int chosen_isa() {
-  return settings().isa.forced().value_or(static_cast<int>(settings().isa.options().size()) - 1);
-}
-
-void run_workers(int workers, const std::function<void(int)>& body) {
-  torch::stable::parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t worker = begin; worker < end; ++worker) body(static_cast<int>(worker));
-  });
-}
-
-cpu::Host host_with(Scratch& scratch) {
-  return {static_cast<int>(torch::stable::get_num_threads()), run_workers, std::ref(scratch)};
 }
 
 struct CpuBackend {
@@ -57,13 +43,7 @@ struct MissingBackend {
     refuse(like);
   }
 
-  static void refuse(const Tensor& like) {
-    TT_CHECK(like.is_cuda(), "a and b are on ", device_of(like),
-             ", but the accepted devices are cpu, cuda");
-    TT_CHECK(false, "a and b are on ", device_of(like),
-             ", but torch_tropical was built without CUDA. Put nvcc on PATH or set "
-             "CUDA_HOME, then run `pip install --force-reinstall --no-deps .` in its source");
-  }
+  static void refuse(const Tensor& like) { refuse_device(like, "a and b are"); }
 };
 
 std::vector<std::string> cpu_isas() { return settings().isa.options(); }
@@ -76,6 +56,10 @@ void force_cpu(const std::string& setting, const std::string& value) {
 }
 
 }  // namespace
+
+int chosen_isa() {
+  return settings().isa.forced().value_or(static_cast<int>(settings().isa.options().size()) - 1);
+}
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }
 

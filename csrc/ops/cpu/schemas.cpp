@@ -1,4 +1,5 @@
-// The operators' schemas. Those whose names begin with an underscore are private.
+// The product's schemas. Those whose names begin with an underscore are private.
+// They are defined in the CPU library, because it is always there.
 #include <torch/csrc/stable/library.h>
 
 STABLE_TORCH_LIBRARY(torch_tropical, m) {
