@@ -112,7 +112,19 @@ struct Product {
   TT_INLINE Size position(Size batch, Size row, Size column) const {
     return (batch * a.lines + row) * b.lines + column;
   }
+
+  // The same product over a range of k.
+  TT_INLINE Product with_terms(Size first, Size count) const {
+    Product part = *this;
+    part.k = count;
+    part.a.data = static_cast<char*>(a.data) + a.offset(0, first) * size_of(dtype);
+    part.b.data = static_cast<char*>(b.data) + b.offset(0, first) * size_of(dtype);
+    return part;
+  }
 };
+
+// For a choice that a plan makes, unless it is forced.
+enum class When : unsigned char { kNever, kAlways };
 
 // Half of the backward pass: each output sends its gradient to the entry of one operand that took
 // part in its winning term.
@@ -131,6 +143,7 @@ struct Scatter {
 
   // The outputs that send to one line of the gradient.
   TT_INLINE Size senders() const { return batches.repeats.count() * other.lines; }
+  TT_INLINE Size entries() const { return batches.distinct.count() * gradient.lines * k; }
   TT_INLINE Size outputs() const { return gradient.batch.count() * gradient.lines * other.lines; }
   TT_INLINE Size position(Size batch, Size line, Size other_line) const {
     return own_is_left ? (batch * gradient.lines + line) * other.lines + other_line

@@ -67,6 +67,8 @@ TT_INLINE constexpr Size round_up(Size x, Size multiple) {
   return ceil_div(x, multiple) * multiple;
 }
 
+TT_INLINE constexpr double real(Size count) { return static_cast<double>(count); }
+
 template <class T>
 TT_INLINE T infinity() {
 #ifdef __CUDA_ARCH__

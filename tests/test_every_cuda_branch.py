@@ -22,6 +22,8 @@ pytestmark = pytest.mark.cuda
     [
         (64, 65, 100, "normal", "contiguous", "contiguous"),
         (65, 64, 99, "late_nan", "transposed", "transposed"),
+        (68, 67, 66, "rising", "contiguous", "contiguous"),
+        (70, 71, 73, "normal", "contiguous", "contiguous"),
         (64, 3, 70, "negative", "sliced", "stepped"),
         (5, 1, 3, "normal", "stepped", "unaligned_start"),
     ],

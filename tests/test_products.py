@@ -49,7 +49,7 @@ def test_shapes(device, algebra):
 def test_kinds_of_data(device, algebra):
     """A short K leaves low terms a chance to win, and a long one spans the kernels' chunks."""
     semiring, dtype = algebra
-    for kind, (m, n, k) in itertools.product(kinds_for(dtype), [(35, 18, 300), (67, 70, 5)]):
+    for kind, (m, n, k) in itertools.product(kinds_for(dtype), [(37, 18, 300), (69, 70, 5)]):
         a, b = make_operands((m, k), (k, n), kind, semiring, dtype, device)
         assert_every_path_is_right(a, b, semiring, note=kind)
 

@@ -25,7 +25,7 @@ class Backward {
         sum_tile_(sum_tile),
         host_(host),
         tiles_(scatter),
-        entries_(scatter.batches.distinct.count() * scatter.gradient.lines * scatter.k),
+        entries_(scatter.entries()),
         workers_(workers_for(scatter.outputs() + entries_, tiles_.count())) {}
 
   void run() const {

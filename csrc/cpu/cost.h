@@ -20,8 +20,6 @@ class Costs {
   }
 
  private:
-  static double real(Size count) { return static_cast<double>(count); }
-
   // To copy one entry of an operand into runs that it does not have. `adjacent` of them lie side by
   // side in the other direction.
   double staging(Size adjacent) const {

@@ -112,7 +112,7 @@ Plan choose_plan(const Product& product, Machine machine, Forced forced) {
   constexpr double kCyclesPerWorker = 30000;  // Less work does not repay waking a thread.
   plan.workers =
       static_cast<int>(greater(1.0, lesser<double>(machine.threads, cost / kCyclesPerWorker)));
-  if (forced.split ? forced.split == Split::kAlways : should_split(product, plan, cost)) {
+  if (forced.split ? forced.split == When::kAlways : should_split(product, plan, cost)) {
     const Size parts = forced.split ? greater(plan.workers, 3) : plan.workers;
     plan.k = {product.k, 1, lesser(ceil_div(product.k, parts), kMaxDepth)};
   }

@@ -7,8 +7,6 @@
 
 namespace tropical::cpu {
 
-enum class Split : unsigned char { kNever, kAlways };
-
 struct Machine {
   int threads;
   int vector_bytes;
@@ -16,7 +14,7 @@ struct Machine {
 
 struct Forced {
   std::optional<Kernel> kernel;
-  std::optional<Split> split;
+  std::optional<When> split;
 };
 
 // One side of a product, cut into parts that differ by at most one unit.

@@ -23,10 +23,7 @@ class SplitProduct {
   Product part(Size number) const {
     const Size bytes = size_of(whole_.dtype);
     const Range k = k_.part(number);
-    Product part = whole_;
-    part.k = k.count;
-    part.a.data = static_cast<char*>(part.a.data) + k.first * part.a.k_stride * bytes;
-    part.b.data = static_cast<char*>(part.b.data) + k.first * part.b.k_stride * bytes;
+    Product part = whole_.with_terms(k.first, k.count);
     // The first part takes the addend, which then wins ties like any earlier term.
     if (number > 0) part.addend.data = nullptr;
     part.values = values_ + number * whole_.outputs() * bytes;

@@ -23,8 +23,6 @@ struct Cost {
   }
 };
 
-inline double real(Size count) { return static_cast<double>(count); }
-
 inline Size batch_stride(const Operand& operand) {
   return operand.batch.rank > 0 ? operand.batch.strides[0] : 0;
 }

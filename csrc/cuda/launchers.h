@@ -16,4 +16,7 @@ void launch_staged(const Pass& pass, const StagedPlan& plan, void* stream);
 template <class T, bool WithIndices>
 void launch_tiled(TiledLaunch& launch, TileShape shape, void* stream);
 
+// For float32, in tiles that have a rim.
+void launch_rimmed(TiledLaunch& launch, TileShape shape, void* stream);
+
 }  // namespace tropical::cuda

@@ -13,7 +13,6 @@ namespace tropical::cuda {
 enum class Kernel : unsigned char { kTiled, kStrip, kSquare, kStack, kStaged };
 // kHopper lets a tile leave the exact loop where its entries allow. Every card can run it.
 enum class Loop : unsigned char { kPortable, kHopper };
-enum class When : unsigned char { kNever, kAlways };
 
 struct Overrides {
   std::optional<Kernel> kernel;
@@ -35,6 +34,14 @@ struct TiledPlan {
   OperandPlan a;
   OperandPlan b;
   bool vector_search;
+  int rim;  // kWidestRim, or 0 for the kernel without one.
+
+  Size tiles_along(const Operand& operand) const {
+    return pieces_of(operand.lines, tile_side(tile), rim);
+  }
+  Size tiles(const Product& product) const {
+    return product.batches * tiles_along(product.a) * tiles_along(product.b);
+  }
 };
 
 struct Plan {

@@ -10,13 +10,9 @@ namespace tropical::cuda {
 namespace {
 
 Pass make_pass(const Product& product, const Plan& plan, Size first_k) {
-  Pass pass{product, first_k, static_cast<int>(plan.split_k)};
+  Pass pass{product.with_terms(first_k, lesser(plan.pass_k, product.k - first_k)), first_k,
+            static_cast<int>(plan.split_k)};
   dispatch(product, [&](auto scoring) { pass.minimizes = scoring.minimizes; });
-  pass.product.k = lesser(plan.pass_k, product.k - first_k);
-  for (Operand* operand : {&pass.product.a, &pass.product.b}) {
-    operand->data =
-        static_cast<char*>(operand->data) + operand->offset(0, first_k) * size_of(product.dtype);
-  }
   if (first_k > 0) {
     pass.product.addend = {product.values, product.a.lines, product.b.lines, 1, {}};
     pass.product.addend.batch.append(product.batches, product.position(1, 0, 0));

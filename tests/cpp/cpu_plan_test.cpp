@@ -73,7 +73,7 @@ void threads_are_woken_only_for_enough_work() {
 }
 
 void a_k_past_32_bits_is_split_even_if_forbidden() {
-  const Plan plan = choose_plan(product(1, 1, 1, Size{1} << 33), kOneCore, {{}, Split::kNever});
+  const Plan plan = choose_plan(product(1, 1, 1, Size{1} << 33), kOneCore, {{}, When::kNever});
   EXPECT(plan.k.longest() <= kMaxDepth);
 }
 
@@ -107,10 +107,10 @@ void every_kernel_can_be_forced_on_any_product() {
     own.dtype = static_cast<Dtype>(random() % 9);
     const Machine machine{static_cast<int>(1 + random() % 20), 16 << random() % 3};
     for (const Kernel kernel : kKernels) {
-      for (const Split split : {Split::kNever, Split::kAlways}) {
+      for (const When split : {When::kNever, When::kAlways}) {
         const Plan plan = choose_plan(own, machine, {kernel, split});
         EXPECT(plan.method.kernel == kernel);
-        EXPECT((plan.k.parts() > 1) == (split == Split::kAlways && own.k > 1));
+        EXPECT((plan.k.parts() > 1) == (split == When::kAlways && own.k > 1));
         EXPECT(plan.workers >= 1 && plan.workers <= machine.threads);
         expect_covers(plan.batches, own.batches);
         expect_covers(plan.rows, own.a.lines);

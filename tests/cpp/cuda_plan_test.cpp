@@ -65,6 +65,17 @@ void large_matrices_are_tiled() {
   EXPECT(!plan_of(indexed(contiguous(8, 100'000, 64, 48))).tiled.b.pack);
 }
 
+void a_few_lines_past_a_tile_become_its_rim() {
+  for (const Size past : {1, 4}) {
+    const Product product = contiguous(100, 192 + past, 320 + past, 300);
+    const Plan plan = plan_of(product);
+    EXPECT(plan.kernel == Kernel::kTiled && plan.tiled.tiles(product) == Size{100} * 3 * 5);
+  }
+  EXPECT(plan_of(contiguous(100, 192, 320, 49)).tiled.rim > 0);
+  EXPECT(plan_of(contiguous(100, 197, 320, 320)).tiled.rim == 0);
+  EXPECT(plan_of(contiguous(100, 193, 321, 321, Dtype::kFloat64)).tiled.rim == 0);
+}
+
 void short_dense_lines_are_staged() {
   EXPECT(plan_of(contiguous(500'000, 5, 5, 5)).staged.matrices > 1);
   const Plan tall = plan_of(contiguous(1, 10'000'000, 3, 5));
@@ -195,6 +206,7 @@ void divisors_divide() {
 
 int main() {
   large_matrices_are_tiled();
+  a_few_lines_past_a_tile_become_its_rim();
   short_dense_lines_are_staged();
   warps_follow_the_memory();
   a_long_k_is_split();

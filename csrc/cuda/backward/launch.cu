@@ -80,7 +80,7 @@ void scatter_gradient(const Scatter& scatter, const ScatterPlan& plan, const Car
                          .plan = plan,
                          .minimizes = scoring.minimizes,
                          .partials = scratch,
-                         .entries = gradient_entries(scatter),
+                         .entries = scatter.entries(),
                          .matrices = scatter.batches.distinct.count(),
                          .senders = scatter.senders(),
                          .other_lines = Divisor(scatter.other.lines)};

@@ -106,7 +106,7 @@ Size scratch_bytes(const Scatter& scatter, const ScatterPlan& plan) {
   const bool sums_in_global =
       plan.summing == Summing::kByLine || plan.summing == Summing::kByOutput;
   const bool widens = sums_in_global && sum_bytes(scatter) > size_of(scatter.dtype);
-  return plan.parts > 1 || widens ? plan.parts * gradient_entries(scatter) * sum_bytes(scatter) : 0;
+  return plan.parts > 1 || widens ? plan.parts * scatter.entries() * sum_bytes(scatter) : 0;
 }
 
 }  // namespace tropical::cuda

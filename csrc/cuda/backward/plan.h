@@ -43,10 +43,6 @@ TT_INLINE int sum_bytes(const Scatter& scatter) {
   return greater<int>(size_of(scatter.dtype), sizeof(float));
 }
 
-TT_INLINE Size gradient_entries(const Scatter& scatter) {
-  return scatter.batches.distinct.count() * scatter.gradient.lines * scatter.k;
-}
-
 ScatterPlan choose_plan(const Scatter& scatter, const Card& card);
 
 // How many matrices a block takes if one kernel is to compute both gradients, or else 0.

@@ -43,6 +43,25 @@ class Accumulator {
     }
   }
 
+  // Takes in the terms in a stage's padding, which count as the first chunk of `slab`.
+  template <class Words>
+  __device__ void fold_padding(typename Words::Scoring scoring, const Word* stage, int slab,
+                               int terms) {
+    const Word* a = stage + first_row() * Tile::kPitch + Tile::kDepth;
+    const Word* b = stage + (Tile::kRows + first_column()) * Tile::kPitch + Tile::kDepth;
+#pragma unroll 1
+    for (int k = 0; k < terms; ++k) {
+      each([&](int i, int j) {
+        const Word term = Words::term(scoring, a[i * Tile::kLaneRows * Tile::kPitch + k],
+                                      b[j * Tile::kLaneColumns * Tile::kPitch + (k ^ 1)], 0);
+        if constexpr (Tile::kHasIndices) {
+          assign_if(beats(term, best_[i][j]), chunk_[i][j], slab * (Tile::kDepth / Tile::kChunk));
+        }
+        best_[i][j] = larger(best_[i][j], term);
+      });
+    }
+  }
+
   template <class Function>
   __device__ void transform(const Function& function) {
     each([&](int i, int j) { best_[i][j] = function(best_[i][j]); });

@@ -8,6 +8,7 @@ namespace {
 constexpr double kBlock = 61;
 constexpr Cost kTerm{0.0036, 0.0058};
 constexpr double kWideTerm = 4.6;  // As a multiple of that.
+constexpr double kRimLine = 3;     // As a multiple of one of the tile's own lines.
 // Into shared memory, for one word.
 constexpr double kCopy = 0.17;
 constexpr double kStridedCopy = 0.6;
@@ -47,23 +48,28 @@ double time_to_pack(const Product& product, const Card& card, const Plan& plan,
 
 double estimate_tiled(const Product& product, const Card& card, const Plan& plan) {
   const TiledPlan& tiled = plan.tiled;
-  const Size side = tile_side(tiled.tile);
+  const int side = tile_side(tiled.tile);
   const bool wide = word_bytes(product.dtype) > 4;
-  const Size slab = wide || product.dtype == Dtype::kFloat32 ? kShortLoop : kDeepestSlab;
-  const Size words =
-      round_up(ceil_div(lesser(plan.split_k, product.k), lanes_in_word(product.dtype)), slab);
+  const int slab = wide || product.dtype == Dtype::kFloat32 ? kShortLoop : kDeepestSlab;
+  const Size length = ceil_div(lesser(plan.split_k, product.k), lanes_in_word(product.dtype));
+  const Size words = rim_of(length, slab, tiled.rim) > 0 ? length : round_up(length, slab);
+  // The lines of an average block.
+  const auto lines = [&](const Operand& operand) {
+    return side +
+           kRimLine * rim_of(operand.lines, side, tiled.rim) / real(tiled.tiles_along(operand));
+  };
+  const double outputs = lines(product.a) * lines(product.b);
 
   const auto copying = [](const OperandPlan& how) {
     return how.access == Access::kStrided ? kStridedCopy : kCopy;
   };
-  const double per_word = real(side * side) * kTerm.in(product) * (wide ? kWideTerm : 1) +
+  const double per_word = outputs * kTerm.in(product) * (wide ? kWideTerm : 1) +
                           real(side) * (copying(tiled.a) + copying(tiled.b));
   const double per_block =
-      kBlock + real(words) * per_word + real(side * side) * per_output(product, tiled, words);
+      kBlock + real(words) * per_word + outputs * per_output(product, tiled, words);
 
   // The busiest multiprocessor sets the time.
-  const Size blocks = product.batches * ceil_div(product.a.lines, side) *
-                      ceil_div(product.b.lines, side) * plan.splits();
+  const Size blocks = tiled.tiles(product) * plan.splits();
   const double work = real(round_up(blocks, card.multiprocessors)) * per_block;
   const bool shares = blocks > 2 * Size{card.multiprocessors};
   const double waiting = shares ? lesser(per_block * kWait, kLongestSharedWait) : per_block * kWait;

@@ -5,14 +5,13 @@
 #include "accumulator.cuh"
 #include "extent.cuh"
 #include "paired_loop.cuh"
-#include "pipeline.cuh"
 #include "sign_loops.cuh"
 
 namespace tropical::cuda {
 
 template <class Loop, class Tile>
 __device__ __forceinline__ void fold_remaining(const Loop& loop, Accumulator<Tile>& accumulator,
-                                               Pipeline<Tile>& pipeline) {
+                                               auto& pipeline) {
 #pragma unroll 1
   for (; pipeline.has_slab(); pipeline.advance()) {
     accumulator.fold(loop, pipeline.entries(), pipeline.slab());
@@ -24,7 +23,7 @@ __device__ __forceinline__ void fold_remaining(const Loop& loop, Accumulator<Til
 // has to go, because nothing would count as improving on it.
 template <class Words, class Tile>
 __device__ __forceinline__ void fold_while_negative(Accumulator<Tile>& accumulator,
-                                                    Pipeline<Tile>& pipeline) {
+                                                    auto& pipeline) {
 #pragma unroll 1
   for (; pipeline.has_slab(); pipeline.advance()) {
     accumulator.fold(NegativeLoop<Words>{}, pipeline.entries(), pipeline.slab());
@@ -37,8 +36,7 @@ __device__ __forceinline__ void fold_while_negative(Accumulator<Tile>& accumulat
 // Scores only grow, so a block moves one way: from negative through mixed to non-negative.
 template <class Words, class Tile>
 __device__ __forceinline__ void fold_by_signs(const TiledLaunch& launch,
-                                              Accumulator<Tile>& accumulator,
-                                              Pipeline<Tile>& pipeline) {
+                                              Accumulator<Tile>& accumulator, auto& pipeline) {
   // Signs that are still mixed after this many slabs tend to stay so, and are checked less often.
   constexpr int kEagerSlabs = 8;
   accumulator.transform([](float) { return ExactLoop<Words>::start(); });
@@ -58,7 +56,7 @@ __device__ __forceinline__ void fold_by_signs(const TiledLaunch& launch,
 
 template <class Loop, class Tile>
 __device__ __forceinline__ void fold_all(const Loop& loop, Accumulator<Tile>& accumulator,
-                                         Pipeline<Tile>& pipeline) {
+                                         auto& pipeline) {
   using Word = typename Tile::Word;
   accumulator.transform([&](Word) { return loop.start(); });
   fold_remaining(loop, accumulator, pipeline);
@@ -82,7 +80,7 @@ __device__ __forceinline__ auto quick_loop(const TiledLaunch& launch) {
 
 template <class Words, class Tile>
 __device__ __forceinline__ void fold_tile(const TiledLaunch& launch, Accumulator<Tile>& accumulator,
-                                          Pipeline<Tile>& pipeline) {
+                                          auto& pipeline) {
   using Score = typename Words::Score;
   if constexpr (Words::kInPlace) {
     fold_by_signs<Words>(launch, accumulator, pipeline);

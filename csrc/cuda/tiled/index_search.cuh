@@ -36,14 +36,12 @@ __device__ __forceinline__ void search_in_shared(const Pass& pass, const Pipelin
   using Word = typename Tile::Word;
   using Score = typename Words::Score;
   constexpr int kRowsAtOnce = 2;
-  constexpr unsigned kChunks = Tile::kDepth / Tile::kChunk;
   const int column = accumulator.first_column();
 #pragma unroll 1
   for (int turn = 0; turn < Tile::kThreadRows; turn += kRowsAtOnce) {
     const int row = accumulator.first_row() + turn * Tile::kLaneRows;
     accumulator.template visit_outputs<Score, kRowsAtOnce>([&](int down, int across, auto& winner) {
-      const unsigned chunk = max(winner.k, 0);
-      const Word* start = pipeline.slab_in_place(chunk / kChunks) + chunk % kChunks * Tile::kChunk;
+      const Word* start = pipeline.chunk_in_place(max(winner.k, 0));
       const Word* x = start + (row + down) * Tile::kPitch;
       const Word* y = start + (Tile::kRows + column + across) * Tile::kPitch;
       int place = 0;

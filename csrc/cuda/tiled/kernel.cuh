@@ -4,6 +4,7 @@
 
 #include "fold.cuh"
 #include "index_search.cuh"
+#include "rim.cuh"
 
 namespace tropical::cuda {
 
@@ -23,9 +24,11 @@ __global__ void __launch_bounds__(Tile::kThreads,
     unsigned char winners[Tile::kHasIndices ? sizeof(Winners<Score, Tile>) : 1];
   } shared;
   const TileNumber tile = launch.order.tile(launch.first_batch, blockIdx.x);
-  Pipeline<Tile> pipeline(launch, tile, Words::kLanes, shared.stages);
+  Either<(Tile::kRim > 0), RimmedPipeline<Words, Tile>, Pipeline<Tile>> pipeline(
+      launch, tile, Words::kLanes, shared.stages);
   Accumulator<Tile> accumulator;
   fold_tile<Words>(launch, accumulator, pipeline);
+  if constexpr (Tile::kRim > 0) pipeline.finish(accumulator, launch.pass, tile.batch);
 
   const Pass& pass = launch.pass;
   const auto& a = pipeline.a;

@@ -13,6 +13,13 @@
 
 namespace tropical::cuda {
 
+// A job for only some warps moves on by a warp at each turn. Otherwise one of the multiprocessor's
+// schedulers would do it for all blocks, and the compiler would keep its addresses in registers.
+template <class Tile>
+__device__ __forceinline__ unsigned turn_of_thread(int turn) {
+  return (threadIdx.x - turn * kWarpSize) % Tile::kThreads;
+}
+
 template <class Tile, int Lines, bool SwapPairs>
 class Panel {
   using T = typename Tile::Word;
@@ -28,6 +35,9 @@ class Panel {
         k_(k),
         whole_slabs_(access_ == Access::kStrided || lines() < Lines ? 0 : k / Tile::kDepth),
         first_line_(lesser(number * Lines, operand.lines - lines())),
+        rim_(operand.lines - first_line_ - lines() <= Tile::kRim
+                 ? operand.lines - first_line_ - lines()
+                 : 0),
         overlap_(number * Lines - first_line_),
         origin_(operand.matrix<const T>(batch) + operand.offset(first_line_, first_k)) {
     with_pattern([&](auto pattern) {
@@ -40,9 +50,18 @@ class Panel {
 
   __device__ Size first_line() const { return first_line_; }
   __device__ int lines() const { return static_cast<int>(lesser<Size>(operand_.lines, Lines)); }
+  __device__ int rim() const { return Tile::kRim > 0 ? rim_ : 0; }
+  // Where a line starts in shared memory. After both panels come the rim of `a`, then that of `b`.
+  static __device__ int slot_of(int line) {
+    return (line < Lines ? line : line + (SwapPairs ? Tile::kRim : Tile::kColumns)) * Tile::kPitch;
+  }
   // Whether a line exists, and is not the previous panel's too.
   __device__ bool owns(int line) const {
     return static_cast<unsigned>(line - overlap_) < lines() - overlap_;
+  }
+
+  __device__ bool owns_with_rim(int line) const {
+    return line >= overlap_ && line < lines() + rim();
   }
 
   // To be called for each slab in turn.
@@ -50,7 +69,20 @@ class Panel {
     if (slab < whole_slabs_) {
       with_pattern([&](auto pattern) { copy_whole(pattern, target + own_slot_); });
     } else {
-      copy_checked(target, slab * Tile::kDepth);
+      copy_checked(target, slab);
+    }
+    if (rim() == 0) return;
+    if (const unsigned entry = turn_of_thread<Tile>(slab + (SwapPairs ? 3 : 2));
+        entry < rim() * Tile::kDepth) {
+      copy_entry(target, Lines + entry / Tile::kDepth, slab, entry % Tile::kDepth);
+    }
+  }
+
+  // Fills the padding of the last slab with the rim's terms.
+  __device__ void start_padding_copy(T* target, int slab) const {
+#pragma unroll 1
+    for (int line = threadIdx.x / kWidth; line < Lines + rim(); line += Tile::kThreads / kWidth) {
+      copy_entry(target, line, slab, Tile::kDepth + threadIdx.x % kWidth);
     }
   }
 
@@ -69,6 +101,11 @@ class Panel {
   }
 
  private:
+  __device__ void copy_entry(T* target, int line, int slab, int slot) const {
+    start_copy<1>(target + slot_of(line) + (slot ^ SwapPairs),
+                  checked_entry(line, slab * Tile::kDepth + slot));
+  }
+
   // The block covers a patch of KAtOnce k by kLinesAtOnce lines, Entries entries a thread, with
   // neighbouring threads on adjacent memory. Steps along that direction are constant offsets.
   template <int KAtOnce, int Entries, bool AlongK>
@@ -122,19 +159,20 @@ class Panel {
     }
   }
 
-  __device__ void copy_checked(T* target, int first_k) const {
-    const int slot = threadIdx.x % Tile::kDepth;
+  __device__ void copy_checked(T* target, int slab) const {
+    const unsigned thread = Tile::kRim > 0 ? turn_of_thread<Tile>(slab) : threadIdx.x;
+    const int slot = thread % Tile::kDepth;
 #pragma unroll 2
     for (int step = 0; step < Lines; step += Tile::kThreads / Tile::kDepth) {
-      const int line = threadIdx.x / Tile::kDepth + step;
+      const int line = thread / Tile::kDepth + step;
       start_copy<1>(target + line * Tile::kPitch + (slot ^ SwapPairs),
-                    checked_entry(line, first_k + slot));
+                    checked_entry(line, slab * Tile::kDepth + slot));
     }
   }
 
   __device__ const T* checked_entry(int line, int k) const {
     const bool stored_swapped = SwapPairs && access_ == Access::kVectors;
-    return origin_ + min(line, lines() - 1) * operand_.line_stride +
+    return origin_ + min(line, lines() + rim() - 1) * operand_.line_stride +
            (lesser(k, k_ - 1) ^ stored_swapped) * operand_.k_stride;
   }
 
@@ -143,6 +181,7 @@ class Panel {
   int k_;
   int whole_slabs_;
   Size first_line_;
+  int rim_;
   int overlap_;
   const T* origin_;
   const T* next_source_;

@@ -14,6 +14,10 @@ class Pipeline {
   __device__ Pipeline(const TiledLaunch& launch, const TileNumber& tile, int lanes, T* stages)
       : Pipeline(launch, tile, launch.pass.split_start() / lanes,
                  (launch.pass.split_length() + lanes - 1) / lanes, stages) {
+    if (rim_terms() > 0) {
+      a.start_padding_copy(stage(slabs_ - 1), slabs_ - 1);
+      b.start_padding_copy(stage(slabs_ - 1) + Tile::kRows * Tile::kPitch, slabs_ - 1);
+    }
 #pragma unroll 1
     while (slab_ < 0) advance();
   }
@@ -23,9 +27,17 @@ class Pipeline {
   __device__ const T* entries() const { return stage(slab_); }
 
   __device__ int words() const { return words_; }
+  __device__ int rim_terms() const {
+    return Tile::kRim > 0 ? max(words_ - slabs_ * Tile::kDepth, 0) : 0;
+  }
+  __device__ const T* last_slab() const { return stage(slabs_ - 1); }
   __device__ bool holds_every_slab() const { return slabs_ <= Tile::kStages; }
   // Only while it holds every slab.
-  __device__ const T* slab_in_place(int slab) const { return stages_ + slab * Tile::kStageSize; }
+  __device__ const T* chunk_in_place(unsigned chunk) const {
+    constexpr unsigned kChunks = Tile::kDepth / Tile::kChunk;
+    if (Tile::kRim > 0 && chunk == slabs_ * kChunks) return last_slab() + Tile::kDepth;
+    return stages_ + chunk / kChunks * Tile::kStageSize + chunk % kChunks * Tile::kChunk;
+  }
 
   // A barrier: the whole block must call it.
   __device__ void advance() {
@@ -49,7 +61,7 @@ class Pipeline {
         b(launch.pass.product.b, launch.b_access, first_word, words, tile.batch, tile.across),
         stages_(stages),
         words_(words),
-        slabs_((words + Tile::kDepth - 1) / Tile::kDepth) {}
+        slabs_(pieces_of(words, Tile::kDepth, Tile::kRim)) {}
 
   __device__ T* stage(unsigned slab) const {
     return stages_ + slab % Tile::kStages * Tile::kStageSize;

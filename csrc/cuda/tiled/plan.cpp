@@ -80,6 +80,16 @@ void choose_packing(const Product& product, std::optional<When> packing, TiledPl
   plan.vector_search = with_indices && pack_b && (pack_a || a_searchable);
 }
 
+// The kernel without a rim is a little faster, where a rim would save no tile or slab.
+void choose_tile(const Product& product, TileShape tile, TiledPlan& plan) {
+  const auto spills = [](Size length, int piece) { return rim_of(length, piece, kWidestRim) > 0; };
+  const bool saves = spills(product.a.lines, tile_side(tile)) ||
+                     spills(product.b.lines, tile_side(tile)) ||
+                     (product.k < kLongestShallowK && spills(product.k, slab_depth(tile)));
+  plan.tile = tile;
+  plan.rim = saves ? kWidestRim : 0;
+}
+
 // Sets the passes and splits of a plan whose tile and packing are chosen.
 Plan with_splits(const Product& product, const Card& card, Plan plan, Size splits,
                  std::optional<When> split) {
@@ -101,9 +111,7 @@ Plan with_splits(const Product& product, const Card& card, Plan plan, Size split
 Plan plan_for_tile(const Product& product, const Card& card, const Plan& start,
                    std::optional<When> split) {
   Plan best = with_splits(product, card, start, 1, split);
-  const Size side = tile_side(start.tiled.tile);
-  const Size tiles =
-      product.batches * ceil_div(product.a.lines, side) * ceil_div(product.b.lines, side);
+  const Size tiles = start.tiled.tiles(product);
   const Size most = product.k / (kShortestSplit * lanes_in_word(product.dtype));
   // Whole waves: a multiprocessor holds four blocks, or three with indices.
   const Size wave = product.indices.data == nullptr ? 4 : 3;
@@ -129,16 +137,16 @@ Plan plan_tiled(const Product& product, const Card& card, const Overrides& overr
   if (product.dtype != Dtype::kFloat32) return plan_for_tile(product, card, plan, overrides.split);
 
   choose_packing(product, overrides.packing, plan.tiled);
-  plan.tiled.tile = overrides.tile.value_or(TileShape::kShallow);
+  choose_tile(product, overrides.tile.value_or(TileShape::kShallow), plan.tiled);
   Plan large = plan_for_tile(product, card, plan, overrides.split);
   if (overrides.tile) return large;
   // Its longer chunk is slow to search entry by entry, and Turing fits only one deep tile at a
   // time.
   const bool searchable = product.indices.data == nullptr || large.tiled.vector_search;
   if (large.split_k > kLongestShallowK && searchable && card.major_version >= 8) {
-    large.tiled.tile = TileShape::kDeep;
+    choose_tile(product, TileShape::kDeep, large.tiled);
   }
-  plan.tiled.tile = TileShape::kSmall;
+  choose_tile(product, TileShape::kSmall, plan.tiled);
   const Plan small = plan_for_tile(product, card, plan, overrides.split);
   return small.microseconds < large.microseconds ? small : large;
 }

@@ -57,6 +57,7 @@ void run_tiled(const Pass& pass, const TiledPlan& plan, const ScratchLayout& lay
         pass, product.b,
         {.target = scratch + layout.packed_b, .extent = extents + 1, .swap_pairs = true}, stream);
   }
+  if (plan.rim > 0) return launch_rimmed(launch, plan.tile, stream);
   visit_type(EntryTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
     const auto run = product.indices.data ? launch_tiled<T, true> : launch_tiled<T, false>;
     run(launch, plan.tile, stream);

@@ -37,12 +37,27 @@ TT_INLINE constexpr bool needs_extents(Dtype dtype) {
   return dtype == Dtype::kFloat64 || (!is_float(dtype) && dtype != Dtype::kBool);
 }
 
+// What is left of `length` after whole pieces, if a rim of `widest` can take it, and else 0.
+template <class Count>
+TT_INLINE constexpr int rim_of(Count length, int piece, int widest) {
+  return widest > 0 && length > piece && length % piece <= widest ? static_cast<int>(length % piece)
+                                                                  : 0;
+}
+
+template <class Count>
+TT_INLINE constexpr Count pieces_of(Count length, int piece, int widest_rim) {
+  return (length - rim_of(length, piece, widest_rim) + piece - 1) / piece;
+}
+
 // A block owns Rows x Columns outputs, and each thread ThreadRows x ThreadColumns of them. Operands
 // pass through shared memory in slabs of Depth words, Stages slabs at a time. With Chunk > 0 the
-// kernel also finds indices, by tracking which chunk of that many words won.
+// kernel also finds indices, by tracking which chunk of that many words won. For Rim, see rim.cuh.
 template <class T, int Rows, int Columns, int ThreadRows, int ThreadColumns, int Depth, int Stages,
-          int Chunk, int BlocksPerSm>
+          int Chunk, int BlocksPerSm, int Rim = 0>
 struct Tile {
+  template <int Width>
+  using WithRim =
+      Tile<T, Rows, Columns, ThreadRows, ThreadColumns, Depth, Stages, Chunk, BlocksPerSm, Width>;
   using Word = T;
   static constexpr int kRows = Rows;
   static constexpr int kColumns = Columns;
@@ -52,7 +67,9 @@ struct Tile {
   static constexpr int kStages = Stages;
   static constexpr bool kHasIndices = Chunk > 0;
   static constexpr int kChunk = kHasIndices ? Chunk : kShortLoop;
-  static constexpr int kBlocksPerSm = BlocksPerSm;
+  // A rim takes more registers than the smallest tiles leave.
+  static constexpr int kBlocksPerSm = Rim > 0 && BlocksPerSm > 4 ? BlocksPerSm - 2 : BlocksPerSm;
+  static constexpr int kRim = Rim;
   // float32 is read in place. Every other dtype is packed first.
   static constexpr bool kAlwaysPacked = !kSame<T, float>;
   // A longer chunk would meet too many bank conflicts.
@@ -66,7 +83,7 @@ struct Tile {
 
   // One vector of padding puts eight consecutive lines in different banks.
   static constexpr int kPitch = Depth + kVectorWidth<T>;
-  static constexpr int kStageSize = (Rows + Columns) * kPitch;
+  static constexpr int kStageSize = (Rows + Columns + 2 * Rim) * kPitch;
 
   static_assert(Rows % kWarpRows == 0 && Columns % kWarpColumns == 0 && Depth % kChunk == 0);
 };

@@ -16,11 +16,17 @@ enum class TileShape : unsigned char {
 constexpr int kSmallSide = 32;
 constexpr int kLargeSide = 64;
 constexpr int kDeepestSlab = 32;
+constexpr int kWidestRim = kVectorWidth<float>;
 // Up to here the small and shallow tiles search for indices in shared memory.
-constexpr int kLongestKInShared = 64;
+constexpr int kLongestKInShared = 64 + kWidestRim;
 
 TT_INLINE constexpr int tile_side(TileShape shape) {
   return shape == TileShape::kSmall ? kSmallSide : kLargeSide;
+}
+
+// For float32.
+TT_INLINE constexpr int slab_depth(TileShape shape) {
+  return shape == TileShape::kDeep ? kDeepestSlab : kShortLoop;
 }
 
 // In the order of TileShape.

@@ -25,7 +25,7 @@ struct CpuBackend {
   static void multiply(const Product& product, const Tensor& like) {
     Scratch scratch(like);
     const cpu::Forced choices{settings().kernel.forced<cpu::Kernel>(),
-                              settings().split.forced<cpu::Split>()};
+                              settings().split.forced<When>()};
     cpu::multiply(product, chosen_isa(), choices, host_with(scratch));
   }
   static void scatter_gradients(std::span<const Scatter> sides, const Tensor& like) {

@@ -25,9 +25,9 @@ Settings& settings() {
 
 cuda::Overrides overrides() {
   const Settings& all = settings();
-  return {all.kernel.forced<cuda::Kernel>(), all.split.forced<cuda::When>(),
+  return {all.kernel.forced<cuda::Kernel>(), all.split.forced<When>(),
           all.loop.forced<cuda::Loop>(), all.tile.forced<cuda::TileShape>(),
-          all.packing.forced<cuda::When>()};
+          all.packing.forced<When>()};
 }
 
 struct CudaBackend {
