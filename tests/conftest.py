@@ -3,6 +3,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import torch_tropical as tt
+from tests.eager import WAYS_IN
 from tests.operands import ALGEBRAS, FLOATS, SEMIRINGS, name_of
 from tests.paths import CPU_PATHS, CUDA_FLOAT32_PATHS, CUDA_PATHS, OPS, forcing
 
@@ -72,6 +73,12 @@ def either_mode(request):
 def semiring(request):
     """Each semiring that takes floats."""
     return request.param
+
+
+@pytest.fixture(params=WAYS_IN)
+def way(request):
+    """Each namespace that has matmul, matmul_with_indices and addmm."""
+    return WAYS_IN[request.param]
 
 
 @pytest.fixture(params=FLOATS, ids=name_of)

@@ -5,15 +5,21 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import torch_tropical as tt
+from tests.observing import largest_allocation
 from tests.reference import assert_identical
 from tests.test_gradients import SHAPES, leaves
 
 
 def test_higher_derivatives_do_not_expand_a_broadcast_operand():
     a, b = leaves((64, 1, 128), (128, 128), "cpu")
-    with torch.profiler.profile(profile_memory=True) as profile:
-        torch.autograd.grad(tt.matmul(a, b).square().sum(), b, create_graph=True)
-    assert max(event.self_cpu_memory_usage for event in profile.events()) < 8 * b.nbytes
+    loss = tt.matmul(a, b).square().sum()
+    assert largest_allocation(lambda: torch.autograd.grad(loss, b, create_graph=True)) < 8 * b.nbytes
+
+
+def test_function_transforms_do_not_copy_an_expanded_half_operand():
+    a, b = torch.randn(64, 1, 128).half(), torch.randn(128, 128).half().expand(64, -1, -1)
+    gradient = torch.func.grad(lambda a: tt.matmul(a, b, "max_times").sum())
+    assert largest_allocation(lambda: gradient(a)) < b.nbytes / 8
 
 
 @pytest.mark.parametrize(("a_shape", "b_shape"), SHAPES)

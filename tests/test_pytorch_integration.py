@@ -5,23 +5,11 @@ import torch
 from torch.autograd import forward_ad
 
 import torch_tropical as tt
+from tests.eager import Eager
 from tests.operands import make_operands
 from tests.reference import assert_identical
 
 OPS = torch.ops.torch_tropical
-
-
-def eager(a, b, semiring):
-    a, b = a.unsqueeze(-1), b.unsqueeze(-3)
-    multiply = {"plus": torch.add, "times": torch.mul, "min": torch.minimum, "max": torch.maximum}
-    terms = multiply[semiring[4:]](a, b)
-    return (terms.min(-2) if semiring.startswith("min") else terms.max(-2)).values
-
-
-def eager_addmm(c, a, b, semiring):
-    return (torch.minimum if semiring.startswith("min") else torch.maximum)(
-        c, eager(a, b, semiring)
-    )
 
 
 @pytest.mark.parametrize(
@@ -53,31 +41,6 @@ def test_opcheck(device, semiring, dtype, shapes, requires_grad):
         torch.library.opcheck(OPS._matmul_backward, (grad, indices, *operands, True, False, False))
 
 
-@pytest.mark.parametrize(
-    "transform",
-    [
-        torch.func.grad,
-        torch.func.jacrev,
-        torch.func.jacfwd,
-        torch.func.hessian,
-        lambda f: lambda a: torch.func.jvp(f, (a,), (a.cos(),))[1],
-        lambda f: lambda a: torch.func.vmap(torch.func.grad(f))(torch.stack([a, -a])),
-    ],
-    ids=["grad", "jacrev", "jacfwd", "hessian", "jvp", "vmap_grad"],
-)
-def test_function_transforms_match_eager(device, semiring, transform):
-    a, b = make_operands((3, 4), (4, 3), "normal", semiring, torch.float64, device)
-
-    def through(product):
-        return transform(lambda a: product(a, b + a.mT, semiring).square().sum())(a)
-
-    def with_addend(addmm):
-        return through(lambda a, b, semiring: addmm(a[:, 0] * 2, a, b, semiring))
-
-    torch.testing.assert_close(through(tt.matmul), through(eager))
-    torch.testing.assert_close(with_addend(tt.addmm), with_addend(eager_addmm))
-
-
 @pytest.mark.parametrize(("semiring", "dtype"), [("min_plus", torch.int8), ("or_and", torch.bool)])
 def test_operands_without_gradients_under_function_transforms(device, semiring, dtype):
     a, b = make_operands((2, 3, 4), (4, 5), "mostly_zero", semiring, dtype, device)
@@ -92,21 +55,6 @@ def test_operands_without_gradients_under_function_transforms(device, semiring, 
     assert_identical(torch.func.jvp(lambda x: x * product(a), (x,), (x,))[1], expected.float())
 
 
-def test_compiled_training_step_with_dynamic_shapes(device, semiring):
-    def loss(a, b):
-        values, indices = tt.matmul_with_indices(a, b, semiring)
-        with_addend = tt.addmm(b[0], a, b, semiring)
-        return (values * indices + tt.matmul(a, b, semiring) + with_addend).sum()
-
-    torch.compiler.reset()
-    compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend="aot_eager")
-    for m, k, n in [(3, 4, 5), (7, 9, 6)]:
-        a, b = make_operands((m, k), (k, n), "ties", semiring, torch.float32, device)
-        operands = a.requires_grad_(), b.requires_grad_()
-        actual, expected = (torch.autograd.grad(f(*operands), operands) for f in (compiled, loss))
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
-
-
 def test_forward_mode_inside_a_compiled_graph(device, semiring):
     def tangent(a, b, product):
         with forward_ad.dual_level():
@@ -116,7 +64,7 @@ def test_forward_mode_inside_a_compiled_graph(device, semiring):
     a, b = make_operands((3, 4), (4, 5), "normal", semiring, torch.float64, device)
     torch.compiler.reset()
     compiled = torch.compile(tangent, fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(compiled(a, b, tt.matmul), tangent(a, b, eager))
+    torch.testing.assert_close(compiled(a, b, tt.matmul), tangent(a, b, Eager.matmul))
 
 
 class Product(torch.nn.Module):
@@ -150,8 +98,25 @@ def test_inference_mode(device, semiring):
     a, b = make_operands((3, 4), (4, 5), "normal", semiring, torch.float32, device)
     with torch.inference_mode():
         made_inside = a.clone()
-        assert_identical(tt.matmul(made_inside, b, semiring), eager(a, b, semiring))
+        assert_identical(tt.matmul(made_inside, b, semiring), Eager.matmul(a, b, semiring))
         assert_identical(
-            tt.addmm(b[0], made_inside, b, semiring), eager_addmm(b[0], a, b, semiring)
+            tt.addmm(b[0], made_inside, b, semiring), Eager.addmm(b[0], a, b, semiring)
         )
-    assert_identical(OPS.matmul(made_inside, b, semiring), eager(a, b, semiring))
+    assert_identical(OPS.matmul(made_inside, b, semiring), Eager.matmul(a, b, semiring))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_jit_traces_the_operator_while_a_graph_is_recorded():
+    a, b = torch.randn(3, 4, requires_grad=True), torch.randn(4, 5)
+    traced = torch.jit.trace(lambda a, b: tt.matmul(a, b), (a, b))
+    assert_identical(traced(-a, b), Eager.matmul(-a, b))
+
+
+def test_a_tensor_that_outlived_a_transform_keeps_its_graph():
+    a, b, escaped = torch.randn(3, 4, requires_grad=True), torch.randn(4, 5), []
+    torch.func.grad(lambda x: escaped.append(x * 2) or x.sum())(a)
+    actual, expected = (
+        torch.autograd.grad(way.matmul(escaped[0], b).sum(), a, retain_graph=True)
+        for way in (tt, Eager)
+    )
+    torch.testing.assert_close(actual, expected)

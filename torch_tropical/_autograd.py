@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKeySet
 
-from torch_tropical._backward import TropicalMatmul, narrowest_index_dtype
+from torch_tropical._backward import narrowed, narrowest_index_dtype, record
 from torch_tropical._dispatch import is_transformed, records_graph, redispatch
 from torch_tropical._library import (
     ADDMM,
@@ -29,15 +29,15 @@ def _with_indices(
 ) -> Any:
     """The inputs are (a, b) or (c, a, b)."""
     *addend, a, b = inputs
-    operator, c = (ADDMM_WITH_INDICES, addend[0]) if addend else (MATMUL_WITH_INDICES, None)
-
-    def run(tensors: tuple[Tensor, ...] = inputs) -> Any:
-        return redispatch(operator, keys, *tensors, semiring, index_dtype=index_dtype)
-
-    if is_transformed(*inputs):
-        values, indices = run(tuple(x.detach() for x in inputs))
-        return WinningTerms(a, b, indices, find_semiring(semiring)).values(values, c), indices
-    return TropicalMatmul.apply(run, semiring, a, b, c) if records_graph(*inputs) else run()
+    operator = ADDMM_WITH_INDICES if addend else MATMUL_WITH_INDICES
+    transformed = is_transformed(*inputs)
+    tensors = [x.detach() for x in inputs] if transformed else inputs
+    values, indices = redispatch(operator, keys, *tensors, semiring, index_dtype=index_dtype)
+    if transformed:
+        values = WinningTerms(a, b, indices, find_semiring(semiring)).values(values, *addend)
+    elif records_graph(*inputs):
+        values = record((values, narrowed(indices, a), semiring), a, b, *addend)
+    return values, indices
 
 
 def _matmul(keys: DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:

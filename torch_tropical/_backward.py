@@ -1,6 +1,5 @@
 """Ordinary reverse mode: what a product saves, and how it calls the backward kernel."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,12 +9,15 @@ from torch_tropical._library import ADDEND_WON, MATMUL_BACKWARD
 from torch_tropical._semirings import find_semiring
 from torch_tropical._winning_terms import widened
 
+_LONGEST_K = (torch.int16, 2**15), (torch.int32, 2**31)
+
 
 def narrowest_index_dtype(a: Tensor) -> torch.dtype:
-    k = a.shape[-1] if a.dim() > 0 else 0
-    for dtype in (torch.int16, torch.int32):
-        fits = k - 1 <= torch.iinfo(dtype).max
-        if isinstance(fits, torch.SymBool):
+    shape = a.shape
+    k = shape[-1] if shape else 0
+    for dtype, longest in _LONGEST_K:
+        fits = k <= longest
+        if fits is not True and isinstance(fits, torch.SymBool):
             # Asking for its truth would specialize the compiled graph. The import takes a second.
             from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -25,48 +27,52 @@ def narrowest_index_dtype(a: Tensor) -> torch.dtype:
     return torch.int64
 
 
+def narrowed(indices: Tensor, a: Tensor) -> Tensor:
+    narrowest = narrowest_index_dtype(a)
+    return indices.to(narrowest) if narrowest.itemsize < indices.dtype.itemsize else indices
+
+
 class TropicalMatmul(torch.autograd.Function):
-    """Called as (run, semiring, a, b, c), where run() gives values and indices. c may be None."""
+    """Links a finished product to its inputs: ((values, indices, semiring), a, b, c or nothing).
+
+    The tuple hides the results from autograd, which would take them for inputs.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any,
-        run: Callable[[], tuple[Tensor, Tensor]],
-        semiring: str,
-        a: Tensor,
-        b: Tensor,
-        c: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        values, indices = run()
-        narrowest = narrowest_index_dtype(a)
-        saved_indices = (
-            indices.to(narrowest) if narrowest.itemsize < indices.dtype.itemsize else indices
-        )
-        reads_operands = find_semiring(semiring).pass_back and any(ctx.needs_input_grad[2:4])
-        ctx.save_for_backward(saved_indices, *((a, b) if reads_operands else ()))
-        ctx.semiring, ctx.shapes = semiring, (a.shape, b.shape)
-        ctx.addend_shape = None if c is None else c.shape
-        ctx.mark_non_differentiable(indices)
+        ctx: Any, product: tuple[Tensor, Tensor, str], a: Tensor, b: Tensor, c: Tensor | None = None
+    ) -> Tensor:
+        values, indices, semiring = product
+        if find_semiring(semiring).pass_back and any(ctx.needs_input_grad[1:3]):
+            ctx.save_for_backward(indices, a, b)
+        else:
+            ctx.save_for_backward(indices)
+        ctx.call = semiring, a.shape, b.shape, None if c is None else c.shape
         ctx.set_materialize_grads(False)
-        return values, indices
+        return values
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         if grad is None:
-            return (None,) * 5
+            return (None,) * 4
         indices, *operands = ctx.saved_tensors
-        want_a, want_b, want_c = ctx.needs_input_grad[2:]
+        semiring, a_shape, b_shape, c_shape = ctx.call
+        want_a, want_b, *want_c = ctx.needs_input_grad[1:]
         grad_a = grad_b = grad_c = None
+        if any(want_c):  # First, so that its temporaries are gone before the large gradients come.
+            grad_c = torch.where(indices == ADDEND_WON, grad, 0)
+            if grad_c.shape != c_shape:
+                grad_c = widened(grad_c).sum_to_size(c_shape).to(grad.dtype)
         if want_a or want_b:
             if not operands:
-                stand_in = torch.empty((), dtype=grad.dtype, device=grad.device)
-                operands = [stand_in.expand(shape) for shape in ctx.shapes]
+                stand_in = indices.new_empty((), dtype=grad.dtype)  # A DTensor, if they are one.
+                operands = [stand_in.expand(a_shape), stand_in.expand(b_shape)]
             deterministic = torch.are_deterministic_algorithms_enabled()
             grad_a, grad_b = MATMUL_BACKWARD(
-                grad, indices, *operands, ctx.semiring, want_a, want_b, deterministic
+                grad, indices, *operands, semiring, want_a, want_b, deterministic
             )
-        if want_c:
-            grad_c = torch.where(indices == ADDEND_WON, grad, 0)
-            if grad_c.shape != ctx.addend_shape:
-                grad_c = widened(grad_c).sum_to_size(ctx.addend_shape).to(grad.dtype)
-        return None, None, grad_a if want_a else None, grad_b if want_b else None, grad_c
+        return None, grad_a if want_a else None, grad_b if want_b else None, grad_c
+
+
+# Function.apply only adds support for torch.func, which never comes this way.
+record = super(torch.autograd.Function, TropicalMatmul).apply

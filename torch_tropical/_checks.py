@@ -1,5 +1,7 @@
 """The checks of csrc/ops/checks.cpp, so that tracing fails as early and as clearly as a call."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -33,43 +35,43 @@ def _check_dtype(a: Tensor, semiring: str) -> None:
         )
 
 
-def _check_shapes(a: Tensor, b: Tensor) -> tuple[int, ...]:
+def check_shapes(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
     def operands() -> str:
-        return f"a of shape {list(a.shape)} and b of shape {list(b.shape)}"
+        return f"a of shape {list(a)} and b of shape {list(b)}"
 
-    torch._check(a.dim() > 0 and b.dim() > 0, lambda: f"{operands()} need at least one dimension")
-    b_k, *columns = b.shape[-2:]
+    torch._check(len(a) > 0 and len(b) > 0, lambda: f"{operands()} need at least one dimension")
+    b_k, *columns = b[-2:]
     torch._check(
-        a.shape[-1] == b_k,
+        a[-1] == b_k,
         lambda: (
             f"{operands()} cannot be multiplied: their inner sizes must be equal, but are "
-            f"{a.shape[-1]} and {b_k}"
+            f"{a[-1]} and {b_k}"
         ),
     )
     try:
-        batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = torch.broadcast_shapes(a[:-2], b[:-2])
     except RuntimeError as error:
         raise RuntimeError(f"{operands()} do not broadcast: {error}") from None
-    return (*batch, *a.shape[-2:-1], *columns)
+    return (*batch, *a[-2:-1], *columns)
 
 
-def _check_addend(c: Tensor, shape: tuple[int, ...]) -> None:
+def check_addend(c: Sequence[int], shape: tuple[int, ...]) -> None:
     def message() -> str:
-        return f"c must broadcast to the product's shape {list(shape)}, but has {list(c.shape)}"
+        return f"c must broadcast to the product's shape {list(shape)}, but has {list(c)}"
 
-    torch._check(c.dim() <= len(shape), message)
-    for size, wanted in zip(c.shape[::-1], shape[::-1], strict=False):
+    torch._check(len(c) <= len(shape), message)
+    for size, wanted in zip(c[::-1], shape[::-1], strict=False):
         torch._check((size == wanted) | (size == 1), message)
 
 
 def check_product(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tuple[int, ...]:
     """Returns the shape of the result."""
     check_alike(a, b, "b")
-    shape = _check_shapes(a, b)
+    shape = check_shapes(a.shape, b.shape)
     _check_dtype(a, semiring)
     if c is not None:
         check_alike(a, c, "c")
-        _check_addend(c, shape)
+        check_addend(c.shape, shape)
     return shape
 
 

@@ -1,51 +1,66 @@
-"""Asks what autograd would do with a call, and calls the kernels beneath it."""
+"""Asks what autograd would do with a call, and calls the kernels beneath it.
+
+Every call runs through here, so PyTorch's Python wrappers are bypassed and its names bound once.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import (
+    _after_autograd_keyset,
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _AutoDispatchBelowAutograd,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
 
 def has_tangent(tensor: Tensor | None) -> bool:
-    # unpack_dual fails on the rest. They have no tangent, or get the kernels' own error.
+    # Unpacking fails on the rest. They have no tangent, or get the kernels' own error.
     if (
         tensor is None
-        or tensor.layout != torch.strided
+        or tensor.layout is not torch.strided
         or tensor.is_nested
         or tensor.is_inference()
     ):
         return False
     # The level is named, because a compiled graph enters it without telling Python.
-    return forward_ad.unpack_dual(tensor, level=0).tangent is not None
+    return torch._unpack_dual(tensor, 0)[1] is not None
 
 
 def is_transformed(*tensors: Tensor) -> bool:
     """Whether forward mode or torch.func may want derivatives."""
-    if torch._C._are_functorch_transforms_active():
+    if _are_functorch_transforms_active():
         return any(x.is_floating_point() for x in tensors)
     return any(map(has_tangent, tensors))
 
 
 def records_graph(*tensors: Tensor) -> bool:
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    return is_grad_enabled() and _any_requires_grad(*tensors)
+
+
+def is_eager(tensors: tuple[Tensor, ...]) -> bool:
+    """Whether no compiler, override, transform or forward mode has a say in a call."""
+    return not (
+        is_compiling()
+        or has_torch_function(tensors)
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 def can_skip_autograd(*tensors: Tensor) -> bool:
     """Whether the Autograd kernel would only pass the call on, which costs 10 microseconds."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.overrides.has_torch_function(tensors)
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or records_graph(*tensors)
-    )
+    return is_eager(tensors) and not records_graph(*tensors)
 
 
 def below_autograd(operator: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _AutoDispatchBelowAutograd():
             return operator(*args, **kwargs)
     except RuntimeError as error:
         # Code built on the stable ABI cannot raise this type itself.
@@ -55,5 +70,5 @@ def below_autograd(operator: Callable[..., Any], *args: Any, **kwargs: Any) -> A
 
 
 def redispatch(operator: Any, keys: torch._C.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-    lower_keys = keys & torch._C._after_autograd_keyset
-    return below_autograd(operator.redispatch, lower_keys, *args, **kwargs)
+    lower_keys = keys & _after_autograd_keyset
+    return below_autograd(operator._handle.redispatch_boxed, lower_keys, *args, **kwargs)

@@ -31,7 +31,7 @@ def multiply_into(out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring:
         _resize(out, c, a, b, semiring)
     if can_skip_autograd(*tensors.values()):
         _mark_edited(out)
-        below_autograd(MULTIPLY_INTO, out, c, a, b, semiring, True)
+        below_autograd(MULTIPLY_INTO._op, out, c, a, b, semiring, True)
     else:
         # The compiler may give out the memory of an operand that it was cloned from.
         MULTIPLY_INTO(out, c, a, b, semiring, not torch.compiler.is_compiling())

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled, _is_tracing
+from torch._C._functorch import unwrap_if_dead
 from torch.utils._pytree import _register_namedtuple
 
-from torch_tropical._dispatch import below_autograd, can_skip_autograd
-from torch_tropical._library import ADDMM, MATMUL, MATMUL_WITH_INDICES
+from torch_tropical._backward import narrowest_index_dtype, record
+from torch_tropical._dispatch import below_autograd, can_skip_autograd, is_eager, records_graph
+from torch_tropical._library import ADDMM, ADDMM_WITH_INDICES, MATMUL, MATMUL_WITH_INDICES
 from torch_tropical._out import multiply_into
 
 
@@ -22,10 +25,24 @@ class ValuesAndIndices(NamedTuple):
 _register_namedtuple(ValuesAndIndices, serialized_type_name="torch_tropical.ValuesAndIndices")
 
 
-def _call(operator: Any, tensors: tuple[Tensor, ...], semiring: str, **options: Any) -> Any:
-    if can_skip_autograd(*tensors):
-        return below_autograd(operator, *tensors, semiring, **options)
-    return operator(*tensors, semiring, **options)
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+
+
+def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiring: str) -> Any:
+    """Where it is safe, does the Autograd kernel's work here, and saves the trip through C++."""
+    if is_eager(inputs):
+        if not records_graph(*inputs):
+            return below_autograd(operator._op, *inputs, semiring)
+        # Autocast and the JIT's tracer come before autograd.
+        if _PLAIN_TYPES.issuperset(map(type, inputs)) and not (
+            _is_any_autocast_enabled() or _is_tracing()
+        ):
+            *addend, a, b = map(unwrap_if_dead, inputs)
+            values, indices = below_autograd(
+                with_indices._op, *inputs, semiring, index_dtype=narrowest_index_dtype(a)
+            )
+            return record((values, indices, semiring), a, b, *addend)
+    return operator(*inputs, semiring)
 
 
 def matmul(
@@ -46,7 +63,7 @@ def matmul(
     """
     if out is not None:
         return multiply_into(out, None, a, b, semiring)
-    values: Tensor = _call(MATMUL, (a, b), semiring)
+    values: Tensor = _values(MATMUL, MATMUL_WITH_INDICES, (a, b), semiring)
     return values
 
 
@@ -62,7 +79,7 @@ def addmm(
         if c is None:
             raise TypeError("c is None, but must be a tensor")
         return multiply_into(out, c, a, b, semiring)
-    values: Tensor = _call(ADDMM, (c, a, b), semiring)
+    values: Tensor = _values(ADDMM, ADDMM_WITH_INDICES, (c, a, b), semiring)
     return values
 
 
@@ -74,5 +91,8 @@ def matmul_with_indices(
     The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero or
     False. ``index_dtype`` is int64, int32 or int16, and must hold K - 1.
     """
-    result = _call(MATMUL_WITH_INDICES, (a, b), semiring, index_dtype=index_dtype)
+    if can_skip_autograd(a, b):
+        result = below_autograd(MATMUL_WITH_INDICES._op, a, b, semiring, index_dtype=index_dtype)
+    else:
+        result = MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype)
     return ValuesAndIndices(result[0], result[1])  # torch.fx cannot unpack with *.

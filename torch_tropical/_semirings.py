@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ _INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
 
 @dataclass(frozen=True)
 class Semiring:
+    add: Literal["max", "min"]
     multiply: Callable[[Tensor, Tensor], Tensor]
     # The part of a term's gradient that goes to one side, from (gradient, left, right, side). None
     # stands for all of it, and spares autograd from saving the operands.
@@ -23,8 +25,9 @@ def _times_other(grad: Tensor, left: Tensor, right: Tensor, side: int) -> Tensor
     return grad * (right if side == 0 else left)
 
 
-def _selecting(prefers: Callable[[Tensor, Tensor], Tensor]) -> Semiring:
+def _selecting(add: Literal["max", "min"]) -> Semiring:
     """A term is one of its entries. torch.minimum would split the gradient of a tie."""
+    prefers = torch.le if add == "max" else torch.ge
 
     def left_sets_term(left: Tensor, right: Tensor) -> Tensor:
         return prefers(left, right) | left.isnan()
@@ -36,16 +39,16 @@ def _selecting(prefers: Callable[[Tensor, Tensor], Tensor]) -> Semiring:
         to_left = left_sets_term(left, right)
         return torch.where(to_left if side == 0 else ~to_left, grad, 0)
 
-    return Semiring(multiply, pass_back)
+    return Semiring(add, multiply, pass_back)
 
 
 _SEMIRINGS = {
-    "max_plus": Semiring(torch.add),
-    "min_plus": Semiring(torch.add),
-    "max_times": Semiring(torch.mul, _times_other),
-    "max_min": _selecting(torch.le),
-    "min_max": _selecting(torch.ge),
-    "or_and": Semiring(torch.logical_and, dtypes=(torch.bool,)),
+    "max_plus": Semiring("max", torch.add),
+    "min_plus": Semiring("min", torch.add),
+    "max_times": Semiring("max", torch.mul, _times_other),
+    "max_min": _selecting("max"),
+    "min_max": _selecting("min"),
+    "or_and": Semiring("max", torch.logical_and, dtypes=(torch.bool,)),
 }
 
 

@@ -3,8 +3,11 @@
 Slower than the kernels, but differentiable in every mode and to any order.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 from torch_tropical._library import ADDEND_WON
 from torch_tropical._semirings import Semiring
@@ -13,6 +16,11 @@ from torch_tropical._semirings import Semiring
 def widened(x: Tensor) -> Tensor:
     """In the dtype in which its gradients are summed."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _requires_grad(x: Tensor) -> bool:
+    """At any level of torch.func, or beneath it."""
+    return x.requires_grad or (is_functorch_wrapped_tensor(x) and _requires_grad(get_unwrapped(x)))
 
 
 class WinningTerms:
@@ -37,9 +45,9 @@ class WinningTerms:
         b_columns = coordinates(b.shape[-1:] * has_columns, 0)
         self._places = (*coordinates(a.shape[:-1], has_columns), k), (*b_batch, k, *b_columns)
 
-    def values(self, detached_values: Tensor, c: Tensor | None) -> Tensor:
+    def values(self, detached_values: Tensor, c: Tensor | None = None) -> Tensor:
         if self._has_terms:
-            terms = self._semiring.multiply(self._entries(0), self._entries(1))
+            terms = self._semiring.multiply(*self._entries)
             values = torch.where(self._won, terms, detached_values)
         else:
             values = detached_values + torch.matmul(*self._operands)  # Zeros, linked to a and b.
@@ -54,13 +62,20 @@ class WinningTerms:
             return grad.new_zeros(shape) + grad.sum()  # Empty, but linked to grad.
         sent = widened(grad)
         if self._semiring.pass_back is not None:
-            sent = self._semiring.pass_back(sent, self._entries(0), self._entries(1), side)
+            sent = self._semiring.pass_back(sent, *self._entries, side)
         sent = torch.where(self._won, sent, 0)
         sums = sent.new_zeros(shape).index_put(self._places[side], sent, accumulate=True)
         return sums.to(grad.dtype)
 
-    def _entries(self, side: int) -> Tensor:
+    @cached_property
+    def _entries(self) -> tuple[Tensor, Tensor]:
+        return self._gather(0), self._gather(1)
+
+    def _gather(self, side: int) -> Tensor:
+        operand = self._operands[side]
+        if _requires_grad(operand):  # Only its gradient's sums are worth a copy of the operand.
+            operand = widened(operand)
         # Unlike [], this does not read a 0-d index on the host.
-        entries = torch.ops.aten.index(widened(self._operands[side]), self._places[side])
+        entries = widened(torch.ops.aten.index(operand, self._places[side]))
         # An infinity in a term that lost would turn its zero derivative into NaN.
         return torch.where(self._won, entries, 0)

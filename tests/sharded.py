@@ -1,0 +1,121 @@
+"""One of the two processes of test_dtensor.py: python -m tests.sharded RANK STORE."""
+
+import itertools
+import sys
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+
+import torch_tropical as tt
+from tests.eager import WAYS_IN, Eager, every_product, random_inputs
+from tests.operands import SEMIRINGS
+
+WHOLE = Replicate()
+# For random_inputs: the placements of c, a and b, and of the product. Rows and columns are odd.
+WITHOUT_COMMUNICATION = [
+    ((WHOLE, WHOLE, WHOLE), WHOLE),
+    ((WHOLE, Shard(0), WHOLE), Shard(0)),
+    ((WHOLE, Shard(1), WHOLE), Shard(1)),
+    ((Shard(0), WHOLE, Shard(1)), Shard(2)),
+]
+ALONG_K = WHOLE, Shard(2), Shard(0)
+
+
+def spread(mesh, inputs, placements):
+    return [distribute_tensor(x, mesh, [p]) for x, p in zip(inputs, placements, strict=True)]
+
+
+def assert_gathers_to(sharded, expected):
+    torch.testing.assert_close([x.full_tensor() for x in sharded], list(expected))
+
+
+def with_gradients(way, semiring, inputs, wanted=(0, 1, 2)):
+    inputs = [x.detach().requires_grad_(place in wanted) for place, x in enumerate(inputs)]
+    results = every_product(way, semiring, *inputs)
+    loss = sum(x.sin() for x in results[:3]).sum()
+    return *results, *torch.autograd.grad(loss, [inputs[place] for place in wanted])
+
+
+def batch_rows_and_columns(mesh):
+    inputs = random_inputs("cpu")
+    cases = itertools.product(WAYS_IN.values(), SEMIRINGS, WITHOUT_COMMUNICATION)
+    for way, semiring, (placements, output) in cases:
+        sharded = spread(mesh, inputs, placements)
+        with CommDebugMode() as communication:
+            results = every_product(way, semiring, *sharded)
+        assert communication.get_total_counts() == 0
+        assert all(x.placements == (output,) for x in results)
+        assert_gathers_to(results, every_product(Eager, semiring, *inputs))
+        expected = with_gradients(Eager, semiring, inputs)
+        assert_gathers_to(with_gradients(way, semiring, sharded), expected)
+
+
+def along_k(mesh):
+    c, a, b = inputs = random_inputs("cpu")
+    for way, semiring in itertools.product(WAYS_IN.values(), SEMIRINGS):
+        sharded = spread(mesh, inputs, ALONG_K)
+        results = every_product(way, semiring, *sharded)
+        assert all(x.placements == (Partial(semiring[:3]),) for x in results[:2])
+        assert_gathers_to(results, every_product(Eager, semiring, *inputs))
+        assert_gathers_to([-results[0] + 1], [-Eager.matmul(a, b, semiring) + 1])
+        expected = with_gradients(Eager, semiring, inputs)
+        assert_gathers_to(with_gradients(way, semiring, sharded), expected)
+    for semiring, dtype in [("or_and", torch.bool), ("min_plus", torch.int32)]:
+        entries = [(x > 0.5).to(dtype) for x in (c, a, b)]
+        values = tt.addmm(*spread(mesh, entries, ALONG_K), semiring)
+        assert_gathers_to([values], [Eager.addmm(*entries, semiring)])
+    # With K = 1 the second rank has no terms, and its zero must not win.
+    entries = c, -a[..., :1].abs(), b[:1].abs()
+    values = tt.matmul(*spread(mesh, entries, ALONG_K)[1:], "max_times")
+    assert_gathers_to([values], [Eager.matmul(*entries[1:], "max_times")])
+
+
+def any_placements(mesh):
+    torch.manual_seed(0)
+    shapes = [
+        ((), (4,), (4,)),
+        ((2, 1), (2, 3, 4), (4,)),
+        ((3,), (4,), (2, 4, 3)),
+        ((2, 1, 1, 3), (2, 1, 2, 4), (2, 4, 3)),
+    ]
+    sides = itertools.cycle([(0, 1, 2), (1,), (2,)])
+    for c, a, b in ([torch.randn(shape).double() for shape in three] for three in shapes):
+        choices = ([WHOLE, *map(Shard, range(x.dim()))] for x in (a, b))
+        for placements, wanted in zip(itertools.product(*choices), sides, strict=False):
+            sharded = spread(mesh, (c, a, b), (WHOLE, *placements))
+            expected = with_gradients(Eager, "max_times", (c, a, b), wanted)
+            assert_gathers_to(with_gradients(tt, "max_times", sharded, wanted), expected)
+
+
+def index_dtypes(mesh):
+    _, a, b = spread(mesh, random_inputs("cpu"), (WHOLE, Shard(1), WHOLE))
+    for dtype in torch.int64, torch.int32, torch.int16:
+        indices = tt.matmul_with_indices(a, b, index_dtype=dtype).indices
+        assert indices.dtype == indices.to_local().dtype == dtype
+
+
+def compiled_layer(mesh):
+    torch.manual_seed(0)
+    layer, x = tt.nn.TropicalLinear(4, 6), torch.randn(8, 4)
+    expected = torch.autograd.grad(layer(x).sin().sum(), list(layer.parameters()))
+    parameters = spread(mesh, [layer.weight.detach(), layer.bias.detach()], [Shard(0)] * 2)
+    layer.weight, layer.bias = map(torch.nn.Parameter, parameters)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    compiled(distribute_tensor(x, mesh)).sin().sum().backward()
+    assert_gathers_to([layer.weight.grad, layer.bias.grad], expected)
+
+
+CHECKS = [batch_rows_and_columns, along_k, any_placements, index_dtypes, compiled_layer]
+
+if __name__ == "__main__":
+    rank, store = int(sys.argv[1]), dist.FileStore(sys.argv[2], 2)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(minutes=2))
+    two_ranks = init_device_mesh("cpu", (2,))
+    for check in CHECKS:
+        check(two_ranks)
+        print(check.__name__)
+    dist.destroy_process_group()

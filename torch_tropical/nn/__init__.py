@@ -1,0 +1,5 @@
+"""Layers built on the tropical product."""
+
+from torch_tropical.nn._linear import TropicalLinear
+
+__all__ = ["TropicalLinear"]
