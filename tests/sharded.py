@@ -113,7 +113,9 @@ CHECKS = [batch_rows_and_columns, along_k, any_placements, index_dtypes, compile
 
 if __name__ == "__main__":
     rank, store = int(sys.argv[1]), dist.FileStore(sys.argv[2], 2)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(minutes=2))
+    dist.init_process_group(
+        "gloo", store=store, rank=rank, world_size=2, timeout=timedelta(minutes=2)
+    )
     two_ranks = init_device_mesh("cpu", (2,))
     for check in CHECKS:
         check(two_ranks)

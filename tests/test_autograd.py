@@ -13,7 +13,9 @@ from tests.test_gradients import SHAPES, leaves
 def test_higher_derivatives_do_not_expand_a_broadcast_operand():
     a, b = leaves((64, 1, 128), (128, 128), "cpu")
     loss = tt.matmul(a, b).square().sum()
-    assert largest_allocation(lambda: torch.autograd.grad(loss, b, create_graph=True)) < 8 * b.nbytes
+    assert (
+        largest_allocation(lambda: torch.autograd.grad(loss, b, create_graph=True)) < 8 * b.nbytes
+    )
 
 
 def test_function_transforms_do_not_copy_an_expanded_half_operand():

@@ -54,11 +54,18 @@ def test_one_dynamic_graph_serves_every_shape(device):
         assert_step_is_right(compiled, random_inputs(device, 3, 40_000, 3))
 
 
-def test_static_shapes_with_reduced_overhead(device):
+def test_static_shapes(device):
+    compiled = torch.compile(Products(), fullgraph=True, backend="aot_eager")
+    assert_step_is_right(compiled, random_inputs(device))
+
+
+@pytest.mark.cuda
+def test_reduced_overhead():
+    torch._dynamo.utils.counters.clear()
     compiled = torch.compile(Products(), fullgraph=True, mode="reduce-overhead")
-    for seed in range(4):  # On CUDA: a warm-up, a recording and replays.
+    for seed in range(4):  # A warm-up, a recording and replays.
         torch.compiler.cudagraph_mark_step_begin()
-        assert_step_is_right(compiled, random_inputs(device, seed=seed))
+        assert_step_is_right(compiled, random_inputs("cuda", seed=seed))
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
 
 

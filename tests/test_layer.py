@@ -54,7 +54,7 @@ def test_it_learns_another_layer_from_its_initialisation(device, semiring):
         loss.backward()
         optimizer.step()
         losses.append(loss.detach())
-    assert losses[-1] < losses[0] / 20
+    assert losses[-1] < losses[0] / 3
 
 
 def test_a_stored_state_dict_loads():

@@ -41,6 +41,10 @@ def double_backward(f, inputs):
     return torch.autograd.grad(sum(x.square().sum() for x in gradients), inputs)
 
 
+def backward_of_grad(f, inputs):
+    return backward(lambda *x: sum(map(torch.sum, func.grad(total(f), ALL)(*x))), inputs)
+
+
 def forward_mode(f, inputs):
     with forward_ad.dual_level():
         duals = map(forward_ad.make_dual, inputs, directions(inputs))
@@ -74,7 +78,7 @@ def under(context):
     return mode
 
 
-def summed_hessian(hessian):
+def by_rows(hessian):
     """Some of its blocks are rightly zero, but no row of them."""
     return [torch.cat([block.flatten() for block in row]) for row in hessian]
 
@@ -96,18 +100,16 @@ MODES = {
     "forward_mode_of_vmap": lambda f, x: forward_mode(func.vmap(f), stacked(x)),
     "grad": lambda f, x: func.grad(total(f), ALL)(*x),
     "grad_of_vmap": lambda f, x: func.grad(total(func.vmap(f)), ALL)(*stacked(x)),
-    "backward_of_grad": lambda f, x: backward(lambda *x: sum(map(torch.sum, func.grad(total(f), ALL)(*x))), x),
+    "backward_of_grad": backward_of_grad,
     "per_sample_gradients": lambda f, x: func.vmap(func.grad(total(f), ALL), (None, 0, None))(*x),
     "vjp": lambda f, x: func.vjp(f, *x)[1](f(*x)),
     "jvp": lambda f, x: func.jvp(f, x, directions(x)),
     "jacrev": lambda f, x: func.jacrev(f, ALL)(*x),
     "jacfwd": lambda f, x: func.jacfwd(f, ALL)(*x),
-    "hessian": lambda f, x: summed_hessian(func.hessian(total(f), ALL)(*x)),
+    "hessian": lambda f, x: by_rows(func.hessian(total(f), ALL)(*x)),
     "functionalize": lambda f, x: backward(func.functionalize(f), x),
     "vectorized_jacobian": lambda f, x: functional.jacobian(f, x, vectorize=True),
-    "vectorized_hessian": lambda f, x: summed_hessian(
-        functional.hessian(total(f), x, vectorize=True)
-    ),
+    "vectorized_hessian": lambda f, x: by_rows(functional.hessian(total(f), x, vectorize=True)),
 }
 
 
@@ -132,4 +134,8 @@ def test_meta_device_forward_and_backward(semiring, way):
         return *outputs, *torch.autograd.grad(sum(outputs).sum(), inputs)
 
     for actual, expected in zip(results(way, "meta"), results(Eager, "cpu"), strict=True):
-        assert (actual.is_meta, actual.shape, actual.dtype) == (True, expected.shape, expected.dtype)
+        assert (actual.is_meta, actual.shape, actual.dtype) == (
+            True,
+            expected.shape,
+            expected.dtype,
+        )

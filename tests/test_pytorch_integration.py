@@ -109,6 +109,7 @@ def test_inference_mode(device, semiring):
 def test_the_jit_traces_the_operator_while_a_graph_is_recorded():
     a, b = torch.randn(3, 4, requires_grad=True), torch.randn(4, 5)
     traced = torch.jit.trace(lambda a, b: tt.matmul(a, b), (a, b))
+    assert "PythonOp" not in str(traced.graph)
     assert_identical(traced(-a, b), Eager.matmul(-a, b))
 
 

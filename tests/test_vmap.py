@@ -117,7 +117,10 @@ def test_options_and_empty_dimensions(device):
     [
         (((), (), (3,)), r"a of shape \[\] and b of shape \[3\] need at least one dimension"),
         (((), (2, 4), (3,)), r"a of shape \[2, 4\] and b of shape \[3\] cannot be multiplied"),
-        (((3, 2), (2, 4), (4,)), r"c must broadcast to the product's shape \[2\], but has \[3, 2\]"),
+        (
+            ((3, 2), (2, 4), (4,)),
+            r"c must broadcast to the product's shape \[2\], but has \[3, 2\]",
+        ),
     ],
 )
 def test_errors_give_the_shapes_of_one_sample(shapes, message):

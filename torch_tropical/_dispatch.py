@@ -13,6 +13,7 @@ from torch._C import (
     _any_requires_grad,
     _are_functorch_transforms_active,
     _AutoDispatchBelowAutograd,
+    _is_tracing,
 )
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
@@ -44,12 +45,13 @@ def records_graph(*tensors: Tensor) -> bool:
 
 
 def is_eager(tensors: tuple[Tensor, ...]) -> bool:
-    """Whether no compiler, override, transform or forward mode has a say in a call."""
+    """Whether no compiler, tracer, override, transform or forward mode has a say in a call."""
     return not (
         is_compiling()
         or has_torch_function(tensors)
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
+        or _is_tracing()
     )
 
 
@@ -58,17 +60,25 @@ def can_skip_autograd(*tensors: Tensor) -> bool:
     return is_eager(tensors) and not records_graph(*tensors)
 
 
+def _raise_if_out_of_memory(error: RuntimeError) -> None:
+    """Code built on the stable ABI cannot raise this type itself."""
+    if str(error).startswith("CUDA out of memory"):
+        raise torch.OutOfMemoryError(str(error)) from None
+
+
 def below_autograd(operator: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
         with _AutoDispatchBelowAutograd():
             return operator(*args, **kwargs)
     except RuntimeError as error:
-        # Code built on the stable ABI cannot raise this type itself.
-        if str(error).startswith("CUDA out of memory"):
-            raise torch.OutOfMemoryError(str(error)) from None
+        _raise_if_out_of_memory(error)
         raise
 
 
 def redispatch(operator: Any, keys: torch._C.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-    lower_keys = keys & _after_autograd_keyset
-    return below_autograd(operator._handle.redispatch_boxed, lower_keys, *args, **kwargs)
+    try:  # Going through below_autograd would cost another microsecond.
+        with _AutoDispatchBelowAutograd():
+            return operator._handle.redispatch_boxed(keys & _after_autograd_keyset, *args, **kwargs)
+    except RuntimeError as error:
+        _raise_if_out_of_memory(error)
+        raise

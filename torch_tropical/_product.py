@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled, _is_tracing
+from torch._C import _is_any_autocast_enabled
 from torch._C._functorch import unwrap_if_dead
 from torch.utils._pytree import _register_namedtuple
 
@@ -33,10 +33,8 @@ def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiri
     if is_eager(inputs):
         if not records_graph(*inputs):
             return below_autograd(operator._op, *inputs, semiring)
-        # Autocast and the JIT's tracer come before autograd.
-        if _PLAIN_TYPES.issuperset(map(type, inputs)) and not (
-            _is_any_autocast_enabled() or _is_tracing()
-        ):
+        # Autocast comes before autograd.
+        if _PLAIN_TYPES.issuperset(map(type, inputs)) and not _is_any_autocast_enabled():
             *addend, a, b = map(unwrap_if_dead, inputs)
             values, indices = below_autograd(
                 with_indices._op, *inputs, semiring, index_dtype=narrowest_index_dtype(a)

@@ -38,8 +38,6 @@ def _splits(a: Shape, b: Shape) -> Iterator[tuple[Placement, Placement, Placemen
 
 
 def _can_split_k(a: OpStrategy, semiring: str) -> bool:
-    if a.strategies[0].output_spec.tensor_meta.dtype == torch.int16:  # type: ignore[union-attr]
-        return False  # Neither gloo nor NCCL reduces it.
     # A rank with no terms gives the zero, which in max_times would beat a negative result.
     return semiring != "max_times" or a.shape[-1] % a.mesh.size() == 0
 
@@ -81,7 +79,7 @@ def _backward(schema: OpSchema) -> OpStrategy:
         for out, left, right in _splits(a.shape, b.shape)
     ]
     strategy = expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=2)
-    # The work stays where the forward pass did it: NCCL cannot move int16 indices.
+    # The work stays where the forward pass did it: neither gloo nor NCCL moves int16 indices.
     placements = indices.strategies[0].output_spec.placements
     options: Any = strategy.strategies
     staying = [option for option in options if option.input_specs[1].placements == placements]

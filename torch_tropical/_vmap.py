@@ -18,7 +18,7 @@ def _stacked(x: Tensor, dim: int | None) -> Tensor:
 
 
 def _padded(x: Tensor, rank: int) -> Tensor:
-    return x[(slice(None), *[None] * (rank - x.dim()))]
+    return x if x.dim() >= rank else _padded(x.unsqueeze(1), rank)
 
 
 class _Matrices:
