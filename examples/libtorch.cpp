@@ -32,12 +32,13 @@ void print_distances() {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(misc-const-correctness): the standard form.
   if (argc != 2) {
     std::cerr << "usage: " << argv[0] << " PATH/TO/torch_tropical/_cpu.abi3.so\n";
     return 2;
   }
   // Loading the library registers its operators.
+  // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the user names it.
   if (dlopen(argv[1], RTLD_NOW) == nullptr) {
     std::cerr << dlerror() << '\n';
     return 1;

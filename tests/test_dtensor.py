@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.processes import run_python
+from torch_tropical import _distributed
 
 needs_gloo = pytest.mark.skipif(
     not (torch.distributed.is_available() and torch.distributed.is_gloo_available()),
@@ -41,3 +42,9 @@ assert torch.ops.torch_tropical.matmul.default in rules
 """
     result = run_python("-c", program)
     assert result.returncode == 0, result.stderr
+
+
+def test_rules_that_cannot_be_registered_only_warn(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_tropical._sharding", None)
+    with pytest.warns(UserWarning, match="cannot shard with this PyTorch"):
+        _distributed._register()

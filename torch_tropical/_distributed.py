@@ -1,6 +1,7 @@
 """Registers the sharding rules as soon as DTensor is imported, which takes over a second."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -12,7 +13,11 @@ _DTENSOR = "torch.distributed.tensor"
 
 
 def _register() -> None:
-    import_module("torch_tropical._sharding")
+    try:
+        import_module("torch_tropical._sharding")
+    except (ImportError, AttributeError) as error:
+        # The rules use DTensor's internals. A change there must not break importing it.
+        warnings.warn(f"torch_tropical cannot shard with this PyTorch: {error}", stacklevel=1)
 
 
 class _AfterImport:
