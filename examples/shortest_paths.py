@@ -1,11 +1,10 @@
-"""All-pairs shortest paths by repeated min_plus squaring, and one route as a gradient."""
+"""All-pairs shortest paths in a road network, and one of the routes."""
 
 import argparse
 import math
 import random
 import sys
 import time
-from collections import defaultdict
 from pathlib import Path
 
 import torch
@@ -32,57 +31,32 @@ def length_matrix(graph: Graph, dtype: torch.dtype, device: torch.device) -> tor
     if graph.lengths:
         tails, heads = zip(*graph.lengths, strict=True)
         lengths[tails, heads] = torch.tensor(list(graph.lengths.values()), dtype=dtype)
-    lengths.diagonal().clamp_(max=0)
-    return lengths.to(device).requires_grad_()
+    return lengths.to(device)
 
 
-def all_pairs_distances(lengths: torch.Tensor) -> torch.Tensor:
-    """Each squaring doubles the number of arcs that a route may have."""
-    distances = lengths
-    for _ in range(len(lengths).bit_length()):
-        through_a_stop = tt.matmul(distances, distances, "min_plus")
-        shorter = through_a_stop < distances
-        if not shorter.any():
-            break
-        # On a tie the old route stays. A new one could be a detour over arcs of length zero.
-        distances = torch.where(shorter, through_a_stop, distances)
-    if not (distances.diagonal() >= 0).all():
-        raise ValueError("the graph has a cycle of negative length, so no route is shortest")
-    return distances
-
-
-def timed_distances(lengths: torch.Tensor) -> tuple[torch.Tensor, float]:
-    all_pairs_distances(lengths[:256, :256])  # Loads the kernels, which should not be timed.
+def timed_paths(lengths: torch.Tensor) -> tuple[tt.ShortestPaths, float]:
+    tt.shortest_paths(lengths[:512, :512])  # Loads the kernels, which should not be timed.
     start = time.perf_counter()
-    return all_pairs_distances(lengths), time.perf_counter() - start
+    paths = tt.shortest_paths(lengths)
+    torch.get_device_module(lengths.device).synchronize()
+    return paths, time.perf_counter() - start
 
 
-def solve(graph: Graph, device: torch.device) -> tuple[torch.Tensor, torch.Tensor, float]:
-    """Lengths, distances and seconds taken, in float32 where that is exact."""
+def solve(graph: Graph, device: torch.device) -> tuple[tt.ShortestPaths, float]:
+    """The paths and the seconds taken, in float32 where that is exact."""
     if all(0 <= x < FLOAT32_EXACT_BELOW and x == int(x) for x in graph.lengths.values()):
-        lengths = length_matrix(graph, torch.float32, device)
-        distances, seconds = timed_distances(lengths)
-        if distances.nan_to_num(posinf=0).max() < FLOAT32_EXACT_BELOW:
-            return lengths, distances, seconds
-        del distances
-    lengths = length_matrix(graph, torch.float64, device)
-    return lengths, *timed_distances(lengths)
+        paths, seconds = timed_paths(length_matrix(graph, torch.float32, device))
+        if paths.distances.nan_to_num(posinf=0).max() < FLOAT32_EXACT_BELOW:
+            return paths, seconds
+        del paths
+    return timed_paths(length_matrix(graph, torch.float64, device))
 
 
-def route(lengths: torch.Tensor, distances: torch.Tensor, source: int, target: int) -> list[int]:
-    """The gradient of a distance marks the arcs of its route. This puts them in order."""
-    (marks,) = torch.autograd.grad(distances[source, target], lengths)
-    heads = defaultdict(list)
-    for tail, head in marks.nonzero().tolist():
-        heads[tail].append(head)
-    # Two halves of a route may meet in a loop of length zero. A search steps over it.
-    routes, reached = {source: [source]}, [source]
-    for vertex in reached:
-        for head in heads[vertex]:
-            if head not in routes:
-                routes[head] = [*routes[vertex], head]
-                reached.append(head)
-    return routes[target]
+def route(predecessors: torch.Tensor, source: int, target: int) -> list[int]:
+    before, vertices = predecessors[source].tolist(), [target]
+    while before[vertices[-1]] >= 0:
+        vertices.append(before[vertices[-1]])
+    return vertices[::-1]
 
 
 def report(graph: Graph, device: torch.device, source: int, target: int) -> None:
@@ -90,11 +64,11 @@ def report(graph: Graph, device: torch.device, source: int, target: int) -> None
         if not 1 <= vertex <= graph.vertices:
             raise ValueError(f"there is no vertex {vertex}: they run from 1 to {graph.vertices}")
     print(f"graph: {graph.vertices:,} vertices, {len(graph.lengths):,} arcs")
-    lengths, distances, seconds = solve(graph, device)
+    (distances, predecessors), seconds = solve(graph, device)
     kernel = "cuda" if device.type == "cuda" else f"cpu ({tt.build_info().cpu_isa})"
     print(f"time: {seconds * 1e3:,.1f} ms on {kernel}, {distances.dtype}")
 
-    finite = distances.detach()[distances.isfinite()].double()
+    finite = distances[distances.isfinite()].double()
     print(f"ordered pairs with no route: {distances.numel() - finite.numel():,}")
     print(f"sum of the finite distances: {finite.sum().item():,.16g}")
     print(f"longest distance: {finite.max().item():,.16g}")
@@ -103,7 +77,7 @@ def report(graph: Graph, device: torch.device, source: int, target: int) -> None
         print(f"no route from {source} to {target}")
         return
     print(f"distance from {source} to {target}: {distance:,.16g}")
-    print("route:", *(vertex + 1 for vertex in route(lengths, distances, source - 1, target - 1)))
+    print("route:", *(vertex + 1 for vertex in route(predecessors, source - 1, target - 1)))
 
 
 def main() -> None:

@@ -10,6 +10,8 @@ import torch
 from dimacs import Graph, read_graph
 from scipy.sparse.csgraph import csgraph_from_dense, shortest_path
 
+import torch_tropical as tt
+from tests.graphs import assert_routes_are_right
 from tests.processes import ROOT, run_python
 
 DATA = Path(os.environ.get("TORCH_TROPICAL_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -44,16 +46,17 @@ def test_distances_and_routes(device, lengths):
     for tail, head in arcs:
         graph.lengths[tail, head] = graph.lengths[head, tail] = generator.choice(lengths)
     expected = by_scipy(graph)
+    (distances, predecessors), _ = shortest_paths.solve(graph, torch.device(device))
+    assert distances.tolist() == expected.tolist()
     for target in np.flatnonzero(np.isfinite(expected[arcs[0][0]])).tolist():
-        matrix, distances, _ = shortest_paths.solve(graph, torch.device(device))
-        assert distances.tolist() == expected.tolist()
-        route = shortest_paths.route(matrix, distances, arcs[0][0], target)
+        route = shortest_paths.route(predecessors, arcs[0][0], target)
         assert route_length(graph, route) == expected[arcs[0][0], target]
 
 
 def test_negative_arcs_work_and_negative_cycles_are_refused():
     graph = Graph(3, {(0, 1): -2, (1, 2): -3, (2, 0): 5})
-    assert shortest_paths.solve(graph, torch.device("cpu"))[1].tolist() == by_scipy(graph).tolist()
+    paths, _ = shortest_paths.solve(graph, torch.device("cpu"))
+    assert paths.distances.tolist() == by_scipy(graph).tolist()
     graph.lengths[2, 0] = 4
     with pytest.raises(ValueError, match="cycle of negative length"):
         shortest_paths.solve(graph, torch.device("cpu"))
@@ -76,6 +79,15 @@ def test_the_minnesota_road_network(device):
     route = [int(vertex) - 1 for vertex in printed["route"].split()]
     assert (route[0], route[-1]) == (0, 2641)
     assert route_length(read_graph(DATA / "minnesota.gr"), route) == 753_584
+
+
+@pytest.mark.skipif(not (DATA / "minnesota.gr").exists(), reason="needs minnesota.gr")
+def test_every_route_in_minnesota(device):
+    graph = read_graph(DATA / "minnesota.gr")
+    lengths = shortest_paths.length_matrix(graph, torch.float32, device)
+    paths = tt.shortest_paths(lengths)
+    assert np.array_equal(paths.distances.cpu(), by_scipy(graph))
+    assert_routes_are_right(lengths, *paths)
 
 
 @pytest.mark.parametrize(

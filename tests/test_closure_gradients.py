@@ -1,0 +1,135 @@
+import pytest
+import torch
+from torch import func
+from torch.autograd import forward_ad
+
+import torch_tropical as tt
+from benchmarks.memory import scratch_bytes
+from tests.definition import MINIMIZING, zero_of
+from tests.graphs import one_of, random_graph
+
+MULTIPLY = {"plus": torch.add, "times": torch.mul, "min": torch.minimum, "max": torch.maximum}
+
+
+def eager_closure(w, semiring):
+    """Autograd's derivatives of this are those of the best paths, where no two of them tie."""
+    eye = torch.eye(w.shape[-1], dtype=torch.bool, device=w.device)
+    paths = w.masked_fill(eye, one_of(semiring, w.dtype))
+    for k in range(w.shape[-1]):
+        through = MULTIPLY[semiring.split("_")[1]](paths[..., :, k, None], paths[..., None, k, :])
+        better = through < paths if semiring in MINIMIZING else through > paths
+        paths = torch.where(better, through, paths)
+    return paths
+
+
+def through_dual_tensors(f, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(f(forward_ad.make_dual(x, x.cos()))).tangent
+
+
+def by_backward(f, x):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(f(x).sum(), x)[0]
+
+
+MODES = {
+    "backward": by_backward,
+    "double backward": lambda f, x: torch.autograd.functional.hvp(f, x, x.cos())[1],
+    "vectorized": lambda f, x: torch.autograd.functional.jacobian(f, x, vectorize=True),
+    "dual tensors": through_dual_tensors,
+    "grad": lambda f, x: func.grad(f)(x),
+    "jvp": lambda f, x: func.jvp(f, (x,), (x.cos(),))[1],
+    "jacrev": lambda f, x: func.jacrev(f)(x),
+    "jacfwd": lambda f, x: func.jacfwd(f)(x),
+    "hessian": lambda f, x: func.hessian(f)(x),
+    "jacfwd twice": lambda f, x: func.jacfwd(func.jacfwd(f))(x),
+    "jacrev of jacfwd": lambda f, x: func.jacrev(func.jacfwd(f))(x),
+    "vmap": lambda f, x: func.vmap(f, in_dims=1)(torch.stack([x, x.T], 1)),
+    "vmap of grad": lambda f, x: func.vmap(func.grad(f))(torch.stack([x, x.T])),
+    "backward of vmap": lambda f, x: by_backward(func.vmap(f), torch.stack([x, x.T])),
+}
+
+
+def loss_through(closure, semiring):
+    def loss(x):
+        w = x.sigmoid() ** 3
+        star = closure(-w if semiring == "max_plus" else w, semiring)
+        return (star.triu(1).sin() + star.tril(-1) ** 2).sum()
+
+    return loss
+
+
+@pytest.fixture
+def x(device):
+    torch.manual_seed(0)
+    return 2 * torch.randn(7, 7, dtype=torch.float64).to(device)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_modes_of_differentiation(x, semiring, mode):
+    expected = MODES[mode](loss_through(eager_closure, semiring), x)
+    assert expected.any()
+    torch.testing.assert_close(MODES[mode](loss_through(tt.closure, semiring), x), expected)
+
+
+@pytest.mark.parametrize("mode", ["backward", "grad", "jvp", "dual tensors"])
+def test_compiled(x, mode):
+    def run(closure, x):
+        return MODES[mode](loss_through(closure, "min_plus"), x)
+
+    torch.compiler.reset()
+    compiled = torch.compile(run, backend="aot_eager")
+    torch.testing.assert_close(compiled(tt.closure, x), run(eager_closure, x))
+
+
+@pytest.mark.usefixtures("either_mode")
+def test_each_gradient_follows_one_best_path_among_ties(device, semiring, dtype):
+    w = random_graph((12,), semiring, dtype, degree=4).to(device)
+    star, zero = tt.closure(w, semiring), zero_of(semiring, dtype)
+    assert torch.equal(tt.closure(w.clone().requires_grad_(), semiring), star)
+    jacobian = func.jacrev(tt.closure)(w, semiring).cpu()
+    w, star = w.cpu(), star.cpu()
+    for i, j in torch.cartesian_prod(*[torch.arange(12)] * 2).tolist():
+        marked = jacobian[i, j] != 0
+        weights, slopes = w[marked], jacobian[i, j][marked]
+        if i == j or star[i, j] == zero:
+            assert not marked.any()
+        elif semiring in ("max_min", "min_max"):
+            assert (weights.tolist(), slopes.tolist()) == ([star[i, j]], [1])
+        else:
+            leaving, arriving = marked.sum(1), marked.sum(0)
+            assert leaving.max() == arriving.max() == leaving[i] == arriving[j] == 1
+            assert (leaving != arriving).sum() == 2
+            is_product = semiring == "max_times"
+            assert (weights.prod() if is_product else weights.sum()) == star[i, j]
+            assert (slopes == (star[i, j] / weights if is_product else 1)).all()
+
+
+def test_the_memory_of_a_gradient_is_quadratic(device):
+    n = 512
+    w = torch.full((n, n), torch.inf, device=device)
+    w.diagonal(1).fill_(1)
+    assert scratch_bytes(lambda: by_backward(tt.closure, w), device) < 80 * n * n
+    tails = torch.arange(1.0, n, device=device)
+    assert torch.equal(by_backward(tt.closure, w), (tails * (n - tails)).diag(1))
+
+
+def test_results_may_be_edited_and_predecessors_are_guarded(x):
+    w = x.abs().requires_grad_()
+    distances, predecessors = tt.shortest_paths(w)
+    (doubled,) = torch.autograd.grad(distances.mul_(2).sum(), w, retain_graph=True)
+    assert torch.equal(doubled, 2 * by_backward(tt.closure, x.abs()))
+    predecessors.fill_(0)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        distances.sum().backward()
+
+
+def test_inference_mode(x):
+    with torch.inference_mode():
+        torch.testing.assert_close(tt.closure(x.abs()), eager_closure(x.abs(), "min_plus"))
+
+
+def test_the_meta_device(semiring):
+    w = torch.empty(2, 5, 5, device="meta")
+    assert by_backward(lambda w: tt.closure(w, semiring), w).shape == w.shape
+    assert tt.shortest_paths(w).predecessors.dtype == torch.int64

@@ -1,0 +1,93 @@
+"""The public functions for best paths between all pairs of vertices."""
+
+import sys
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from torch_tropical._best_paths import best_paths
+from torch_tropical._path_semirings import PathSemiring, check_graph, find_path_semiring
+from torch_tropical._routes import with_derivatives
+
+
+class ShortestPaths(NamedTuple):
+    """The length of the shortest route from i to j, and the vertex before j on it."""
+
+    distances: Tensor
+    predecessors: Tensor
+
+
+def closure(w: Tensor, semiring: str = "min_plus") -> Tensor:
+    """``I ⊕ w ⊕ w² ⊕ …``: the weight of the best path from each vertex to each other.
+
+    Each output's gradient goes to one best path, which visits no vertex twice. The call waits for
+    the GPU.
+
+    Args:
+        w: Edge weights of shape ``(..., n, n)``, with the semiring's zero where there is no edge.
+        semiring: ``"min_plus"``, ``"max_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
+            for bool, ``"or_and"``.
+
+    Raises:
+        ValueError: A cycle beats the empty path, or an entry is not a weight, such as NaN.
+        OverflowError: An integer result does not fit in the dtype of ``w``.
+    """
+    return _solve(w, semiring, with_routes=False)[0]
+
+
+def shortest_paths(w: Tensor) -> ShortestPaths:
+    """The :func:`closure` in ``min_plus``, and its routes.
+
+    ``w[..., i, j]`` is the length of the edge from i to j: ``inf``, or an integer dtype's maximum,
+    if there is none. ``predecessors[..., i, j]`` is the vertex before j on the route from i, or -1
+    if j is i or cannot be reached. Following it always ends at i, and the gradient of
+    ``distances[..., i, j]`` marks exactly that route.
+    """
+    return ShortestPaths(*_solve(w, "min_plus", with_routes=True))
+
+
+class _Search(torch.autograd.Function):
+    """Takes the search, which branches on the data, out from under torch.func's transforms."""
+
+    @staticmethod
+    def forward(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Tensor, Tensor]:
+        return best_paths(w, semiring, with_routes)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
+        ctx.mark_non_differentiable(*output)
+
+    @staticmethod
+    def vmap(_: Any, in_dims: Any, w: Tensor, semiring: PathSemiring, with_routes: bool) -> Any:
+        results = _Search.apply(w.movedim(in_dims[0], 0), semiring, with_routes)
+        return results, (0, 0 if with_routes else None)
+
+
+def _may_be_differentiated(w: Tensor) -> bool:
+    return w.is_floating_point() and (
+        (w.requires_grad and torch.is_grad_enabled())
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def _solve(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
+    # Importing the compiler takes seconds. Asking whether it is tracing would miss the frames that
+    # it picks up beneath torch.func's transforms.
+    may_compile = "torch._dynamo" in sys.modules
+    solve = torch.compiler.disable(_solve_eagerly) if may_compile else _solve_eagerly
+    return solve(w, name, with_routes)
+
+
+def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
+    semiring = find_path_semiring(name)
+    check_graph(w, semiring)
+    wide = w.float() if w.dtype in (torch.float16, torch.bfloat16) else w
+    differentiated = _may_be_differentiated(w)
+    values, predecessors = _Search.apply(wide.detach(), semiring, with_routes or differentiated)
+    if differentiated:
+        values = with_derivatives(values, wide, predecessors, semiring)
+    autocasts = not w.is_meta and torch.is_autocast_enabled(w.device.type)
+    return values if autocasts else values.to(w.dtype), predecessors
