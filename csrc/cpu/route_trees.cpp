@@ -35,8 +35,8 @@ void build_route_trees(const Routes& routes, const Host& host) {
   auto* const scratch = static_cast<char*>(host.allocate(workers * routes.scratch_bytes()));
   dispatch(routes, [&]<class S>(S scoring) {
     run_tasks(host, workers, routes.sources, [&](int worker, Size row) {
-      RouteTree<S, OneThread>(routes, scoring, row, scratch + worker * routes.scratch_bytes())
-          .build();
+      build_tree(RouteForest<S, OneThread>(routes, scoring, row,
+                                           scratch + worker * routes.scratch_bytes()));
     });
   });
 }

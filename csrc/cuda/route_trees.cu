@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kMostThreads, kThreadsPerMultiprocessor / kMos
     route_trees(Job<Scoring> job) {
   char* const scratch = job.scratch + blockIdx.x * job.routes.scratch_bytes();
   for (Size row = blockIdx.x; row < job.routes.sources; row += gridDim.x) {
-    RouteTree<Scoring, WholeBlock>(job.routes, job.scoring, row, scratch).build();
+    build_tree(RouteForest<Scoring, WholeBlock>(job.routes, job.scoring, row, scratch));
   }
 }
 
