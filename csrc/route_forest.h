@@ -14,6 +14,10 @@
 
 namespace tropical {
 
+// What a vertex loses by taking an offer, and then the vertex, so that no two are equal.
+using Loss = unsigned long long;
+constexpr Loss kNoOffer = ~0ULL;
+
 template <class Scoring, class Team>
 struct RouteForest {
   using Entry = typename Scoring::Entry;
@@ -47,6 +51,14 @@ struct RouteForest {
   // What an edge must offer to tie with v's choice.
   TT_TEAM Score goal(int v) const {
     return parents[v] >= 0 ? via(parents[v], v) : scoring.to_score(paths[v]);
+  }
+  // The leading bits of a positive float order like the float. Any loss ranks behind a tie.
+  TT_TEAM Loss loss(int v, Score wanted, Score offer) const {
+    if (!(offer > scoring.to_score(scoring.zero()))) return kNoOffer;
+    if (offer >= wanted) return 0;
+    if (!(offer < wanted)) return kNoOffer;  // NaN, whose bits may differ from call to call.
+    const double difference = static_cast<double>(wanted) - static_cast<double>(offer);
+    return (bit_cast<Loss>(difference) >> 32 << 32) | (v + 1U);
   }
 
   // Follows the predecessors by pointer jumping, and lists the cycles' vertices as waiting.

@@ -30,6 +30,39 @@ TT_TEAM bool open_cycles(const RouteForest<Scoring, Team>& forest, int waiting) 
   return Team::any(moved);
 }
 
+// Where rounding left no tie, moves the waiting vertex that loses least. As in Edmonds' algorithm,
+// that is right if its cycle has no cheaper way in.
+template <class Scoring, class Team>
+TT_TEAM bool open_nearest_cycle(const RouteForest<Scoring, Team>& forest, int waiting) {
+  const auto loss = [&](int u, int v) { return forest.loss(v, forest.goal(v), forest.via(u, v)); };
+  Loss least = kNoOffer;
+  for (int i = 0; i < waiting; ++i) {
+    forest.each(forest.n, [&](int u) {
+      if (forest.rooted(u)) least = lesser(least, loss(u, forest.waiting[i]));
+    });
+  }
+  least = Team::least(least);
+  if (least == kNoOffer) return false;
+
+  const auto nearest = static_cast<int>(static_cast<unsigned>(least) - 1);
+  bool rivalled = false;
+  int v = nearest;
+  do {
+    forest.each(forest.n, [&](int u) {
+      if (!forest.rooted(u)) {
+        rivalled |= u != forest.parents[v] && loss(u, v) >> 32 <= least >> 32;
+      } else if (loss(u, v) == least) {
+        Team::lower(forest.entries[v], u);
+      }
+    });
+    v = static_cast<int>(forest.parents[v]);
+  } while (v >= 0 && v != nearest);
+  if (Team::any(rivalled)) return false;
+  if (Team::rank() == 0) forest.parents[nearest] = forest.entries[nearest];
+  Team::wait();
+  return true;
+}
+
 template <class Scoring, class Team>
 TT_TEAM void make_offers(const RouteForest<Scoring, Team>& forest, int u, int waiting) {
   const auto* const leaving = forest.edges + Size{u} * forest.n;
@@ -45,15 +78,6 @@ TT_TEAM void make_offers(const RouteForest<Scoring, Team>& forest, int u, int wa
   });
 }
 
-// The leading bits of a positive float order like the float. Any loss ranks behind a tie.
-template <class Scoring, class Team>
-TT_TEAM unsigned long long loss_and_vertex(const RouteForest<Scoring, Team>& forest, int v) {
-  if (forest.entries[v] < 0) return ~0ULL;
-  if (forest.offers[v] >= forest.goals[v]) return 0;
-  const double loss = static_cast<double>(forest.goals[v]) - static_cast<double>(forest.offers[v]);
-  return (bit_cast<unsigned long long>(loss) & ~0xffffffffULL) | (v + 1U);
-}
-
 // As in Prim's algorithm, each waiting vertex keeps its best offer from the rooted ones. All
 // whose offers tie join the tree. If rounding left no tie, the one that loses least does.
 template <class Scoring, class Team>
@@ -63,19 +87,18 @@ TT_TEAM void grow(const RouteForest<Scoring, Team>& forest) {
     forest.offers[v] = forest.scoring.to_score(forest.scoring.zero());
     forest.entries[v] = -1;
   });
+  const auto loss = [&](int v) { return forest.loss(v, forest.goals[v], forest.offers[v]); };
   int fresh = Team::collect(forest.n, forest.fresh, [&](int v) { return forest.rooted(v); });
   while (fresh > 0) {
     const int waiting = Team::collect(
         forest.n, forest.waiting, [&](int v) { return !forest.rooted(v) && forest.reachable(v); });
     for (int j = 0; j < fresh; ++j) make_offers(forest, forest.fresh[j], waiting);
 
-    auto least = ~0ULL;
-    forest.each(waiting,
-                [&](int i) { least = lesser(least, loss_and_vertex(forest, forest.waiting[i])); });
+    Loss least = kNoOffer;
+    forest.each(waiting, [&](int i) { least = lesser(least, loss(forest.waiting[i])); });
     least = Team::least(least);
     fresh = Team::collect(forest.n, forest.fresh, [&](int v) {
-      return !forest.rooted(v) && forest.entries[v] >= 0 &&
-             (forest.offers[v] >= forest.goals[v] || loss_and_vertex(forest, v) == least);
+      return least != kNoOffer && !forest.rooted(v) && loss(v) == least;
     });
     forest.each(fresh, [&](int j) {
       forest.parents[forest.fresh[j]] = forest.entries[forest.fresh[j]];
@@ -97,7 +120,7 @@ TT_TEAM void build_tree(const RouteForest<Scoring, Team>& forest) {
     const int on_cycles = forest.find_cycles();
     if (on_cycles == 0) break;
     budget -= greater<Size>(on_cycles, ceil_div(forest.n, kMostRounds));
-    if (budget < 0 || !open_cycles(forest, on_cycles)) {
+    if (budget < 0 || !(open_cycles(forest, on_cycles) || open_nearest_cycle(forest, on_cycles))) {
       grow(forest);
       break;
     }

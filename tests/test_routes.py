@@ -52,7 +52,10 @@ def test_more_sources_than_a_card_holds(device):
     assert_routes_are_right(w[-1], distances[-1], predecessors[-1])
 
 
-@pytest.mark.parametrize("weights", [[0, 0.1, 0.7, 1 / 3], [1e20, 1, 1, 3e12], [1e-9, 0.3, 0.1]])
+@pytest.mark.parametrize(
+    "weights",
+    [[0, 0.1, 0.7, 1 / 3], [n / 7 for n in range(30)], [1e20, 1, 1, 3e12], [1e-9, 0.3, 0.1]],
+)
 @pytest.mark.parametrize("seed", range(4))
 def test_edges_that_rounding_swallows(device, weights, seed):
     w = random_graph((150,), degree=1.2, seed=seed)
