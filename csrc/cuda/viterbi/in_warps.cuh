@@ -1,0 +1,153 @@
+// Decodes sequences of at most 32 states, forward and back, in one launch.
+//
+// Width lanes own a sequence, one state each. Alphas and transitions stay in registers, and lanes
+// talk by shuffles, so a step waits for no barrier. What the steps read from memory does not depend
+// on their results, and is fetched for several at once.
+#pragma once
+
+#include "../../sequences.h"
+#include "best_state.cuh"
+
+namespace tropical::cuda {
+
+constexpr int kWarpDecoderThreads = 64;
+
+struct WarpDecoding : Decoding {
+  unsigned char* predecessors;  // A lane reads only those that it wrote.
+};
+
+template <class T, int Width>
+class Lane {
+ public:
+  using Score = Widened<T>;
+
+  __device__ explicit Lane(const WarpDecoding& problem) : problem_(problem) {
+    const Size thread = blockIdx.x * Size{kWarpDecoderThreads} + threadIdx.x;
+    // Spare lanes only take part in the shuffles.
+    has_sequence_ = thread / Width < problem.count;
+    sequence_ = has_sequence_ ? thread / Width : 0;
+    state_ = threadIdx.x % Width;
+    has_state_ = has_sequence_ && state_ < problem.states;
+    length_ = has_sequence_ ? problem.length(sequence_) : 0;
+    longest_ = length_;
+    for (int distance = Width; distance < kWarpSize; distance *= 2) {
+      longest_ = greater(longest_, __shfl_xor_sync(kWholeWarp, longest_, distance));
+    }
+  }
+
+  // Returns the last alpha. That of a spare lane is -inf, and never wins.
+  __device__ Score go_forward() const {
+    constexpr int kChunk = lesser<int>(16, 256 / sizeof(Score) / Width);
+    const Transitions& transitions = problem_.transitions;
+    const T* const column = transitions.first_matrix<T>(sequence_) + state_ * transitions.to_stride;
+    Score alpha = has_state_ ? problem_.first_alpha<T>(sequence_, state_) : lowest<T>();
+    Score columns[kChunk][Width];
+    T emissions[kChunk] = {};
+    T upcoming[kChunk] = {};
+    fetch_emissions(1, upcoming);
+    for (Size first = 1; first < longest_; first += kChunk) {
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) emissions[i] = upcoming[i];
+      fetch_emissions(first + kChunk, upcoming);
+      if (first == 1 || transitions.step_stride != 0) fetch_columns(first, column, columns);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) {
+        const auto best = best_predecessor(alpha, columns[i]);
+        if (is_active(first + i)) {
+          alpha = best.score + widen(emissions[i]);
+          predecessor_at(first + i) = best.state;
+        }
+      }
+    }
+    return alpha;
+  }
+
+  __device__ void go_back(Score alpha) const {
+    constexpr int kChunk = 32;
+    if (has_state_) alpha += problem_.final.at<T>(sequence_, 0, state_);
+    auto [best, state] = best_of_lanes<Width>(Candidate<Score, int>{alpha, state_});
+    const bool writes = has_sequence_ && state_ == 0;
+    const Size path_length = problem_.conclude<T>(sequence_, length_, best, writes);
+    Size* const path = problem_.paths + sequence_ * problem_.steps;
+    for (Size last = longest_ - 1; last >= 0; last -= kChunk) {
+      int predecessors[kChunk];
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) {
+        predecessors[i] = last - i > 0 && is_active(last - i) ? predecessor_at(last - i) : state_;
+      }
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) {
+        if (writes && last - i >= 0 && last - i < path_length) path[last - i] = state;
+        state = __shfl_sync(kWholeWarp, predecessors[i], state, Width);
+      }
+    }
+    if (!has_sequence_) return;
+    for (Size step = path_length + state_; step < problem_.steps; step += Width) {
+      path[step] = kNoWinner;
+    }
+  }
+
+ private:
+  __device__ bool is_active(Size step) const { return has_state_ && step < length_; }
+
+  __device__ unsigned char& predecessor_at(Size step) const {
+    return problem_.predecessors[problem_.position(sequence_, step, state_)];
+  }
+
+  // Widening them here would wait for the loads.
+  template <int Chunk>
+  __device__ void fetch_emissions(Size first, T (&emissions)[Chunk]) const {
+    const StateScores& all = problem_.emissions;
+    const T* const own = static_cast<const T*>(all.data) + sequence_ * all.sequence_stride +
+                         state_ * all.state_stride;
+#pragma unroll
+    for (int i = 0; i < Chunk; ++i) {
+      if (is_active(first + i)) emissions[i] = own[(first + i) * all.step_stride];
+    }
+  }
+
+  template <int Chunk>
+  __device__ void fetch_columns(Size first, const T* column, Score (&columns)[Chunk][Width]) const {
+    const Transitions& all = problem_.transitions;
+#pragma unroll
+    for (int i = 0; i < Chunk; ++i) {
+      const T* const entries = column + (first + i - 1) * all.step_stride;
+      const int rows = is_active(first + i) ? static_cast<int>(problem_.states) : 0;
+#pragma unroll
+      for (int from = 0; from < Width; ++from) {
+        columns[i][from] = widen(from < rows ? entries[from * all.from_stride] : T{});
+      }
+    }
+  }
+
+  // A tournament, whose chain of dependent comparisons is short.
+  template <int First = 0, int Count = Width>
+  static __device__ Candidate<Score, int> best_predecessor(Score alpha,
+                                                           const Score (&column)[Width]) {
+    if constexpr (Count == 1) {
+      return {__shfl_sync(kWholeWarp, alpha, First, Width) + column[First], First};
+    } else {
+      const auto earlier = best_predecessor<First, Count / 2>(alpha, column);
+      const auto later = best_predecessor<First + Count / 2, Count / 2>(alpha, column);
+      const bool wins = beats(later.score, earlier.score);
+      return {wins ? later.score : earlier.score, wins ? later.state : earlier.state};
+    }
+  }
+
+  const WarpDecoding& problem_;
+  Size sequence_;
+  Size length_;
+  Size longest_;  // In the warp.
+  int state_;
+  bool has_sequence_;
+  bool has_state_;
+};
+
+template <class T, int Width>
+__global__ void __launch_bounds__(kWarpDecoderThreads)
+    decode_by_lanes(const __grid_constant__ WarpDecoding problem) {
+  const Lane<T, Width> lane(problem);
+  lane.go_back(lane.go_forward());
+}
+
+}  // namespace tropical::cuda

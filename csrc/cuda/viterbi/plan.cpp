@@ -1,0 +1,61 @@
+#include "plan.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace tropical::cuda {
+namespace {
+
+// Rough figures for an H100, in microseconds.
+constexpr double kLaunch = 2.5;
+// For a multiprocessor to take one warp through one previous state.
+constexpr double kRowAlone = 0.002;
+constexpr double kRowOfGroup = 0.004;
+
+constexpr Size kFewestRowsPerWarp = 8;
+
+StepPlan lay_out(const Sequences& sequences, const Card& card, int group, Size column_warps) {
+  const Size sharers = sequences.transitions.sharers;
+  StepPlan plan{.group = group,
+                .column_warps = static_cast<int>(column_warps),
+                .groups_per_family = ceil_div(sharers, group),
+                .tiles = ceil_div(sequences.states, column_warps * kWarpSize)};
+  plan.groups = sequences.count / sharers * plan.groups_per_family;
+  // Splitting costs a merge, so it stops once the card is full.
+  const Size blocks_at_once = ceil_div(plan.groups * plan.tiles, card.multiprocessors);
+  const Size room = kMostStepWarps / (column_warps * lesser<Size>(blocks_at_once, 4));
+  plan.splits = static_cast<int>(std::clamp<Size>(room, 1, sequences.states / kFewestRowsPerWarp));
+  return plan;
+}
+
+double microseconds_per_step(const StepPlan& plan, Size states, const Card& card) {
+  const auto rounds = static_cast<double>(ceil_div(plan.groups * plan.tiles, card.multiprocessors));
+  const auto rows = static_cast<double>(states * plan.column_warps);
+  return rounds * rows * (plan.group == 1 ? kRowAlone : kRowOfGroup) +
+         (plan.tiles == 1 ? 0 : kLaunch);
+}
+
+}  // namespace
+
+StepPlan plan_steps(const Sequences& sequences, const Card& card) {
+  const int full_group = kGroupBytes / greater(size_of(sequences.dtype), size_of(Dtype::kFloat32));
+  const Size all_columns = ceil_div(sequences.states, kWarpSize);
+  std::vector<StepPlan> plans;
+  for (const int group : {1, full_group}) {
+    if (all_columns <= kMostStepWarps)
+      plans.push_back(lay_out(sequences, card, group, all_columns));
+    plans.push_back(lay_out(sequences, card, group, 1));
+  }
+  return std::ranges::min(plans, {}, [&](const StepPlan& plan) {
+    return microseconds_per_step(plan, sequences.states, card);
+  });
+}
+
+bool repays_copy_of_transitions(const Sequences& sequences) {
+  constexpr Size kFewestUses = 8;
+  const Transitions& transitions = sequences.transitions;
+  const Size uses = transitions.sharers * (transitions.step_stride == 0 ? sequences.steps - 1 : 1);
+  return transitions.to_stride > 1 && sequences.steps > 1 && uses >= kFewestUses;
+}
+
+}  // namespace tropical::cuda

@@ -1,0 +1,34 @@
+// The Viterbi algorithm's CUDA kernels, and the choice among them. None waits for the device.
+#pragma once
+
+#include "../../sequences.h"
+#include "../hardware.h"
+
+namespace tropical::cuda {
+
+constexpr int kMostStatesInWarp = kWarpSize;
+constexpr int kMostStepWarps = 32;
+constexpr int kMostStepThreads = kMostStepWarps * kWarpSize;
+// Of one state's alphas in a full group of sequences.
+constexpr int kGroupBytes = 32;
+
+// How blocks share the forward pass. A block has column_warps x splits warps.
+struct StepPlan {
+  int group;         // The sequences of a block, all of one family: 1, or a full group.
+  int column_warps;  // A block owns 32 times as many next states.
+  int splits;        // Among so many warps, the previous states are shared out.
+  Size groups_per_family;
+  Size groups;
+  Size tiles;  // The blocks of a group. A single one needs no other, and runs all steps at once.
+};
+
+StepPlan plan_steps(const Sequences& sequences, const Card& card);
+
+// Whether decode_in_blocks gains from a copy in which the entries of a row are adjacent.
+bool repays_copy_of_transitions(const Sequences& sequences);
+
+// Both take scratch memory for steps x count x states entries: bytes, or widened scores.
+void decode_in_warps(const Decoding& decoding, void* predecessors, void* stream);
+void decode_in_blocks(const Decoding& decoding, const StepPlan& plan, void* alphas, void* stream);
+
+}  // namespace tropical::cuda

@@ -1,0 +1,55 @@
+"""Links scores to the entries along their paths, so that they have derivatives."""
+
+import torch
+from torch import Tensor
+
+
+class PathScores:
+    """Takes tensors in the form of _sequences.Sequences."""
+
+    def __init__(self, paths: Tensor) -> None:
+        batch, time = paths.shape
+        self._on_path = paths >= 0
+        self._states = paths.clamp(min=0)
+        self._sequences = torch.arange(batch, device=paths.device)[:, None]
+        self._steps = torch.arange(time, device=paths.device)
+
+    def linked(
+        self,
+        scores: Tensor,
+        emissions: Tensor | None,
+        transitions: Tensor | None,
+        initial: Tensor | None,
+        final: Tensor | None,
+    ) -> Tensor:
+        """The same values, with derivatives in those tensors that are not None."""
+        on_path, states = self._on_path, self._states
+        total = scores
+        if emissions is not None:
+            total = total + _link(emissions.gather(2, states[..., None])[..., 0], on_path)
+        if transitions is not None:
+            moves = self._entries(transitions, self._steps[:-1], states[:, :-1], states[:, 1:])
+            total = total + _link(moves, on_path[:, 1:])
+        if initial is not None:
+            total = total + _link(self._entries(initial, states[:, :1]), on_path[:, :1])
+        if final is not None:
+            last_states = states.gather(1, (on_path.sum(1, keepdim=True) - 1).clamp(min=0))
+            total = total + _link(self._entries(final, last_states), on_path[:, :1])
+        return total.to(scores.dtype)
+
+    def _entries(self, x: Tensor, *places: Tensor) -> Tensor:
+        """Never expands x, whose gradient is summed in float32 at least."""
+        family = self._sequences * x.shape[0] // self._sequences.shape[0]
+        within = [
+            place.clamp(max=size - 1) for place, size in zip(places, x.shape[1:], strict=True)
+        ]
+        return x.to(torch.promote_types(x.dtype, torch.float32))[(family, *within)]
+
+
+def _link(entries: Tensor, used: Tensor) -> Tensor:
+    """Has the derivatives of each row's sum, and a value that leaves the row's score as it is.
+
+    That value is zero, unless an entry is infinite or NaN. Then the score already is.
+    """
+    entries = torch.where(used, entries, 0)
+    return (entries - entries.detach().nan_to_num(0, 0, 0)).sum(1)
