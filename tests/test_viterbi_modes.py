@@ -52,6 +52,9 @@ def test_half_precision_gradients_are_summed_in_float32(device):
 def test_transitions_are_never_expanded(device):
     tensors = tensors_on(device, (16, 65, 64))
     assert scratch_bytes(lambda: with_gradients(decode, tensors), device) < 8 * tensors[0].nbytes
+    expanded = tensors[1].expand(2, 16, 64, 64, 64)
+    mapped = func.vmap(decode, (None, 0))
+    assert scratch_bytes(lambda: mapped(tensors[0], expanded), device) < 8 * tensors[0].nbytes
 
 
 @pytest.mark.parametrize("transform", [func.jacrev, func.jacfwd, func.hessian])

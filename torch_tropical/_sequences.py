@@ -86,34 +86,43 @@ def _checked_transitions(transitions: Tensor, emissions: Tensor) -> Tensor:
     return _checked_scores(transitions, "transitions", emissions, (batch, time - 1, states, states))
 
 
-def _can_read(x: Tensor) -> bool:
+def _can_read(x: Tensor, emissions: Tensor) -> bool:
     return not (
         torch.compiler.is_compiling()
         or x.is_meta
         or type(x) is not Tensor
         or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._functorch.is_functorch_wrapped_tensor(x)
-        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+        or (emissions.is_cuda and torch.cuda.is_current_stream_capturing())
     )
+
+
+def _from_list(lengths: Sequence[int]) -> Tensor:
+    if not isinstance(lengths, list | tuple | range):
+        raise TypeError(f"lengths is {type(lengths).__name__}, but must be a tensor or a list")
+    try:
+        return torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"lengths must hold integers that fit int64, but: {error}") from None
 
 
 def _checked_lengths(lengths: Tensor | Sequence[int], emissions: Tensor) -> Tensor:
     batch, time, _ = emissions.shape
     if not isinstance(lengths, Tensor):
-        if not isinstance(lengths, list | tuple | range):
-            raise TypeError(f"lengths is {type(lengths).__name__}, but must be a tensor or a list")
-        lengths = torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
+        lengths = _from_list(lengths)
     _check_dense(lengths, "lengths")
     if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
         raise RuntimeError(f"lengths is {lengths.dtype}, but must have an integer dtype")
     if lengths.shape != (batch,):
         raise RuntimeError(f"lengths has shape {list(lengths.shape)}, but must have {[batch]}")
-    readable, lengths = _can_read(lengths), lengths.long()
-    if readable and batch > 0:
-        for length in map(int, lengths.cpu().aminmax()):
-            if not 1 <= length <= time:
-                raise ValueError(f"lengths holds {length}, but must be from 1 to the time, {time}")
-    return lengths.to(emissions.device)
+    if not _can_read(lengths, emissions) or batch == 0:
+        return lengths.to(emissions.device, torch.int64)
+    # A copy is never pinned, so the caller's later edits cannot race with its transfer.
+    on_host = lengths.to("cpu", torch.int64, copy=True)
+    for length in map(int, on_host.aminmax()):
+        if not 1 <= length <= time:
+            raise ValueError(f"lengths holds {length}, but must be from 1 to the time, {time}")
+    return on_host.to(emissions.device, non_blocking=True)
 
 
 def checked_sequences(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tropical._dispatch import is_transformed, records_graph, redispatch
+from torch_tropical._dispatch import has_tangent, is_transformed, records_graph, redispatch
 from torch_tropical._library import REGISTRATIONS
 from torch_tropical._path_scores import PathScores
 from torch_tropical._sequences import without_repeats
@@ -34,20 +34,27 @@ def _with_derivatives(keys: torch._C.DispatchKeySet, *inputs: Any) -> tuple[Tens
 REGISTRATIONS.impl(VITERBI, _with_derivatives, "Autograd", with_keyset=True)
 
 
+def _is_constant(x: Tensor) -> bool:
+    return not (
+        torch._C._functorch.is_functorch_wrapped_tensor(x) or records_graph(x) or has_tangent(x)
+    )
+
+
 @torch.library.register_vmap(VITERBI)
 def _batched(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
     """One call on a longer batch, in which sequences that share their transitions are adjacent."""
-    emissions, transitions, *others = (
+    in_front: list[Any] = [
         x if x is None else x[None] if dim is None else x.movedim(dim, 0)
         for x, dim in zip(inputs, dims, strict=True)
-    )
+    ]
+    emissions, transitions, *others = in_front
     mapped = int(dims[1] is None)  # Where the mapped dimension goes: before the batch, or after.
     sizes = info.batch_size, emissions.shape[1]
 
     def joined(x: Tensor) -> Tensor:
         return x.expand(*sizes, *x.shape[2:]).movedim(0, mapped).flatten(0, 1)
 
-    if not mapped and not records_graph(transitions) and not is_transformed(transitions):
+    if not mapped and _is_constant(transitions):  # Or flatten would copy what was expanded.
         transitions = without_repeats(transitions).expand(sizes[0], -1, -1, -1, -1)
     results = VITERBI(
         joined(emissions),

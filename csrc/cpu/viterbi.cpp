@@ -10,7 +10,7 @@ namespace {
 
 constexpr Size kMostStatesInLoop = 4;
 // So many terms of the plain loop take as long as planning and starting a product.
-constexpr double kTermsPerProductCall = 1500;
+constexpr double kTermsPerProductCall = 600;
 constexpr double kTermsPerWorker = 3e4;
 
 double terms_per_step(const Sequences& sequences) {
