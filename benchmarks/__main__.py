@@ -12,7 +12,9 @@ from benchmarks import cases, measure, plot, report
 from benchmarks.case import Case
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
+from benchmarks.paths import paths
 from benchmarks.sweep import sweep
+from benchmarks.viterbi import viterbi
 
 Part = Callable[[str], Iterator[Record]]
 
@@ -31,6 +33,8 @@ PARTS: dict[str, Part] = {
     "backward": each_of(cases.backward, measure.backward),
     "overhead": overhead,
     "sweep": sweep,
+    "paths": paths,
+    "viterbi": viterbi,
 }
 
 

@@ -3,15 +3,22 @@
 # The private modules register with the dispatcher.
 from torch_tropical import _autocast, _autograd, _distributed, _fake, _vmap, nn  # noqa: F401
 from torch_tropical._library import BuildInfo, build_info
+from torch_tropical._paths import ShortestPaths, closure, shortest_paths
 from torch_tropical._product import ValuesAndIndices, addmm, matmul, matmul_with_indices
+from torch_tropical._viterbi import ScoresAndPaths, viterbi
 
 __version__ = "0.1.0"
 __all__ = [
     "BuildInfo",
+    "ScoresAndPaths",
+    "ShortestPaths",
     "ValuesAndIndices",
     "addmm",
     "build_info",
+    "closure",
     "matmul",
     "matmul_with_indices",
     "nn",
+    "shortest_paths",
+    "viterbi",
 ]
