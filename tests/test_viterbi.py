@@ -52,6 +52,16 @@ def test_every_kernel(device, dtype, shape):
         assert_same(tt.viterbi(**moved(inputs, device)), textbook(**inputs))
 
 
+@pytest.mark.parametrize("shape", [(33, 4, 3), (303, 3, 70), (33, 3, 600)], ids=str)
+def test_families_of_sequences_share_transitions(device, dtype, shape):
+    """vmap makes such batches."""
+    inputs = make_sequences(shape, kind="ties", dtype=dtype)
+    inputs["final"] = inputs["final"][None]
+    inputs["transitions"] = matrices = torch.randn(3, 1, shape[2], shape[2]).to(dtype)
+    expected = textbook(**inputs | {"transitions": matrices.repeat_interleave(shape[0] // 3, 0)})
+    assert_same(torch.ops.torch_tropical._viterbi(**moved(inputs, device)), expected)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(3, 9, 3), (9, 10, 20), (9, 10, 45)], ids=str)
 def test_any_strides(device, layout, shape):

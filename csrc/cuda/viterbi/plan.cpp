@@ -7,7 +7,7 @@ namespace tropical::cuda {
 namespace {
 
 // Rough figures for an H100, in microseconds.
-constexpr double kLaunch = 2.5;
+constexpr double kLaunch = 3.5;
 // For a multiprocessor to take one warp through one previous state.
 constexpr double kRowAlone = 0.002;
 constexpr double kRowOfGroup = 0.004;
