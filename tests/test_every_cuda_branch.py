@@ -6,6 +6,8 @@ racecheck runs kernels thousands of times slower, so it cannot take the other te
 import pytest
 import torch
 
+import torch_tropical as tt
+from tests.graphs import assert_routes_are_right, random_graph
 from tests.layouts import LAYOUTS
 from tests.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
 from tests.reference import (
@@ -13,6 +15,7 @@ from tests.reference import (
     assert_gradients_are_right,
     assert_product_is_right,
 )
+from tests.sequences import assert_same, make_sequences, moved, textbook
 
 pytestmark = pytest.mark.cuda
 
@@ -69,3 +72,17 @@ def test_teams_that_take_several_patches():
 def test_backward(dtype, shapes):
     a, b = make_operands(*shapes, "ties", "max_times", dtype, "cuda")
     assert_gradients_are_right(a, b, "max_times")
+
+
+@pytest.mark.parametrize("shape", [(5, 35, 3), (2, 4, 32), (3, 4, 33), (301, 2, 40), (19, 2, 600)])
+def test_viterbi(shape):
+    inputs = make_sequences(shape, kind="ties")
+    assert_same(tt.viterbi(**moved(inputs, "cuda")), textbook(**inputs))
+
+
+@pytest.mark.parametrize("weights", [[0, 1, 2], [0, 0.1, 0.7, 1 / 3], [1e20, 1, 1, 3e12]])
+def test_route_trees(weights):
+    w = random_graph((70,), degree=1.5)
+    w = torch.where(w.isinf(), w, torch.tensor(weights)[torch.randint(len(weights), w.shape)])
+    w = torch.minimum(w, w.T).cuda()
+    assert_routes_are_right(w, *tt.shortest_paths(w), tolerance=1e-6)
