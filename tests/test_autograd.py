@@ -5,6 +5,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import torch_tropical as tt
+from tests.eager import Eager
 from tests.observing import largest_allocation
 from tests.reference import assert_identical
 from tests.test_gradients import SHAPES, leaves
@@ -78,3 +79,17 @@ def test_training_recovers_a_max_plus_map(device):
         torch.nn.functional.mse_loss(tt.matmul(x, weight), tt.matmul(x, truth)).backward()
         optimizer.step()
     torch.testing.assert_close(weight.detach(), truth, rtol=0, atol=1e-2)
+
+
+def test_a_vectorized_jacobian_keeps_its_graph(device, semiring):
+    torch.manual_seed(0)
+    a, b = torch.randn(3, 4, device=device, requires_grad=True), torch.randn(4, 5, device=device)
+
+    def second_derivative(matmul):
+        def rows(a):
+            return matmul(a, b, semiring).square().sum(1)
+
+        jacobian = torch.autograd.functional.jacobian(rows, a, create_graph=True, vectorize=True)
+        return torch.autograd.grad(jacobian.sum(), a)
+
+    torch.testing.assert_close(second_derivative(tt.matmul), second_derivative(Eager.matmul))

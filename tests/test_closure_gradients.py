@@ -133,3 +133,27 @@ def test_the_meta_device(semiring):
     w = torch.empty(2, 5, 5, device="meta")
     assert by_backward(lambda w: tt.closure(w, semiring), w).shape == w.shape
     assert tt.shortest_paths(w).predecessors.dtype == torch.int64
+
+
+@pytest.mark.parametrize("semiring", ["min_plus", "max_plus", "max_times", "max_min"])
+def test_a_vectorized_jacobian_keeps_its_graph(device, semiring):
+    sign = -1 if semiring == "max_plus" else 1
+    w = (sign * torch.tensor([[0, 0.5], [0.25, 0]], device=device)).requires_grad_()
+
+    def loss(w):
+        return tt.closure(w, semiring).fliplr().diagonal().square().sum()
+
+    jacobian = torch.autograd.functional.jacobian(loss, w, create_graph=True, vectorize=True)
+    (second,) = torch.autograd.grad(jacobian.sum(), w)
+    torch.testing.assert_close(second.cpu(), torch.tensor([[0.0, 2], [2, 0]]))
+
+
+@pytest.mark.parametrize(
+    ("semiring", "zero", "weights"),
+    [("min_plus", torch.inf, [3e38, 3e38, -3e38]), ("max_times", 0.0, [1e-30, 1e-30, 1e30])],
+)
+def test_a_route_that_leaves_the_range_is_refused(device, semiring, zero, weights):
+    w = torch.full((4, 4), zero)
+    w.diagonal(1)[:] = torch.tensor(weights)
+    with pytest.raises(ValueError, match="overflows or underflows on the way"):
+        tt.closure(w.to(device).requires_grad_(), semiring)

@@ -109,6 +109,11 @@ def test_none_for_a_tensor(product):
         product(torch.ones(2), None)
 
 
+def test_none_beside_a_tensor_that_requires_grad():
+    with pytest.raises(RuntimeError, match=r"^a is None, but must be a tensor$"):
+        tt.matmul(None, torch.ones(2, requires_grad=True))
+
+
 @pytest.mark.parametrize("first_row", [0, 1])
 def test_a_tensor_whose_storage_was_freed(product, device, first_row):
     a = torch.ones(2, 2, device=device)[first_row:]

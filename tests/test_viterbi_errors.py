@@ -80,3 +80,15 @@ def test_errors_on_cuda():
         tt.viterbi(emissions, transitions, lengths=torch.tensor([1, 5]).cuda())
     with pytest.raises(RuntimeError, match="lengths is on cpu"):
         OPERATOR(emissions, transitions, None, None, torch.tensor([1, 2]))
+
+
+@pytest.mark.parametrize("form", [list, torch.tensor])
+def test_lengths_are_checked_under_torch_func(device, form):
+    emissions, transitions = torch.zeros(2, 4, 3, device=device), torch.zeros(3, 3, device=device)
+
+    def total(transitions, lengths):
+        return tt.viterbi(emissions, transitions, lengths=lengths).scores.sum()
+
+    assert torch.func.grad(total)(transitions, form([4, 2]))[0, 0] == 4
+    with pytest.raises(ValueError, match="lengths holds 9"):
+        torch.func.grad(total)(transitions, form([9, 2]))

@@ -158,3 +158,20 @@ def test_cuda_graph(states):
     torch._foreach_copy_(tensors, fresh)
     graph.replay()
     assert_same(result, (scores, paths))
+
+
+def test_trainable_transitions_export_with_a_dynamic_time(device):
+    class Crf(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.transitions = torch.nn.Parameter(torch.randn(3, 3))
+
+        def forward(self, emissions):
+            return tt.viterbi(emissions, self.transitions)
+
+    torch.manual_seed(0)
+    crf, example = Crf().to(device), torch.randn(2, 5, 3, device=device)
+    exported = torch.export.export(crf, (example,), dynamic_shapes=({1: torch.export.Dim("T")},))
+    for time in 2, 9:
+        emissions = torch.randn(2, time, 3, device=device)
+        torch.testing.assert_close(exported.module()(emissions), crf(emissions))

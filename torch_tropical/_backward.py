@@ -12,8 +12,8 @@ from torch_tropical._winning_terms import widened
 _LONGEST_K = (torch.int16, 2**15), (torch.int32, 2**31)
 
 
-def narrowest_index_dtype(a: Tensor) -> torch.dtype:
-    shape = a.shape
+def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
+    shape = () if a is None else a.shape  # The kernels have a message for None.
     k = shape[-1] if shape else 0
     for dtype, longest in _LONGEST_K:
         fits = k <= longest

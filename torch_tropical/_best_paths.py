@@ -32,8 +32,11 @@ def best_paths(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Te
         return values, w.new_empty(0, dtype=torch.int64)
 
     edges.diagonal(0, -2, -1).fill_(semiring.zero(dtype))
-    choices = matmul_with_indices(paths, edges, semiring.name, index_dtype=torch.int32).indices
-    return values, torch.ops.torch_tropical._route_trees(paths, edges, choices, semiring.name)
+    offers, choices = matmul_with_indices(paths, edges, semiring.name, index_dtype=torch.int32)
+    predecessors = torch.ops.torch_tropical._route_trees(paths, edges, choices, semiring.name)
+    if dtype.is_floating_point and semiring.path_weight != "bottleneck":
+        _check_routes(paths, offers, predecessors, semiring)
+    return values, predecessors
 
 
 def _working_dtype(w: Tensor, semiring: PathSemiring) -> tuple[torch.dtype, bool]:
@@ -82,6 +85,19 @@ def _check_cycles(paths: Tensor, semiring: PathSemiring) -> None:
         raise ValueError(f"w has {cycle}, or a path whose weight overflows, so no path is best")
     if has_cycle:
         raise ValueError(f"w has {cycle}, so no path through it is best")
+
+
+def _check_routes(
+    paths: Tensor, offers: Tensor, predecessors: Tensor, semiring: PathSemiring
+) -> None:
+    """`offers` weighs each path again, as a shorter one and its last edge."""
+    lacking = ((predecessors < 0) | (offers == semiring.no_path)) & (paths != semiring.no_path)
+    lacking.diagonal(0, -2, -1).fill_(False)
+    if lacking.any():
+        raise ValueError(
+            "w has a path whose weight is in range, but overflows or underflows on the way, so it "
+            "has no route. Rescale w, or use float64"
+        )
 
 
 def _check_saturation(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> None:

@@ -28,14 +28,21 @@ class PathScores:
         if emissions is not None:
             total = total + _link(emissions.gather(2, states[..., None])[..., 0], on_path)
         if transitions is not None:
-            moves = self._entries(transitions, self._steps[:-1], states[:, :-1], states[:, 1:])
-            total = total + _link(moves, on_path[:, 1:])
+            total = total + self._link_moves(transitions)
         if initial is not None:
             total = total + _link(self._entries(initial, states[:, :1]), on_path[:, :1])
         if final is not None:
             last_states = states.gather(1, (on_path.sum(1, keepdim=True) - 1).clamp(min=0))
             total = total + _link(self._entries(final, last_states), on_path[:, :1])
         return total.to(scores.dtype)
+
+    def _link_moves(self, transitions: Tensor) -> Tensor:
+        if transitions.shape[1] == 0:
+            return transitions.sum()
+        # Step 0 has no move, but is only masked: a size of time - 1 would specialize a trace.
+        steps, states = self._steps, self._states
+        moves = self._entries(transitions, (steps - 1).clamp(min=0), states.roll(1, 1), states)
+        return _link(moves, self._on_path & (steps > 0))
 
     def _entries(self, x: Tensor, *places: Tensor) -> Tensor:
         """Never expands x, whose gradient is summed in float32 at least."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 
 from torch_tropical._path_semirings import PathSemiring
 
@@ -66,11 +67,11 @@ class _RouteSums(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return _RouteSums.apply(grad, *ctx.saved_tensors, None, not ctx.transposed), *[None] * 3
+        return _derivative(grad, ctx.saved_tensors[0], not ctx.transposed), None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
-        return _RouteSums.apply(tangent, *ctx.saved_tensors, None, ctx.transposed)
+        return _derivative(tangent, ctx.saved_tensors[0], ctx.transposed)
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
@@ -80,6 +81,13 @@ class _RouteSums(torch.autograd.Function):
             return x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
 
         return _RouteSums.apply(*map(batched, inputs, in_dims)), 0
+
+
+def _derivative(x: Tensor, predecessors: Tensor, transposed: bool) -> Any:
+    # Under the older vmap of vectorize=True, a Function's result would silently lose its graph.
+    if not torch.compiler.is_compiling() and is_legacy_batchedtensor(x):
+        return _RouteSums.forward(x, predecessors, None, transposed)
+    return _RouteSums.apply(x, predecessors, None, transposed)
 
 
 def _first_bottlenecks(w: Tensor, values: Tensor, predecessors: Tensor) -> Tensor:

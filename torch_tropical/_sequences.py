@@ -1,10 +1,11 @@
 """Checks the arguments that describe a batch of sequences, and puts them in the operators' form."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C import _functorch
 
 from torch_tropical._dispatch import can_skip_autograd
 
@@ -68,7 +69,7 @@ def _checked_scores(x: Tensor, name: str, emissions: Tensor, shape: tuple[int, .
             f"{emissions.dtype} on {emissions.device}"
         )
     missing = len(shape) - x.dim()
-    if missing < 0 or any(n != shape[missing + dim] and n != 1 for dim, n in enumerate(x.shape)):
+    if missing < 0 or any(n != 1 and n != shape[missing + dim] for dim, n in enumerate(x.shape)):
         raise RuntimeError(f"{name} has shape {list(x.shape)}, but must broadcast to {list(shape)}")
     return x[(None,) * missing] if missing else x
 
@@ -86,15 +87,29 @@ def _checked_transitions(transitions: Tensor, emissions: Tensor) -> Tensor:
     return _checked_scores(transitions, "transitions", emissions, (batch, time - 1, states, states))
 
 
+def _is_mapped(x: Tensor) -> bool:
+    while _functorch.is_functorch_wrapped_tensor(x):
+        if _functorch.is_batchedtensor(x):
+            return True
+        x = _functorch.get_unwrapped(x)
+    return False
+
+
 def _can_read(x: Tensor, emissions: Tensor) -> bool:
     return not (
         torch.compiler.is_compiling()
         or x.is_meta
         or type(x) is not Tensor
         or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._functorch.is_functorch_wrapped_tensor(x)
+        or _is_mapped(x)
         or (emissions.is_cuda and torch.cuda.is_current_stream_capturing())
     )
+
+
+def _check_range(lengths: Iterable[int], time: int) -> None:
+    for length in lengths:
+        if not 1 <= length <= time:
+            raise ValueError(f"lengths holds {length}, but must be from 1 to the time, {time}")
 
 
 def _from_list(lengths: Sequence[int]) -> Tensor:
@@ -108,6 +123,7 @@ def _from_list(lengths: Sequence[int]) -> Tensor:
 
 def _checked_lengths(lengths: Tensor | Sequence[int], emissions: Tensor) -> Tensor:
     batch, time, _ = emissions.shape
+    listed = () if isinstance(lengths, Tensor) else lengths
     if not isinstance(lengths, Tensor):
         lengths = _from_list(lengths)
     _check_dense(lengths, "lengths")
@@ -116,12 +132,11 @@ def _checked_lengths(lengths: Tensor | Sequence[int], emissions: Tensor) -> Tens
     if lengths.shape != (batch,):
         raise RuntimeError(f"lengths has shape {list(lengths.shape)}, but must have {[batch]}")
     if not _can_read(lengths, emissions) or batch == 0:
+        _check_range(listed, time)
         return lengths.to(emissions.device, torch.int64)
     # A copy is never pinned, so the caller's later edits cannot race with its transfer.
     on_host = lengths.to("cpu", torch.int64, copy=True)
-    for length in map(int, on_host.aminmax()):
-        if not 1 <= length <= time:
-            raise ValueError(f"lengths holds {length}, but must be from 1 to the time, {time}")
+    _check_range(map(int, on_host.aminmax()), time)
     return on_host.to(emissions.device, non_blocking=True)
 
 
