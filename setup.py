@@ -132,14 +132,16 @@ CPU_LIBRARY = Extension(
     "torch_tropical._cpu",
     [
         source
-        for source in files("cpu/*.cpp", "ops/*.cpp", "ops/cpu/*.cpp")
+        for source in files(
+            "cpu/*.cpp", "planner/*.cpp", "steps/*.cpp", "ops/*.cpp", "ops/cpu/*.cpp"
+        )
         if platform.machine() == "x86_64" or Path(source).name not in X86_FLAGS
     ],
     py_limited_api=True,
 )
 CUDA_LIBRARY = Extension(
     "torch_tropical._cuda",
-    files("cuda/**/*.cu", "cuda/**/*.cpp", "ops/*.cpp", "ops/cuda/*.cpp"),
+    files("cuda/**/*.cu", "cuda/**/*.cpp", "steps/*.cpp", "ops/*.cpp", "ops/cuda/*.cpp"),
     py_limited_api=True,
 )
 

@@ -1,0 +1,1 @@
+"""Tropical tensor networks: einsum, and plans that can be inspected, saved and run."""

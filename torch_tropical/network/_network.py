@@ -1,0 +1,45 @@
+"""A network's structure, with numbers for labels."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+Labels = tuple[int, ...]
+# Operands are numbered from 0. Each pair of a path is contracted, and takes the next number.
+Path = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Network:
+    """An operand may repeat a label or have none. Each label of the output is in some operand."""
+
+    inputs: tuple[Labels, ...]
+    output: Labels
+    sizes: tuple[int, ...]
+
+    def shape_of(self, labels: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.sizes[label] for label in labels)
+
+    def sliced(self, labels: Iterable[int]) -> "Network":
+        """What is left once each of these labels is held at one state."""
+        held = set(labels)
+        sizes = tuple(1 if label in held else size for label, size in enumerate(self.sizes))
+        return replace(self, sizes=sizes)
+
+    @cached_property
+    def encoded(self) -> Tensor:
+        """As csrc/network.h reads it: lists of numbers, each after its length."""
+        lists = self.sizes, self.output, *self.inputs
+        return as_numbers(itertools.chain.from_iterable((len(x), *x) for x in lists))
+
+
+def as_numbers(numbers: Iterable[int]) -> Tensor:
+    return torch.tensor(list(numbers), dtype=torch.int64, device="cpu")
+
+
+def encode_path(path: Path) -> Tensor:
+    return as_numbers(itertools.chain.from_iterable(path))
