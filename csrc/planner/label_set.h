@@ -1,0 +1,121 @@
+// Sets of a few hundred labels, as bits.
+#pragma once
+
+#include <bit>
+
+#include "hypergraph.h"
+
+namespace tropical::planner {
+
+#ifndef WORDS
+#define WORDS 4
+#endif
+struct LabelSet {
+  static constexpr int kWords = WORDS;
+  static constexpr int kCapacity = 64 * kWords;
+
+  void add(int bit) { words[bit / 64] |= uint64_t{1} << bit % 64; }
+
+  LabelSet operator|(LabelSet other) const {
+    for (int i = 0; i < kWords; ++i) other.words[i] |= words[i];
+    return other;
+  }
+  LabelSet operator&(LabelSet other) const {
+    for (int i = 0; i < kWords; ++i) other.words[i] &= words[i];
+    return other;
+  }
+
+  // x86-64's baseline has no instruction for std::popcount, and this is quicker than its stand-in.
+  int count() const {
+    uint64_t bytes = 0;
+    for (uint64_t word : words) {
+      word -= word >> 1 & 0x5555555555555555;
+      word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+      bytes += (word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f;
+    }
+    bytes = (bytes + (bytes >> 8)) & 0x00ff00ff00ff00ff;
+    return static_cast<int>(bytes * 0x0001000100010001 >> 48);
+  }
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (int i = 0; i < kWords; ++i) {
+      for (uint64_t word = words[i]; word != 0; word &= word - 1) {
+        visit(64 * i + std::countr_zero(word));
+      }
+    }
+  }
+
+  std::array<uint64_t, kWords> words{};
+};
+
+// Gives bits to some of a network's labels.
+class Alphabet {
+ public:
+  explicit Alphabet(const Hypergraph& graph) : graph_(graph), bits_(graph.label_count(), -1) {}
+
+  // Adds all of the labels, or none if there is no room.
+  bool admit(const Labels& labels) {
+    const auto fresh = std::ranges::count_if(labels, [&](int label) { return bits_[label] < 0; });
+    if (std::ssize(labels_) + fresh > LabelSet::kCapacity) return false;
+    for (const int label : labels) {
+      if (bits_[label] >= 0) continue;
+      bits_[label] = static_cast<int>(labels_.size());
+      sizes_[labels_.size()] = graph_.sizes[label];
+      labels_.push_back(label);
+    }
+    return true;
+  }
+
+  // Comes between admit and entries. Labels of the commonest size will be counted, not multiplied.
+  void close() {
+    std::vector<double> sorted(sizes_.begin(), sizes_.begin() + std::ssize(labels_));
+    std::ranges::sort(sorted);
+    double commonest = 1;
+    for (size_t place = 0, run = 0; place < sorted.size(); ++place) {
+      if (sorted[place] != sorted[place - run]) continue;
+      commonest = sorted[place];
+      ++run;
+    }
+    common_ = rare_ = {};
+    for (int bit = 0; bit < std::ssize(labels_); ++bit) {
+      (sizes_[bit] == commonest ? common_ : rare_).add(bit);
+      powers_[bit + 1] = powers_[bit] * commonest;
+    }
+    is_uniform_ = rare_.count() == 0;
+  }
+
+  void clear() {
+    for (const int label : labels_) bits_[label] = -1;
+    labels_.clear();
+  }
+
+  double entries(const LabelSet& set) const {
+    if (is_uniform_) return powers_[set.count()];
+    double product = powers_[(set & common_).count()];
+    (set & rare_).for_each([&](int bit) { product *= sizes_[bit]; });
+    return product;
+  }
+
+  LabelSet set_of(const Labels& labels) const {
+    LabelSet set;
+    for (const int label : labels) set.add(bits_[label]);
+    return set;
+  }
+
+  void spell(const LabelSet& set, Labels& labels) const {
+    labels.clear();
+    set.for_each([&](int bit) { labels.push_back(labels_[bit]); });
+  }
+
+ private:
+  const Hypergraph& graph_;
+  std::vector<int> bits_;
+  Labels labels_;
+  std::array<double, LabelSet::kCapacity> sizes_{};
+  std::array<double, LabelSet::kCapacity + 1> powers_{1};
+  LabelSet common_, rare_;
+  bool is_uniform_ = true;
+};
+
+}  // namespace tropical::planner
