@@ -12,7 +12,7 @@ namespace tropical::planner {
 // SplitMix64.
 class Random {
  public:
-  Random(uint64_t seed, uint64_t stream) : state_(scrambled(scrambled(seed) + stream)) {}
+  explicit Random(uint64_t seed) : state_(scrambled(seed)) {}
 
   uint64_t bits() { return scrambled(state_ += 0x9e3779b97f4a7c15); }
   int below(size_t bound) { return static_cast<int>((bits() >> 32) * bound >> 32); }

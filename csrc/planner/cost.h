@@ -13,8 +13,6 @@ inline double knob(const char* name, double usual) {
 }
 // Writing an entry of a step's result and reading it again, in terms.
 inline const double kEntryCost = knob("ENTRY", 4);
-// An entry of the largest result costs this much more, for the memory that it takes.
-inline const double kLargestEntryCost = knob("LARGEST", 16);
 
 struct Cost {
   Magnitude largest;  // Entries of the largest result, or of the output.
@@ -23,7 +21,7 @@ struct Cost {
 
   // The logarithm of what the planner minimises.
   double score() const {
-    return (terms + entries * Magnitude(kEntryCost) + largest * Magnitude(kLargestEntryCost)).log();
+    return (terms + entries * Magnitude(kEntryCost) + Magnitude(1)).log();
   }
 };
 

@@ -25,16 +25,10 @@ struct LabelSet {
     return other;
   }
 
-  // x86-64's baseline has no instruction for std::popcount, and this is quicker than its stand-in.
   int count() const {
-    uint64_t bytes = 0;
-    for (uint64_t word : words) {
-      word -= word >> 1 & 0x5555555555555555;
-      word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
-      bytes += (word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f;
-    }
-    bytes = (bytes + (bytes >> 8)) & 0x00ff00ff00ff00ff;
-    return static_cast<int>(bytes * 0x0001000100010001 >> 48);
+    int bits = 0;
+    for (const uint64_t word : words) bits += std::popcount(word);
+    return bits;
   }
 
   template <class Visit>

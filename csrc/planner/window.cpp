@@ -2,10 +2,18 @@
 
 #include <queue>
 
+// Counting bits is half of the work, and x86-64's baseline has no instruction for it.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define TT_WITH_POPCOUNT [[gnu::target_clones("popcnt", "default")]]
+#else
+#define TT_WITH_POPCOUNT
+#endif
+
 namespace tropical::planner {
 namespace {
 
 constexpr size_t kMostSteps = 1024;
+constexpr double kChanceInBits = 16;
 constexpr int kChances = 256;
 
 // Quantiles of the exponential distribution, in bits.
@@ -50,8 +58,9 @@ std::vector<int> Window::steps_around(int centre, Random& random) {
     steps.push_back(step);
     for (const int next : {node.parent, a, b}) {
       if (next == kNone || places_[next] != kNone || is_settled_[next]) continue;
-      const double chance = random.uniform() + 0x1p-20;
-      border.emplace(tree_.nodes[next].terms * chance * chance, next);
+      // Only a mild preference: the costly steps cannot change unless their cheap branches do.
+      const double weight = std::ilogb(tree_.nodes[next].terms);
+      border.emplace(weight + kChanceInBits * log_two(1 - random.uniform()), next);
     }
   }
   return steps;
@@ -91,7 +100,7 @@ int Window::open(int centre, Random& random) {
 
 // A rotation turns (stays · leaves) · enters into (stays · enters) · leaves. Only the inner result
 // changes, and the terms of the two steps.
-void Window::sweep(double temperature, double negligible, int times, Random& random) {
+TT_WITH_POPCOUNT void Window::sweep(double temperature, int times, Random& random) {
   std::array<double, kChances> tolerance{};
   for (int i = 0; i < kChances; ++i) tolerance[i] = two_to(temperature * kSurprises[i]);
   for (int time = 0; time < times; ++time) {
@@ -107,8 +116,8 @@ void Window::sweep(double temperature, double negligible, int times, Random& ran
       const double inner_terms = alphabet_.entries(below);
       const double outer_terms = alphabet_.entries(above);
       const double price = prices_.of_result(alphabet_.entries(below & above));
-      const double before = inner.terms + outer.terms + inner.price + negligible;
-      const double after = inner_terms + outer_terms + price + negligible;
+      const double before = inner.terms + outer.terms + inner.price;
+      const double after = inner_terms + outer_terms + price;
       if (after >= before * tolerance[dice % kChances]) continue;
       inner.labels = below & above;
       inner.terms = inner_terms;

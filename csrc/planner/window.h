@@ -26,8 +26,8 @@ class Window {
 
   // Grows from this step, through costly steps first. Returns how many steps can move.
   int open(int centre, Random& random);
-  // Offers each step a rotation. Changes of cost well below `negligible` count for little.
-  void sweep(double temperature, double negligible, int times, Random& random);
+  // Offers each step a rotation, so many times.
+  void sweep(double temperature, int times, Random& random);
   // Writes the steps back into the tree.
   void close();
 

@@ -1,16 +1,22 @@
-"""Finds an order of contraction. The work is done in csrc/planner, a short call at a time."""
+"""Finds an order of contraction. csrc/planner does the work, a short call at a time."""
 
-import math
+import math, os
 import random
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tropical.network._network import Network, Path, encode_path
-
+from torch_tropical.network._network import Network, Path, as_numbers, encode_path
+K=lambda n,d: float(os.environ.get(n,d))
 _OPERATORS = torch.ops.torch_tropical
-_MOVES_PER_CALL = 4_000_000
+# Effort is counted in moves of the annealing, of about 40 ns each, and never by the clock.
+_MOVES_PER_CALL = 2_000_000  # For each thread. Ctrl-C is seen between calls.
+_MOVES_PER_START = 60  # For each operand: what an order of elimination takes.
+_HOPELESS = 62  # A score that no machine could pay.
+_BEYOND_REPAIR = 100
+_SCORE_PER_WIDTH = K("SPW",0.3)  # Half the memory is worth about a quarter more work.
 
 
 class Cost(NamedTuple):
@@ -19,9 +25,15 @@ class Cost(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    score: float  # log2 of what is minimised: the terms, with a price on entries and on width.
+    score: float  # log2 of the terms, and of what the entries of all results cost to move.
     width: float
     steps: Tensor
+
+    def rank(self) -> float:
+        return self.score + _SCORE_PER_WIDTH * self.width
+
+    def path(self) -> Path:
+        return _decoded(self.steps)
 
 
 def path_cost(network: Network, path: Path) -> Cost:
@@ -30,35 +42,95 @@ def path_cost(network: Network, path: Path) -> Cost:
     return Cost(width, terms)
 
 
-def decode_path(steps: Tensor) -> Path:
-    numbers = steps.tolist()
-    return tuple(zip(numbers[::2], numbers[1::2], strict=True))
+def find_path(network: Network, seed: int) -> Path:
+    """The same for the same seed, on any machine and with any number of threads."""
+    optimal = _OPERATORS._optimal_paths(network.encoded)
+    if len(optimal):
+        return _decoded(optimal[0])
+    dice = random.Random(seed)
+    operands = len(network.inputs)
+    field = _starts(network, 2, dice)
+    if field[0].score > _BEYOND_REPAIR:
+        return field[0].path()
+    moves = effort(field[0].score, operands)
+    field += _starts(network, min(moves // (8 * _MOVES_PER_START * operands), 254), dice)
+    field.sort(key=Candidate.rank)
+
+    # Each round anneals half as many paths as the one before, for twice as long.
+    rounds = min(max(1, (moves // (int(K("PER",1000)) * operands)).bit_length() - 1), int(K("ROUNDS",6)))
+    for left in range(rounds, 0, -1):
+        field = field[: 2**left]
+        moves = effort(field[0].score, operands) // (rounds * len(field))
+        annealed = anneal(network, [one.steps for one in field], moves, K("HOT",0.4), math.inf, dice)
+        field = sorted(map(_better, field, annealed), key=Candidate.rank)
+        if K("V",0): print(left,moves,[f"{c.score:.1f}/{c.width:.0f}" for c in field[:10]])
+
+    best = field[0]
+    for narrower in (1, 0):
+        moves = effort(best.score, operands) // 32
+        polished = anneal(network, [best.steps] * 2, moves, K("POL",0.2), best.width - narrower, dice)
+        best = _better(best, *polished)
+        if K("V",0): print([f"{c.score:.2f}/{c.width:.0f}" for c in polished])
+    return best.path()
+
+
+def effort(score: float, operands: int) -> int:
+    """The moves that a contraction is worth. More than its operands can use would be wasted."""
+    bits = 25 if score > _HOPELESS else min(9.5 + score / 2, 15 + score / 3, 28.5)
+    return min(int(2 ** (round(4 * bits) / 4)), 32 * operands**3)
+
+
+def anneal(
+    network: Network,
+    paths: Sequence[Tensor],
+    moves: int,
+    temperature: float,
+    roomy_width: float,
+    dice: random.Random,
+) -> list[Candidate]:
+    """Cools each path from this temperature to zero."""
+    parts = 1 + moves // _MOVES_PER_CALL
+    moves //= parts
+    for left in range(parts, 0, -1):
+        heat = temperature * left / parts, temperature * (left - 1) / parts
+        seeds = as_numbers(dice.getrandbits(63) for _ in paths)
+        annealed: list[Candidate] = []
+        for share in _shares(len(paths), moves + _MOVES_PER_START * len(network.inputs)):
+            rows = torch.stack(tuple(paths[share]))
+            annealed += _candidates(
+                *_OPERATORS._anneal_paths(
+                    network.encoded, rows, seeds[share], moves, *heat, roomy_width
+                )
+            )
+        paths = [one.steps for one in annealed]
+    return annealed
+
+
+def _starts(network: Network, count: int, dice: random.Random) -> list[Candidate]:
+    """Orders of elimination and sweeps by turns, the best first."""
+    seeds = as_numbers(2 * dice.getrandbits(62) + turn % 2 for turn in range(count))
+    found: list[Candidate] = []
+    # A wide network takes several times the usual.
+    for share in _shares(count, 8 * _MOVES_PER_START * len(network.inputs)):
+        found += _candidates(*_OPERATORS._first_paths(network.encoded, seeds[share]))
+    return sorted(found, key=Candidate.rank)
+
+
+def _shares(chains: int, moves_each: int) -> Iterator[slice]:
+    """The chains of each call. Each has a seed of its own, so the grouping changes no result."""
+    at_once = torch.get_num_threads() * max(1, _MOVES_PER_CALL // moves_each)
+    return (slice(first, first + at_once) for first in range(0, chains, at_once))
+
+
+def _better(*candidates: Candidate) -> Candidate:
+    return min(candidates, key=Candidate.rank)
 
 
 def _candidates(paths: Tensor, ratings: Tensor) -> list[Candidate]:
-    return [Candidate(*rating, path) for rating, path in zip(ratings.tolist(), paths, strict=True)]
+    rows = zip(ratings.tolist(), paths, strict=True)
+    return [Candidate(score, width, steps) for (score, width), steps in rows]
 
 
-def find_path(network: Network, seed: int) -> Path:
-    optimal = _OPERATORS._optimal_paths(network.encoded)
-    if len(optimal):
-        return decode_path(optimal[0])
-    seeds = random.Random(seed)
-    found = []
-    for sweeps in (False, True):
-        found += _candidates(
-            *_OPERATORS._first_paths(network.encoded, 4, sweeps, seeds.getrandbits(63))
-        )
-    best = min(found, key=lambda candidate: candidate.score)
-    if best.score > 70:
-        return decode_path(best.steps)
-    paths = torch.stack([best.steps] * 2)
-    moves = int(min(2 ** (best.score / 2 + 8), 2**26))
-    calls = 1 + moves // _MOVES_PER_CALL
-    for call in range(calls):
-        heat = [0.2 * (1 - done / calls) for done in (call, call + 1)]
-        paths, ratings = _OPERATORS._anneal_paths(
-            network.encoded, paths, moves // calls, *heat, math.inf, seeds.getrandbits(63)
-        )
-    best = min(best, *_candidates(paths, ratings), key=lambda candidate: candidate.score)
-    return decode_path(best.steps)
+def _decoded(steps: Tensor) -> Path:
+    numbers = steps.tolist()
+    return tuple(zip(numbers[::2], numbers[1::2], strict=True))

@@ -19,12 +19,11 @@ using planner::Random;
 // A path in each row, and for each its score and its width.
 using Candidates = std::tuple<Tensor, Tensor>;
 
-constexpr int64_t kMostChains = 4096;
+constexpr int64_t kMostMoves = 1 << 30;
 
 // Each chain has random numbers of its own, so the threads do not matter.
 template <class Find>
 Candidates candidates(const Tensor& like, const Hypergraph& graph, int64_t chains, Find find) {
-  TT_CHECK(chains >= 0 && chains <= kMostChains, "there must be 0 to ", kMostChains, " chains");
   const int64_t length = 2 * (int64_t{graph.operand_count()} - 1);
   const Tensor paths = allocate(like, {chains, length}, ScalarType::Long);
   const Tensor ratings = allocate(like, {chains, 2}, ScalarType::Double);
@@ -56,33 +55,40 @@ Tensor optimal_paths(const Tensor& encoded) {
   return std::get<0>(candidates(encoded, graph, path ? 1 : 0, find));
 }
 
-Candidates first_paths(const Tensor& encoded, int64_t chains, bool sweeps, int64_t seed) {
+// An odd seed gives a sweep.
+Candidates first_paths(const Tensor& encoded, const Tensor& seed_list) {
   const Hypergraph graph(decode_network(numbers_in(encoded)));
+  const auto seeds = numbers_in(seed_list);
   planner::Forest simplified(graph);
   simplified.simplify();
   const std::vector<Labels> tensors = simplified.remaining();
-  const auto order = sweeps ? planner::sweep_order : planner::min_fill_order;
-  return candidates(encoded, graph, chains, [&](int64_t chain) {
-    Random random(seed, chain);
+  return candidates(encoded, graph, std::ssize(seeds), [&](int64_t chain) {
+    Random random(seeds[chain]);
+    const auto order = seeds[chain] % 2 == 0 ? planner::min_fill_order : planner::sweep_order;
     return planner::Forest(simplified).eliminate(order(graph, tensors, random));
   });
 }
 
-Candidates anneal_paths(const Tensor& encoded, const Tensor& paths, int64_t moves,
-                        double first_temperature, double last_temperature, double roomy_width,
-                        int64_t seed) {
+Candidates anneal_paths(const Tensor& encoded, const Tensor& paths, const Tensor& seed_list,
+                        int64_t moves, double first_temperature, double last_temperature,
+                        double roomy_width) {
   const Network network = decode_network(numbers_in(encoded));
   const Hypergraph graph(network);
   const auto numbers = numbers_in(paths);
-  TT_CHECK(paths.dim() == 2, "there must be a path in each row");
+  const auto seeds = numbers_in(seed_list);
+  TT_CHECK(paths.dim() == 2 && paths.size(0) == std::ssize(seeds),
+           "there must be a row of paths for each seed");
+  TT_CHECK(moves >= 0 && moves <= kMostMoves, "there must be 0 to ", kMostMoves, " moves");
   TT_CHECK(std::isfinite(first_temperature - last_temperature) && !std::isnan(roomy_width),
            "the temperatures must be finite, and the width a number");
+  std::vector<Path> starts;
+  for (int64_t row = 0; row < paths.size(0); ++row) {
+    starts.push_back(decode_path(numbers.subspan(row * paths.size(1), paths.size(1)), network));
+  }
   const planner::Annealing annealing{moves, first_temperature, last_temperature, roomy_width};
-  const int64_t length = paths.size(1);
-  return candidates(encoded, graph, paths.size(0), [&](int64_t chain) {
-    Random random(seed, chain);
-    const Path path = decode_path(numbers.subspan(chain * length, length), network);
-    return planner::anneal(graph, path, annealing, random);
+  return candidates(encoded, graph, std::ssize(seeds), [&](int64_t chain) {
+    Random random(seeds[chain]);
+    return planner::anneal(graph, starts[chain], annealing, random);
   });
 }
 
@@ -106,10 +112,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   // csrc/network.h describes networks and paths, and csrc/planner the other arguments.
   m.def("_path_cost(Tensor network, Tensor path) -> (float, float, float)");
   m.def("_optimal_paths(Tensor network) -> Tensor");
-  m.def("_first_paths(Tensor network, int chains, bool sweeps, int seed) -> (Tensor, Tensor)");
+  m.def("_first_paths(Tensor network, Tensor seeds) -> (Tensor, Tensor)");
   m.def(
-      "_anneal_paths(Tensor network, Tensor paths, int moves, float first_temperature, "
-      "float last_temperature, float roomy_width, int seed) -> (Tensor, Tensor)");
+      "_anneal_paths(Tensor network, Tensor paths, Tensor seeds, int moves, float first_temperature, "
+      "float last_temperature, float roomy_width) -> (Tensor, Tensor)");
   m.def(
       "_labels_to_slice(Tensor network, Tensor path, float wanted_bits, bool keeps_indices, "
       "bool together, int most_labels) -> Tensor");
