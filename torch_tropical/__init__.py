@@ -1,7 +1,7 @@
 """The tropical matrix product for PyTorch, with indices and gradients."""
 
 # The private modules register with the dispatcher.
-from torch_tropical import _autocast, _autograd, _distributed, _fake, _vmap, nn  # noqa: F401
+from torch_tropical import _autocast, _autograd, _distributed, _fake, _vmap, nn, problems  # noqa: F401
 from torch_tropical._library import BuildInfo, build_info
 from torch_tropical._paths import ShortestPaths, closure, shortest_paths
 from torch_tropical._product import ValuesAndIndices, addmm, matmul, matmul_with_indices
@@ -19,6 +19,7 @@ __all__ = [
     "matmul",
     "matmul_with_indices",
     "nn",
+    "problems",
     "shortest_paths",
     "viterbi",
 ]

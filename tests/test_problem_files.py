@@ -1,0 +1,214 @@
+import contextlib
+import gzip
+import itertools
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import torch_tropical as tt
+from tests.problem_files import score
+
+MODEL = "MARKOV\n3\n2 3 1\n2\n2 0 1\n2 2 1\n6\n1 2 3\n4 0 0.5\n3\n1 1 2\n"
+# Each with its only optimum, but for the mirror image of the cut.
+SAMPLES = {
+    "uai": (MODEL, math.log(6), [0, 2, 0]),
+    "mis": ("c a path\np edge 4 2\nn 2 3\ne 1 2\ne 2 3\n", 4, [0, 1, 0, 1]),
+    "maxcut": ("3 3\n1 2 16777217\n2 3 2\n1 3 -1\n", 16777219, None),
+    "ising": ("# gaps\n7 0 -1.5\n7 30 2\n0 0 0.25\n", -3.75, [-1, -1, 1]),
+}
+FORMS = {
+    "clean": lambda text: text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "byte order mark": lambda text: "\ufeff" + text,
+    "tabs": lambda text: text.replace(" ", "\t"),
+    "padding": lambda text: " " + text.replace("\n", " \n\n  "),
+    "no last line end": str.rstrip,
+    "other case": str.swapcase,
+    "comments": lambda text: "% é\nc one\n" + text.replace("\n", " # 1 2\n# 3\n"),
+    "decimal points": lambda text: text.replace(" 2", " 2.0e+00"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, problem, evidence=None):
+        (tmp_path / "file").write_bytes(text if isinstance(text, bytes) else text.encode())
+        (tmp_path / "evidence").write_text(evidence or "")
+        observed = None if evidence is None else tmp_path / "evidence"
+        return tt.problems.read(tmp_path / "file", problem, observed)
+
+    return read_text
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("problem", SAMPLES)
+def test_files_as_people_save_them(read, problem, form):
+    text, best, expected = SAMPLES[problem]
+    value, assignment = read(FORMS[form](text), problem).solve()
+    assert value.dtype == (torch.int64 if isinstance(best, int) else torch.float64)
+    assert value.item() == pytest.approx(best, abs=1e-12, rel=0)
+    assert assignment.tolist() in ([expected] if expected else [[0, 1, 0], [1, 0, 1]])
+
+
+@st.composite
+def models(draw):
+    sizes = draw(st.lists(st.integers(1, 3), min_size=1, max_size=5))
+    variable = st.integers(0, len(sizes) - 1)
+    scopes = draw(st.lists(st.lists(variable, max_size=min(3, len(sizes))), max_size=5))
+    entry = st.sampled_from([1, 0.125, 0.3, 2, 7.5, 0])
+    tables = [[draw(entry) for _ in range(math.prod(sizes[v] for v in s))] for s in scopes]
+    rows = [["BAYES", len(sizes), *sizes, len(scopes)], *([len(x), *x] for x in scopes + tables)]
+    evidence = {v: draw(st.integers(0, sizes[v] - 1)) for v in draw(st.sets(variable, max_size=2))}
+    return "\n".join(" ".join(map(str, row)) for row in rows), sizes, evidence
+
+
+@given(models(), st.sampled_from(["", "1\n"]))
+def test_a_model_matches_brute_force(read, tmp_path, device, model, samples):
+    text, sizes, evidence = model
+    pairs = " ".join(f"{variable} {state}" for variable, state in evidence.items())
+    value, states = read(text, "uai", f"{samples}{len(evidence)} {pairs}").solve(device=device)
+    assert value.device.type == states.device.type == device
+
+    def scored(states):
+        return score(tmp_path / "file", "uai", states, tmp_path / "evidence")
+
+    choices = [[evidence[v]] if v in evidence else range(size) for v, size in enumerate(sizes)]
+    best = max(map(scored, itertools.product(*choices)))
+    assert value.item() == pytest.approx(best, abs=1e-12)
+    if best == -math.inf:
+        assert states.tolist() == [-1] * len(sizes)
+    else:
+        assert scored(states.tolist()) == pytest.approx(best, abs=1e-12)
+
+
+def test_entries_past_the_range_of_a_float_keep_their_value(read):
+    value, states = read("MARKOV 2 3 1 2 1 0 1 1 3 0 1e-400 3e-401 1 1E+900", "uai").solve()
+    assert (value.item(), states.tolist()) == (pytest.approx(500 * math.log(10)), [1, 0])
+
+
+def test_a_table_may_have_any_number_of_constant_variables(read):
+    scope = " ".join(map(str, range(100)))
+    value, states = read(f"MARKOV 100 {'1 ' * 99} 2 1 100 {scope} 2 0.5 1", "uai").solve()
+    assert (value, states.tolist()) == (0, [0] * 99 + [1])
+
+
+def test_variables_have_the_numbers_of_the_file(read):
+    numbers = {problem: list(read(x[0], problem).variables) for problem, x in SAMPLES.items()}
+    assert numbers == {
+        "uai": [0, 1, 2],
+        "mis": [1, 2, 3, 4],
+        "maxcut": [1, 2, 3],
+        "ising": [0, 7, 30],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "problem", "best", "warning"),
+    [
+        ("p edge 3 2\ne 1 2\ne 2 1\n", "mis", 2, None),
+        ("p col 3 1\ne 1 2 7\ne 2 1 7\n", "mis", 2, None),
+        ("p edge 3 2\ne 1 2\n", "mis", 2, "promises 2 edges, but the file has 1; assuming"),
+        ("p edge 3 2\ne 1 2\ne 3 3\n", "mis", 2, "self-loop of vertex 3$"),
+        ("p edge 2 0\nn 1 0.5\nn 2 -1\n", "mis", 0.5, None),
+        ("2 3\n1 2 1\n2 1 2\n1 1 9\n", "maxcut", 3, None),
+        (f"2 1\n1 2 {2**60 + 1}\n", "maxcut", 2**60 + 1, None),
+        ("1 2 1\n2 1 2\n1 1 4\n1 1 -3\n", "ising", -4, None),
+    ],
+)
+def test_repeated_edges_and_loops(read, text, problem, best, warning):
+    with pytest.warns(UserWarning, match=warning) if warning else contextlib.nullcontext():
+        assert read(text, problem).solve()[0].item() == best
+
+
+@pytest.mark.parametrize(
+    ("text", "problem", "message"),
+    [
+        ("MARKOV\n1000000000\n2 2", "uai", "line 2: .* variables from 0 to 1,000,000"),
+        ("MARKOV 2\n1000000 1000000\n1\n2 0 1\n", "uai", "line 4: .* at most 100,000,000 entries"),
+        ("MARKOV 1 2 1 1 0\n1000000000000\n", "uai", "line 2: .* found '1000000000000'"),
+        ("MARKOV 1 2 1 1 0\n3 1 1 1", "uai", "line 2: expected 2 entries .* found '3'"),
+        ("MARKOV 1 2 1\n1 1\n2 1 1", "uai", "line 2: expected a variable from 0 to 0"),
+        ("MARKOV 1\n0 0", "uai", "line 2: expected a number of states from 1"),
+        (MODEL[:-4], "uai", "line 11: expected 3 entries in table 1, but the file ends"),
+        (MODEL + "1\n", "uai", "line 12: expected the file to end"),
+        *[
+            (MODEL.replace("0.5", entry), "uai", f"line 9: expected a finite entry .* '{entry}'")
+            for entry in ("-1", "-1e-400", "nan", "snan", "inf", "0,5", "1e9999999999999999999")
+        ],
+        ("p edge 1000000000 1\n", "mis", "line 1: .* vertices from 0 to 1,000,000"),
+        ("p edge 3 1\ne 0 1\n", "mis", "line 2: expected a vertex from 1 to 3, but found '0'"),
+        ("p edge 3 3\ne 1 2\ne 2 3\n", "mis", "line 3: .* promises 3 edges, but the file has 2"),
+        ("p edge 3 4\ne 1 2\ne 2 1\n", "mis", "line 3: .* promises 4 edges, but the file has 2"),
+        ("p edge 3 0\ne 1 2\n", "mis", "line 2: .* but the file has more"),
+        ("p edge 3 1\ne 1", "mis", "line 2: expected 'e VERTEX VERTEX'"),
+        ("p edge 3 0\nn 1 2\nn 1 3\n", "mis", "line 3: vertex 1 already has another weight"),
+        ("p sp 3 1\n", "mis", "line 1: expected 'p edge VERTICES EDGES'"),
+        ("3 1000000000000\n", "maxcut", "line 1: .* edges from 0 to 2,000,000"),
+        ("3 2\n1 2 1\n", "maxcut", "line 2: .* promises 2 edges, but the file has only 1"),
+        ("3 1\n1 2 1\n2 3 1\n", "maxcut", "line 3: .* but the file has more"),
+        ("3 1\n1 4 1\n", "maxcut", "line 2: expected a vertex from 1 to 3"),
+        ("3 1\n1 2.5 1\n", "maxcut", "line 2: expected a vertex from 1 to 3"),
+        (f"3 1\n1 2 {10**30}\n", "maxcut", r"line 2: .* less than 2\*\*62"),
+        ("1 2 1\n", "maxcut", "line 1: expected 'VERTICES EDGES'"),
+        ("1 2 1\n2 3", "ising", "line 2: expected 'SPIN SPIN COUPLING', but found '2 3'"),
+        ("1 -2 1\n", "ising", "line 1: expected a spin from 0"),
+        ("1 2 nan\n", "ising", "line 1: expected a finite weight"),
+        (f"1 2 {'9' * 5000}\n", "ising", "line 1: expected a finite weight .* '9{60}'$"),
+    ],
+    ids=lambda x: x[:30],
+)
+def test_a_bad_file_gets_its_line_and_cause(read, text, problem, message):
+    with pytest.raises(ValueError, match=f"file, {message}"):
+        read(text, problem)
+
+
+@pytest.mark.parametrize("problem", SAMPLES)
+def test_a_file_that_is_empty_or_not_text(read, problem):
+    text = SAMPLES[problem][0]
+    for data in gzip.compress(text.encode(), mtime=0), text.encode("utf-16"), b"\xff\xd8\xff":
+        with pytest.raises(ValueError, match=r"line 1: .* UTF-8 text"):
+            read(data, problem)
+    with pytest.raises(ValueError, match=r"line 1: .* the file ends"):
+        read("", problem)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "message"),
+    [
+        ("", "line 1: expected a number of observed variables, but the file ends"),
+        ("2\n0 1\n", "line 2: expected a variable, but the file ends"),
+        ("2\n0 1\n1", "line 1: expected a count and that many whole pairs"),
+        ("2\n3 0\n0 0\n", "line 2: expected a variable from 0 to 2"),
+        ("1\n1\n1 3\n", "line 3: expected a state of variable 1 from 0 to 2"),
+        ("2\n0 0\n0 1\n", "line 3: variable 0 was already observed in another state"),
+        ("1\n0 0\n1 1\n", "line 3: expected the file to end"),
+    ],
+)
+def test_bad_evidence_gets_its_line_and_cause(read, evidence, message):
+    with pytest.raises(ValueError, match=f"evidence, {message}"):
+        read(MODEL, "uai", evidence)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(st.sampled_from(list(SAMPLES)), st.data())
+def test_a_damaged_file_is_solved_or_refused(read, problem, data):
+    text = SAMPLES[problem][0]
+    at = data.draw(st.integers(0, len(text)))
+    damage = data.draw(st.text("019-.e \n#é", max_size=3))
+    try:
+        damaged = read(text[:at] + damage + text[at + data.draw(st.integers(0, 3)) :], problem)
+    except ValueError as error:
+        assert ", line " in str(error)  # noqa: PT017
+    else:
+        assert len(damaged.solve()[1]) == len(damaged.variables)
+
+
+def test_bad_arguments_are_named(read):
+    with pytest.raises(ValueError, match="one of uai, mis, maxcut, ising, but is 'sat'"):
+        read("", "sat")
+    with pytest.raises(ValueError, match="evidence is only for the problem 'uai'"):
+        read("1 2 1", "ising", "0")

@@ -1,0 +1,42 @@
+"""A graphical model: the largest product of its tables, as a sum of their logarithms."""
+
+import math
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+from torch_tropical.problems._problem import Device, Problem
+
+Scope = tuple[int, ...]
+
+
+class GraphicalModel(Problem):
+    _semiring = "max_plus"
+
+    def __init__(
+        self, sizes: list[int], scopes: list[Scope], logs: Tensor, evidence: dict[int, int]
+    ) -> None:
+        """`logs` holds one table after another, each with its last variable running fastest."""
+        self.variables = range(len(sizes))
+        self.sizes = tuple(1 if v in evidence else size for v, size in enumerate(sizes))
+        self._evidence = evidence
+        by_shape: defaultdict[torch.Size, list[tuple[Scope, Tensor]]] = defaultdict(list)
+        lengths = [math.prod(sizes[v] for v in scope) for scope in scopes]
+        for scope, entries in zip(scopes, logs.split(lengths), strict=True):
+            # Variables of one state could take a table past the dimensions that a tensor may have.
+            varying = [v for v in scope if sizes[v] > 1]
+            table = entries.view([sizes[v] for v in varying])
+            table = table[tuple(evidence.get(v, slice(None)) for v in varying)]
+            by_shape[table.shape].append((tuple(v for v in varying if v not in evidence), table))
+        groups = list(by_shape.values()) or [[((), logs.new_zeros(()))]]
+        self.inputs = tuple(scope for group in groups for scope, _ in group)
+        # A few stacks move to a device sooner than thousands of tables.
+        self._stacks = [torch.stack([table for _, table in group]) for group in groups]
+
+    def _tables(self, device: Device) -> list[Tensor]:
+        return [table for stack in self._stacks for table in stack.to(device).unbind()]
+
+    def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        states[list(self._evidence)] = states.new_tensor(list(self._evidence.values()))
+        return value, states.masked_fill(value == -math.inf, -1)
