@@ -13,6 +13,7 @@ from benchmarks.case import Case
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
+from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
 from benchmarks.viterbi import viterbi
 
@@ -35,6 +36,7 @@ PARTS: dict[str, Part] = {
     "sweep": sweep,
     "paths": paths,
     "viterbi": viterbi,
+    "solvers": solvers,
 }
 
 
