@@ -23,9 +23,14 @@ void visit_scoring(int semiring, const Visitor& visit) {
 }
 
 template <class Visitor>
+void dispatch(Dtype dtype, int semiring, const Visitor& visit) {
+  visit_type(EntryTypes{}, static_cast<int>(dtype),
+             [&]<class T>(T) { visit_scoring<T>(semiring, visit); });
+}
+
+template <class Visitor>
 void dispatch(const Product& product, const Visitor& visit) {
-  visit_type(EntryTypes{}, static_cast<int>(product.dtype),
-             [&]<class T>(T) { visit_scoring<T>(product.semiring, visit); });
+  dispatch(product.dtype, product.semiring, visit);
 }
 
 template <class Visitor>

@@ -33,13 +33,13 @@ using EntryTypes =
     TypeList<float, double, Float16, BFloat16, signed char, short, int, long long, Bool>;
 
 template <class T, class... Types>
-TT_INLINE constexpr Dtype find_dtype(TypeList<Types...> /*types*/) {
+TT_INLINE constexpr int position_of(TypeList<Types...> /*types*/) {
   int position = 0;
   (void)((kSame<T, Types> || (++position, false)) || ...);
-  return static_cast<Dtype>(position);
+  return position;
 }
 template <class T>
-constexpr Dtype kDtypeOf = find_dtype<T>(EntryTypes{});
+constexpr Dtype kDtypeOf = static_cast<Dtype>(position_of<T>(EntryTypes{}));
 
 TT_INLINE constexpr int size_of(Dtype dtype) {
   constexpr int kSizes[] = {4, 8, 2, 2, 1, 2, 4, 8, 1};

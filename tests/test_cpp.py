@@ -11,6 +11,7 @@ from tests.processes import ROOT
 LINKED_WITH = {
     "cpu_plan_test": ["cpu/plan.cpp"],
     "cuda_plan_test": ["cuda/**/plan.cpp", "cuda/*/estimate.cpp"],
+    "patches_test": ["cuda/steps/plan.cpp"],
 }
 
 

@@ -6,19 +6,25 @@ from torch_tropical._library import BuildInfo, build_info
 from torch_tropical._paths import ShortestPaths, closure, shortest_paths
 from torch_tropical._product import ValuesAndIndices, addmm, matmul, matmul_with_indices
 from torch_tropical._viterbi import ScoresAndPaths, viterbi
+from torch_tropical.network import Plan, Solution, TooCostlyError, einsum, plan
 
 __version__ = "0.1.0"
 __all__ = [
     "BuildInfo",
+    "Plan",
     "ScoresAndPaths",
     "ShortestPaths",
+    "Solution",
+    "TooCostlyError",
     "ValuesAndIndices",
     "addmm",
     "build_info",
     "closure",
+    "einsum",
     "matmul",
     "matmul_with_indices",
     "nn",
+    "plan",
     "shortest_paths",
     "viterbi",
 ]

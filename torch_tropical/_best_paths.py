@@ -19,7 +19,7 @@ def best_paths(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Te
         return w.new_empty(w.shape), w.new_empty(w.shape if with_routes else 0, dtype=torch.int64)
     check_entries(w, semiring)
     dtype, may_saturate = _working_dtype(w, semiring)
-    edges = _converted(w, dtype, semiring)
+    edges = semiring.converted(w, dtype)
     paths = _closure(edges, semiring)
     if semiring.path_weight != "bottleneck":
         _check_cycles(paths, semiring)
@@ -27,7 +27,7 @@ def best_paths(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Te
             _check_saturation(paths, edges, semiring)
         if dtype != w.dtype and not dtype.is_floating_point:
             _check_fit(paths, w.dtype, semiring)
-    values = paths if dtype == w.dtype else _converted(paths, w.dtype, semiring)
+    values = paths if dtype == w.dtype else semiring.converted(paths, w.dtype)
     if not with_routes:
         return values, w.new_empty(0, dtype=torch.int64)
 
@@ -51,20 +51,12 @@ def _working_dtype(w: Tensor, semiring: PathSemiring) -> tuple[torch.dtype, bool
     return torch.int32 if bound < 2**31 else torch.int64, bound >= 2**63
 
 
-def _converted(x: Tensor, dtype: torch.dtype, semiring: PathSemiring) -> Tensor:
-    """A contiguous copy. Each integer dtype has its own number for the zero."""
-    copy = x.to(dtype, memory_format=torch.contiguous_format, copy=True)
-    if semiring.zero(x.dtype) != semiring.zero(dtype):
-        copy.masked_fill_(x == semiring.zero(x.dtype), semiring.zero(dtype))
-    return copy
-
-
 def _closure(edges: Tensor, semiring: PathSemiring) -> Tensor:
     paths, one = edges.clone(), semiring.one(edges.dtype)
     loops = paths.diagonal(0, -2, -1)
     if semiring.path_weight == "bottleneck":
         loops.fill_(one)
-    elif semiring.no_path > 0:
+    elif semiring.minimizes:
         loops.clamp_(max=one)
     else:
         loops.clamp_(min=one)
@@ -78,7 +70,7 @@ def _check_cycles(paths: Tensor, semiring: PathSemiring) -> None:
         "max_times": "a cycle whose product exceeds 1",
     }[semiring.name]
     beaten = (paths.diagonal(0, -2, -1) != semiring.empty_path).any()
-    best = paths.amin() if semiring.no_path > 0 else paths.amax()
+    best = paths.amin() if semiring.minimizes else paths.amax()
     has_cycle, is_finite = torch.stack([beaten, best.isfinite()]).tolist()
     # Going round such a cycle soon overflows, after which it cannot be told from a huge path.
     if not is_finite:
@@ -109,12 +101,8 @@ def _check_saturation(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> N
 
 
 def _check_fit(paths: Tensor, dtype: torch.dtype, semiring: PathSemiring) -> None:
-    weights = paths.masked_fill(paths == semiring.zero(paths.dtype), 0)
-    limits = torch.iinfo(dtype)
-    for weight in torch.stack(weights.aminmax()).tolist():
-        means_no_path = semiring.path_weight == "sum" and weight == semiring.zero(dtype)
-        if means_no_path or not limits.min <= weight <= limits.max:
-            raise OverflowError(
-                f"a best path in w has weight {weight}, which does not fit in "
-                f"{dtype_name(dtype)}. Use a wider dtype"
-            )
+    if (weight := semiring.misfit(paths, dtype)) is not None:
+        raise OverflowError(
+            f"a best path in w has weight {weight}, which does not fit in "
+            f"{dtype_name(dtype)}. Use a wider dtype"
+        )

@@ -26,14 +26,14 @@ class PathScores:
         on_path, states = self._on_path, self._states
         total = scores
         if emissions is not None:
-            total = total + _link(emissions.gather(2, states[..., None])[..., 0], on_path)
+            total = total + link_sum(emissions.gather(2, states[..., None])[..., 0], on_path)
         if transitions is not None:
             total = total + self._link_moves(transitions)
         if initial is not None:
-            total = total + _link(self._entries(initial, states[:, :1]), on_path[:, :1])
+            total = total + link_sum(self._entries(initial, states[:, :1]), on_path[:, :1])
         if final is not None:
             last_states = states.gather(1, (on_path.sum(1, keepdim=True) - 1).clamp(min=0))
-            total = total + _link(self._entries(final, last_states), on_path[:, :1])
+            total = total + link_sum(self._entries(final, last_states), on_path[:, :1])
         return total.to(scores.dtype)
 
     def _link_moves(self, transitions: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class PathScores:
         # Step 0 has no move, but is only masked: a size of time - 1 would specialize a trace.
         steps, states = self._steps, self._states
         moves = self._entries(transitions, (steps - 1).clamp(min=0), states.roll(1, 1), states)
-        return _link(moves, self._on_path & (steps > 0))
+        return link_sum(moves, self._on_path & (steps > 0))
 
     def _entries(self, x: Tensor, *places: Tensor) -> Tensor:
         """Never expands x, whose gradient is summed in float32 at least."""
@@ -53,10 +53,10 @@ class PathScores:
         return x.to(torch.promote_types(x.dtype, torch.float32))[(family, *within)]
 
 
-def _link(entries: Tensor, used: Tensor) -> Tensor:
-    """Has the derivatives of each row's sum, and a value that leaves the row's score as it is.
+def link_sum(entries: Tensor, used: Tensor, dim: int = 1) -> Tensor:
+    """Has the derivatives of the sum along dim, and a value that leaves the score as it is.
 
     That value is zero, unless an entry is infinite or NaN. Then the score already is.
     """
     entries = torch.where(used, entries, 0)
-    return (entries - entries.detach().nan_to_num(0, 0, 0)).sum(1)
+    return (entries - entries.detach().nan_to_num(0, 0, 0)).sum(dim)

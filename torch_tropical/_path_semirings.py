@@ -20,6 +20,10 @@ class PathSemiring:
     no_path: float
     empty_path: float
 
+    @property
+    def minimizes(self) -> bool:
+        return self.no_path > 0
+
     def zero(self, dtype: torch.dtype) -> float:
         return _nearest(self.no_path, dtype)
 
@@ -28,7 +32,28 @@ class PathSemiring:
 
     def unbeatable(self, dtype: torch.dtype) -> float:
         """Where ever better paths end up."""
-        return _nearest(-math.inf if self.no_path > 0 else math.inf, dtype)
+        return _nearest(-math.inf if self.minimizes else math.inf, dtype)
+
+    def worst(self, dtype: torch.dtype) -> float:
+        """Nothing is worse, not even a negative product."""
+        return dtype != torch.bool and _nearest(math.inf if self.minimizes else -math.inf, dtype)
+
+    def converted(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """A contiguous copy. Each integer dtype has its own number for the zero."""
+        copy = x.to(dtype, memory_format=torch.contiguous_format, copy=True)
+        if self.zero(x.dtype) != self.zero(dtype):
+            copy.masked_fill_(x == self.zero(x.dtype), self.zero(dtype))
+        return copy
+
+    def misfit(self, x: Tensor, dtype: torch.dtype) -> int | None:
+        """An entry that a narrower integer dtype cannot hold, if there is one."""
+        weights = x.masked_fill(x == self.zero(x.dtype), 0)
+        limits = torch.iinfo(dtype)
+        for weight in torch.stack(weights.aminmax()).tolist():
+            means_no_path = self.path_weight == "sum" and weight == self.zero(dtype)
+            if means_no_path or not limits.min <= weight <= limits.max:
+                return int(weight)
+        return None
 
 
 _SEMIRINGS = {

@@ -16,6 +16,8 @@ struct Host {
   std::function<void(int workers, const std::function<void(int)>& body)> run_workers;
   // Memory aligned to 64 bytes, which lives until the kernel returns.
   std::function<void*(Size bytes)> allocate;
+  // A product takes fewer threads to stay within this, but at least one.
+  Size most_scratch_bytes = highest<Size>();
 };
 
 // The instruction sets that this processor runs, the fastest last.

@@ -42,6 +42,11 @@ Size bytes_per_worker(const Product& product, const Plan& plan) {
   return PackedLayout(product, plan.rows.longest(), plan.columns.longest()).bytes;
 }
 
+Size scratch_bytes(const Product& product, const Plan& plan) {
+  const Size parts = plan.k.parts() == 1 ? 0 : SplitProduct::scratch_bytes(product, plan.k);
+  return plan.workers * bytes_per_worker(product, plan) + parts;
+}
+
 }  // namespace
 
 std::vector<std::string> instruction_sets() {
@@ -52,18 +57,19 @@ std::vector<std::string> instruction_sets() {
 
 void multiply(const Product& product, int instruction_set, Forced forced, const Host& host) {
   const InstructionSet& set = supported().at(instruction_set);
-  const Plan plan = choose_plan(product, {host.threads, set.vector_bytes}, forced);
+  Plan plan = choose_plan(product, {host.threads, set.vector_bytes}, forced);
+  while (plan.workers > 1 && scratch_bytes(product, plan) > host.most_scratch_bytes) {
+    plan = choose_plan(product, {plan.workers / 2, set.vector_bytes}, forced);
+  }
+  char* const scratch = static_cast<char*>(host.allocate(scratch_bytes(product, plan)));
   const Size own_bytes = bytes_per_worker(product, plan);
   const Size blocks = plan.blocks();
   if (plan.k.parts() == 1) {
-    char* const scratch = static_cast<char*>(host.allocate(plan.workers * own_bytes));
     run_tasks(host, plan.workers, blocks, [&](int worker, Size task) {
       set.kernel(product, plan.method, plan.block(task), scratch + worker * own_bytes);
     });
     return;
   }
-  char* const scratch = static_cast<char*>(
-      host.allocate(plan.workers * own_bytes + SplitProduct::scratch_bytes(product, plan.k)));
   const SplitProduct split(product, plan.k, scratch + plan.workers * own_bytes);
   run_tasks(host, plan.workers, blocks * plan.k.parts(), [&](int worker, Size task) {
     set.kernel(split.part(task / blocks), plan.method, plan.block(task % blocks),

@@ -51,6 +51,14 @@ Geometry check_shapes(const Tensor& a, const Tensor& b) {
   return geometry;
 }
 
+void check_same_device(const Tensor& a, const Tensor& other, const char* name) {
+  TT_CHECK(a.device() == other.device(), "a and ", name,
+           " must be on the same device, but a is on ", device_of(a), " and ", name, " is on ",
+           device_of(other));
+}
+
+}  // namespace
+
 void check_readable(const Tensor& tensor, const char* name) {
   TT_CHECK(tensor.defined(), name, " is None, but must be a tensor");
   int32_t layout = 0;  // The headers of PyTorch 2.10 have no Tensor::layout().
@@ -63,14 +71,6 @@ void check_readable(const Tensor& tensor, const char* name) {
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &storage_bytes));
   TT_CHECK(storage_bytes > 0 || tensor.numel() == 0, name, " has no storage");
 }
-
-void check_same_device(const Tensor& a, const Tensor& other, const char* name) {
-  TT_CHECK(a.device() == other.device(), "a and ", name,
-           " must be on the same device, but a is on ", device_of(a), " and ", name, " is on ",
-           device_of(other));
-}
-
-}  // namespace
 
 Geometry check_operands(const Tensor& a, const Tensor& b) {
   check_readable(a, "a");

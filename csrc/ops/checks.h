@@ -7,6 +7,7 @@
 
 namespace tropical::ops {
 
+void check_readable(const Tensor& tensor, const char* name);
 Geometry check_operands(const Tensor& a, const Tensor& b);
 int find_semiring(const std::string& name);
 Dtype check_dtype(const Tensor& a, int semiring);

@@ -31,6 +31,17 @@ class Network:
         return replace(self, sizes=sizes)
 
     @cached_property
+    def nonempty(self) -> "Network":
+        """With size 1 for size 0, so that it can be planned."""
+        return self.sliced(label for label, size in enumerate(self.sizes) if size == 0)
+
+    @cached_property
+    def summed(self) -> dict[int, int]:
+        """The labels that the output lacks, each with its row in a tensor of states."""
+        labels = sorted(set(range(len(self.sizes))).difference(self.output))
+        return {label: row for row, label in enumerate(labels)}
+
+    @cached_property
     def encoded(self) -> Tensor:
         """As csrc/network.h reads it: lists of numbers, each after its length."""
         lists = self.sizes, self.output, *self.inputs

@@ -11,6 +11,9 @@ namespace tropical::ops {
 // The instruction set in use, as a position in cpu::instruction_sets().
 int chosen_isa();
 
+// Heeds the settings that force a kernel.
+void multiply_on_cpu(const Product& product, const cpu::Host& host);
+
 inline void run_workers(int workers, const std::function<void(int)>& body) {
   torch::stable::parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
     for (int64_t worker = begin; worker < end; ++worker) body(static_cast<int>(worker));

@@ -24,9 +24,7 @@ Settings& settings() {
 struct CpuBackend {
   static void multiply(const Product& product, const Tensor& like) {
     Scratch scratch(like);
-    const cpu::Forced choices{settings().kernel.forced<cpu::Kernel>(),
-                              settings().split.forced<When>()};
-    cpu::multiply(product, chosen_isa(), choices, host_with(scratch));
+    multiply_on_cpu(product, host_with(scratch));
   }
   static void scatter_gradients(std::span<const Scatter> sides, const Tensor& like) {
     for (const Scatter& scatter : sides) {
@@ -59,6 +57,12 @@ void force_cpu(const std::string& setting, const std::string& value) {
 
 int chosen_isa() {
   return settings().isa.forced().value_or(static_cast<int>(settings().isa.options().size()) - 1);
+}
+
+void multiply_on_cpu(const Product& product, const cpu::Host& host) {
+  const cpu::Forced choices{settings().kernel.forced<cpu::Kernel>(),
+                            settings().split.forced<When>()};
+  cpu::multiply(product, chosen_isa(), choices, host);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }

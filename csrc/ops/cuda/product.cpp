@@ -32,11 +32,7 @@ cuda::Overrides overrides() {
 
 struct CudaBackend {
   static void multiply(const Product& product, const Tensor& like) {
-    const Queue queue(like);
-    const cuda::Plan plan = cuda::choose_plan(product, queue.card, overrides());
-    Scratch scratch(like);
-    const Size bytes = cuda::ScratchLayout(product, plan).bytes;
-    cuda::multiply(product, plan, queue.card, bytes > 0 ? scratch(bytes) : nullptr, queue.stream);
+    multiply_on_cuda(product, Queue(like), like);
   }
 
   static void scatter_gradients(std::span<const Scatter> sides, const Tensor& like) {
@@ -63,6 +59,13 @@ void force_cuda(const std::string& setting, const std::string& value) {
 }
 
 }  // namespace
+
+void multiply_on_cuda(const Product& product, const Queue& queue, const Tensor& like) {
+  const cuda::Plan plan = cuda::choose_plan(product, queue.card, overrides());
+  Scratch scratch(like);
+  const Size bytes = cuda::ScratchLayout(product, plan).bytes;
+  cuda::multiply(product, plan, queue.card, bytes > 0 ? scratch(bytes) : nullptr, queue.stream);
+}
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CUDA, m) { Operators<CudaBackend>::register_with(m); }
 

@@ -20,4 +20,8 @@ struct Queue {
   void* stream = nullptr;
 };
 
+// Heeds the settings that force a kernel.
+void multiply_on_cuda(const Product& product, const Queue& queue,
+                      const torch::stable::Tensor& like);
+
 }  // namespace tropical::ops

@@ -1,0 +1,92 @@
+"""How much memory a task takes, and how it stays within a limit.
+
+Intermediates shrink by slicing. Indices add up over all steps, so slicing does little for them.
+With a single output, a pass therefore keeps only those nearest the root. The labels that these
+decide are then held at their states, and a further pass over what is left decides more.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+
+from torch_tropical.network._network import Labels, Network, Path, encode_path
+from torch_tropical.network._steps import Measure, measure
+
+_STATE_BYTES = 8
+_MASK_BYTES = 4  # For each output, the temporaries of a comparison.
+_SMALL_RESULTS = 2**16
+_LEAST_INDEX_BYTES = 16
+_CUDA_ROUNDING = 2**13  # Its allocator pads each tensor.
+
+
+class Pass(NamedTuple):
+    held: Labels
+    network: Network
+    measured: Measure
+
+
+@dataclass(frozen=True)
+class Budget:
+    network: Network
+    limit: int
+    keeps_states: bool
+    dtype: torch.dtype  # That in which the steps run.
+    device: str
+
+    @cached_property
+    def outputs(self) -> int:
+        return math.prod(self.network.shape_of(self.network.output))
+
+    def result_bytes(self, sliced: Labels) -> int:
+        rows = len(self.network.summed) if self.keeps_states else 0
+        per_output = self.dtype.itemsize + rows * _STATE_BYTES
+        whole = self.outputs * (per_output + self.keeps_states)
+        if not sliced:
+            return whole
+        part = math.prod(self.network.sliced(sliced).shape_of(self.network.output))
+        return whole + part * (per_output + _MASK_BYTES)
+
+    def overhead(self, sliced: Labels) -> int:
+        return self.result_bytes(sliced) + (_CUDA_ROUNDING if self.device == "cuda" else 0)
+
+    def counted(self, size: int) -> int:
+        """Of a limit so small that even a few states strain it, the intermediates get half."""
+        return min(size, self.limit // 2) if size <= _SMALL_RESULTS else size
+
+    def needed(self, path: Path, sliced: Labels) -> float:
+        whole = self.whole(path, sliced).measured
+        indices = whole.index_bytes
+        if self.outputs == 1:  # Less room would mean very many passes.
+            indices = min(indices, max(whole.value_bytes / 4, indices / 256, _LEAST_INDEX_BYTES))
+        intermediates = whole.value_bytes + whole.scratch_bytes + indices
+        return intermediates + self.counted(self.overhead(sliced))
+
+    def excess(self, path: Path, sliced: Labels) -> float:
+        return self.needed(path, sliced) / self.limit
+
+    def passes(self, path: Path, sliced: Labels) -> list[Pass]:
+        """The first runs for every slice. The others run once, within the best slice."""
+        room = self.limit - self.counted(self.overhead(sliced))
+        passes, held = [], sliced
+        while True:
+            _, network, whole = self.whole(path, held)
+            if whole.bytes <= room or not self.keeps_states or self.outputs > 1:
+                return [*passes, Pass(held, network, whole)]
+            spare = max(room - whole.value_bytes - whole.scratch_bytes, _LEAST_INDEX_BYTES)
+            part = self._measure(path, held, spare)
+            passes.append(Pass(held, network, part))
+            if len(part.decided) == len(whole.decided):
+                return passes
+            held = (*held, *part.decided)
+
+    def whole(self, path: Path, sliced: Labels) -> Pass:
+        """A pass that keeps all the indices, whether they fit or not."""
+        budget = math.inf if self.keeps_states else 0
+        return Pass(sliced, self.network.sliced(sliced), self._measure(path, sliced, budget))
+
+    def _measure(self, path: Path, held: Labels, index_budget: float) -> Measure:
+        network = self.network.sliced(held)
+        return measure(network, encode_path(path), self.dtype.itemsize, self.device, index_budget)

@@ -1,0 +1,156 @@
+"""A network with its order of contraction, and the slicing that each way of running it needs."""
+
+import math
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+import torch
+from torch import Tensor
+
+from torch_tropical.network._budget import Budget, Pass
+from torch_tropical.network._network import Labels, Network, Path, encode_path
+from torch_tropical.network._planner import find_path, path_cost
+from torch_tropical.network._refusals import TooCostlyError, too_little_memory
+from torch_tropical.network._slicing import slice_to_fit
+from torch_tropical.network._steps import MACHINES
+
+_MOST_SECONDS = 2 * 3600
+_SECONDS_PER_OPERAND = 2e-6  # The host's time in each slice.
+_SECONDS_PER_SLICE = 1e-4
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory: int | None
+    terms: float | None
+
+    def memory_on(self, device: torch.device) -> int:
+        if self.memory is not None:
+            return self.memory
+        if device.type == "cuda":
+            return int(torch.cuda.get_device_properties(device).total_memory) // 2
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+
+    def budget(
+        self, network: Network, keeps_states: bool, dtype: torch.dtype, device: torch.device
+    ) -> Budget:
+        kind = "cuda" if device.type == "cuda" else "cpu"
+        return Budget(network.nonempty, self.memory_on(device), keeps_states, dtype, kind)
+
+    def terms_on(self, device: str) -> float:
+        default = _MOST_SECONDS * MACHINES[device].terms_per_second
+        return default if self.terms is None else self.terms
+
+
+@dataclass(frozen=True)
+class Slicing:
+    budget: Budget
+    passes: list[Pass]
+    fits: bool
+
+    @property
+    def labels(self) -> Labels:
+        return self.passes[0].held
+
+    @cached_property
+    def first_slices(self) -> int:
+        return math.prod(self.budget.network.shape_of(self.labels))
+
+    @property
+    def slices(self) -> int:
+        return self.first_slices + len(self.passes) - 1
+
+    @cached_property
+    def terms(self) -> float:
+        first, *later = (part.measured.terms for part in self.passes)
+        return first * float(min(self.first_slices, 2**1023)) + sum(later)
+
+    @cached_property
+    def seconds(self) -> float:
+        per_slice = _SECONDS_PER_SLICE + _SECONDS_PER_OPERAND * len(self.budget.network.inputs)
+        rate = MACHINES[self.budget.device].terms_per_second
+        return self.terms / rate + min(self.slices, 2**1000) * per_slice
+
+    @cached_property
+    def arena_bytes(self) -> float:
+        return max(part.measured.arena_bytes for part in self.passes)
+
+    @property
+    def peak_bytes(self) -> float:
+        scratch = max(part.measured.scratch_bytes for part in self.passes)
+        return self.arena_bytes + scratch + self.budget.overhead(self.labels)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A run slices the first labels of `sliced`, and finds more if all are too few."""
+
+    network: Network
+    path: Path
+    sliced: Labels
+    limits: Limits
+    _slicings: dict[Budget, Slicing] = field(default_factory=dict, compare=False, repr=False)
+
+    @cached_property
+    def encoded_path(self) -> Tensor:
+        return encode_path(self.path)
+
+    def slicing(self, budget: Budget) -> Slicing:
+        if budget not in self._slicings:
+            self._slicings[budget] = self._slice(budget)
+        return self._slicings[budget]
+
+    def feasible_slicing(self, budget: Budget) -> Slicing:
+        slicing = self.slicing(budget)
+        too_slow = self.limits.terms is None and slicing.seconds > _MOST_SECONDS
+        if too_slow or slicing.terms > self.limits.terms_on(budget.device):
+            width = path_cost(budget.network, self.path).width
+            raise TooCostlyError(width, slicing.terms, slicing.seconds, budget.device)
+        if not slicing.fits:
+            raise too_little_memory(budget.limit, budget.needed(self.path, slicing.labels))
+        return slicing
+
+    def fitted(self, budget: Budget, seed: int | None) -> "Contraction":
+        """Sliced for that budget. With a seed, the path may change to suit."""
+        most_terms = self.limits.terms_on(budget.device)
+        network, path, sliced = budget.network, self.path, self.sliced
+        if budget.excess(path, sliced) > 1 and path_cost(network, path).terms <= most_terms:
+            keeps_all = budget.keeps_states and budget.outputs > 1
+            path, sliced = slice_to_fit(
+                *(network, path, sliced, budget.excess),
+                keeps_indices=keeps_all,
+                seed=seed,
+                most_terms=most_terms,
+            )
+        return replace(self, path=path, sliced=sliced, _slicings={})
+
+    def _slice(self, budget: Budget) -> Slicing:
+        prefixes = (self.sliced[:length] for length in range(len(self.sliced)))
+        sliced = next((x for x in prefixes if budget.excess(self.path, x) <= 1), None)
+        if sliced is None:
+            sliced = self.fitted(budget, None).sliced
+        if budget.excess(self.path, sliced) > 1:
+            return Slicing(budget, [budget.whole(self.path, sliced)], fits=False)
+        return Slicing(budget, budget.passes(self.path, sliced), fits=True)
+
+
+_cached_path = lru_cache(maxsize=64)(find_path)
+
+
+@lru_cache(maxsize=256)
+def planned(
+    network: Network,
+    path: Path | None,
+    limits: Limits,
+    seed: int,
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Contraction:
+    """Finds a path, unless one is given."""
+    is_given = path is not None
+    path = _cached_path(network.nonempty, seed) if path is None else path
+    whole = Contraction(network, path, (), limits)
+    has_one_output = all(size <= 1 for size in network.shape_of(network.output))
+    budget = limits.budget(network, has_one_output, dtype, device)
+    return whole.fitted(budget, None if is_given else seed)

@@ -1,0 +1,96 @@
+"""The public functions."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tropical.network._blueprint import Blueprint, as_limits, as_shape
+from torch_tropical.network._contraction import planned
+from torch_tropical.network._equation import SizeError, parse, split_arguments
+from torch_tropical.network._evaluation import as_operands
+from torch_tropical.network._exactness import possible_dtypes
+from torch_tropical.network._given_paths import given_path
+from torch_tropical.network._operator import EINSUM
+from torch_tropical.network._plan import Plan
+
+
+def einsum(
+    *arguments: Any,
+    semiring: str = "max_plus",
+    optimize: Any = "auto",
+    memory_limit: int | None = None,
+    max_terms: float | None = None,
+    seed: int = 0,
+) -> Tensor:
+    """:func:`torch.einsum` in a semiring: ``"ab,bc->ac"`` is :func:`matmul`.
+
+    The arguments are an equation and its operands, or operands and their labels in turn, and then
+    the output's labels: ``x, ["i", 7], y, [7, "k"], ["i", "k"]``. Each output's gradient marks one
+    best assignment. The other arguments are those of :func:`plan`, whose result is cached.
+    """
+    text, given, names = split_arguments(arguments)
+    operands = as_operands(given)
+    if not isinstance(optimize, str) or optimize != "auto":
+        given_plan = plan(
+            *arguments, optimize=optimize, memory_limit=memory_limit, max_terms=max_terms
+        )
+        return given_plan.contract(*operands, semiring=semiring)
+    if not operands:
+        raise ValueError("the list of operands is empty")
+    limits = as_limits(memory_limit, max_terms)
+    call = text, semiring, False, None, (), limits.memory, limits.terms, seed
+    try:
+        value: Tensor = EINSUM(operands, *call)[0]
+    except SizeError as error:
+        raise error.naming(names) from None
+    return value
+
+
+def plan(
+    *arguments: Any,
+    optimize: Any = "auto",
+    memory_limit: int | None = None,
+    max_terms: float | None = None,
+    seed: int = 0,
+    dtype: torch.dtype | None = None,
+    device: torch.device | str | None = None,
+) -> Plan:
+    """Chooses the order in which to contract a network, and slices it to fit the memory.
+
+    Args:
+        arguments: Those of :func:`einsum`. Shapes may stand in for the tensors.
+        optimize: ``"auto"`` for the built-in planner, a path in opt_einsum's form, or an opt_einsum
+            optimizer or its name.
+        memory_limit: The bytes that a run may allocate. The default is half of the device's memory.
+        max_terms: A plan with more terms than this refuses to run. The default allows about two
+            hours.
+        seed: The same seed and limits give the same plan.
+        dtype: That of the operands. The default is the first tensor's, or PyTorch's default.
+        device: Likewise.
+    """
+    text, operands, symbols = split_arguments(arguments)
+    is_list = len(operands) == 1 and isinstance(operands[0], list | tuple)
+    if is_list and any(isinstance(x, Tensor | list | tuple) for x in operands[0]):
+        operands = tuple(operands[0])
+    shapes = tuple(
+        tuple(x.shape) if isinstance(x, Tensor) else as_shape(x, position)
+        for position, x in enumerate(operands)
+    )
+    equation = parse(text, tuple(map(len, shapes)))
+    names = tuple(symbols.get(symbol, symbol) for symbol in equation.symbols)
+    network = equation.network(shapes, names)
+
+    like = next((x for x in operands if isinstance(x, Tensor)), torch.empty(0))
+    dtype = like.dtype if dtype is None else dtype
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype is {dtype!r}, but must be a torch.dtype")
+    device = like.device if device is None else torch.device(device)
+    limits, path = as_limits(memory_limit, max_terms), given_path(optimize, network)
+    working = possible_dtypes(dtype, len(shapes))[0]
+    contraction = planned(network, path, limits, operator.index(seed), working, device)
+    limit = limits.memory_on(device)
+    return Plan(
+        Blueprint(equation, equation.text(), names, shapes, dtype, device, limit, contraction)
+    )

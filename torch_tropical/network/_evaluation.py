@@ -1,0 +1,73 @@
+"""Checks a network's operands, and finds its value and best states, without derivatives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tropical._path_semirings import PathSemiring, dtype_name, find_path_semiring
+from torch_tropical._semirings import find_semiring
+from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._exactness import narrowed, with_signs_kept, working_dtype
+from torch_tropical.network._execution import Options, execute
+from torch_tropical.network._results import Results
+from torch_tropical.network._steps import MACHINES
+
+
+def as_operands(operands: Sequence[Any]) -> tuple[Tensor, ...]:
+    """Also does autocast's work, in a way that the compiler can trace."""
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = operands[0]
+    for position, x in enumerate(operands):
+        if not isinstance(x, Tensor):
+            raise TypeError(f"operand {position} is {type(x).__name__}, but must be a tensor")
+    kind = operands[0].device.type if operands else ""
+    if kind in MACHINES and torch.is_autocast_enabled(kind):
+        halves = torch.float16, torch.bfloat16
+        return tuple([x.float() if x.dtype in halves else x for x in operands])
+    return tuple(operands)
+
+
+def check_operands(operands: Sequence[Tensor], semiring: str) -> PathSemiring:
+    accepted = find_semiring(semiring).dtypes
+    dtype, device = operands[0].dtype, operands[0].device
+    for position, x in enumerate(operands):
+        if x.layout != torch.strided or x.is_nested:
+            raise RuntimeError(
+                f"operand {position} is sparse or otherwise not strided, but only dense tensors "
+                "are accepted. Convert it, with the semiring's zero for the missing entries"
+            )
+        if x.dtype != dtype or x.device != device:
+            raise RuntimeError(
+                f"the operands must have one dtype and device, but operand 0 is "
+                f"{dtype_name(dtype)} on {device} and operand {position} is {dtype_name(x.dtype)} "
+                f"on {x.device}"
+            )
+    if dtype not in accepted:
+        raise RuntimeError(
+            f"the operands have dtype {dtype_name(dtype)}, but the accepted dtypes in {semiring} "
+            f"are {', '.join(map(dtype_name, accepted))}"
+        )
+    return find_path_semiring(semiring)
+
+
+def evaluate(
+    contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring, options: Options
+) -> Results:
+    like = operands[0]
+    zero = semiring.zero(like.dtype)
+    if 0 in contraction.network.sizes:
+        value, states = Results.allocate(contraction.network, like, options.keeps_states)
+        return Results(value.fill_(zero), None if states is None else states.fill_(-1))
+
+    with torch.no_grad():
+        dtype = working_dtype(operands, semiring)
+        if dtype != like.dtype:
+            operands = [semiring.converted(x, dtype) for x in operands]
+        value, states = execute(
+            *with_signs_kept(contraction, operands, semiring), semiring, options
+        )
+        if states is not None and semiring.path_weight != "product":
+            states.masked_fill_(value == semiring.zero(dtype), -1)
+        return Results(narrowed(value, like.dtype, semiring, len(operands)), states)

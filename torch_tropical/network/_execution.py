@@ -1,0 +1,109 @@
+"""Runs a contraction slice by slice, and keeps the best of the slices' results."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from torch_tropical._path_semirings import PathSemiring
+from torch_tropical.network import _ranks, _steps
+from torch_tropical.network._budget import Pass
+from torch_tropical.network._contraction import Contraction, Slicing
+from torch_tropical.network._results import Results
+
+_SECONDS_BEFORE_PROGRESS = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    keeps_states: bool
+    group: Any = None
+    progress: bool = False
+
+
+def execute(
+    contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring, options: Options
+) -> Results:
+    like = operands[0]
+    network, limits = contraction.network, contraction.limits
+    budget = limits.budget(network, options.keeps_states, like.dtype, like.device)
+    slicing = contraction.feasible_slicing(budget)
+    numbers = range(slicing.first_slices)
+    is_shared = options.group is not None and slicing.first_slices > 1
+    if options.group is not None:
+        _ranks.check_same_work((network, contraction.path, slicing.labels), options.group)
+        numbers = _ranks.share_of(numbers, options.group) if is_shared else numbers
+
+    first, *later = slicing.passes
+    terms = float(numbers.stop - numbers.start) * first.measured.terms
+    terms += sum(part.measured.terms for part in later)
+    with _progress_bar(terms) if options.progress else nullcontext() as bar:
+        runner = _Runner(contraction, slicing, operands, semiring, bar)
+        best = Results.allocate(network, like, options.keeps_states)
+        if first.held:
+            part = Results.allocate(first.network, like, options.keeps_states)
+            runner.run_slices(first, numbers, part, best)
+            if is_shared:
+                _ranks.merge(best, part, semiring, options.group)
+        else:
+            runner.run(first, {}, best)
+        for rest in later:
+            assert best.states is not None
+            states, rows = best.states.flatten().tolist(), network.summed
+            runner.run(rest, {label: states[rows[label]] for label in rest.held}, best)
+    return best
+
+
+def _progress_bar(terms: float) -> "tqdm[Any]":
+    return tqdm(total=terms, unit=" terms", unit_scale=True, delay=_SECONDS_BEFORE_PROGRESS)
+
+
+class _Runner:
+    def __init__(
+        self,
+        contraction: Contraction,
+        slicing: Slicing,
+        operands: Sequence[Tensor],
+        semiring: PathSemiring,
+        bar: "tqdm[Any] | None",
+    ) -> None:
+        self._network, self._path = contraction.network, contraction.encoded_path
+        self._operands, self._semiring, self._bar = operands, semiring, bar
+        self._arena = operands[0].new_empty(int(slicing.arena_bytes), dtype=torch.uint8)
+
+    def run(self, part: Pass, states: dict[int, int], results: Results) -> None:
+        buffers = self._arena, results.value, results.states
+        operands = list(self._held_at(states)) if states else self._operands
+        name = self._semiring.name
+        for terms in _steps.run(part.network, self._path, operands, name, part.measured, *buffers):
+            if self._bar is not None:
+                if self._arena.is_cuda:
+                    torch.cuda.current_stream(self._arena.device).synchronize()
+                self._bar.update(terms)
+
+    def run_slices(self, first: Pass, numbers: range, part: Results, best: Results) -> None:
+        network = self._network
+        best.value.fill_(self._semiring.worst(best.value.dtype))
+        for number in numbers:
+            states = {}
+            for label in first.held:
+                number, states[label] = divmod(number, network.sizes[label])
+                if part.states is not None and label in network.summed:
+                    part.states[network.summed[label]].fill_(states[label])
+            self.run(first, states, part)
+            place = [
+                slice(states[x], states[x] + 1) if x in states else slice(None)
+                for x in network.output
+            ]
+            best.at(*place).improve(part, self._semiring)
+
+    def _held_at(self, states: dict[int, int]) -> Iterator[Tensor]:
+        for operand, labels in zip(self._operands, self._network.inputs, strict=True):
+            for dim, label in enumerate(labels):
+                if states.get(label):  # The steps read a held label's first entry.
+                    operand = operand.narrow(dim, states[label], 1)
+            yield operand

@@ -1,0 +1,23 @@
+"""Stacks operands of one shape, so that thousands of them take a few calls of PyTorch."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+_FEW_OPERANDS = 16
+_LARGE_OPERAND = 2**12
+
+
+def stacks_of(operands: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
+    """Each stack comes with its members' positions. A stack of one is a view."""
+    groups: dict[object, list[int]] = {}
+    for position, operand in enumerate(operands):
+        shape = operand.shape
+        # Symbolic sizes cannot be compared without specializing a trace.
+        is_small = len(operands) > _FEW_OPERANDS and all(type(size) is int for size in shape)
+        key = shape if is_small and shape.numel() < _LARGE_OPERAND else position
+        groups.setdefault(key, []).append(position)
+    for members in groups.values():
+        tensors = [operands[position] for position in members]
+        yield members, torch.stack(tensors) if len(members) > 1 else tensors[0][None]

@@ -1,0 +1,123 @@
+"""A whole contraction as one operator, so that torch.compile and torch.func need not look inside.
+
+It plans when it runs. So a traced program holds only the equation, and takes any sizes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tropical._dispatch import redispatch
+from torch_tropical.network._contraction import Contraction, Limits, planned
+from torch_tropical.network._derivatives import linked, wants_derivatives
+from torch_tropical.network._equation import Equation, Shape, parse
+from torch_tropical.network._evaluation import check_operands, evaluate
+from torch_tropical.network._exactness import possible_dtypes
+from torch_tropical.network._execution import Options
+from torch_tropical.network._network import Labels, Network, Path
+from torch_tropical.network._pairwise import as_product, is_product
+
+_LIBRARY = torch.library.Library("torch_tropical", "FRAGMENT")
+# Exported programs name it, so this never changes. Without with_states, the states come back empty.
+_LIBRARY.define(
+    "_einsum(Tensor[] operands, str equation, str semiring, bool with_states, int[]? path, "
+    "int[] sliced, int? memory_limit, float? max_terms, int seed) -> (Tensor, Tensor)"
+)
+EINSUM = torch.ops.torch_tropical._einsum.default
+
+
+class Call(NamedTuple):
+    """The operator's arguments after the operands. `path` is a Path, flattened."""
+
+    equation: str
+    semiring: str
+    with_states: bool
+    path: Sequence[int] | None
+    sliced: Sequence[int]
+    memory_limit: int | None
+    max_terms: float | None
+    seed: int
+
+
+@lru_cache(maxsize=256)
+def _network_for(equation: str, shapes: tuple[Shape, ...]) -> Network:
+    return parse(equation, tuple(map(len, shapes))).network(shapes)
+
+
+def _network_of(call: Call, operands: Sequence[Tensor]) -> Network:
+    shapes = tuple(x.shape for x in operands)
+    is_symbolic = any(type(size) is not int for shape in shapes for size in shape)
+    return (_network_for.__wrapped__ if is_symbolic else _network_for)(call.equation, shapes)
+
+
+@lru_cache(maxsize=256)
+def _given(network: Network, path: Path, sliced: Labels, limits: Limits) -> Contraction:
+    return Contraction(network, path, sliced, limits)
+
+
+@torch.library.impl(_LIBRARY, "_einsum", "CompositeExplicitAutograd")
+def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
+    call, like = Call(*arguments), operands[0]
+    network, semiring = _network_of(call, operands), check_operands(operands, call.semiring)
+    limits = Limits(call.memory_limit, call.max_terms)
+    if call.path is None:
+        dtype = possible_dtypes(like.dtype, len(operands))[0]
+        contraction = planned(network, None, limits, call.seed, dtype, like.device)
+    else:
+        path = tuple(zip(call.path[::2], call.path[1::2], strict=True))
+        contraction = _given(network, path, tuple(call.sliced), limits)
+    value, states = evaluate(contraction, operands, semiring, Options(call.with_states))
+    return value, like.new_empty(0, dtype=torch.int64) if states is None else states
+
+
+@torch.library.register_fake(EINSUM, lib=_LIBRARY)
+def _fake(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
+    call, like = Call(*arguments), operands[0]
+    network = _network_of(call, operands)
+    check_operands(operands, call.semiring)
+    shape = network.shape_of(network.output)
+    states_shape = (len(network.summed), *shape) if call.with_states else (0,)
+    return like.new_empty(shape), like.new_empty(states_shape, dtype=torch.int64)
+
+
+def _with_derivatives(
+    keys: torch._C.DispatchKeySet, operands: Sequence[Tensor], *arguments: Any
+) -> Any:
+    call = Call(*arguments)
+    network, semiring = _network_of(call, operands), check_operands(operands, call.semiring)
+    is_free = not call.with_states and call.memory_limit is None and call.max_terms is None
+    if is_free and is_product(network):
+        value = as_product(network, operands, call.semiring)
+        return value, value.new_empty(0, dtype=torch.int64)
+    if not wants_derivatives(*operands):
+        return redispatch(EINSUM, keys, operands, *call)
+    detached = [x.detach() for x in operands]
+    value, states = redispatch(EINSUM, keys, detached, *call._replace(with_states=True))
+    value = linked(value, states, network, operands, semiring)
+    return value, states if call.with_states else states.new_empty(0)
+
+
+_LIBRARY.impl(EINSUM, _with_derivatives, "Autograd", with_keyset=True)
+
+
+@torch.library.register_vmap(EINSUM, lib=_LIBRARY)
+def _batched(_: Any, dims: Any, operands: Sequence[Tensor], *arguments: Any) -> Any:
+    """The mapped dimension is one more label, and the output's first."""
+    call, is_mapped = Call(*arguments), [dim is not None for dim in dims[0]]
+    ranks = tuple(x.dim() - mapped for x, mapped in zip(operands, is_mapped, strict=True))
+    own = parse(call.equation, ranks)
+    new = len(own.symbols)
+    inputs = tuple((new,) * mapped + x for x, mapped in zip(own.inputs, is_mapped, strict=True))
+    batched: Equation = replace(own, inputs=inputs, output=(new, *own.output))
+    # Labels are numbered as they appear, so those after the new one move up.
+    earlier = len({label for labels in own.inputs[: is_mapped.index(True)] for label in labels})
+    sliced = [label + (label >= earlier) for label in call.sliced]
+    stacks = [
+        x if dim is None else x.movedim(dim, 0) for x, dim in zip(operands, dims[0], strict=True)
+    ]
+    results = EINSUM(stacks, *call._replace(equation=batched.text(), sliced=sliced))
+    return results, (0, 1 if call.with_states else None)

@@ -1,0 +1,175 @@
+"""A plan: a network's order of contraction and slicing, which can be inspected, saved and run."""
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tropical._dispatch import is_eager, records_graph
+from torch_tropical.network import _plan_file
+from torch_tropical.network._blueprint import Blueprint
+from torch_tropical.network._contraction import Slicing
+from torch_tropical.network._derivatives import gradient_bytes, linked
+from torch_tropical.network._equation import Label
+from torch_tropical.network._evaluation import as_operands, check_operands, evaluate
+from torch_tropical.network._exactness import possible_dtypes
+from torch_tropical.network._execution import Options
+from torch_tropical.network._given_paths import as_positions
+from torch_tropical.network._operator import EINSUM, Call
+from torch_tropical.network._planner import path_cost
+from torch_tropical.network._refusals import format_bytes
+
+_TASKS = "contract", "solve", "backward"
+
+
+class Solution(NamedTuple):
+    """A network's value, and for each summed label the state that attains it."""
+
+    value: Tensor
+    assignment: dict[Label, Tensor]
+
+
+class Plan:
+    """How to contract a network. :func:`plan` and :meth:`load` make one.
+
+    ``width``, ``terms`` and ``slices`` describe :meth:`solve`, which needs the most. If its result
+    alone is past the memory limit, they describe :meth:`contract`.
+    """
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint, self._contraction = blueprint, blueprint.contraction
+
+    @cached_property
+    def width(self) -> float:
+        """log₂ of the entries of the largest intermediate, after slicing."""
+        return path_cost(self._described.passes[0].network, self._contraction.path).width
+
+    @property
+    def terms(self) -> float:
+        """The terms of all steps in all slices. A term is one ⊗ and one ⊕."""
+        return self._described.terms
+
+    @property
+    def slices(self) -> int:
+        """How many slices of the network are contracted, one after another."""
+        return self._described.slices
+
+    @property
+    def path(self) -> list[tuple[int, int]]:
+        """The order of contraction, in the form that opt_einsum and ``optimize`` take."""
+        return as_positions(self._contraction.path)
+
+    def peak_bytes(self, task: str = "solve") -> int:
+        """The most memory that ``"contract"``, ``"solve"`` or ``"backward"`` allocates."""
+        if task not in _TASKS:
+            raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
+        blueprint, network = self._blueprint, self._contraction.network
+        entries = sum(map(math.prod, blueprint.shapes))
+        peaks = []
+        for dtype in possible_dtypes(blueprint.dtype, len(network.inputs)):
+            slicing = self._slicing(task != "contract", dtype)
+            copies = 0 if dtype == blueprint.dtype else (entries + slicing.budget.outputs) * 2
+            peaks.append(slicing.peak_bytes + copies * dtype.itemsize)
+            if task == "backward":
+                gradients = 3 * entries * max(dtype.itemsize, 4) + gradient_bytes(network, dtype)
+                peaks.append(slicing.budget.overhead(()) + gradients)
+        return math.ceil(min(max(peaks), sys.float_info.max))
+
+    def contract(
+        self, *operands: Any, semiring: str = "max_plus", group: Any = None, progress: bool = False
+    ) -> Tensor:
+        """The network's value. Its gradient marks the assignment that :meth:`solve` gives.
+
+        Args:
+            operands: Tensors of the planned shapes, with one dtype and device.
+            semiring: Any built-in semiring.
+            group: A ``torch.distributed`` process group, whose ranks share the slices. All of them
+                make this call with the same operands, and all get the whole result.
+            progress: Whether a long run shows a bar on standard error.
+
+        Raises:
+            TooCostlyError: The plan has more terms than ``max_terms`` allows.
+        """
+        return self._run(operands, semiring, Options(False, group, progress))[0]
+
+    def solve(
+        self, *operands: Any, semiring: str = "max_plus", group: Any = None, progress: bool = False
+    ) -> Solution:
+        """Like :meth:`contract`, and also returns an optimal state of each summed label.
+
+        The states are int64, shaped like the value, and -1 where nothing is feasible.
+        """
+        value, states = self._run(operands, semiring, Options(True, group, progress))
+        assert states is not None
+        # The label of broadcast dimensions is the last, and has no name.
+        return Solution(value, dict(zip(self._summed_names, states.unbind(), strict=False)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the plan as JSON, which every later release can load."""
+        _plan_file.save(self._blueprint, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Plan":
+        """Reads a saved plan, and raises ``ValueError`` if the file is not one."""
+        return cls(_plan_file.load(path))
+
+    def __repr__(self) -> str:
+        return (
+            f"Plan({len(self._blueprint.shapes)} operands, width {self.width:.4g}, "
+            f"{self.terms:.3g} terms, {self.slices} slice{'s' * (self.slices > 1)}, "
+            f"peak {format_bytes(self.peak_bytes())})"
+        )
+
+    @cached_property
+    def _summed_names(self) -> list[Label]:
+        names = self._blueprint.names
+        return [names[label] for label in self._contraction.network.summed if label < len(names)]
+
+    @cached_property
+    def _described(self) -> Slicing:
+        dtype = possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes))[0]
+        solving = self._slicing(True, dtype)
+        return solving if solving.fits else self._slicing(False, dtype)
+
+    def _slicing(self, keeps_states: bool, dtype: torch.dtype) -> Slicing:
+        return self._contraction.slicing(self._blueprint.budget(keeps_states, dtype))
+
+    def _run(
+        self, arguments: Sequence[Any], name: str, options: Options
+    ) -> tuple[Tensor, Tensor | None]:
+        operands = as_operands(arguments)
+        self._check_shapes(operands)
+        contraction = self._contraction
+        if not is_eager(operands) or operands[0].is_meta:
+            if options.group is not None:
+                raise RuntimeError("group cannot be used under torch.compile or torch.func")
+            path = [tensor for pair in contraction.path for tensor in pair]
+            limits = contraction.limits.memory, contraction.limits.terms
+            call = self._blueprint.text, name, options.keeps_states, path, contraction.sliced
+            results: tuple[Tensor, Tensor] = EINSUM(operands, *Call(*call, *limits, 0))
+            return results
+        semiring = check_operands(operands, name)
+        if not records_graph(*operands):
+            return evaluate(contraction, operands, semiring, options)
+        value, states = evaluate(
+            contraction, operands, semiring, replace(options, keeps_states=True)
+        )
+        assert states is not None
+        return linked(value, states, contraction.network, operands, semiring), states
+
+    def _check_shapes(self, operands: Sequence[Tensor]) -> None:
+        shapes = self._blueprint.shapes
+        if len(operands) != len(shapes):
+            raise ValueError(f"the plan has {len(shapes)} operands, but {len(operands)} were given")
+        for position, (x, shape) in enumerate(zip(operands, shapes, strict=True)):
+            if x.shape != shape:
+                raise ValueError(
+                    f"operand {position} has shape {list(x.shape)}, but the plan is for "
+                    f"{list(shape)}"
+                )

@@ -1,0 +1,88 @@
+"""A plan as JSON. Every version of this format stays readable."""
+
+import json
+import os
+import pathlib
+from typing import Any
+
+import torch
+
+from torch_tropical._path_semirings import dtype_name
+from torch_tropical.network._blueprint import Blueprint, as_limits, as_shape
+from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._equation import Label, as_label, parse, split_arguments
+from torch_tropical.network._given_paths import as_positions, given_path
+
+_FORMAT, _VERSION = "torch_tropical.Plan", 1
+
+
+def save(blueprint: Blueprint, file: str | os.PathLike[str]) -> None:
+    names, contraction = blueprint.names, blueprint.contraction
+    content = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "inputs": [[names[label] for label in labels] for labels in blueprint.equation.inputs],
+        "output": [names[label] for label in blueprint.equation.output],
+        "shapes": blueprint.shapes,
+        "dtype": dtype_name(blueprint.dtype),
+        "device": blueprint.device.type,
+        "memory_limit": blueprint.planned_limit,
+        "memory_limit_is_default": contraction.limits.memory is None,
+        "max_terms": contraction.limits.terms,
+        "path": as_positions(contraction.path),
+        "sliced": [names[label] for label in contraction.sliced],
+    }
+    pathlib.Path(file).write_text(json.dumps(content) + "\n", "utf-8")
+
+
+def load(file: str | os.PathLike[str]) -> Blueprint:
+    data = pathlib.Path(file).read_bytes()
+    try:
+        content = json.loads(data)
+        if not isinstance(content, dict) or content.get("format") != _FORMAT:
+            raise ValueError(f'it lacks "format": "{_FORMAT}"')
+        if content["version"] != _VERSION:
+            raise ValueError(
+                f"it has format version {content['version']!r}, but this release reads {_VERSION}"
+            )
+        return _from_version_1(content)
+    except KeyError as error:
+        raise ValueError(f"{file} is not a usable plan: it lacks {error}") from None
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{file} is not a usable plan: {error}") from None
+
+
+def _from_version_1(content: dict[str, Any]) -> Blueprint:
+    shapes = tuple(as_shape(shape, position) for position, shape in enumerate(content["shapes"]))
+    inputs = [_labels(labels) for labels in content["inputs"]]
+    if len(inputs) != len(shapes):
+        raise ValueError(f"it has {len(shapes)} shapes, but labels for {len(inputs)} operands")
+    interleaved = [x for pair in zip(shapes, inputs, strict=True) for x in pair]
+    text, _, symbols = split_arguments([*interleaved, _labels(content["output"])])
+    equation = parse(text, tuple(map(len, shapes)))
+    names = tuple(symbols[symbol] for symbol in equation.symbols)
+    network = equation.network(shapes, names)
+
+    number = {name: label for label, name in enumerate(names)}
+    sliced = _labels(content["sliced"])
+    if len(set(sliced)) < len(sliced) or not number.keys() >= set(sliced):
+        raise ValueError("it slices a label twice, or one that no operand has")
+    dtype = getattr(torch, content["dtype"], None)
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"its dtype is {content['dtype']!r}")
+    limits = as_limits(content["memory_limit"], content["max_terms"])
+    if limits.memory is None:
+        raise ValueError("its memory_limit is null")
+    own_limits = as_limits(None, limits.terms) if content["memory_limit_is_default"] else limits
+    path = given_path(list(content["path"]), network)
+    assert path is not None
+    contraction = Contraction(network, path, tuple(number[name] for name in sliced), own_limits)
+    device = torch.device(content["device"])
+    return Blueprint(equation, text, names, shapes, dtype, device, limits.memory, contraction)
+
+
+def _labels(stored: Any) -> list[Label]:
+    """JSON has lists for tuples."""
+    if not isinstance(stored, list):
+        raise ValueError(f"it has {stored!r:.80} in place of a list of labels")
+    return [tuple(_labels(x)) if isinstance(x, list) else as_label(x) for x in stored]

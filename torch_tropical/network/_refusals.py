@@ -1,0 +1,47 @@
+"""The errors for contractions that would take too long, or too much memory."""
+
+import math
+from typing import Any
+
+from tqdm import tqdm
+
+_SPANS = ("years", 31_557_600), ("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1)
+
+
+class TooCostlyError(RuntimeError):
+    """A contraction was not started, because it has more terms than ``max_terms`` allows.
+
+    Attributes:
+        width: log₂ of the entries of the largest intermediate, before slicing.
+        terms: The terms of all slices together.
+        summary: The message, without the advice on how to go on.
+    """
+
+    def __init__(self, width: float, terms: float, seconds: float, device: str) -> None:
+        self._arguments = width, terms, seconds, device
+        self.width, self.terms = width, terms
+        unit, length = next((span for span in _SPANS if seconds >= 2 * span[1]), _SPANS[-1])
+        self.summary = (
+            f"the network is too costly to contract: it has width {width:.4g} and takes "
+            f"{terms:.2g} terms, an estimated {seconds / length:.2g} {unit} on {device}"
+        )
+        super().__init__(f"{self.summary}. To go on regardless, pass max_terms=math.inf")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+
+def format_bytes(size: float) -> str:
+    if size >= 2**80 or math.isnan(size):
+        return f"{size:.2g} B"
+    if size < 1000:
+        return f"{size:.0f} B"
+    number = tqdm.format_sizeof(size, divisor=1024)
+    return f"{number[:-1]} {number[-1].upper()}iB"
+
+
+def too_little_memory(limit: int, needed: float) -> ValueError:
+    return ValueError(
+        f"memory_limit is {format_bytes(limit)}, but this task needs {format_bytes(needed)} with "
+        "its results, however it is sliced"
+    )
