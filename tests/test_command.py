@@ -99,7 +99,7 @@ def test_the_memory_limit_reaches_the_plan(solve, monkeypatch, text, limit):
 def test_a_memory_limit_that_cannot_be_met(solve):
     status, _, err = solve(complete_graph(8), "maxcut", "--memory-limit", "1")
     assert status == 1
-    assert "memory" in err[-1]
+    assert "--memory-limit is 1 B, but" in err[-1]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torch_tropical as tt
+from torch_tropical._path_semirings import find_path_semiring
+from torch_tropical.network._exactness import working_dtype
 from torch_tropical.problems import independent_set, ising, maxcut
 
 DTYPES = st.sampled_from([torch.int16, torch.int64, torch.float32, torch.float64])
@@ -95,7 +97,7 @@ def test_a_problem_follows_its_weights_and_keeps_its_plan():
         assert weights.grad.tolist() == expected
         with torch.no_grad():
             weights -= 2 * weights.grad
-    assert problem.plan() is independent_set(PATH, torch.zeros(3)).plan()
+    assert problem.plan()._contraction is independent_set(PATH, torch.zeros(3)).plan()._contraction
     assert (problem.inputs, problem.sizes) == (((0, 1), (1, 2), (0,), (1,), (2,)), (2, 2, 2))
 
 
@@ -143,10 +145,10 @@ def test_the_value_is_exact_in_the_dtype_of_the_weights(couplings, fields, dtype
     assert (value.dtype, value.item()) == (dtype, energy)
 
 
-def test_small_whole_weights_take_four_bytes():
-    edges = torch.combinations(torch.arange(18))
-    small, large = (maxcut(edges, [w] * len(edges)).plan().peak_bytes() for w in (1, 2**31))
-    assert small == maxcut(edges, torch.ones(len(edges))).plan().peak_bytes() < large
+@pytest.mark.parametrize(("weight", "dtype"), [(2**31 - 3, torch.int32), (2**31 - 2, torch.int64)])
+def test_whole_weights_run_in_four_bytes_where_they_fit(weight, dtype):
+    tables = independent_set(PATH, [weight, 0, 1])._tables("cpu")
+    assert tables[0].dtype == working_dtype(tables, find_path_semiring("max_plus")) == dtype
 
 
 def test_self_loops_are_dropped_from_an_independent_set():

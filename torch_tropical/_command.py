@@ -26,11 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _tell("interrupted")
         return _INTERRUPTED
     except tt.TooCostlyError as error:
-        return _fail(f"{error.summary.rstrip('.')}. To run it regardless, pass --max-terms inf")
+        return _fail(f"{error.summary}. To run it regardless, pass --max-terms inf")
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (ValueError, OverflowError) as error:
-        return _fail(str(error))
+        return _fail(re.sub("^memory_limit ", "--memory-limit ", str(error)))
     except (MemoryError, RuntimeError) as error:
         # PyTorch has no class for running out of memory on the CPU.
         if isinstance(error, RuntimeError) and not re.search("memory|bad_alloc", str(error)):

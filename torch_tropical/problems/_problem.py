@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import torch_tropical as tt
+from torch_tropical import network
 
 Device = torch.device | str | None
 
@@ -46,7 +46,7 @@ class Problem(abc.ABC):
         max_terms: float | None = None,
         seed: int = 0,
         optimize: Any = "auto",
-    ) -> "tt.Plan":
+    ) -> network.Plan:
         """The plan that :meth:`solve` follows, given the same arguments."""
         return self._plan(self._tables(device), memory_limit, max_terms, seed, optimize)
 
@@ -82,9 +82,9 @@ class Problem(abc.ABC):
         max_terms: float | None,
         seed: int,
         optimize: Any,
-    ) -> "tt.Plan":
+    ) -> network.Plan:
         operands = itertools.chain.from_iterable(zip(tables, self.inputs, strict=True))
-        return tt.plan(
+        return network.plan(
             *operands,
             (),
             optimize=optimize,
