@@ -5,6 +5,7 @@ import functools
 import math
 import random
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 from hypothesis import strategies as st
@@ -62,7 +63,7 @@ class Net:
 
     @property
     def summed(self):
-        return [x for x in dict.fromkeys(sum(self.inputs, [])) if x not in self.output]
+        return [x for x in dict.fromkeys(chain(*self.inputs)) if x not in self.output]
 
     def operands(self, semiring="max_plus", dtype=torch.float32, device="cpu", spread=9, zeros=0.0):
         """Small whole numbers or powers of two, so that no order of operations rounds."""
@@ -150,7 +151,7 @@ def random_net(seed, labels, operands, most_rank=3, sizes=(1, 2, 2, 3), outputs=
         return rng.choices(names, k=rank) if repeats else rng.sample(names, rank)
 
     inputs = [draw() for _ in range(operands)]
-    used = sorted(set(sum(inputs, [])))
+    used = sorted(set(chain(*inputs)))
     output = rng.sample(used, min(outputs, len(used)))
     return Net(inputs, output, {label: rng.choice(sizes) for label in used})
 

@@ -3,7 +3,11 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import pytest
+import torch
 
 ROOT = Path(__file__).parent.parent
 
@@ -17,3 +21,22 @@ def run_python(*arguments, **environment):
         text=True,
         check=False,
     )
+
+
+needs_gloo = pytest.mark.skipif(
+    not (torch.distributed.is_available() and torch.distributed.is_gloo_available()),
+    reason="needs torch.distributed with gloo",
+)
+
+
+def run_ranks(module, count, folder):
+    """Gives each process its rank and a file to meet at. Returns the last word of each."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+
+    def run(rank):
+        return run_python("-m", module, rank, folder / "store", GLOO_SOCKET_IFNAME=loopback)
+
+    with ThreadPoolExecutor(count) as pool:
+        results = list(pool.map(run, range(count)))
+    assert all(x.returncode == 0 for x in results), "\n".join(x.stderr for x in results)
+    return [x.stdout.split()[-1] for x in results]

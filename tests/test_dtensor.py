@@ -1,33 +1,16 @@
 """The sharding rules, on two local processes."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 
-from tests.processes import run_python
+from tests.processes import needs_gloo, run_python, run_ranks
 from torch_tropical import _distributed
-
-needs_gloo = pytest.mark.skipif(
-    not (torch.distributed.is_available() and torch.distributed.is_gloo_available()),
-    reason="needs torch.distributed with gloo",
-)
 
 
 @needs_gloo
 def test_sharded_products_and_gradients(tmp_path):
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-
-    def run(rank):
-        return run_python(
-            "-m", "tests.sharded", rank, tmp_path / "store", GLOO_SOCKET_IFNAME=loopback
-        )
-
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(run, range(2)))
-    assert [x.returncode for x in results] == [0, 0], "\n".join(x.stderr for x in results)
-    assert all(x.stdout.split()[-1] == "compiled_layer" for x in results)
+    assert run_ranks("tests.sharded", 2, tmp_path) == ["compiled_layer"] * 2
 
 
 @needs_gloo

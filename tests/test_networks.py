@@ -91,7 +91,11 @@ def test_labels_that_interleave(device, rules, seed, sizes, outputs):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_strides(device, rules, layout):
-    net = Net([list("abc"), list("cbd"), list("dea")], list("ea"), dict(a=3, b=7, c=6, d=40, e=5))
+    net = Net(
+        [list("abc"), list("cbd"), list("dea")],
+        list("ea"),
+        {"a": 3, "b": 7, "c": 6, "d": 40, "e": 5},
+    )
     operands = [LAYOUTS[layout](x) for x in net.operands(device=device)]
     assert_solves(net, net.plan(operands), operands)
 

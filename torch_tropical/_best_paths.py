@@ -101,7 +101,8 @@ def _check_saturation(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> N
 
 
 def _check_fit(paths: Tensor, dtype: torch.dtype, semiring: PathSemiring) -> None:
-    if (weight := semiring.misfit(paths, dtype)) is not None:
+    weights = paths.masked_fill(paths == semiring.zero(paths.dtype), 0)
+    if (weight := semiring.misfit(weights, dtype)) is not None:
         raise OverflowError(
             f"a best path in w has weight {weight}, which does not fit in "
             f"{dtype_name(dtype)}. Use a wider dtype"

@@ -45,9 +45,8 @@ class PathSemiring:
             copy.masked_fill_(x == self.zero(x.dtype), self.zero(dtype))
         return copy
 
-    def misfit(self, x: Tensor, dtype: torch.dtype) -> int | None:
-        """An entry that a narrower integer dtype cannot hold, if there is one."""
-        weights = x.masked_fill(x == self.zero(x.dtype), 0)
+    def misfit(self, weights: Tensor, dtype: torch.dtype) -> int | None:
+        """A weight that a narrower integer dtype cannot hold, if there is one."""
         limits = torch.iinfo(dtype)
         for weight in torch.stack(weights.aminmax()).tolist():
             means_no_path = self.path_weight == "sum" and weight == self.zero(dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_tropical.network._budget import Budget
+from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction, Limits
 from torch_tropical.network._equation import Equation, Label, Shape
 
@@ -23,16 +23,16 @@ class Blueprint:
     planned_limit: int
     contraction: Contraction
 
-    def budget(self, keeps_states: bool, dtype: torch.dtype) -> Budget:
+    def budget(self, keeps_states: bool, dtypes: Dtypes) -> Budget:
         limits = replace(self.contraction.limits, memory=self.planned_limit)
-        return limits.budget(self.contraction.network, keeps_states, dtype, self.device)
+        return limits.budget(self.contraction.network, keeps_states, dtypes, self.device)
 
 
 def as_limits(memory_limit: Any, max_terms: Any) -> Limits:
     for name, limit in ("memory_limit", memory_limit), ("max_terms", max_terms):
         if limit is not None and (not isinstance(limit, numbers.Real) or isinstance(limit, bool)):
             raise TypeError(f"{name} is {limit!r}, but must be a number or None")
-        if limit is not None and not limit >= 1:
+        if limit is not None and (limit < 1 or limit != limit):
             raise ValueError(f"{name} is {limit!r}, but must be at least 1")
     memory = None if memory_limit is None else int(min(memory_limit, 2**62))
     return Limits(memory, None if max_terms is None else float(min(max_terms, 1e308)))

@@ -19,7 +19,7 @@ _STATE_BYTES = 8
 _MASK_BYTES = 4  # For each output, the temporaries of a comparison.
 _SMALL_RESULTS = 2**16
 _LEAST_INDEX_BYTES = 16
-_CUDA_ROUNDING = 2**13  # Its allocator pads each tensor.
+_CUDA_PADDING = 512  # What its allocator may add to a small tensor.
 
 
 class Pass(NamedTuple):
@@ -28,33 +28,50 @@ class Pass(NamedTuple):
     measured: Measure
 
 
+class Dtypes(NamedTuple):
+    given: torch.dtype
+    working: torch.dtype  # That in which the steps run.
+
+
 @dataclass(frozen=True)
 class Budget:
     network: Network
     limit: int
     keeps_states: bool
-    dtype: torch.dtype  # That in which the steps run.
+    dtypes: Dtypes
     device: str
 
     @cached_property
     def outputs(self) -> int:
         return math.prod(self.network.shape_of(self.network.output))
 
+    @cached_property
+    def operand_entries(self) -> int:
+        return sum(math.prod(self.network.shape_of(labels)) for labels in self.network.inputs)
+
     def result_bytes(self, sliced: Labels) -> int:
+        given, working = self.dtypes
         rows = len(self.network.summed) if self.keeps_states else 0
-        per_output = self.dtype.itemsize + rows * _STATE_BYTES
-        whole = self.outputs * (per_output + self.keeps_states)
-        if not sliced:
-            return whole
-        part = math.prod(self.network.sliced(sliced).shape_of(self.network.output))
-        return whole + part * (per_output + _MASK_BYTES)
+        per_output = working.itemsize + rows * _STATE_BYTES
+        narrowing = 0 if given == working else given.itemsize + 1
+        size = self.outputs * (per_output + self.keeps_states + narrowing)
+        if sliced:
+            part = math.prod(self.network.sliced(sliced).shape_of(self.network.output))
+            size += part * (per_output + _MASK_BYTES)
+        return size + (_CUDA_PADDING * 16 if self.device == "cuda" else 0)
 
-    def overhead(self, sliced: Labels) -> int:
-        return self.result_bytes(sliced) + (_CUDA_ROUNDING if self.device == "cuda" else 0)
+    @cached_property
+    def widened_bytes(self) -> int:
+        given, working = self.dtypes
+        padding = _CUDA_PADDING * len(self.network.inputs) if self.device == "cuda" else 0
+        return 0 if given == working else self.operand_entries * working.itemsize + padding
 
-    def counted(self, size: int) -> int:
-        """Of a limit so small that even a few states strain it, the intermediates get half."""
-        return min(size, self.limit // 2) if size <= _SMALL_RESULTS else size
+    def reserved(self, sliced: Labels) -> int:
+        """The part of the limit that the intermediates cannot have."""
+        results = self.result_bytes(sliced)
+        if results <= _SMALL_RESULTS:  # Or a small limit would leave nothing to slice into.
+            results = min(results, self.limit // 2)
+        return results + min(self.widened_bytes, self.limit // 4)
 
     def needed(self, path: Path, sliced: Labels) -> float:
         whole = self.whole(path, sliced).measured
@@ -62,15 +79,16 @@ class Budget:
         if self.outputs == 1:  # Less room would mean very many passes.
             indices = min(indices, max(whole.value_bytes / 4, indices / 256, _LEAST_INDEX_BYTES))
         intermediates = whole.value_bytes + whole.scratch_bytes + indices
-        return intermediates + self.counted(self.overhead(sliced))
+        return intermediates + self.reserved(sliced)
 
     def excess(self, path: Path, sliced: Labels) -> float:
         return self.needed(path, sliced) / self.limit
 
     def passes(self, path: Path, sliced: Labels) -> list[Pass]:
         """The first runs for every slice. The others run once, within the best slice."""
-        room = self.limit - self.counted(self.overhead(sliced))
-        passes, held = [], sliced
+        room = self.limit - self.reserved(sliced)
+        passes: list[Pass] = []
+        held = sliced
         while True:
             _, network, whole = self.whole(path, held)
             if whole.bytes <= room or not self.keeps_states or self.outputs > 1:
@@ -89,4 +107,5 @@ class Budget:
 
     def _measure(self, path: Path, held: Labels, index_budget: float) -> Measure:
         network = self.network.sliced(held)
-        return measure(network, encode_path(path), self.dtype.itemsize, self.device, index_budget)
+        entry_bytes = self.dtypes.working.itemsize
+        return measure(network, encode_path(path), entry_bytes, self.device, index_budget)

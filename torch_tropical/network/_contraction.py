@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import torch
 from torch import Tensor
 
-from torch_tropical.network._budget import Budget, Pass
+from torch_tropical.network._budget import Budget, Dtypes, Pass
 from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._planner import find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
@@ -33,10 +33,10 @@ class Limits:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
 
     def budget(
-        self, network: Network, keeps_states: bool, dtype: torch.dtype, device: torch.device
+        self, network: Network, keeps_states: bool, dtypes: Dtypes, device: torch.device
     ) -> Budget:
         kind = "cuda" if device.type == "cuda" else "cpu"
-        return Budget(network.nonempty, self.memory_on(device), keeps_states, dtype, kind)
+        return Budget(network.nonempty, self.memory_on(device), keeps_states, dtypes, kind)
 
     def terms_on(self, device: str) -> float:
         default = _MOST_SECONDS * MACHINES[device].terms_per_second
@@ -79,7 +79,8 @@ class Slicing:
     @property
     def peak_bytes(self) -> float:
         scratch = max(part.measured.scratch_bytes for part in self.passes)
-        return self.arena_bytes + scratch + self.budget.overhead(self.labels)
+        others = self.budget.result_bytes(self.labels) + self.budget.widened_bytes
+        return self.arena_bytes + scratch + others
 
 
 @dataclass(frozen=True)
@@ -106,16 +107,24 @@ class Contraction:
         too_slow = self.limits.terms is None and slicing.seconds > _MOST_SECONDS
         if too_slow or slicing.terms > self.limits.terms_on(budget.device):
             width = path_cost(budget.network, self.path).width
-            raise TooCostlyError(width, slicing.terms, slicing.seconds, budget.device)
+            raise TooCostlyError(
+                width, slicing.terms, slicing.seconds, budget.device, slicing.slices > 1
+            )
         if not slicing.fits:
-            raise too_little_memory(budget.limit, budget.needed(self.path, slicing.labels))
+            everything = tuple(range(len(budget.network.sizes)))
+            raise too_little_memory(budget.limit, budget.needed(self.path, everything))
         return slicing
 
     def fitted(self, budget: Budget, seed: int | None) -> "Contraction":
         """Sliced for that budget. With a seed, the path may change to suit."""
         most_terms = self.limits.terms_on(budget.device)
         network, path, sliced = budget.network, self.path, self.sliced
-        if budget.excess(path, sliced) > 1 and path_cost(network, path).terms <= most_terms:
+        may_fit = budget.reserved(()) < budget.limit
+        if (
+            may_fit
+            and budget.excess(path, sliced) > 1
+            and path_cost(network, path).terms <= most_terms
+        ):
             keeps_all = budget.keeps_states and budget.outputs > 1
             path, sliced = slice_to_fit(
                 *(network, path, sliced, budget.excess),
@@ -144,7 +153,7 @@ def planned(
     path: Path | None,
     limits: Limits,
     seed: int,
-    dtype: torch.dtype,
+    dtypes: Dtypes,
     device: torch.device,
 ) -> Contraction:
     """Finds a path, unless one is given."""
@@ -152,5 +161,5 @@ def planned(
     path = _cached_path(network.nonempty, seed) if path is None else path
     whole = Contraction(network, path, (), limits)
     has_one_output = all(size <= 1 for size in network.shape_of(network.output))
-    budget = limits.budget(network, has_one_output, dtype, device)
+    budget = limits.budget(network, has_one_output, dtypes, device)
     return whole.fitted(budget, None if is_given else seed)

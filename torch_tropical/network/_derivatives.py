@@ -6,28 +6,46 @@ describe one complete solution however the network was sliced.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from torch_tropical._dispatch import is_transformed, records_graph
 from torch_tropical._path_scores import link_sum
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical._semirings import find_semiring
 from torch_tropical._winning_terms import widened
+from torch_tropical.network._budget import Budget
+from torch_tropical.network._contraction import Limits
+from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._groups import stacks_of
 from torch_tropical.network._network import Labels, Network
+
+_BYTES_PER_LINK = 64  # For each operand and output, with the temporaries of any semiring.
+_FEW_LINKS = 2**12
 
 
 def wants_derivatives(*operands: Tensor) -> bool:
     return records_graph(*operands) or is_transformed(*operands)
 
 
-def gradient_bytes(network: Network, dtype: torch.dtype) -> int:
-    """What linking and the backward pass hold at most, beside the states and the gradients."""
-    entry = max(dtype.itemsize, 4)
-    outputs = math.prod(network.shape_of(network.output))
-    return outputs * (len(network.inputs) * (16 + 4 * entry) + 16)
+def _lasting_bytes(budget: Budget) -> int:
+    """The results, the linked value in parts and whole, and the operands' stacks and gradients."""
+    entry = max(budget.dtypes.given.itemsize, 4)
+    return budget.result_bytes(()) + entry * (2 * budget.outputs + 4 * budget.operand_entries)
+
+
+def _outputs_at_once(budget: Budget) -> int:
+    links = max((budget.limit - _lasting_bytes(budget)) // _BYTES_PER_LINK, _FEW_LINKS)
+    return max(min(links // len(budget.network.inputs), budget.outputs), 1)
+
+
+def backward_bytes(budget: Budget) -> int:
+    """The most that is held once the steps have run."""
+    links = _outputs_at_once(budget) * len(budget.network.inputs)
+    return _lasting_bytes(budget) + links * _BYTES_PER_LINK
 
 
 def linked(
@@ -36,57 +54,70 @@ def linked(
     network: Network,
     operands: Sequence[Tensor],
     semiring: PathSemiring,
+    limits: Limits,
 ) -> Tensor:
     if any(size == 0 for size in network.sizes):
         return value + sum(x[None][:0].sum() for x in operands)
-    inputs = network.inputs
-    picker = _Picker(network, states)
-    entries = torch.cat(
-        [
-            picker.entries(stack, [inputs[position] for position in members])
-            for members, stack in stacks_of(operands)
-        ]
-    )
-    is_feasible = (value != semiring.zero(value.dtype)) | (semiring.path_weight == "product")
-    if semiring.path_weight == "sum":
-        return (value + link_sum(entries, is_feasible, dim=0)).to(value.dtype)
+    outputs = value.numel()
+    flat, rows = value.reshape(outputs), states.reshape(len(network.summed), outputs)
 
-    multiply = find_semiring(semiring.name).multiply
-    if semiring.path_weight == "product":
+    def link(start: int, stop: int, rows: Tensor, *operands: Tensor) -> Tensor:
+        entries = _Picker(network, rows[:, start:stop], start).entries(operands)
+        return _link(flat[start:stop], entries, semiring)
+
+    # Traces and transforms cannot recompute, and decide for themselves what they keep.
+    if type(value) is Tensor and outputs > 1 and not is_transformed(*operands):
+        dtypes = possible_dtypes(value.dtype, len(operands))[0]
+        step = _outputs_at_once(limits.budget(network, True, dtypes, value.device))
+        if step < outputs:
+            lazily = partial(checkpoint, link, use_reentrant=False, preserve_rng_state=False)
+            parts = [lazily(x, x + step, rows, *operands) for x in range(0, outputs, step)]
+            return torch.cat(parts).view(value.shape)
+    return link(0, outputs, rows, *operands).view(value.shape)
+
+
+def _link(value: Tensor, entries: Tensor, semiring: PathSemiring) -> Tensor:
+    is_product = semiring.path_weight == "product"
+    is_feasible = (value != semiring.zero(value.dtype)) | is_product
+    if is_product:
         entries = entries.double()  # So that this order of the factors overflows no sooner.
-    while (count := len(entries)) > 1:
+    multiply = find_semiring(semiring.name).multiply
+    while semiring.path_weight != "sum" and (count := len(entries)) > 1:
         pairs = multiply(entries[: count - 1 : 2], entries[1::2])
         entries = torch.cat([pairs, entries[count // 2 * 2 :]])
-    if semiring.path_weight == "product":
-        return (value + link_sum(entries, is_feasible, dim=0)).to(value.dtype)
-    return torch.where(is_feasible, entries[0].to(value.dtype), value)
+    if semiring.path_weight == "bottleneck":
+        return torch.where(is_feasible, entries[0].to(value.dtype), value)
+    return (value + link_sum(entries, is_feasible, dim=0)).to(value.dtype)
 
 
 class _Picker:
-    def __init__(self, network: Network, states: Tensor) -> None:
-        self._network, self._states = network, states
+    """Takes the states of a run of outputs, and the position of its first."""
 
-    def entries(self, stack: Tensor, inputs: list[Labels]) -> Tensor:
-        """For each operand of the stack and each output, the entry that takes part."""
-        shape = (len(inputs), *self._states.shape[1:])
-        positions = self._states.new_zeros(())
-        for labels, size in zip(zip(*inputs, strict=True), stack.shape[1:], strict=True):
-            positions = torch.add(self._states_of(labels), positions, alpha=size)
-        flat = widened(stack).reshape(len(inputs), -1)
-        # An infeasible output has states of -1.
-        places = positions.clamp(min=0).expand(shape).reshape(len(inputs), -1)
-        return flat.gather(1, places).view(shape)
+    def __init__(self, network: Network, states: Tensor, start: int) -> None:
+        self._network, self._states, self._start = network, states, start
+
+    def entries(self, operands: Sequence[Tensor]) -> Tensor:
+        """A row for each operand, in any order, with its entry in each output's best term."""
+        rows = []
+        for members, stack in stacks_of(operands):
+            inputs = [self._network.inputs[position] for position in members]
+            positions = self._states.new_zeros(len(members), self._states.shape[1])
+            for labels, size in zip(zip(*inputs, strict=True), stack.shape[1:], strict=True):
+                positions = torch.add(self._states_of(labels), positions, alpha=size)
+            # An infeasible output has states of -1.
+            rows.append(widened(stack).reshape(len(members), -1).gather(1, positions.clamp(min=0)))
+        return torch.cat(rows)
 
     def _states_of(self, labels: Labels) -> Tensor:
         rows = [self._network.summed.get(label) for label in labels]
         if len(rows) > 1 and None not in rows:
             return self._states[torch.tensor(rows, device=self._states.device)]
-        states = [
-            self._open(x) if row is None else self._states[row]
-            for x, row in zip(labels, rows, strict=True)
-        ]
-        return states[0] if len(states) == 1 else torch.stack(torch.broadcast_tensors(*states))
+        pairs = zip(labels, rows, strict=True)
+        states = [self._open(label) if row is None else self._states[row] for label, row in pairs]
+        return torch.stack(states) if len(states) > 1 else states[0]
 
     def _open(self, label: int) -> Tensor:
-        sizes = [self._network.sizes[x] if x == label else 1 for x in self._network.output]
-        return torch.arange(self._network.sizes[label], device=self._states.device).view(sizes)
+        network = self._network
+        stride = math.prod(network.shape_of(network.output[network.output.index(label) + 1 :]))
+        outputs = torch.arange(self._states.shape[1], device=self._states.device) + self._start
+        return outputs // stride % network.sizes[label]

@@ -88,8 +88,8 @@ def plan(
         raise TypeError(f"dtype is {dtype!r}, but must be a torch.dtype")
     device = like.device if device is None else torch.device(device)
     limits, path = as_limits(memory_limit, max_terms), given_path(optimize, network)
-    working = possible_dtypes(dtype, len(shapes))[0]
-    contraction = planned(network, path, limits, operator.index(seed), working, device)
+    dtypes = possible_dtypes(dtype, len(shapes))[0]
+    contraction = planned(network, path, limits, operator.index(seed), dtypes, device)
     limit = limits.memory_on(device)
     return Plan(
         Blueprint(equation, equation.text(), names, shapes, dtype, device, limit, contraction)

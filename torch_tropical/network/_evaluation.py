@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_tropical._path_semirings import PathSemiring, dtype_name, find_path_semiring
 from torch_tropical._semirings import find_semiring
+from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import narrowed, with_signs_kept, working_dtype
 from torch_tropical.network._execution import Options, execute
@@ -65,9 +66,8 @@ def evaluate(
         dtype = working_dtype(operands, semiring)
         if dtype != like.dtype:
             operands = [semiring.converted(x, dtype) for x in operands]
-        value, states = execute(
-            *with_signs_kept(contraction, operands, semiring), semiring, options
-        )
+        contraction, operands = with_signs_kept(contraction, operands, semiring)
+        value, states = execute(contraction, operands, Dtypes(like.dtype, dtype), semiring, options)
         if states is not None and semiring.path_weight != "product":
             states.masked_fill_(value == semiring.zero(dtype), -1)
         return Results(narrowed(value, like.dtype, semiring, len(operands)), states)

@@ -8,38 +8,35 @@ import torch
 from torch import Tensor
 
 from torch_tropical._path_semirings import PathSemiring, dtype_name
+from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._groups import stacks_of
 
 _HALVES = torch.float16, torch.bfloat16
 
 
-def possible_dtypes(dtype: torch.dtype, operands: int) -> list[torch.dtype]:
-    """Those in which the steps may run, the narrowest first. One step is a plain product."""
+def possible_dtypes(dtype: torch.dtype, operands: int) -> list[Dtypes]:
+    """Those in which the steps may run, the usual one first. One step is a plain product."""
     if operands < 3 or dtype == torch.bool:
-        return [dtype]
-    if dtype.is_floating_point:
-        return [torch.float32 if dtype in _HALVES else dtype]
-    return [dtype, *(wide for wide in (torch.int32, torch.int64) if wide.itemsize > dtype.itemsize)]
+        working = [dtype]
+    elif dtype.is_floating_point:
+        working = [torch.float32 if dtype in _HALVES else dtype]
+    else:
+        working = [dtype, *(x for x in (torch.int32, torch.int64) if x.itemsize > dtype.itemsize)]
+    return [Dtypes(dtype, x) for x in working]
 
 
 def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring) -> torch.dtype:
-    dtypes = possible_dtypes(operands[0].dtype, len(operands))
-    is_float = dtypes[0].is_floating_point
+    dtypes = [x.working for x in possible_dtypes(operands[0].dtype, len(operands))]
     if len(operands) < 3 or semiring.path_weight == "bottleneck":
         return operands[0].dtype
-    if semiring.path_weight == "sum" and is_float:
+    if semiring.path_weight == "product":
+        _refuse_negatives(operands)
+    if dtypes[0].is_floating_point:
         return dtypes[0]
 
     least, most = _ranges(operands, semiring)
     if semiring.path_weight == "product":
-        if (lowest := min(least)) < 0:
-            raise ValueError(
-                f"an operand holds {lowest}, but max_times takes no negative entries in a network "
-                "of three or more operands"
-            )
-        if is_float:
-            return dtypes[0]
         # A product that saturates stays so, or becomes 0, as it would anyway. So int64 always does.
         bits = sum(math.log2(x) for x in most if x > 1)
         return next((x for x in dtypes if bits < 8 * x.itemsize - 2), torch.int64)
@@ -53,34 +50,52 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring) -> torch.d
     return next(x for x in dtypes if bound < torch.iinfo(x).max)
 
 
-def _ranges(operands: Sequence[Tensor], semiring: PathSemiring) -> tuple[list[float], list[float]]:
-    """The least and the greatest entry of each operand, in any order, NaN and the zero aside."""
+def checking_bytes(budget: Budget) -> int:
+    """What the look at integer entries takes, before any step runs."""
+    dtype, operands = budget.dtypes.given, len(budget.network.inputs)
+    is_checked = operands >= 3 and not dtype.is_floating_point and dtype != torch.bool
+    return is_checked * (budget.operand_entries + 4 * operands) * (2 * dtype.itemsize + 1)
+
+
+def _has_negatives(operands: Sequence[Tensor]) -> bool:
+    return bool(torch.stack([(stack < 0).any() for _, stack in stacks_of(operands)]).any())
+
+
+def _refuse_negatives(operands: Sequence[Tensor]) -> None:
+    if _has_negatives(operands):
+        position = next(position for position, x in enumerate(operands) if _has_negatives([x]))
+        raise ValueError(
+            f"operand {position} has a negative entry, but max_times takes none in a network of "
+            "three or more operands"
+        )
+
+
+def _ranges(operands: Sequence[Tensor], semiring: PathSemiring) -> tuple[list[int], list[int]]:
+    """The least and the greatest entry of each operand, in any order, the zero aside."""
     ranges = []
     for _, stack in stacks_of(operands):
-        ignored = (
-            stack.isnan() if stack.is_floating_point() else stack == semiring.zero(stack.dtype)
-        )
-        rows = stack.masked_fill(ignored, 0).reshape(len(stack), -1)
+        rows = stack.masked_fill(stack == semiring.zero(stack.dtype), 0).reshape(len(stack), -1)
         ranges.append(torch.stack(rows.aminmax(dim=1)))
     least, most = torch.cat(ranges, 1).tolist()
     return least, most
 
 
 def narrowed(value: Tensor, dtype: torch.dtype, semiring: PathSemiring, operands: int) -> Tensor:
-    """The value in the operands' dtype."""
+    """The value in the operands' dtype. The argument is used up."""
     may_saturate = (
         operands >= 3 and semiring.path_weight == "product" and value.dtype == torch.int64
     )
     if may_saturate and value.max() == torch.iinfo(torch.int64).max:
         raise OverflowError("the network's value does not fit in int64. Use float64")
-    if value.dtype == dtype:
-        return value
-    if not dtype.is_floating_point and (misfit := semiring.misfit(value, dtype)) is not None:
+    if value.dtype == dtype or dtype.is_floating_point:
+        return value.to(dtype)
+    is_zero = value == semiring.zero(value.dtype)
+    if (misfit := semiring.misfit(value.masked_fill_(is_zero, 0), dtype)) is not None:
         raise OverflowError(
             f"the network's value is {misfit}, which does not fit in {dtype_name(dtype)}. "
             "Use a wider dtype"
         )
-    return semiring.converted(value, dtype)
+    return value.to(dtype).masked_fill_(is_zero, semiring.zero(dtype))
 
 
 def with_signs_kept(
@@ -94,7 +109,7 @@ def with_signs_kept(
     alone = [
         label for label in left ^ right if label in network.summed and network.sizes[label] > 1
     ]
-    if not alone or not any((x < 0).any() for x in operands):
+    if not alone or not _has_negatives(operands):
         return contraction, operands
     added = [tuple(x for x in alone if x not in own) for own in (left, right)]
     inputs = tuple(new + own for new, own in zip(added, network.inputs, strict=True))

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical.network import _ranks, _steps
-from torch_tropical.network._budget import Pass
+from torch_tropical.network._budget import Dtypes, Pass
 from torch_tropical.network._contraction import Contraction, Slicing
 from torch_tropical.network._results import Results
 
@@ -26,11 +26,14 @@ class Options:
 
 
 def execute(
-    contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring, options: Options
+    contraction: Contraction,
+    operands: Sequence[Tensor],
+    dtypes: Dtypes,
+    semiring: PathSemiring,
+    options: Options,
 ) -> Results:
-    like = operands[0]
-    network, limits = contraction.network, contraction.limits
-    budget = limits.budget(network, options.keeps_states, like.dtype, like.device)
+    like, network = operands[0], contraction.network
+    budget = contraction.limits.budget(network, options.keeps_states, dtypes, like.device)
     slicing = contraction.feasible_slicing(budget)
     numbers = range(slicing.first_slices)
     is_shared = options.group is not None and slicing.first_slices > 1

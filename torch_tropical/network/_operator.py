@@ -65,8 +65,8 @@ def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     network, semiring = _network_of(call, operands), check_operands(operands, call.semiring)
     limits = Limits(call.memory_limit, call.max_terms)
     if call.path is None:
-        dtype = possible_dtypes(like.dtype, len(operands))[0]
-        contraction = planned(network, None, limits, call.seed, dtype, like.device)
+        dtypes = possible_dtypes(like.dtype, len(operands))[0]
+        contraction = planned(network, None, limits, call.seed, dtypes, like.device)
     else:
         path = tuple(zip(call.path[::2], call.path[1::2], strict=True))
         contraction = _given(network, path, tuple(call.sliced), limits)
@@ -97,7 +97,8 @@ def _with_derivatives(
         return redispatch(EINSUM, keys, operands, *call)
     detached = [x.detach() for x in operands]
     value, states = redispatch(EINSUM, keys, detached, *call._replace(with_states=True))
-    value = linked(value, states, network, operands, semiring)
+    limits = Limits(call.memory_limit, call.max_terms)
+    value = linked(value, states, network, operands, semiring, limits)
     return value, states if call.with_states else states.new_empty(0)
 
 

@@ -8,17 +8,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from torch_tropical._dispatch import is_eager, records_graph
 from torch_tropical.network import _plan_file
 from torch_tropical.network._blueprint import Blueprint
+from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Slicing
-from torch_tropical.network._derivatives import gradient_bytes, linked
+from torch_tropical.network._derivatives import backward_bytes, linked
 from torch_tropical.network._equation import Label
 from torch_tropical.network._evaluation import as_operands, check_operands, evaluate
-from torch_tropical.network._exactness import possible_dtypes
+from torch_tropical.network._exactness import checking_bytes, possible_dtypes
 from torch_tropical.network._execution import Options
 from torch_tropical.network._given_paths import as_positions
 from torch_tropical.network._operator import EINSUM, Call
@@ -69,16 +69,12 @@ class Plan:
         """The most memory that ``"contract"``, ``"solve"`` or ``"backward"`` allocates."""
         if task not in _TASKS:
             raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
-        blueprint, network = self._blueprint, self._contraction.network
-        entries = sum(map(math.prod, blueprint.shapes))
-        peaks = []
-        for dtype in possible_dtypes(blueprint.dtype, len(network.inputs)):
-            slicing = self._slicing(task != "contract", dtype)
-            copies = 0 if dtype == blueprint.dtype else (entries + slicing.budget.outputs) * 2
-            peaks.append(slicing.peak_bytes + copies * dtype.itemsize)
+        peaks: list[float] = []
+        for dtypes in possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes)):
+            slicing = self._slicing(task != "contract", dtypes)
+            peaks += slicing.peak_bytes, checking_bytes(slicing.budget)
             if task == "backward":
-                gradients = 3 * entries * max(dtype.itemsize, 4) + gradient_bytes(network, dtype)
-                peaks.append(slicing.budget.overhead(()) + gradients)
+                peaks.append(backward_bytes(slicing.budget))
         return math.ceil(min(max(peaks), sys.float_info.max))
 
     def contract(
@@ -133,12 +129,12 @@ class Plan:
 
     @cached_property
     def _described(self) -> Slicing:
-        dtype = possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes))[0]
-        solving = self._slicing(True, dtype)
-        return solving if solving.fits else self._slicing(False, dtype)
+        dtypes = possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes))[0]
+        solving = self._slicing(True, dtypes)
+        return solving if solving.fits else self._slicing(False, dtypes)
 
-    def _slicing(self, keeps_states: bool, dtype: torch.dtype) -> Slicing:
-        return self._contraction.slicing(self._blueprint.budget(keeps_states, dtype))
+    def _slicing(self, keeps_states: bool, dtypes: Dtypes) -> Slicing:
+        return self._contraction.slicing(self._blueprint.budget(keeps_states, dtypes))
 
     def _run(
         self, arguments: Sequence[Any], name: str, options: Options
@@ -161,7 +157,9 @@ class Plan:
             contraction, operands, semiring, replace(options, keeps_states=True)
         )
         assert states is not None
-        return linked(value, states, contraction.network, operands, semiring), states
+        return linked(
+            value, states, contraction.network, operands, semiring, contraction.limits
+        ), states
 
     def _check_shapes(self, operands: Sequence[Tensor]) -> None:
         shapes = self._blueprint.shapes

@@ -17,13 +17,16 @@ class TooCostlyError(RuntimeError):
         summary: The message, without the advice on how to go on.
     """
 
-    def __init__(self, width: float, terms: float, seconds: float, device: str) -> None:
-        self._arguments = width, terms, seconds, device
+    def __init__(
+        self, width: float, terms: float, seconds: float, device: str, is_sliced: bool
+    ) -> None:
+        self._arguments = width, terms, seconds, device, is_sliced
         self.width, self.terms = width, terms
         unit, length = next((span for span in _SPANS if seconds >= 2 * span[1]), _SPANS[-1])
         self.summary = (
             f"the network is too costly to contract: it has width {width:.4g} and takes "
             f"{terms:.2g} terms, an estimated {seconds / length:.2g} {unit} on {device}"
+            + (", when sliced to fit the memory limit" if is_sliced else "")
         )
         super().__init__(f"{self.summary}. To go on regardless, pass max_terms=math.inf")
 
