@@ -10,6 +10,7 @@ import torch
 import torch_tropical as tt
 from benchmarks import cases, measure, plot, report
 from benchmarks.case import Case
+from benchmarks.contraction import contraction
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
@@ -36,6 +37,7 @@ PARTS: dict[str, Part] = {
     "sweep": sweep,
     "paths": paths,
     "viterbi": viterbi,
+    "contraction": contraction,
     "solvers": solvers,
 }
 
