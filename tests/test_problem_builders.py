@@ -97,6 +97,7 @@ def test_a_problem_follows_its_weights_and_keeps_its_plan():
         assert weights.grad.tolist() == expected
         with torch.no_grad():
             weights -= 2 * weights.grad
+    assert problem.plan() is problem.plan()
     assert problem.plan()._contraction is independent_set(PATH, torch.zeros(3)).plan()._contraction
     assert (problem.inputs, problem.sizes) == (((0, 1), (1, 2), (0,), (1,), (2,)), (2, 2, 2))
 
@@ -149,6 +150,13 @@ def test_the_value_is_exact_in_the_dtype_of_the_weights(couplings, fields, dtype
 def test_whole_weights_run_in_four_bytes_where_they_fit(weight, dtype):
     tables = independent_set(PATH, [weight, 0, 1])._tables("cpu")
     assert tables[0].dtype == working_dtype(tables, find_path_semiring("max_plus")) == dtype
+
+
+def test_a_given_path_is_followed():
+    problem = maxcut([*PATH, (2, 3)])
+    for path in [(0, 1), (0, 1)], [(0, 2), (0, 1)]:
+        assert problem.plan(optimize=path).path == path
+        assert problem.solve(optimize=path)[0] == 3
 
 
 def test_self_loops_are_dropped_from_an_independent_set():

@@ -26,6 +26,7 @@ class Problem(abc.ABC):
     inputs: tuple[tuple[int, ...], ...]
     sizes: tuple[int, ...]
     _semiring: str
+    _last_plan: tuple[Hashable, network.Plan] | None = None
 
     @abc.abstractmethod
     def _tables(self, device: Device) -> list[Tensor]:
@@ -83,12 +84,14 @@ class Problem(abc.ABC):
         seed: int,
         optimize: Any,
     ) -> network.Plan:
-        operands = itertools.chain.from_iterable(zip(tables, self.inputs, strict=True))
-        return network.plan(
-            *operands,
-            (),
-            optimize=optimize,
-            memory_limit=memory_limit,
-            seed=seed,
-            max_terms=max_terms,
-        )
+        """The network's own cache spares the search, but still reads every operand's labels."""
+        # A path or an optimizer may have been changed in place.
+        name = optimize if isinstance(optimize, str) else object()
+        key = tables[0].dtype, tables[0].device, memory_limit, max_terms, seed, name
+        last = self._last_plan
+        if last is None or last[0] != key:
+            operands = itertools.chain.from_iterable(zip(tables, self.inputs, strict=True))
+            limits: dict[str, Any] = {"memory_limit": memory_limit, "max_terms": max_terms}
+            plan = network.plan(*operands, (), optimize=optimize, seed=seed, **limits)
+            last = self._last_plan = key, plan
+        return last[1]
