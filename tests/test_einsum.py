@@ -108,6 +108,9 @@ def test_integers_that_would_saturate_on_the_way(device, optimize):
     assert value([100, 100, -120], torch.int8) == 80
     assert value([-100, -100, 120], torch.int8) == -80
     assert value([2 * 10**9, 2 * 10**9, -2 * 10**9], torch.int32, "min_plus") == 2 * 10**9
+    assert value([2**24, 1, 0], torch.int32) == 2**24 + 1
+    assert value([2**53, 1, 0], torch.int64, "min_plus") == 2**53 + 1
+    assert value([4097, 4097, 1], torch.int32, "max_times") == 4097**2
     assert value([100, 100, -128], torch.int8) == -128
     assert value([2**62, 2**62, 0], torch.int64, "max_times") == 0
     for entries, dtype, semiring in [

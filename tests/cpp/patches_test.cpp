@@ -1,38 +1,39 @@
 // The patches of a narrow step reach every output, each with its own entries.
-#include "../../csrc/cuda/steps/patches.h"
-
 #include <algorithm>
 #include <random>
+#include <set>
 #include <vector>
 
+#include "../../csrc/cuda/steps/plan.h"
 #include "expect.h"
 
 namespace {
 
 using tropical::Size;
-using tropical::cuda::kGridSide;
 using tropical::cuda::kPatchOutputs;
-using tropical::cuda::Patches;
-using tropical::cuda::plan_patches;
+using tropical::cuda::NarrowPlan;
+using tropical::cuda::plan_narrow;
 using tropical::cuda::Spot;
 using tropical::steps::NarrowStep;
 
-void expect_cover(const NarrowStep& step, const Patches& patches) {
+void expect_cover(const NarrowStep& step, const NarrowPlan& plan) {
+  const auto& patches = plan.patches;
+  const int rows = kPatchOutputs / std::max(patches.columns, 1);
   std::vector<bool> reached(step.outputs);
-  bool right = true;
-  for (Size thread = 0; thread < patches.threads && right; ++thread) {
-    const Spot start = patches.start_of(thread);
-    for (int o = 0; o < kPatchOutputs && right; ++o) {
-      const Size output = start.output + patches.offsets[o].output;
-      const auto [a, b] = tropical::steps::locate(output, step.axes, step.rank);
-      const int row = patches.is_grid ? o % kGridSide : o;
-      const int column = patches.is_grid ? o - row : o;
-      right = output < step.outputs && start.a + patches.offsets[row].a == a &&
-              start.b + patches.offsets[column].b == b;
-      if (right) reached[output] = true;
+  for (const Spot origin : plan.origins) {
+    for (int thread = 0; thread < patches.threads; ++thread) {
+      const Spot start = origin + patches.start_of(thread);
+      for (int o = 0; o < kPatchOutputs; ++o) {
+        const Size output = start.output + patches.offsets[o].output;
+        auto [a, b] = tropical::steps::locate(output, step.axes, step.rank);
+        if (plan.swaps_inputs) std::swap(a, b);
+        EXPECT(output < step.outputs);
+        EXPECT(start.a + patches.offsets[o % rows].a == a);
+        EXPECT(start.b + patches.offsets[patches.columns == 0 ? o : o - o % rows].b == b);
+        reached[output] = true;
+      }
     }
   }
-  EXPECT(right);
   EXPECT(std::ranges::count(reached, false) == 0);
 }
 
@@ -54,22 +55,24 @@ NarrowStep random_step(std::mt19937& random) {
 
 int main() {
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
-  int grids = 0;
+  std::set<int> shapes;
   for (int trial = 0; trial < 200; ++trial) {
     const NarrowStep step = random_step(random);
-    const Patches patches = plan_patches(step, trial % 4 != 0);
-    expect_cover(step, patches);
-    grids += patches.is_grid ? 1 : 0;
+    const Size most_threads = trial % 3 == 0 ? 100 : 1 << 30;
+    const NarrowPlan plan = plan_narrow(step, trial % 4 != 0, most_threads);
+    expect_cover(step, plan);
+    shapes.insert(plan.patches.columns);
+    EXPECT(plan.patches.threads <= most_threads);
     // Neighbouring threads store neighbouring outputs.
-    EXPECT(patches.start_of(1).output == 1);
+    EXPECT(plan.patches.start_of(1).output == 1);
   }
-  EXPECT(grids > 5);
+  EXPECT(shapes == std::set{0, 1, 2, 4});
 
   // In a transpose, the warps of a block read the same sectors.
   NarrowStep transpose{.k = {1, 0, 0}, .outputs = 1};
   transpose.append({4096, 4096, 4096});
   transpose.append({4096, 1, 1});
-  const Patches patches = plan_patches(transpose, true);
-  EXPECT(patches.threads == 4096 * 4096 / kPatchOutputs);
-  EXPECT(patches.start_of(32).a == 1);
+  const NarrowPlan plan = plan_narrow(transpose, true);
+  EXPECT(plan.patches.threads == 4096 * 4096 / kPatchOutputs);
+  EXPECT(plan.patches.start_of(32).a == 1);
 }

@@ -10,7 +10,7 @@ from torch_tropical._path_semirings import PathSemiring, dtype_name, find_path_s
 from torch_tropical._semirings import find_semiring
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._exactness import narrowed, with_signs_kept, working_dtype
+from torch_tropical.network._exactness import converted, narrowed, with_signs_kept, working_dtype
 from torch_tropical.network._execution import Options, execute
 from torch_tropical.network._results import Results
 from torch_tropical.network._steps import MACHINES
@@ -64,8 +64,7 @@ def evaluate(
 
     with torch.no_grad():
         dtype = working_dtype(operands, semiring)
-        if dtype != like.dtype:
-            operands = [semiring.converted(x, dtype) for x in operands]
+        operands = converted(operands, dtype, semiring)
         contraction, operands = with_signs_kept(contraction, operands, semiring)
         value, states = execute(contraction, operands, Dtypes(like.dtype, dtype), semiring, options)
         if states is not None and semiring.path_weight != "product":

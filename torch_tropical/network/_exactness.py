@@ -13,6 +13,13 @@ from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._groups import stacks_of
 
 _HALVES = torch.float16, torch.bfloat16
+# The sizes below which each holds every integer. Floats go first, because they need not saturate.
+_WHOLE_NUMBERS = {
+    torch.float32: 2**24,
+    torch.int32: 2**31 - 1,
+    torch.float64: 2**53,
+    torch.int64: 2**63 - 1,
+}
 
 
 def possible_dtypes(dtype: torch.dtype, operands: int) -> list[Dtypes]:
@@ -22,32 +29,46 @@ def possible_dtypes(dtype: torch.dtype, operands: int) -> list[Dtypes]:
     elif dtype.is_floating_point:
         working = [torch.float32 if dtype in _HALVES else dtype]
     else:
-        working = [dtype, *(x for x in (torch.int32, torch.int64) if x.itemsize > dtype.itemsize)]
+        working = [dtype, *(x for x in _WHOLE_NUMBERS if x != dtype)]
     return [Dtypes(dtype, x) for x in working]
 
 
 def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring) -> torch.dtype:
-    dtypes = [x.working for x in possible_dtypes(operands[0].dtype, len(operands))]
+    given = operands[0].dtype
     if len(operands) < 3 or semiring.path_weight == "bottleneck":
-        return operands[0].dtype
+        return given
     if semiring.path_weight == "product":
         _refuse_negatives(operands)
-    if dtypes[0].is_floating_point:
-        return dtypes[0]
+    if given.is_floating_point:
+        return possible_dtypes(given, len(operands))[0].working
 
     least, most = _ranges(operands, semiring)
     if semiring.path_weight == "product":
-        # A product that saturates stays so, or becomes 0, as it would anyway. So int64 always does.
+        # A product that saturates stays so, or becomes 0 as it would anyway, so int64 always does.
         bits = sum(math.log2(x) for x in most if x > 1)
-        return next((x for x in dtypes if bits < 8 * x.itemsize - 2), torch.int64)
+        bound = min(2 ** math.ceil(bits + 1), 2**62)
+    else:
+        bound = max(sum(x for x in most if x > 0), -sum(x for x in least if x < 0))
+    if given.itemsize < 4 and bound < torch.iinfo(given).max:
+        return given
+    for dtype, limit in _WHOLE_NUMBERS.items():
+        if bound < limit:
+            return dtype
+    raise OverflowError(
+        f"the operands' entries may add up to a size of {bound}, which does not fit in int64. "
+        f"Use float64, or {semiring.zero(given)} for what is forbidden"
+    )
 
-    bound = max(sum(x for x in most if x > 0), -sum(x for x in least if x < 0))
-    if bound >= torch.iinfo(torch.int64).max:
-        raise OverflowError(
-            f"the operands' entries may add up to a size of {bound}, which does not fit in int64. "
-            f"Use float64, or {semiring.zero(operands[0].dtype)} for what is forbidden"
-        )
-    return next(x for x in dtypes if bound < torch.iinfo(x).max)
+
+def converted(
+    operands: Sequence[Tensor], dtype: torch.dtype, semiring: PathSemiring
+) -> Sequence[Tensor]:
+    if dtype == operands[0].dtype:
+        return operands
+    copies: dict[int, Tensor] = {}
+    for members, stack in stacks_of(operands):
+        copies.update(zip(members, semiring.converted(stack, dtype).unbind(), strict=True))
+    return [copies[position] for position in range(len(operands))]
 
 
 def checking_bytes(budget: Budget) -> int:

@@ -1,7 +1,6 @@
 // A large step with a short K, which memory bounds. A thread owns a patch of 16 outputs that lie
 // far apart, and its neighbours own the outputs next to them. So every store of a warp is one run,
-// and 16 or more loads are in flight. In a grid of 4 x 4, each entry that is loaded serves four
-// outputs.
+// and many loads are in flight. Where the patch is a grid, each entry serves a whole row or column.
 #pragma once
 
 #include "../memory.cuh"
@@ -16,19 +15,21 @@ struct NarrowLaunch {
   steps::Buffers buffers;
   steps::Axis k;
   bool minimizes;
+  Spot origin;
   Patches patches;
 };
 
-template <class Scoring, bool IsGrid, bool WithIndices>
+template <class Scoring, int Columns, bool WithIndices>
 __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score) == 4 ? 3 : 2)
     narrow_step(const __grid_constant__ NarrowLaunch launch) {
   using T = typename Scoring::Entry;
   using Score = typename Scoring::Score;
-  constexpr int kLines = IsGrid ? kGridSide : kPatchOutputs;
+  constexpr int kRows = kPatchOutputs / greater(Columns, 1);
+  constexpr int kOutputsPerY = Columns == 0 ? 1 : kRows;
   const Patches& patches = launch.patches;
-  const Size thread = Size{blockIdx.x} * kNarrowThreads + threadIdx.x;
+  const unsigned thread = blockIdx.x * kNarrowThreads + threadIdx.x;
   if (thread >= patches.threads) return;
-  const Spot start = patches.start_of(thread);
+  const Spot start = launch.origin + patches.start_of(thread);
   const Scoring scoring{launch.minimizes};
   const T* a = static_cast<const T*>(launch.buffers.a) + start.a;
   const T* b = static_cast<const T*>(launch.buffers.b) + start.b;
@@ -37,18 +38,21 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score
 #pragma unroll
   for (int o = 0; o < kPatchOutputs; ++o) best[o] = {lowest<T>(), 0};
   const int terms = static_cast<int>(launch.k.size);
-#pragma unroll(IsGrid ? 2 : 1)
+#pragma unroll(Columns > 1 ? 2 : 1)
   for (int k = 0; k < terms; ++k, a += launch.k.a, b += launch.k.b) {
-    Score x[kLines];
-    Score y[kLines];
+    // Or the compiler keeps a pointer for each entry, and spills them.
+    asm("" : "+l"(a), "+l"(b));
+    Score x[kRows];
+    Score y[kPatchOutputs / kOutputsPerY];
 #pragma unroll
-    for (int i = 0; i < kLines; ++i) {
-      x[i] = scoring.to_score(load_read_only(a + patches.offsets[i].a));
-      y[i] = scoring.to_score(load_read_only(b + patches.offsets[IsGrid ? i * kLines : i].b));
+    for (int o = 0; o < kPatchOutputs; ++o) {
+      if (o < kRows) x[o] = scoring.to_score(load_read_only(a + patches.offsets[o].a));
+      if (o % kOutputsPerY != 0) continue;
+      y[o / kOutputsPerY] = scoring.to_score(load_read_only(b + patches.offsets[o].b));
     }
 #pragma unroll
     for (int o = 0; o < kPatchOutputs; ++o) {
-      offer<WithIndices>(best[o], scoring.term(x[o % kLines], y[IsGrid ? o / kLines : o]), k);
+      offer<WithIndices>(best[o], scoring.term(x[o % kRows], y[o / kOutputsPerY]), k);
     }
   }
 

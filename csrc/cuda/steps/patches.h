@@ -8,44 +8,46 @@ namespace tropical::cuda {
 
 constexpr int kPatchBits = 4;
 constexpr int kPatchOutputs = 1 << kPatchBits;
-constexpr int kGridSide = 1 << kPatchBits / 2;
+constexpr int kMostColumns = 4;
 
 // In the two inputs and the result.
 struct Spot {
   Size a;
   Size b;
   Size output;
+
+  TT_INLINE Spot operator+(Spot other) const {
+    return {a + other.a, b + other.b, output + other.output};
+  }
+  TT_INLINE Spot operator*(Size times) const { return {a * times, b * times, output * times}; }
 };
 
 struct ThreadAxis {
-  Divisor size;
+  BasicDivisor<int> size;
   Spot stride;
 };
 
 struct Patches {
-  static constexpr int kMaxRank = steps::NarrowStep::kMaxRank + 1;
+  static constexpr int kMaxRank = 31;
 
-  // If so, output o reads in `a` what o % kGridSide does, and in `b` what the rest of o does.
-  bool is_grid;
+  // A patch is a grid of rows in `a` and this many columns in `b`, with its rows innermost. Where
+  // there is no such grid this is 0, and each output has its own entries.
+  int columns;
   Spot offsets[kPatchOutputs];  // Patches overlap where a size is odd.
-  Size threads;
+  int threads;
   int rank;
   ThreadAxis axes[kMaxRank];  // That of neighbouring threads first.
 
-  TT_INLINE Spot start_of(Size thread) const {
+  TT_INLINE Spot start_of(int thread) const {
     Spot start{};
     TT_KEEP_ROLLED
     for (int axis = 0; axis < rank; ++axis) {
       const auto [outer, state] = axes[axis].size.divide(thread);
-      start.a += state * axes[axis].stride.a;
-      start.b += state * axes[axis].stride.b;
-      start.output += state * axes[axis].stride.output;
+      start = start + axes[axis].stride * static_cast<unsigned>(state);
       thread = outer;
     }
     return start;
   }
 };
-
-Patches plan_patches(const steps::NarrowStep& step, bool may_be_grid);
 
 }  // namespace tropical::cuda
