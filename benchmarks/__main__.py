@@ -10,9 +10,11 @@ import torch
 import torch_tropical as tt
 from benchmarks import cases, measure, plot, report
 from benchmarks.case import Case
+from benchmarks.contraction import contraction
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
+from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
 from benchmarks.viterbi import viterbi
 
@@ -35,6 +37,8 @@ PARTS: dict[str, Part] = {
     "sweep": sweep,
     "paths": paths,
     "viterbi": viterbi,
+    "contraction": contraction,
+    "solvers": solvers,
 }
 
 
