@@ -9,6 +9,7 @@ import torch
 import torch_tropical as tt
 from tests.graphs import assert_routes_are_right, random_graph
 from tests.layouts import LAYOUTS
+from tests.networks import Net, assert_solves
 from tests.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
 from tests.reference import (
     assert_every_path_is_right,
@@ -86,3 +87,16 @@ def test_route_trees(weights):
     w = torch.where(w.isinf(), w, torch.tensor(weights)[torch.randint(len(weights), w.shape)])
     w = torch.minimum(w, w.T).cuda()
     assert_routes_are_right(w, *tt.shortest_paths(w), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=name_of)
+@pytest.mark.parametrize(
+    ("batch", "rows", "columns", "k"),
+    [(33, 9, 9, 3), (33, 64, 2, 2), (33, 64, 1, 2), (2100, 1, 1, 3), (3, 3, 3, 2), (33, 9, 9, 33)],
+)
+def test_network_steps(dtype, batch, rows, columns, k):
+    """Each shape of patch, tiny steps, and a product whose result is permuted."""
+    sizes = {"b": batch, "i": rows, "j": columns, "k": k, "l": 2}
+    net = Net([list("bik"), list("kjb"), list("bl")], list("ijb"), sizes)
+    operands = net.operands(dtype=dtype, device="cuda")
+    assert_solves(net, net.plan(operands, optimize=[(0, 1), (0, 1)]), operands)

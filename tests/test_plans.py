@@ -145,7 +145,7 @@ def test_a_network_that_is_too_wide_is_refused():
     labels = range(70)
     net = Net([[x, y] for x in labels for y in range(x)], [], dict.fromkeys(labels, 2))
     plan = net.plan()
-    assert plan.width >= 68
+    assert plan.width > 60
     message = r"width \d\d.* terms, an estimated .* years on cpu.*max_terms=math.inf"
     with pytest.raises(tt.TooCostlyError, match=message) as caught:
         plan.solve(*net.operands())

@@ -16,6 +16,8 @@ SCHEMAS = [
     "bool want_b, bool deterministic) -> (Tensor, Tensor)",
     "_viterbi(Tensor emissions, Tensor transitions, Tensor? initial, Tensor? final, "
     "Tensor? lengths) -> (Tensor, Tensor)",
+    "_einsum(Tensor[] operands, str equation, str semiring, bool with_states, int[]? path, "
+    "int[] sliced, int? memory_limit, float? max_terms, int seed) -> (Tensor, Tensor)",
 ]
 
 
