@@ -75,7 +75,7 @@ Cost cost_of(const Hypergraph& graph, const Path& path) {
     const Magnitude terms = entries[a] / meetings[step].shared * entries[b];
     entries.push_back(terms / meetings[step].summed);
     cost.terms = cost.terms + terms;
-    cost.entries = cost.entries + entries.back();
+    cost.traffic = cost.traffic + entries.back() * Magnitude(entry_price(entries.back().value()));
     cost.largest = std::max(cost.largest, entries.back());
   }
   cost.largest = std::max(cost.largest, entries.back());

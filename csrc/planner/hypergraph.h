@@ -7,6 +7,12 @@
 
 namespace tropical::planner {
 
+inline Labels ascending_set(Labels labels) {
+  std::ranges::sort(labels);
+  labels.erase(std::unique(labels.begin(), labels.end()), labels.end());
+  return labels;
+}
+
 // An operand's labels ascend, without repeats, labels of size 1, and labels that it alone has,
 // which are summed before the first step.
 struct Hypergraph {
@@ -16,8 +22,7 @@ struct Hypergraph {
         uses(sizes.size()),
         is_open(sizes.size()) {
     for (Labels& labels : operands) {
-      std::ranges::sort(labels);
-      labels.erase(std::unique(labels.begin(), labels.end()), labels.end());
+      labels = ascending_set(std::move(labels));
       for (const int label : labels) ++uses[label];
     }
     for (const int label : network.output) {

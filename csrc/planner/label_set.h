@@ -7,11 +7,8 @@
 
 namespace tropical::planner {
 
-#ifndef WORDS
-#define WORDS 4
-#endif
 struct LabelSet {
-  static constexpr int kWords = WORDS;
+  static constexpr int kWords = 4;
   static constexpr int kCapacity = 64 * kWords;
 
   void add(int bit) { words[bit / 64] |= uint64_t{1} << bit % 64; }

@@ -73,7 +73,7 @@ std::optional<Path> optimal_path(const Hypergraph& graph) {
       const double cost = a.cost + b.cost + alphabet.entries(a.labels | b.labels);
       if (cost < best.cost) best = {best.labels, cost, half};
     }
-    best.cost += kEntryCost * entries;
+    best.cost += entry_price(entries) * entries;
   }
   return path_of(groups, graph.operand_count());
 }

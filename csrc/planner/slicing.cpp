@@ -1,5 +1,7 @@
 #include "slicing.h"
 
+#include <tuple>
+
 #include "arithmetic.h"
 #include "cost.h"
 #include "tree.h"
@@ -8,13 +10,15 @@ namespace tropical::planner {
 namespace {
 
 // Starting a step costs as much as 2^this terms, which speaks against very many slices.
-constexpr double kLaunchBits = 10;
+constexpr double kLaunchBits = 14;
 // Of two labels that add equally few terms, the smaller is better.
-constexpr double kPricePerBit = 0.01;
+constexpr double kPricePerBit = 0.05;
 // An index takes this share of an entry's bytes.
 constexpr double kIndexShare = 0.25;
+// Operands are usually views, and count only where no result is left to shrink.
+constexpr double kOperandShare = 1.0 / 64;
 // Bounds the time of a call.
-constexpr int64_t kMostVisits = 30'000'000;
+constexpr int64_t kMostVisits = 5'000'000;
 
 // A product of the sizes of some labels, as its logarithm, which cannot overflow.
 struct Product {
@@ -77,7 +81,8 @@ double bits_of_sum(double a, double b) {
 
 class Model {
  public:
-  Model(const Hypergraph& graph, const Path& path, bool keeps_indices) {
+  Model(const Network& network, const Path& path, bool keeps_indices) {
+    const Hypergraph graph(network);
     for (const double size : graph.sizes) bits_.push_back(log_two(size));
     const Tree tree(graph, path);
     for (const Node& step : std::span(tree.nodes).subspan(tree.operands)) {
@@ -85,11 +90,14 @@ class Model {
       for_each_label(tree.nodes[step.children[0]].labels, tree.nodes[step.children[1]].labels,
                      [&](int label, bool /*shared*/) { all.push_back(label); });
       work_.add(all, bits_);
-      work_.add(step.labels, bits_, log_two(kEntryCost));
+      work_.add(step.labels, bits_, log_two(entry_price(step.entries)));
       live_.add(step.labels, bits_);
       if (keeps_indices && all.size() > step.labels.size()) {
         indices_.add(step.labels, bits_, log_two(kIndexShare));
       }
+    }
+    for (const Labels& input : network.inputs) {
+      live_.add(ascending_set(input), bits_, log_two(kOperandShare));
     }
     work_.add({}, bits_, kLaunchBits + log_two(tree.operands));
     measure();
@@ -97,8 +105,8 @@ class Model {
 
   double memory_bits() const { return bits_of_sum(live_.bits(), indices_.bits()); }
 
-  Labels best_labels(double wanted_bits, int most) const {
-    std::vector<std::pair<double, int>> ranked;
+  std::vector<Choice> best_labels(double wanted_bits, int most) const {
+    std::vector<std::tuple<double, int, double>> ranked;
     const double memory = memory_bits();
     const double work = work_.bits();
     for (int label = 0; label < std::ssize(bits_); ++label) {
@@ -107,13 +115,15 @@ class Model {
       const double saved =
           memory - bits_of_sum(live_.bits_without(label, bits), indices_.bits_without(label, bits));
       const double price = (1 + kPricePerBit) * bits + work_.bits_without(label, bits) - work;
-      ranked.emplace_back(-std::min(saved, wanted_bits) / price, label);
+      ranked.emplace_back(-std::min(saved, wanted_bits) / price, label, price);
     }
     const auto end = ranked.begin() + std::min<ptrdiff_t>(most, std::ssize(ranked));
     std::ranges::partial_sort(ranked, end);
-    Labels labels;
-    for (auto entry = ranked.begin(); entry != end; ++entry) labels.push_back(entry->second);
-    return labels;
+    ranked.erase(end, ranked.end());
+    std::vector<Choice> choices;
+    choices.reserve(ranked.size());
+    for (const auto& [rank, label, price] : ranked) choices.push_back({label, price});
+    return choices;
   }
 
   void slice(int label) {
@@ -126,7 +136,7 @@ class Model {
 
  private:
   void measure() {
-    for (Norm* norm : {&work_, &live_, &indices_}) visits += 8 * norm->measure(bits_.size());
+    for (Norm* norm : {&work_, &live_, &indices_}) visits += norm->measure(bits_.size());
   }
 
   std::vector<double> bits_;
@@ -137,19 +147,20 @@ class Model {
 
 }  // namespace
 
-Labels labels_to_slice(const Hypergraph& graph, const Path& path, const Slicing& slicing) {
-  Model model(graph, path, slicing.keeps_indices);
+std::vector<Choice> labels_to_slice(const Network& network, const Path& path,
+                                    const Slicing& slicing) {
+  Model model(network, path, slicing.keeps_indices);
   if (!slicing.together) return model.best_labels(slicing.wanted_bits, slicing.most_labels);
   const double goal = model.memory_bits() - slicing.wanted_bits;
-  Labels labels;
+  std::vector<Choice> choices;
   do {
-    const Labels best = model.best_labels(model.memory_bits() - goal, 1);
+    const std::vector<Choice> best = model.best_labels(model.memory_bits() - goal, 1);
     if (best.empty()) break;
-    labels.push_back(best[0]);
-    model.slice(best[0]);
-  } while (model.memory_bits() > goal && std::ssize(labels) < slicing.most_labels &&
+    choices.push_back(best[0]);
+    model.slice(best[0].label);
+  } while (model.memory_bits() > goal && std::ssize(choices) < slicing.most_labels &&
            model.visits < kMostVisits);
-  return labels;
+  return choices;
 }
 
 }  // namespace tropical::planner

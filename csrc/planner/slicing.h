@@ -1,20 +1,25 @@
 // Chooses labels to slice, from a rough model of memory.
 #pragma once
 
-#include "hypergraph.h"
+#include "../network.h"
 
 namespace tropical::planner {
 
-// Labels whose slicing saves memory at a low price in terms, the best first. A saving beyond a
-// factor of 2^wanted_bits earns nothing. With `together`, each label is the best once those before
-// it are sliced, and the list ends when they save enough; otherwise they are alternatives.
 struct Slicing {
-  double wanted_bits;
+  double wanted_bits;  // To shrink the memory by more than 2^this earns nothing.
   bool keeps_indices;
+  // Whether each label is the best once those before it are sliced, rather than an alternative.
   bool together;
   int most_labels;
 };
 
-Labels labels_to_slice(const Hypergraph& graph, const Path& path, const Slicing& slicing);
+struct Choice {
+  int label;
+  double price;  // Positive. About log2 of the factor by which the work of all slices grows.
+};
+
+// Those that save the most memory for their price come first. None if nothing is left to slice.
+std::vector<Choice> labels_to_slice(const Network& network, const Path& path,
+                                    const Slicing& slicing);
 
 }  // namespace tropical::planner

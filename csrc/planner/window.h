@@ -11,13 +11,14 @@ namespace tropical::planner {
 
 // What the annealing takes a step to cost.
 struct Prices {
+  static constexpr double kCrowding = 48;  // For each entry of a result beyond the roomy ones.
+
   double of_result(double entries) const {
-    return kEntryCost * entries + crowding * std::max(0.0, entries - roomy);
+    return entry_price(entries) * entries + kCrowding * std::max(0.0, entries - roomy);
   }
   double of(const Node& step) const { return step.terms + of_result(step.entries); }
 
   double roomy;
-  double crowding = knob("CROWD", 16);
 };
 
 class Window {

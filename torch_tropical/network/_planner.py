@@ -1,6 +1,6 @@
 """Finds an order of contraction. csrc/planner does the work, a short call at a time."""
 
-import math, os
+import math
 import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,14 +9,17 @@ import torch
 from torch import Tensor
 
 from torch_tropical.network._network import Network, Path, as_numbers, encode_path
-K=lambda n,d: float(os.environ.get(n,d))
+
 _OPERATORS = torch.ops.torch_tropical
 # Effort is counted in moves of the annealing, of about 40 ns each, and never by the clock.
 _MOVES_PER_CALL = 2_000_000  # For each thread. Ctrl-C is seen between calls.
 _MOVES_PER_START = 60  # For each operand: what an order of elimination takes.
-_HOPELESS = 62  # A score that no machine could pay.
-_BEYOND_REPAIR = 100
-_SCORE_PER_WIDTH = K("SPW",0.3)  # Half the memory is worth about a quarter more work.
+_LEAST_ANNEALING = 1000  # For each operand. With fewer moves, fewer paths are annealed.
+_MOST_ROUNDS = 6
+_HOT, WARM = 0.4, 0.2  # Temperatures that reshape a tree, and that adjust it.
+HOPELESS = 62  # A score that no machine could pay.
+_BEYOND_REPAIR = 100  # A score that no annealing brings down to that.
+_SCORE_PER_WIDTH = 0.3  # Half the memory is worth about a quarter more work.
 
 
 class Cost(NamedTuple):
@@ -42,6 +45,12 @@ def path_cost(network: Network, path: Path) -> Cost:
     return Cost(width, terms)
 
 
+def rated(network: Network, path: Path) -> Candidate:
+    steps = encode_path(path)
+    width, _, score = _OPERATORS._path_cost(network.encoded, steps)
+    return Candidate(score, width, steps)
+
+
 def find_path(network: Network, seed: int) -> Path:
     """The same for the same seed, on any machine and with any number of threads."""
     optimal = _OPERATORS._optimal_paths(network.encoded)
@@ -57,26 +66,26 @@ def find_path(network: Network, seed: int) -> Path:
     field.sort(key=Candidate.rank)
 
     # Each round anneals half as many paths as the one before, for twice as long.
-    rounds = min(max(1, (moves // (int(K("PER",1000)) * operands)).bit_length() - 1), int(K("ROUNDS",6)))
+    rounds = min(max(1, (moves // (_LEAST_ANNEALING * operands)).bit_length() - 1), _MOST_ROUNDS)
     for left in range(rounds, 0, -1):
         field = field[: 2**left]
         moves = effort(field[0].score, operands) // (rounds * len(field))
-        annealed = anneal(network, [one.steps for one in field], moves, K("HOT",0.4), math.inf, dice)
+        # Every other round presses for less width than the best has.
+        roomy = field[0].width - 1 if left % 2 == 0 else math.inf
+        annealed = anneal(network, [one.steps for one in field], moves, _HOT, roomy, dice)
         field = sorted(map(_better, field, annealed), key=Candidate.rank)
-        if K("V",0): print(left,moves,[f"{c.score:.1f}/{c.width:.0f}" for c in field[:10]])
 
     best = field[0]
     for narrower in (1, 0):
         moves = effort(best.score, operands) // 32
-        polished = anneal(network, [best.steps] * 2, moves, K("POL",0.2), best.width - narrower, dice)
+        polished = anneal(network, [best.steps] * 2, moves, WARM, best.width - narrower, dice)
         best = _better(best, *polished)
-        if K("V",0): print([f"{c.score:.2f}/{c.width:.0f}" for c in polished])
     return best.path()
 
 
 def effort(score: float, operands: int) -> int:
     """The moves that a contraction is worth. More than its operands can use would be wasted."""
-    bits = 25 if score > _HOPELESS else min(9.5 + score / 2, 15 + score / 3, 28.5)
+    bits = 25 if score > HOPELESS else min(9.5 + score / 2, 15 + score / 3, 28.5)
     return min(int(2 ** (round(4 * bits) / 4)), 32 * operands**3)
 
 

@@ -39,6 +39,7 @@ Candidates candidates(const Tensor& like, const Hypergraph& graph, int64_t chain
   return {paths, ratings};
 }
 
+// The width, the terms and the score.
 std::tuple<double, double, double> path_cost(const Tensor& encoded, const Tensor& path) {
   const Network network = decode_network(numbers_in(encoded));
   const auto cost = planner::cost_of(Hypergraph(network), decode_path(numbers_in(path), network));
@@ -92,18 +93,23 @@ Candidates anneal_paths(const Tensor& encoded, const Tensor& paths, const Tensor
   });
 }
 
-Tensor labels_to_slice(const Tensor& encoded, const Tensor& path, double wanted_bits,
-                       bool keeps_indices, bool together, int64_t most_labels) {
+// The labels, and their prices.
+std::tuple<Tensor, Tensor> labels_to_slice(const Tensor& encoded, const Tensor& path,
+                                           double wanted_bits, bool keeps_indices, bool together,
+                                           int64_t most_labels) {
   const Network network = decode_network(numbers_in(encoded));
-  TT_CHECK(std::isfinite(wanted_bits) && most_labels > 0,
-           "the saving must be finite, and the number of labels positive");
+  TT_CHECK(wanted_bits > 0 && most_labels > 0,
+           "the saving and the number of labels must be positive");
   const auto most = static_cast<int>(std::min<int64_t>(most_labels, std::ssize(network.sizes)));
-  const Labels labels =
-      planner::labels_to_slice(Hypergraph(network), decode_path(numbers_in(path), network),
-                               {wanted_bits, keeps_indices, together, most});
-  Tensor list = allocate(encoded, {std::ssize(labels)}, ScalarType::Long);
-  std::ranges::copy(labels, static_cast<int64_t*>(list.mutable_data_ptr()));
-  return list;
+  const auto choices = planner::labels_to_slice(network, decode_path(numbers_in(path), network),
+                                                {wanted_bits, keeps_indices, together, most});
+  const Tensor labels = allocate(encoded, {std::ssize(choices)}, ScalarType::Long);
+  const Tensor prices = allocate(encoded, {std::ssize(choices)}, ScalarType::Double);
+  std::ranges::transform(choices, static_cast<int64_t*>(labels.mutable_data_ptr()),
+                         &planner::Choice::label);
+  std::ranges::transform(choices, static_cast<double*>(prices.mutable_data_ptr()),
+                         &planner::Choice::price);
+  return {labels, prices};
 }
 
 }  // namespace
@@ -114,11 +120,12 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   m.def("_optimal_paths(Tensor network) -> Tensor");
   m.def("_first_paths(Tensor network, Tensor seeds) -> (Tensor, Tensor)");
   m.def(
-      "_anneal_paths(Tensor network, Tensor paths, Tensor seeds, int moves, float first_temperature, "
+      "_anneal_paths(Tensor network, Tensor paths, Tensor seeds, int moves, float "
+      "first_temperature, "
       "float last_temperature, float roomy_width) -> (Tensor, Tensor)");
   m.def(
       "_labels_to_slice(Tensor network, Tensor path, float wanted_bits, bool keeps_indices, "
-      "bool together, int most_labels) -> Tensor");
+      "bool together, int most_labels) -> (Tensor, Tensor)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
