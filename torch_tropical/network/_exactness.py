@@ -1,0 +1,141 @@
+"""Keeps a network's result from depending on its plan, through overflow or negative factors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torch_tropical._path_semirings import PathSemiring, dtype_name
+from torch_tropical.network._budget import Budget, Dtypes
+from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._groups import stacks_of
+
+_HALVES = torch.float16, torch.bfloat16
+# The sizes below which each holds every integer. Floats go first, because they need not saturate.
+_WHOLE_NUMBERS = {
+    torch.float32: 2**24,
+    torch.int32: 2**31 - 1,
+    torch.float64: 2**53,
+    torch.int64: 2**63 - 1,
+}
+
+
+def possible_dtypes(dtype: torch.dtype, operands: int) -> list[Dtypes]:
+    """Those in which the steps may run, the usual one first. One step is a plain product."""
+    if operands < 3 or dtype == torch.bool:
+        working = [dtype]
+    elif dtype.is_floating_point:
+        working = [torch.float32 if dtype in _HALVES else dtype]
+    else:
+        working = [dtype, *(x for x in _WHOLE_NUMBERS if x != dtype)]
+    return [Dtypes(dtype, x) for x in working]
+
+
+def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring) -> torch.dtype:
+    given = operands[0].dtype
+    if len(operands) < 3 or semiring.path_weight == "bottleneck":
+        return given
+    if semiring.path_weight == "product":
+        _refuse_negatives(operands)
+    if given.is_floating_point:
+        return possible_dtypes(given, len(operands))[0].working
+
+    least, most = _ranges(operands, semiring)
+    if semiring.path_weight == "product":
+        # A product that saturates stays so, or becomes 0 as it would anyway, so int64 always does.
+        bits = sum(math.log2(x) for x in most if x > 1)
+        bound = min(2 ** math.ceil(bits + 1), 2**62)
+    else:
+        bound = max(sum(x for x in most if x > 0), -sum(x for x in least if x < 0))
+    if given.itemsize < 4 and bound < torch.iinfo(given).max:
+        return given
+    for dtype, limit in _WHOLE_NUMBERS.items():
+        if bound < limit:
+            return dtype
+    raise OverflowError(
+        f"the operands' entries may add up to a size of {bound}, which does not fit in int64. "
+        f"Use float64, or {semiring.zero(given)} for what is forbidden"
+    )
+
+
+def converted(
+    operands: Sequence[Tensor], dtype: torch.dtype, semiring: PathSemiring
+) -> Sequence[Tensor]:
+    if dtype == operands[0].dtype:
+        return operands
+    copies: dict[int, Tensor] = {}
+    for members, stack in stacks_of(operands):
+        copies.update(zip(members, semiring.converted(stack, dtype).unbind(), strict=True))
+    return [copies[position] for position in range(len(operands))]
+
+
+def checking_bytes(budget: Budget) -> int:
+    """What the look at integer entries takes, before any step runs."""
+    dtype, operands = budget.dtypes.given, len(budget.network.inputs)
+    is_checked = operands >= 3 and not dtype.is_floating_point and dtype != torch.bool
+    return is_checked * (budget.operand_entries + 4 * operands) * (2 * dtype.itemsize + 1)
+
+
+def _has_negatives(operands: Sequence[Tensor]) -> bool:
+    return bool(torch.stack([(stack < 0).any() for _, stack in stacks_of(operands)]).any())
+
+
+def _refuse_negatives(operands: Sequence[Tensor]) -> None:
+    if _has_negatives(operands):
+        position = next(position for position, x in enumerate(operands) if _has_negatives([x]))
+        raise ValueError(
+            f"operand {position} has a negative entry, but max_times takes none in a network of "
+            "three or more operands"
+        )
+
+
+def _ranges(operands: Sequence[Tensor], semiring: PathSemiring) -> tuple[list[int], list[int]]:
+    """The least and the greatest entry of each operand, in any order, the zero aside."""
+    ranges = []
+    for _, stack in stacks_of(operands):
+        rows = stack.masked_fill(stack == semiring.zero(stack.dtype), 0).reshape(len(stack), -1)
+        ranges.append(torch.stack(rows.aminmax(dim=1)))
+    least, most = torch.cat(ranges, 1).tolist()
+    return least, most
+
+
+def narrowed(value: Tensor, dtype: torch.dtype, semiring: PathSemiring, operands: int) -> Tensor:
+    """The value in the operands' dtype. The argument is used up."""
+    may_saturate = (
+        operands >= 3 and semiring.path_weight == "product" and value.dtype == torch.int64
+    )
+    if may_saturate and value.max() == torch.iinfo(torch.int64).max:
+        raise OverflowError("the network's value does not fit in int64. Use float64")
+    if value.dtype == dtype or dtype.is_floating_point:
+        return value.to(dtype)
+    is_zero = value == semiring.zero(value.dtype)
+    if (misfit := semiring.misfit(value.masked_fill_(is_zero, 0), dtype)) is not None:
+        raise OverflowError(
+            f"the network's value is {misfit}, which does not fit in {dtype_name(dtype)}. "
+            "Use a wider dtype"
+        )
+    return value.to(dtype).masked_fill_(is_zero, semiring.zero(dtype))
+
+
+def with_signs_kept(
+    contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring
+) -> tuple[Contraction, Sequence[Tensor]]:
+    """Beside a negative factor the best entry is the least, so no operand may be reduced alone."""
+    network = contraction.network
+    if len(operands) != 2 or semiring.path_weight != "product":
+        return contraction, operands
+    left, right = map(set, network.inputs)
+    alone = [
+        label for label in left ^ right if label in network.summed and network.sizes[label] > 1
+    ]
+    if not alone or not _has_negatives(operands):
+        return contraction, operands
+    added = [tuple(x for x in alone if x not in own) for own in (left, right)]
+    inputs = tuple(new + own for new, own in zip(added, network.inputs, strict=True))
+    expanded = [
+        x.expand(*network.shape_of(new), *x.shape) for new, x in zip(added, operands, strict=True)
+    ]
+    shared = replace(network, inputs=inputs)
+    return Contraction(shared, contraction.path, (), contraction.limits), expanded
