@@ -15,6 +15,7 @@ from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
 from benchmarks.solvers import solvers
+from benchmarks.planner import planner
 from benchmarks.sweep import sweep
 from benchmarks.viterbi import viterbi
 
@@ -37,6 +38,7 @@ PARTS: dict[str, Part] = {
     "sweep": sweep,
     "paths": paths,
     "viterbi": viterbi,
+    "planner": planner,
     "contraction": contraction,
     "solvers": solvers,
 }

@@ -17,7 +17,7 @@ _MOVES_PER_START = 60  # For each operand: what an order of elimination takes.
 _LEAST_ANNEALING = 1000  # For each operand. With fewer moves, fewer paths are annealed.
 _MOST_ROUNDS = 6
 _HOT, WARM = 0.4, 0.2  # Temperatures that reshape a tree, and that adjust it.
-HOPELESS = 62  # A score that no machine could pay.
+HOPELESS = 60  # A score that no machine could pay.
 _BEYOND_REPAIR = 100  # A score that no annealing brings down to that.
 _SCORE_PER_WIDTH = 0.3  # Half the memory is worth about a quarter more work.
 
@@ -86,7 +86,8 @@ def find_path(network: Network, seed: int) -> Path:
 def effort(score: float, operands: int) -> int:
     """The moves that a contraction is worth. More than its operands can use would be wasted."""
     bits = 25 if score > HOPELESS else min(9.5 + score / 2, 15 + score / 3, 28.5)
-    return min(int(2 ** (round(4 * bits) / 4)), 32 * operands**3)
+    least = min(2 * _LEAST_ANNEALING * operands, 2**20)
+    return min(max(int(2 ** (round(4 * bits) / 4)), least), 32 * operands**3)
 
 
 def anneal(

@@ -31,23 +31,13 @@ def slice_to_fit(
     Gives up when no label is left, or when all slices together have more than `most_terms`.
     With a seed the path may change too.
     """
-    slicer = _Slicer(network, excess, keeps_indices)
-    dice = None if seed is None else random.Random(seed)
-    plan = slicer.measured(path, sliced)
-    stride, turn = 1, 0
-    while plan.bits > 0 and slicer.terms(plan) <= most_terms:
-        before, plan = plan, slicer.extended(plan, stride)
-        if plan is before:
-            break
-        # Where labels hardly help, more are taken at once, so that thousands take few turns.
-        stride = 2 * stride if before.bits - plan.bits < 0.05 else 1
-        if dice and stride == 1 and slicer.terms(plan) <= most_terms:
-            plan = slicer.annealed(plan, turn, dice)
-            turn += 1
-    if plan.bits == 0:
-        for label in plan.sliced[len(sliced) :][:_MOST_SECOND_THOUGHTS]:
-            fewer = slicer.measured(plan.path, tuple(x for x in plan.sliced if x != label))
-            plan = fewer if fewer.bits == 0 else plan
+    slicer = _Slicer(network, excess, keeps_indices, most_terms)
+    start = slicer.measured(path, sliced)
+    plan = slicer.fitted(start, None)
+    if seed is not None and plan.bits == 0 < start.bits and slicer.score(plan) <= HOPELESS:
+        # Annealing mostly helps, but it can lead to a worse choice of labels.
+        annealed = slicer.fitted(start, random.Random(seed))
+        plan = min(plan, annealed, key=lambda one: (one.bits > 0, slicer.score(one)))
     return plan.path, plan.sliced
 
 
@@ -62,6 +52,29 @@ class _Slicer:
     network: Network
     excess: Callable[[Path, Labels], float]
     keeps_indices: bool
+    most_terms: float
+
+    def fitted(self, start: _Plan, dice: random.Random | None) -> _Plan:
+        plan, stride, turn = start, 1, 0
+        while plan.bits > 0 and self.terms(plan) <= self.most_terms:
+            before, plan = plan, self.extended(plan, stride)
+            if plan is before:
+                break
+            # Where labels hardly help, more are taken at once, so that thousands take few turns.
+            stride = 2 * stride if before.bits - plan.bits < 0.05 else 1
+            if dice and stride == 1 and self.terms(plan) <= self.most_terms:
+                plan = self.annealed(plan, turn, dice)
+                turn += 1
+        if plan.bits == 0:
+            for label in plan.sliced[len(start.sliced) :][:_MOST_SECOND_THOUGHTS]:
+                fewer = self.measured(plan.path, tuple(x for x in plan.sliced if x != label))
+                plan = fewer if fewer.bits == 0 else plan
+        return plan
+
+    def score(self, plan: _Plan) -> float:
+        """Of all slices."""
+        each = rated(self.network.sliced(plan.sliced), plan.path).score
+        return each + math.log2(math.prod(self.network.shape_of(plan.sliced)))
 
     def measured(self, path: Path, sliced: Labels) -> _Plan:
         return _Plan(path, sliced, math.log2(min(max(self.excess(path, sliced), 1), 1e300)))
@@ -94,10 +107,7 @@ class _Slicer:
         """With a path that suits the labels that are left, if one is found."""
         rest = self.network.sliced(plan.sliced)
         now = rated(rest, plan.path)
-        score = now.score + math.log2(math.prod(self.network.shape_of(plan.sliced)))
-        if score > HOPELESS:
-            return plan
-        moves = effort(score, len(rest.inputs)) // (32 + 8 * turn)
+        moves = effort(self.score(plan), len(rest.inputs)) // (32 + 8 * turn)
         options = [(now.score, plan)] + [
             (one.score, self.measured(one.path(), plan.sliced))
             for one in anneal(rest, [now.steps] * 2, moves, WARM, now.width, dice)

@@ -1,0 +1,92 @@
+"""The order of contraction, beside cotengra's and opt_einsum's."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path as File
+
+import opt_einsum
+
+from benchmarks.contenders import OURS
+from benchmarks.measure import Record
+from benchmarks.networks import lattice, regular_graph
+from tests.contraction_costs import graph_network, width_and_terms
+from torch_tropical import problems
+from torch_tropical.network._network import Network, Path
+from torch_tropical.network._planner import find_path
+
+FILES = {
+    "water.uai": "uai",
+    "pedigree1.uai": "uai",
+    "t2g10_5555": "maxcut",
+    "chimera128_001.txt": "ising",
+    "chimera512_J124_001.txt": "ising",
+}
+COTENGRA_SECONDS = 30  # It ends sooner after its 128 trials, and finishes the trial it is in.
+MOST_OPERANDS_FOR_COTENGRA = 1800  # Beyond, ten times our time would take many minutes.
+
+Search = Callable[[list[frozenset[str]], frozenset[str], dict[str, int]], list[tuple[int, ...]]]
+
+
+def _networks() -> Iterator[tuple[str, Network]]:
+    yield "3-regular graph, 200 vertices", graph_network(regular_graph(200))
+    for side in 24, 32:
+        yield f"lattice, {side} x {side}", graph_network(lattice(side, side))
+    folder = os.environ.get("TORCH_TROPICAL_TEST_DATA")
+    for name, kind in FILES.items():
+        if folder and (file := File(folder, name)).exists():
+            evidence = file.with_suffix(".evid")
+            problem = problems.read(file, kind, evidence=evidence if evidence.exists() else None)
+            yield name, Network(problem.inputs, (), problem.sizes)
+
+
+def _by_peer(search: Search, network: Network) -> Path:
+    """Peers name labels by letters, and tensors by their position among those that are left."""
+    letter = opt_einsum.get_symbol
+    sizes = {letter(label): size for label, size in enumerate(network.sizes) if size > 1}
+    inputs = [frozenset(map(letter, labels)).intersection(sizes) for labels in network.inputs]
+    left, path = list(range(len(inputs))), []
+    for positions in search(inputs, frozenset(), sizes):
+        tensor, *others = (left.pop(position) for position in sorted(positions, reverse=True))
+        for other in others:
+            path.append((tensor, other))
+            tensor = len(inputs) + len(path) - 1
+        left.append(tensor)
+    return tuple(path)
+
+
+def _peers(network: Network) -> Iterator[tuple[str, Search]]:
+    yield "opt_einsum greedy", opt_einsum.paths.greedy
+    yield "opt_einsum random-greedy", opt_einsum.RandomGreedy(max_time=3)
+    if find_spec("cotengra") and len(network.inputs) <= MOST_OPERANDS_FOR_COTENGRA:
+        import cotengra
+
+        yield (
+            "cotengra",
+            cotengra.HyperOptimizer(
+                minimize="flops", reconf_opts={}, max_time=COTENGRA_SECONDS, parallel=False
+            ),
+        )
+
+
+def _figures(network: Network, search: Search | None) -> dict[str, float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    path = _by_peer(search, network) if search else find_path(network, 0)
+    times = {"seconds": time.perf_counter() - wall, "CPU seconds": time.process_time() - cpu}
+    width, terms = width_and_terms(network, path)
+    figures = {"width": width, "log2 terms": math.log2(terms), **times}
+    return {name: round(figure, 2) for name, figure in figures.items()}
+
+
+def planner(device: str) -> Iterator[Record]:
+    """Planning runs on the CPU for any device."""
+    for name, network in _networks():
+        print(f"{name}, {len(network.inputs)} operands")
+        planners = {}
+        for contender, search in (OURS, None), *_peers(network):
+            planners[contender] = figures = _figures(network, search)
+            line = " | ".join(f"{key} {figure}" for key, figure in figures.items())
+            print(f"  {contender:26}{line}", flush=True)
+        yield {"network": name, "operands": len(network.inputs), "planners": planners}
