@@ -88,17 +88,15 @@ class Budget:
         """The first runs for every slice. The others run once, within the best slice."""
         room = self.limit - self.reserved(sliced)
         passes: list[Pass] = []
-        held = sliced
+        held, scratch = sliced, 0.0
         while True:
             _, network, whole = self.whole(path, held)
-            if whole.bytes <= room or not self.keeps_states or self.outputs > 1:
+            scratch = max(scratch, whole.scratch_bytes)  # The passes share one arena.
+            spare = max(room - scratch - whole.value_bytes, _LEAST_INDEX_BYTES)
+            if whole.index_bytes <= spare or self.outputs > 1:
                 return [*passes, Pass(held, network, whole)]
-            spare = max(room - whole.value_bytes - whole.scratch_bytes, _LEAST_INDEX_BYTES)
-            part = self._measure(path, held, spare)
-            passes.append(Pass(held, network, part))
-            if len(part.decided) == len(whole.decided):
-                return passes
-            held = (*held, *part.decided)
+            passes.append(Pass(held, network, self._measure(path, held, spare)))
+            held = (*held, *passes[-1].measured.decided)
 
     def whole(self, path: Path, sliced: Labels) -> Pass:
         """A pass that keeps all the indices, whether they fit or not."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 import torch
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from torch_tropical.network._budget import Budget, Dtypes, Pass
 from torch_tropical.network._network import Labels, Network, Path, encode_path
-from torch_tropical.network._planner import find_path, path_cost
+from torch_tropical.network._planner import Cost, find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
 from torch_tropical.network._slicing import slice_to_fit
-from torch_tropical.network._steps import MACHINES
+from torch_tropical.network._steps import MACHINES, kind_of
 
 _MOST_SECONDS = 2 * 3600
 _SECONDS_PER_OPERAND = 2e-6  # The host's time in each slice.
@@ -35,7 +35,7 @@ class Limits:
     def budget(
         self, network: Network, keeps_states: bool, dtypes: Dtypes, device: torch.device
     ) -> Budget:
-        kind = "cuda" if device.type == "cuda" else "cpu"
+        kind = kind_of(device)
         return Budget(network.nonempty, self.memory_on(device), keeps_states, dtypes, kind)
 
     def terms_on(self, device: str) -> float:
@@ -97,6 +97,19 @@ class Contraction:
     def encoded_path(self) -> Tensor:
         return encode_path(self.path)
 
+    @cached_property
+    def unsliced_cost(self) -> Cost:
+        return path_cost(self.network.nonempty, self.path)
+
+    def is_too_costly(self, device: str) -> bool:
+        """Even before slicing. This is far quicker to tell than what the steps would need."""
+        return self.unsliced_cost.terms > self.limits.terms_on(device)
+
+    def check_cost(self, device: str) -> None:
+        if self.is_too_costly(device):
+            width, terms = self.unsliced_cost
+            raise TooCostlyError(width, terms, terms / MACHINES[device].terms_per_second, device)
+
     def slicing(self, budget: Budget) -> Slicing:
         if budget not in self._slicings:
             self._slicings[budget] = self._slice(budget)
@@ -106,7 +119,7 @@ class Contraction:
         slicing = self.slicing(budget)
         too_slow = self.limits.terms is None and slicing.seconds > _MOST_SECONDS
         if too_slow or slicing.terms > self.limits.terms_on(budget.device):
-            width = path_cost(budget.network, self.path).width
+            width = self.unsliced_cost.width
             raise TooCostlyError(
                 width, slicing.terms, slicing.seconds, budget.device, slicing.slices > 1
             )
@@ -117,31 +130,29 @@ class Contraction:
 
     def fitted(self, budget: Budget, seed: int | None) -> "Contraction":
         """Sliced for that budget. With a seed, the path may change to suit."""
-        most_terms = self.limits.terms_on(budget.device)
-        network, path, sliced = budget.network, self.path, self.sliced
-        may_fit = budget.reserved(()) < budget.limit
-        if (
-            may_fit
-            and budget.excess(path, sliced) > 1
-            and path_cost(network, path).terms <= most_terms
-        ):
-            keeps_all = budget.keeps_states and budget.outputs > 1
-            path, sliced = slice_to_fit(
-                *(network, path, sliced, budget.excess),
-                keeps_indices=keeps_all,
-                seed=seed,
-                most_terms=most_terms,
-            )
-        return replace(self, path=path, sliced=sliced, _slicings={})
+        if self._is_hopeless(budget):
+            return self
+        path, sliced = slice_to_fit(
+            *(budget.network, self.path, self.sliced, budget.excess),
+            keeps_indices=budget.keeps_states and budget.outputs > 1,
+            seed=seed,
+            most_terms=self.limits.terms_on(budget.device),
+        )
+        return Contraction(self.network, path, sliced, self.limits)
+
+    def _is_hopeless(self, budget: Budget) -> bool:
+        """Whether no slicing can help. A run is then refused, and that must be quick."""
+        return self.is_too_costly(budget.device) or budget.reserved(()) >= budget.limit
 
     def _slice(self, budget: Budget) -> Slicing:
-        prefixes = (self.sliced[:length] for length in range(len(self.sliced)))
-        sliced = next((x for x in prefixes if budget.excess(self.path, x) <= 1), None)
-        if sliced is None:
-            sliced = self.fitted(budget, None).sliced
-        if budget.excess(self.path, sliced) > 1:
-            return Slicing(budget, [budget.whole(self.path, sliced)], fits=False)
-        return Slicing(budget, budget.passes(self.path, sliced), fits=True)
+        sliced = self.sliced
+        if not self._is_hopeless(budget):
+            prefixes = (sliced[:length] for length in range(len(sliced) + 1))
+            enough = next((x for x in prefixes if budget.excess(self.path, x) <= 1), None)
+            sliced = self.fitted(budget, None).sliced if enough is None else enough
+            if enough is not None or budget.excess(self.path, sliced) <= 1:
+                return Slicing(budget, budget.passes(self.path, sliced), fits=True)
+        return Slicing(budget, [budget.whole(self.path, sliced)], fits=False)
 
 
 _cached_path = lru_cache(maxsize=64)(find_path)

@@ -13,7 +13,7 @@ from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import converted, narrowed, with_signs_kept, working_dtype
 from torch_tropical.network._execution import Options, execute
 from torch_tropical.network._results import Results
-from torch_tropical.network._steps import MACHINES
+from torch_tropical.network._steps import MACHINES, kind_of
 
 
 def as_operands(operands: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -62,6 +62,7 @@ def evaluate(
         value, states = Results.allocate(contraction.network, like, options.keeps_states)
         return Results(value.fill_(zero), None if states is None else states.fill_(-1))
 
+    contraction.check_cost(kind_of(like.device))
     with torch.no_grad():
         dtype = working_dtype(operands, semiring)
         operands = converted(operands, dtype, semiring)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -28,7 +28,11 @@ class Network:
         """What is left once each of these labels is held at one state."""
         held = set(labels)
         sizes = tuple(1 if label in held else size for label, size in enumerate(self.sizes))
-        return replace(self, sizes=sizes)
+        if sizes == self.sizes:
+            return self
+        rest = replace(self, sizes=sizes)
+        rest.__dict__["_encoded_labels"] = self._encoded_labels  # Slicing tries many of these.
+        return rest
 
     @cached_property
     def nonempty(self) -> "Network":
@@ -44,7 +48,11 @@ class Network:
     @cached_property
     def encoded(self) -> Tensor:
         """As csrc/network.h reads it: lists of numbers, each after its length."""
-        lists = self.sizes, self.output, *self.inputs
+        return torch.cat([as_numbers((len(self.sizes), *self.sizes)), self._encoded_labels])
+
+    @cached_property
+    def _encoded_labels(self) -> Tensor:
+        lists = self.output, *self.inputs
         return as_numbers(itertools.chain.from_iterable((len(x), *x) for x in lists))
 
 
@@ -52,5 +60,6 @@ def as_numbers(numbers: Iterable[int]) -> Tensor:
     return torch.tensor(list(numbers), dtype=torch.int64, device="cpu")
 
 
+@lru_cache(maxsize=4)
 def encode_path(path: Path) -> Tensor:
     return as_numbers(itertools.chain.from_iterable(path))

@@ -23,7 +23,8 @@ from torch_tropical.network._execution import Options
 from torch_tropical.network._given_paths import as_positions
 from torch_tropical.network._operator import EINSUM, Call
 from torch_tropical.network._planner import path_cost
-from torch_tropical.network._refusals import format_bytes
+from torch_tropical.network._refusals import format_bytes, format_count
+from torch_tropical.network._steps import kind_of
 
 _TASKS = "contract", "solve", "backward"
 
@@ -39,7 +40,8 @@ class Plan:
     """How to contract a network. :func:`plan` and :meth:`load` make one.
 
     ``width``, ``terms`` and ``slices`` describe :meth:`solve`, which needs the most. If its result
-    alone is past the memory limit, they describe :meth:`contract`.
+    alone is past the memory limit, they describe :meth:`contract`. A plan that is too costly to run
+    is not sliced.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -48,17 +50,21 @@ class Plan:
     @cached_property
     def width(self) -> float:
         """log₂ of the entries of the largest intermediate, after slicing."""
+        if self._is_too_costly or not self._described.labels:
+            return self._contraction.unsliced_cost.width
         return path_cost(self._described.passes[0].network, self._contraction.path).width
 
     @property
     def terms(self) -> float:
         """The terms of all steps in all slices. A term is one ⊗ and one ⊕."""
-        return self._described.terms
+        return (
+            self._contraction.unsliced_cost.terms if self._is_too_costly else self._described.terms
+        )
 
     @property
     def slices(self) -> int:
         """How many slices of the network are contracted, one after another."""
-        return self._described.slices
+        return 1 if self._is_too_costly else self._described.slices
 
     @property
     def path(self) -> list[tuple[int, int]]:
@@ -116,11 +122,16 @@ class Plan:
         return cls(_plan_file.load(path))
 
     def __repr__(self) -> str:
-        return (
-            f"Plan({len(self._blueprint.shapes)} operands, width {self.width:.4g}, "
-            f"{self.terms:.3g} terms, {self.slices} slice{'s' * (self.slices > 1)}, "
-            f"peak {format_bytes(self.peak_bytes())})"
-        )
+        operands, terms = len(self._blueprint.shapes), format_count(self.terms)
+        cost = f"{operands} operands, width {self.width:.4g}, {terms} terms"
+        if self._is_too_costly:
+            return f"Plan({cost}, too costly to run)"
+        slices = f"{self.slices} slice{'s' * (self.slices > 1)}"
+        return f"Plan({cost}, {slices}, peak {format_bytes(self.peak_bytes())})"
+
+    @property
+    def _is_too_costly(self) -> bool:
+        return self._contraction.is_too_costly(kind_of(self._blueprint.device))
 
     @cached_property
     def _summed_names(self) -> list[Label]:

@@ -1,6 +1,5 @@
 """The errors for contractions that would take too long, or too much memory."""
 
-import math
 from typing import Any
 
 from tqdm import tqdm
@@ -18,14 +17,14 @@ class TooCostlyError(RuntimeError):
     """
 
     def __init__(
-        self, width: float, terms: float, seconds: float, device: str, is_sliced: bool
+        self, width: float, terms: float, seconds: float, device: str, is_sliced: bool = False
     ) -> None:
         self._arguments = width, terms, seconds, device, is_sliced
         self.width, self.terms = width, terms
         unit, length = next((span for span in _SPANS if seconds >= 2 * span[1]), _SPANS[-1])
         self.summary = (
             f"the network is too costly to contract: it has width {width:.4g} and takes "
-            f"{terms:.2g} terms, an estimated {seconds / length:.2g} {unit} on {device}"
+            f"{format_count(terms)} terms, an estimated {format_count(seconds / length)} {unit} on {device}"
             + (", when sliced to fit the memory limit" if is_sliced else "")
         )
         super().__init__(f"{self.summary}. To go on regardless, pass max_terms=math.inf")
@@ -34,11 +33,13 @@ class TooCostlyError(RuntimeError):
         return type(self), self._arguments
 
 
+def format_count(count: float) -> str:
+    return f"{count:.3g}" if count < 1e300 else "more than 1e+300"
+
+
 def format_bytes(size: float) -> str:
-    if size >= 2**80 or math.isnan(size):
-        return f"{size:.2g} B"
-    if size < 1000:
-        return f"{size:.0f} B"
+    if not 1000 <= size < 2**70:
+        return f"{format_count(size)} B"
     number = tqdm.format_sizeof(size, divisor=1024)
     return f"{number[:-1]} {number[-1].upper()}iB"
 

@@ -26,6 +26,10 @@ class Machine:
 MACHINES = {"cpu": Machine(8, 2.0**20, 5e9), "cuda": Machine(32, 0.0, 2e12)}
 
 
+def kind_of(device: torch.device) -> str:
+    return "cuda" if device.type == "cuda" else "cpu"
+
+
 class Measure(NamedTuple):
     value_bytes: float
     index_bytes: float
@@ -36,10 +40,6 @@ class Measure(NamedTuple):
     @property
     def arena_bytes(self) -> float:
         return self.value_bytes + self.index_bytes
-
-    @property
-    def bytes(self) -> float:
-        return self.arena_bytes + self.scratch_bytes
 
 
 def measure(
@@ -65,7 +65,7 @@ def run(
     *buffers: Tensor | None,
 ) -> Iterator[float]:
     """Fills the buffers (arena, value, states or None), and yields the terms done as it goes."""
-    machine = MACHINES[operands[0].device.type]
+    machine = MACHINES[kind_of(operands[0].device)]
     arguments = (
         *(*buffers, operands, network.encoded, path, semiring),
         *(machine.longest_narrow_k, machine.least_product_terms),
