@@ -4,7 +4,6 @@ The baseline follows the same order of contraction with permuting copies and tt.
 """
 
 import os
-import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -83,10 +82,9 @@ def step_by_step(instance: Instance, path: list[tuple[int, int]]) -> Tensor:
 
 
 def compare(instance: Instance, device: str) -> Record:
-    start = time.perf_counter()
-    plan = instance.plan()
-    planning = time.perf_counter() - start
-    value, assignment = plan.solve(instance.operands)
+    plan, solutions = instance.plan(), []
+    measured = peak_bytes(lambda: solutions.append(plan.solve(instance.operands)), device)
+    value, assignment = solutions[0]
     states = dict(zip(assignment, torch.stack(list(assignment.values())).tolist(), strict=True))
     pairs = zip(instance.operands, instance.inputs, strict=True)
     score = sum(x[tuple(states[label] for label in labels)].item() for x, labels in pairs)
@@ -107,13 +105,12 @@ def compare(instance: Instance, device: str) -> Record:
         "width": plan.width,
         "terms": plan.terms,
         "slices": plan.slices,
-        "planning seconds": planning,
         "milliseconds": median_milliseconds(calls, "cpu"),
-        "bytes": {"forecast": plan.peak_bytes(), "measured": peak_bytes(calls["solve"], device)},
+        "bytes": {"forecast": plan.peak_bytes(), "measured": measured},
     }
     times = " | ".join(f"{name} {ms:.4g}" for name, ms in record["milliseconds"].items())
     share = record["bytes"]["measured"] / record["bytes"]["forecast"]
-    print(f"{instance.name}: {plan} after {planning:.1f} s, value {value:g}")
+    print(f"{instance.name}: {plan}, value {value:g}")
     print(f"  {times} | {share:.0%} of the forecast memory", flush=True)
     return record
 

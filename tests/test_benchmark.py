@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from benchmarks import cases, measure, memory, plot, report, sweep, timing
+from benchmarks import cases, contraction, measure, memory, plot, report, sweep, timing
 from benchmarks.case import Case
 from benchmarks.contenders import EAGER, OURS
 
@@ -67,3 +67,13 @@ def test_the_sweep_lists_the_worst_mode_of_each_shape():
     assert sweep.furthest([second, first], 0) == [(first, "values"), (second, "indices")]
     assert sweep.furthest([first, second], 0.2) == [(second, "indices"), (first, "indices")]
     assert sweep.furthest([first, second], math.inf) == []
+
+
+def test_a_network_is_checked_and_then_timed(monkeypatch):
+    instance = contraction.independent_set(20, "cpu")
+    record = contraction.compare(instance, "cpu")
+    assert set(record["milliseconds"]) == {"solve", "contract", "permute and matmul"}
+    solve = tt.Plan.solve
+    monkeypatch.setattr(tt.Plan, "solve", lambda *xs: solve(*xs)._replace(value=torch.tensor(99)))
+    with pytest.raises(AssertionError, match="does not have the value"):
+        contraction.compare(instance, "cpu")

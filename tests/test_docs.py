@@ -5,9 +5,10 @@ import pytest
 from tests.processes import ROOT
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/pytorch.md", "docs/paths.md", "docs/problems.md"]
-)
+PAGES = ["api", "pytorch", "paths", "networks", "problems"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks

@@ -14,6 +14,8 @@ SOURCE = b"""
 #include "cuda/direct/kernel.cuh"
 #include "cuda/merge_splits.cuh"
 #include "cuda/staged/kernel.cuh"
+#include "cuda/steps/convoy.cuh"
+#include "cuda/steps/narrow.cuh"
 #include "cuda/tiled/kernel.cuh"
 #include "cuda/tiled/pack.cuh"
 using namespace tropical;
@@ -26,6 +28,8 @@ KERNELS = [
     b"pack<Words<Scoring<Plus, short>>>",
     b"direct_product<Scoring<Times, long long>, Patch::kStrip, true>",
     b"staged_product<Scoring<Lesser, Float16>, false>",
+    b"narrow_step<Scoring<Plus, float>, 2, true>",
+    b"tiny_steps<Scoring<Times, short>>",
     b"merge_splits<Scoring<Lesser, Bool>>",
     b"scatter_in_shared<Scoring<Plus, double>, true>",
     b"scatter_both<Scoring<Lesser, float>, short>",

@@ -11,7 +11,6 @@
 namespace tropical::cpu {
 namespace {
 
-using steps::Axis;
 using steps::NarrowStep;
 
 constexpr int kLongestRun = 256;

@@ -62,8 +62,11 @@ class Layouts {
         std::swap(children[0], children[1]);
       }
       if (!find_sides(step, children)) {
-        Labels sorted = step.layout;
-        std::ranges::stable_sort(sorted, {}, [&](int label) { return owner(label, children); });
+        Labels sorted;
+        for (const Owner wanted : {Owner::kBoth, Owner::kFirst, Owner::kSecond}) {
+          std::ranges::copy_if(step.layout, std::back_inserter(sorted),
+                               [&](int label) { return owner(label, children) == wanted; });
+        }
         step.inputs[0] = request(number, std::move(sorted));
         return;
       }

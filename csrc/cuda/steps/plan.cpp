@@ -80,7 +80,8 @@ void follow_a(Dimensions& axes) {
     }
     lanes *= axis->size;
   }
-  std::ranges::stable_sort(axis, axes.end(), {}, [](const Dimension& x) { return x.stride.a; });
+  std::ranges::sort(axis, axes.end(), {},
+                    [](const Dimension& x) { return std::pair(x.stride.a, x.stride.output); });
 }
 
 }  // namespace
