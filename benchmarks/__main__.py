@@ -14,8 +14,8 @@ from benchmarks.contraction import contraction
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
-from benchmarks.solvers import solvers
 from benchmarks.planner import planner
+from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
 from benchmarks.viterbi import viterbi
 

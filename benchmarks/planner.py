@@ -25,7 +25,7 @@ FILES = {
     "chimera512_J124_001.txt": "ising",
 }
 COTENGRA_SECONDS = 30  # It ends sooner after its 128 trials, and finishes the trial it is in.
-MOST_OPERANDS_FOR_COTENGRA = 1800  # Beyond, ten times our time would take many minutes.
+MOST_OPERANDS_FOR_COTENGRA = 1200  # Beyond, ten times our time would be minutes.
 
 Search = Callable[[list[frozenset[str]], frozenset[str], dict[str, int]], list[tuple[int, ...]]]
 
@@ -42,11 +42,21 @@ def _networks() -> Iterator[tuple[str, Network]]:
             yield name, Network(problem.inputs, (), problem.sizes)
 
 
+def _folded(network: Network) -> Network:
+    """Without tensors whose labels another has too. They cost little, but mislead the peers."""
+    kept: list[set[int]] = []
+    sets = ({label for label in labels if network.sizes[label] > 1} for labels in network.inputs)
+    for labels in sorted(sets, key=len, reverse=True):
+        if not any(labels <= other for other in kept):
+            kept.append(labels)
+    return Network(tuple(tuple(sorted(labels)) for labels in kept), (), network.sizes)
+
+
 def _by_peer(search: Search, network: Network) -> Path:
     """Peers name labels by letters, and tensors by their position among those that are left."""
     letter = opt_einsum.get_symbol
-    sizes = {letter(label): size for label, size in enumerate(network.sizes) if size > 1}
-    inputs = [frozenset(map(letter, labels)).intersection(sizes) for labels in network.inputs]
+    sizes = {letter(label): size for label, size in enumerate(network.sizes)}
+    inputs = [frozenset(map(letter, labels)) for labels in network.inputs]
     left, path = list(range(len(inputs))), []
     for positions in search(inputs, frozenset(), sizes):
         tensor, *others = (left.pop(position) for position in sorted(positions, reverse=True))
@@ -82,7 +92,8 @@ def _figures(network: Network, search: Search | None) -> dict[str, float]:
 
 def planner(device: str) -> Iterator[Record]:
     """Planning runs on the CPU for any device."""
-    for name, network in _networks():
+    for name, whole in _networks():
+        network = _folded(whole)
         print(f"{name}, {len(network.inputs)} operands")
         planners = {}
         for contender, search in (OURS, None), *_peers(network):

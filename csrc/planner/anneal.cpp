@@ -21,7 +21,8 @@ std::vector<int> draw_centres(const Tree& tree, Prices prices, Random& random) {
   double ahead = stride * random.uniform();
   for (int step = 0; step < std::ssize(steps); ++step) {
     ahead -= prices.of(steps[step]);
-    for (; ahead < 0 && std::ssize(centres) < wanted; ahead += stride) {
+    while (ahead < 0 && std::ssize(centres) < wanted) {
+      ahead += stride;
       centres.push_back(tree.operands + step);
       std::swap(centres.back(), centres[random.below(centres.size())]);
     }

@@ -95,7 +95,7 @@ void Forest::join_smallest_first(const std::vector<int>& tensors) {
 
 void Forest::join_equals() {
   std::vector<int> tensors = tensors_left();
-  std::ranges::stable_sort(tensors, [&](int a, int b) { return labels_[a] < labels_[b]; });
+  std::ranges::sort(tensors, {}, [&](const int& x) { return std::tie(labels_[x], x); });
   for (auto first = tensors.begin(); first != tensors.end();) {
     const auto last = std::find_if(first, tensors.end(),
                                    [&](int other) { return labels_[other] != labels_[*first]; });

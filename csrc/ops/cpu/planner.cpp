@@ -83,6 +83,7 @@ Candidates anneal_paths(const Tensor& encoded, const Tensor& paths, const Tensor
   TT_CHECK(std::isfinite(first_temperature - last_temperature) && !std::isnan(roomy_width),
            "the temperatures must be finite, and the width a number");
   std::vector<Path> starts;
+  starts.reserve(seeds.size());
   for (int64_t row = 0; row < paths.size(0); ++row) {
     starts.push_back(decode_path(numbers.subspan(row * paths.size(1), paths.size(1)), network));
   }
