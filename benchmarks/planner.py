@@ -24,8 +24,8 @@ FILES = {
     "chimera128_001.txt": "ising",
     "chimera512_J124_001.txt": "ising",
 }
-COTENGRA_SECONDS = 30  # It ends sooner after its 128 trials, and finishes the trial it is in.
-MOST_OPERANDS_FOR_COTENGRA = 1200  # Beyond, ten times our time would be minutes.
+# cotengra gets ten times our time, or this if it is more. It ends sooner after its 128 trials.
+LEAST_COTENGRA_SECONDS = 30
 
 Search = Callable[[list[frozenset[str]], frozenset[str], dict[str, int]], list[tuple[int, ...]]]
 
@@ -67,16 +67,17 @@ def _by_peer(search: Search, network: Network) -> Path:
     return tuple(path)
 
 
-def _peers(network: Network) -> Iterator[tuple[str, Search]]:
+def _peers(our_seconds: float) -> Iterator[tuple[str, Search]]:
     yield "opt_einsum greedy", opt_einsum.paths.greedy
     yield "opt_einsum random-greedy", opt_einsum.RandomGreedy(max_time=3)
-    if find_spec("cotengra") and len(network.inputs) <= MOST_OPERANDS_FOR_COTENGRA:
+    if find_spec("cotengra"):
         import cotengra
 
+        seconds = max(10 * our_seconds, LEAST_COTENGRA_SECONDS)
         yield (
             "cotengra",
             cotengra.HyperOptimizer(
-                minimize="flops", reconf_opts={}, max_time=COTENGRA_SECONDS, parallel=False
+                minimize="flops", reconf_opts={}, max_time=seconds, parallel=False
             ),
         )
 
@@ -95,9 +96,10 @@ def planner(device: str) -> Iterator[Record]:
     for name, whole in _networks():
         network = _folded(whole)
         print(f"{name}, {len(network.inputs)} operands")
-        planners = {}
-        for contender, search in (OURS, None), *_peers(network):
-            planners[contender] = figures = _figures(network, search)
+        planners = {OURS: _figures(network, None)}
+        for peer, search in _peers(planners[OURS]["CPU seconds"]):
+            planners[peer] = _figures(network, search)
+        for contender, figures in planners.items():
             line = " | ".join(f"{key} {figure}" for key, figure in figures.items())
             print(f"  {contender:26}{line}", flush=True)
         yield {"network": name, "operands": len(network.inputs), "planners": planners}
