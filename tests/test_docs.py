@@ -4,7 +4,6 @@ import pytest
 
 from tests.processes import ROOT
 
-
 PAGES = ["api", "pytorch", "paths", "networks", "problems"]
 
 

@@ -186,6 +186,8 @@ def test_errors_name_the_cause(arguments, error, message):
     ("options", "message"),
     [
         ({"semiring": "plus"}, "semiring is 'plus'"),
+        ({"semiring": None}, "semiring is 'None'"),
+        ({"seed": None}, "seed is None"),
         ({"memory_limit": 0}, "memory_limit is 0"),
         ({"memory_limit": "8GiB"}, "memory_limit is '8GiB'"),
         ({"max_terms": math.nan}, "max_terms is nan"),
@@ -200,3 +202,13 @@ def test_errors_name_the_cause(arguments, error, message):
 def test_errors_in_options(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tt.einsum("ab,ab,ab", X, X, X, **options)
+
+
+def test_a_product_that_overflows_only_in_another_order(device):
+    sizes = 2.0**600, 2.0**600, 2.0**-600, 2.0**-600
+    leaves = [
+        torch.tensor([x], dtype=torch.float64, device=device, requires_grad=True) for x in sizes
+    ]
+    value = tt.einsum("i,j,j,i->", *leaves, semiring="max_times", optimize=[(0, 3), (0, 1), (0, 1)])
+    assert value == 1
+    assert [x.item() for x in torch.autograd.grad(value, leaves)] == [1 / x for x in sizes]

@@ -1,10 +1,12 @@
 """Networks under the compiler, torch.func and the other modes, beside the eager expression."""
 
 import io
+import pickle
 
 import pytest
 import torch
 from torch import func
+from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 
 import torch_tropical as tt
@@ -20,6 +22,9 @@ WAYS = {
     ),
     "pairs": lambda x, y, z, s: tt.einsum(
         "ac,ca->a", tt.einsum("ab,bc", x, y, semiring=s), z, semiring=s
+    ),
+    "given path": lambda x, y, z, s: tt.einsum(
+        "ab,bc,ca->a", x, y, z, semiring=s, optimize=[(1, 2), (0, 1)]
     ),
     "sliced plan": lambda x, y, z, s: PLAN.contract(x, y, z, semiring=s),
 }
@@ -133,6 +138,39 @@ def test_an_exported_program_is_saved_and_loaded(device):
     torch.testing.assert_close(
         torch.export.load(file).module()(*inputs), eager(*inputs, "min_plus")
     )
+
+
+def faked(f):
+    def call(*inputs):
+        with FakeTensorMode() as mode:
+            return f(*map(mode.from_tensor, inputs))
+
+    return call
+
+
+TRACERS = {
+    "compile": lambda f: torch.compile(f, backend="aot_eager"),
+    "grad": func.grad,
+    "fake": faked,
+    "jit": lambda f: lambda *inputs: torch.jit.trace(f, inputs),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(("size", "tracer"), list(enumerate(TRACERS, 11)))
+def test_a_plan_that_is_made_inside_a_trace_serves_outside(size, tracer):
+    """Each size is new to the caches."""
+    inputs, plans = operands("cpu", [(size, 4), (4, 5), (5, size)]), []
+
+    def planned(*inputs):
+        plans.append(tt.plan("ab,bc,ca->", *inputs))
+        assert plans[-1].slices == 1
+        return plans[-1].contract(*inputs)
+
+    TRACERS[tracer](planned)(*inputs)
+    copy = pickle.loads(pickle.dumps(plans[0]))
+    solve = torch.compile(copy.solve, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(solve(*inputs)[0], eager(*inputs, "max_plus").max())
 
 
 def test_solve_under_vmap(device):

@@ -3,8 +3,9 @@
 Every call runs through here, so PyTorch's Python wrappers are bypassed and its names bound once.
 """
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -18,6 +19,9 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
+
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def has_tangent(tensor: Tensor | None) -> bool:
@@ -55,9 +59,19 @@ def is_eager(tensors: tuple[Tensor, ...]) -> bool:
     )
 
 
+def are_plain(tensors: tuple[Tensor, ...]) -> bool:
+    return _PLAIN_TYPES.issuperset(map(type, tensors))
+
+
 def can_skip_autograd(*tensors: Tensor) -> bool:
     """Whether the Autograd kernel would only pass the call on, which costs 10 microseconds."""
     return is_eager(tensors) and not records_graph(*tensors)
+
+
+def outside_compiler(function: _Function) -> _Function:
+    # Importing the compiler takes seconds. Asking whether it is tracing would miss the frames that
+    # it picks up beneath torch.func's transforms.
+    return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
 
 def _raise_if_out_of_memory(error: RuntimeError) -> None:

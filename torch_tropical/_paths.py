@@ -1,6 +1,5 @@
 """The public functions for best paths between all pairs of vertices."""
 
-import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from torch_tropical._best_paths import best_paths
+from torch_tropical._dispatch import outside_compiler
 from torch_tropical._path_semirings import PathSemiring, check_graph, find_path_semiring
 from torch_tropical._routes import with_derivatives
 
@@ -74,11 +74,7 @@ def _may_be_differentiated(w: Tensor) -> bool:
 
 
 def _solve(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
-    # Importing the compiler takes seconds. Asking whether it is tracing would miss the frames that
-    # it picks up beneath torch.func's transforms.
-    may_compile = "torch._dynamo" in sys.modules
-    solve = torch.compiler.disable(_solve_eagerly) if may_compile else _solve_eagerly
-    return solve(w, name, with_routes)
+    return outside_compiler(_solve_eagerly)(w, name, with_routes)
 
 
 def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:

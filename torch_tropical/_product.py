@@ -9,7 +9,13 @@ from torch._C._functorch import unwrap_if_dead
 from torch.utils._pytree import _register_namedtuple
 
 from torch_tropical._backward import narrowest_index_dtype, record
-from torch_tropical._dispatch import below_autograd, can_skip_autograd, is_eager, records_graph
+from torch_tropical._dispatch import (
+    are_plain,
+    below_autograd,
+    can_skip_autograd,
+    is_eager,
+    records_graph,
+)
 from torch_tropical._library import ADDMM, ADDMM_WITH_INDICES, MATMUL, MATMUL_WITH_INDICES
 from torch_tropical._out import multiply_into
 
@@ -25,16 +31,13 @@ class ValuesAndIndices(NamedTuple):
 _register_namedtuple(ValuesAndIndices, serialized_type_name="torch_tropical.ValuesAndIndices")
 
 
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
-
-
 def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiring: str) -> Any:
     """Where it is safe, does the Autograd kernel's work here, and saves the trip through C++."""
     if is_eager(inputs):
         if not records_graph(*inputs):
             return below_autograd(operator._op, *inputs, semiring)
         # Autocast comes before autograd.
-        if _PLAIN_TYPES.issuperset(map(type, inputs)) and not _is_any_autocast_enabled():
+        if are_plain(inputs) and not _is_any_autocast_enabled():
             *addend, a, b = map(unwrap_if_dead, inputs)
             values, indices = below_autograd(
                 with_indices._op, *inputs, semiring, index_dtype=narrowest_index_dtype(a)

@@ -20,7 +20,7 @@
 
 namespace tropical::ops {
 
-// Checks the tensors against the network. A label of size 1 takes the first entry of any size.
+// Checks the tensors against the network. An operand may be longer than its labels, as in a slice.
 steps::Memory bind_memory(const Network& network, const std::vector<Tensor>& operands,
                           const Tensor& arena, const Tensor& value,
                           const std::optional<Tensor>& states);

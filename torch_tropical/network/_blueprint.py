@@ -38,6 +38,12 @@ def as_limits(memory_limit: Any, max_terms: Any) -> Limits:
     return Limits(memory, None if max_terms is None else float(min(max_terms, 1e308)))
 
 
+def as_seed(seed: Any) -> int:
+    if not isinstance(seed, numbers.Integral):
+        raise TypeError(f"seed is {seed!r}, but must be an integer")
+    return int(seed) % 2**63
+
+
 def as_shape(shape: Any, position: int) -> Shape:
     is_shape = isinstance(shape, list | tuple) and all(
         isinstance(size, numbers.Integral) and 0 <= int(size) < 2**63 for size in shape

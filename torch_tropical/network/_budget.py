@@ -19,7 +19,8 @@ _STATE_BYTES = 8
 _MASK_BYTES = 4  # For each output, the temporaries of a comparison.
 _SMALL_RESULTS = 2**16
 _LEAST_INDEX_BYTES = 16
-_CUDA_PADDING = 512  # What its allocator may add to a small tensor.
+_LONGEST_BLOCK = 2**16
+_CUDA_PADDING = 2**13  # Its allocator rounds each tensor up to 512 bytes.
 
 
 class Pass(NamedTuple):
@@ -49,61 +50,74 @@ class Budget:
     def operand_entries(self) -> int:
         return sum(math.prod(self.network.shape_of(labels)) for labels in self.network.inputs)
 
-    def result_bytes(self, sliced: Labels) -> int:
+    def result_bytes(self, part: Network) -> int:
+        """With those of a slice, if the part is one."""
         given, working = self.dtypes
         rows = len(self.network.summed) if self.keeps_states else 0
         per_output = working.itemsize + rows * _STATE_BYTES
         narrowing = 0 if given == working else given.itemsize + 1
         size = self.outputs * (per_output + self.keeps_states + narrowing)
-        if sliced:
-            part = math.prod(self.network.sliced(sliced).shape_of(self.network.output))
-            size += part * (per_output + _MASK_BYTES)
-        return size + (_CUDA_PADDING * 16 if self.device == "cuda" else 0)
+        if part.sizes != self.network.sizes:
+            size += math.prod(part.shape_of(part.output)) * (per_output + _MASK_BYTES)
+        return size + (_CUDA_PADDING if self.device == "cuda" else 0)
 
-    @cached_property
-    def widened_bytes(self) -> int:
+    def fixed_bytes(self, part: Network) -> int:
+        """The results, and the operands in the working dtype."""
         given, working = self.dtypes
-        padding = _CUDA_PADDING * len(self.network.inputs) if self.device == "cuda" else 0
-        return 0 if given == working else self.operand_entries * working.itemsize + padding
+        widened = 0 if given == working else self.operand_entries * working.itemsize
+        return self.result_bytes(part) + widened
 
-    def reserved(self, sliced: Labels) -> int:
-        """The part of the limit that the intermediates cannot have."""
-        results = self.result_bytes(sliced)
-        if results <= _SMALL_RESULTS:  # Or a small limit would leave nothing to slice into.
-            results = min(results, self.limit // 2)
-        return results + min(self.widened_bytes, self.limit // 4)
+    def reserved(self, part: Network) -> int:
+        """The share of the limit that the intermediates cannot have."""
+        fixed = self.fixed_bytes(part)
+        # Or a small limit would leave nothing to slice into.
+        return min(fixed, self.limit // 2) if fixed <= _SMALL_RESULTS else fixed
 
     def needed(self, path: Path, sliced: Labels) -> float:
-        whole = self.whole(path, sliced).measured
+        _, part, whole = self.whole(path, sliced)
         indices = whole.index_bytes
         if self.outputs == 1:  # Less room would mean very many passes.
             indices = min(indices, max(whole.value_bytes / 4, indices / 256, _LEAST_INDEX_BYTES))
-        intermediates = whole.value_bytes + whole.scratch_bytes + indices
-        return intermediates + self.reserved(sliced)
+        return whole.value_bytes + whole.scratch_bytes + indices + self.reserved(part)
 
     def excess(self, path: Path, sliced: Labels) -> float:
         return self.needed(path, sliced) / self.limit
 
     def passes(self, path: Path, sliced: Labels) -> list[Pass]:
         """The first runs for every slice. The others run once, within the best slice."""
-        room = self.limit - self.reserved(sliced)
+        room = self.limit - self.reserved(self.network.sliced(sliced))
         passes: list[Pass] = []
         held, scratch = sliced, 0.0
         while True:
-            _, network, whole = self.whole(path, held)
+            _, part, whole = last = self.whole(path, held)
             scratch = max(scratch, whole.scratch_bytes)  # The passes share one arena.
             spare = max(room - scratch - whole.value_bytes, _LEAST_INDEX_BYTES)
             if whole.index_bytes <= spare or self.outputs > 1:
-                return [*passes, Pass(held, network, whole)]
-            passes.append(Pass(held, network, self._measure(path, held, spare)))
+                return [*passes, last] if passes else [self._in_blocks(path, last)]
+            passes.append(Pass(held, part, self._measure(path, part, spare)))
             held = (*held, *passes[-1].measured.decided)
 
     def whole(self, path: Path, sliced: Labels) -> Pass:
         """A pass that keeps all the indices, whether they fit or not."""
-        budget = math.inf if self.keeps_states else 0
-        return Pass(sliced, self.network.sliced(sliced), self._measure(path, sliced, budget))
+        part = self.network.sliced(sliced)
+        return Pass(sliced, part, self._measure(path, part))
 
-    def _measure(self, path: Path, held: Labels, index_budget: float) -> Measure:
-        network = self.network.sliced(held)
-        entry_bytes = self.dtypes.working.itemsize
-        return measure(network, encode_path(path), entry_bytes, self.device, index_budget)
+    def _in_blocks(self, path: Path, best: Pass) -> Pass:
+        """Lets a slice take several states of a long label, as many as fit and divide its size."""
+        for label in best.held:
+            size = self.network.sizes[label]
+            for block in range(2, min(size // 2, _LONGEST_BLOCK) + 1):
+                if size % block == 0 and block >= 2 * best.network.sizes[label]:
+                    part = best.network.resized({label: block})
+                    measured = self._measure(path, part)
+                    if (
+                        measured.arena_bytes + measured.scratch_bytes + self.reserved(part)
+                        > self.limit
+                    ):
+                        break
+                    best = Pass(best.held, part, measured)
+        return best
+
+    def _measure(self, path: Path, part: Network, index_budget: float = math.inf) -> Measure:
+        rules = self.dtypes.working.itemsize, self.device, self.limit
+        return measure(part, encode_path(path), *rules, index_budget if self.keeps_states else 0)

@@ -55,7 +55,8 @@ class Slicing:
 
     @cached_property
     def first_slices(self) -> int:
-        return math.prod(self.budget.network.shape_of(self.labels))
+        whole, part = self.budget.network, self.passes[0].network
+        return math.prod(whole.shape_of(self.labels)) // math.prod(part.shape_of(self.labels))
 
     @property
     def slices(self) -> int:
@@ -79,8 +80,7 @@ class Slicing:
     @property
     def peak_bytes(self) -> float:
         scratch = max(part.measured.scratch_bytes for part in self.passes)
-        others = self.budget.result_bytes(self.labels) + self.budget.widened_bytes
-        return self.arena_bytes + scratch + others
+        return self.arena_bytes + scratch + self.budget.fixed_bytes(self.passes[0].network)
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Contraction:
 
     def _is_hopeless(self, budget: Budget) -> bool:
         """Whether no slicing can help. A run is then refused, and that must be quick."""
-        return self.is_too_costly(budget.device) or budget.reserved(()) >= budget.limit
+        return self.is_too_costly(budget.device) or budget.reserved(budget.network) >= budget.limit
 
     def _slice(self, budget: Budget) -> Slicing:
         sliced = self.sliced
@@ -169,7 +169,8 @@ def planned(
 ) -> Contraction:
     """Finds a path, unless one is given."""
     is_given = path is not None
-    path = _cached_path(network.nonempty, seed) if path is None else path
+    if path is None:
+        path = _cached_path(network.nonempty, seed, limits.terms_on(kind_of(device)))
     whole = Contraction(network, path, (), limits)
     has_one_output = all(size <= 1 for size in network.shape_of(network.output))
     budget = limits.budget(network, has_one_output, dtypes, device)

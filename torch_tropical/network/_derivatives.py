@@ -23,7 +23,7 @@ from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._groups import stacks_of
 from torch_tropical.network._network import Labels, Network
 
-_BYTES_PER_LINK = 64  # For each operand and output, with the temporaries of any semiring.
+_BYTES_PER_LINK = 96  # For each operand and output, with the temporaries of any semiring.
 _FEW_LINKS = 2**12
 
 
@@ -34,7 +34,9 @@ def wants_derivatives(*operands: Tensor) -> bool:
 def _lasting_bytes(budget: Budget) -> int:
     """The results, the linked value in parts and whole, and the operands' stacks and gradients."""
     entry = max(budget.dtypes.given.itemsize, 4)
-    return budget.result_bytes(()) + entry * (2 * budget.outputs + 4 * budget.operand_entries)
+    return budget.result_bytes(budget.network) + entry * (
+        2 * budget.outputs + 4 * budget.operand_entries
+    )
 
 
 def _outputs_at_once(budget: Budget) -> int:
@@ -77,17 +79,30 @@ def linked(
 
 
 def _link(value: Tensor, entries: Tensor, semiring: PathSemiring) -> Tensor:
-    is_product = semiring.path_weight == "product"
-    is_feasible = (value != semiring.zero(value.dtype)) | is_product
-    if is_product:
-        entries = entries.double()  # So that this order of the factors overflows no sooner.
-    multiply = find_semiring(semiring.name).multiply
-    while semiring.path_weight != "sum" and (count := len(entries)) > 1:
+    if semiring.path_weight == "product":
+        return _link_product(value, entries.double())
+    is_feasible = value != semiring.zero(value.dtype)
+    if semiring.path_weight == "sum":
+        return (value + link_sum(entries, is_feasible, dim=0)).to(value.dtype)
+    return torch.where(is_feasible, _multiplied(entries, semiring.name).to(value.dtype), value)
+
+
+def _link_product(value: Tensor, entries: Tensor) -> Tensor:
+    """Factors in this order may overflow where the plan's did not, so each is scaled to 1."""
+    is_scaled = value.isfinite() & (value != 0)
+    product = _multiplied(entries / torch.where(is_scaled, entries.detach(), 1), "max_times")
+    unscaled = value + link_sum(product[None], product.isfinite() | ~value.isfinite(), dim=0)
+    return torch.where(is_scaled, torch.where(is_scaled, value, 0) * product, unscaled).to(
+        value.dtype
+    )
+
+
+def _multiplied(entries: Tensor, semiring: str) -> Tensor:
+    multiply = find_semiring(semiring).multiply
+    while (count := len(entries)) > 1:
         pairs = multiply(entries[: count - 1 : 2], entries[1::2])
         entries = torch.cat([pairs, entries[count // 2 * 2 :]])
-    if semiring.path_weight == "bottleneck":
-        return torch.where(is_feasible, entries[0].to(value.dtype), value)
-    return (value + link_sum(entries, is_feasible, dim=0)).to(value.dtype)
+    return entries[0]
 
 
 class _Picker:

@@ -1,19 +1,20 @@
 """The public functions."""
 
-import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_tropical.network._blueprint import Blueprint, as_limits, as_shape
+from torch_tropical._semirings import find_semiring
+from torch_tropical.network._blueprint import Blueprint, as_limits, as_seed, as_shape
 from torch_tropical.network._contraction import planned
 from torch_tropical.network._equation import SizeError, parse, split_arguments
 from torch_tropical.network._evaluation import as_operands
 from torch_tropical.network._exactness import possible_dtypes
-from torch_tropical.network._given_paths import given_path
+from torch_tropical.network._given_paths import from_positions, given_path
 from torch_tropical.network._operator import EINSUM
 from torch_tropical.network._plan import Plan
+from torch_tropical.network._untraced import untraced
 
 
 def einsum(
@@ -32,15 +33,19 @@ def einsum(
     """
     text, given, names = split_arguments(arguments)
     operands = as_operands(given)
-    if not isinstance(optimize, str) or optimize != "auto":
+    if not operands:
+        raise ValueError("the list of operands is empty")
+    find_semiring(semiring)
+    path = None
+    if isinstance(optimize, list | tuple):
+        path = [tensor for pair in from_positions(optimize, len(operands)) for tensor in pair]
+    elif not isinstance(optimize, str) or optimize != "auto":
         given_plan = plan(
             *arguments, optimize=optimize, memory_limit=memory_limit, max_terms=max_terms
         )
         return given_plan.contract(*operands, semiring=semiring)
-    if not operands:
-        raise ValueError("the list of operands is empty")
     limits = as_limits(memory_limit, max_terms)
-    call = text, semiring, False, None, (), limits.memory, limits.terms, seed
+    call = text, semiring, False, path, (), limits.memory, limits.terms, as_seed(seed)
     try:
         value: Tensor = EINSUM(operands, *call)[0]
     except SizeError as error:
@@ -48,6 +53,7 @@ def einsum(
     return value
 
 
+@untraced
 def plan(
     *arguments: Any,
     optimize: Any = "auto",
@@ -75,7 +81,7 @@ def plan(
     if is_list and any(isinstance(x, Tensor | list | tuple) for x in operands[0]):
         operands = tuple(operands[0])
     shapes = tuple(
-        tuple(x.shape) if isinstance(x, Tensor) else as_shape(x, position)
+        tuple(map(int, x.shape)) if isinstance(x, Tensor) else as_shape(x, position)
         for position, x in enumerate(operands)
     )
     equation = parse(text, tuple(map(len, shapes)))
@@ -89,7 +95,7 @@ def plan(
     device = like.device if device is None else torch.device(device)
     limits, path = as_limits(memory_limit, max_terms), given_path(optimize, network)
     dtypes = possible_dtypes(dtype, len(shapes))[0]
-    contraction = planned(network, path, limits, operator.index(seed), dtypes, device)
+    contraction = planned(network, path, limits, as_seed(seed), dtypes, device)
     limit = limits.memory_on(device)
     return Plan(
         Blueprint(equation, equation.text(), names, shapes, dtype, device, limit, contraction)

@@ -64,7 +64,7 @@ def evaluate(
 
     contraction.check_cost(kind_of(like.device))
     with torch.no_grad():
-        dtype = working_dtype(operands, semiring)
+        dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
         operands = converted(operands, dtype, semiring)
         contraction, operands = with_signs_kept(contraction, operands, semiring)
         value, states = execute(contraction, operands, Dtypes(like.dtype, dtype), semiring, options)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from torch_tropical._path_semirings import PathSemiring, dtype_name
-from torch_tropical.network._budget import Budget, Dtypes
+from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._extremes import extremes
 from torch_tropical.network._groups import stacks_of
 
 _HALVES = torch.float16, torch.bfloat16
@@ -33,7 +34,7 @@ def possible_dtypes(dtype: torch.dtype, operands: int) -> list[Dtypes]:
     return [Dtypes(dtype, x) for x in working]
 
 
-def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring) -> torch.dtype:
+def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int) -> torch.dtype:
     given = operands[0].dtype
     if len(operands) < 3 or semiring.path_weight == "bottleneck":
         return given
@@ -42,17 +43,18 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring) -> torch.d
     if given.is_floating_point:
         return possible_dtypes(given, len(operands))[0].working
 
-    least, most = _ranges(operands, semiring)
+    least, most = zip(*extremes(operands, semiring.zero(given)), strict=True)
     if semiring.path_weight == "product":
         # A product that saturates stays so, or becomes 0 as it would anyway, so int64 always does.
         bits = sum(math.log2(x) for x in most if x > 1)
         bound = min(2 ** math.ceil(bits + 1), 2**62)
     else:
         bound = max(sum(x for x in most if x > 0), -sum(x for x in least if x < 0))
-    if given.itemsize < 4 and bound < torch.iinfo(given).max:
+    has_room = 8 * sum(x.numel() for x in operands) <= limit // 4
+    if bound < torch.iinfo(given).max and (given.itemsize < 4 or not has_room):
         return given
-    for dtype, limit in _WHOLE_NUMBERS.items():
-        if bound < limit:
+    for dtype, exact_below in _WHOLE_NUMBERS.items():
+        if bound < exact_below:
             return dtype
     raise OverflowError(
         f"the operands' entries may add up to a size of {bound}, which does not fit in int64. "
@@ -71,17 +73,6 @@ def converted(
     return [copies[position] for position in range(len(operands))]
 
 
-def checking_bytes(budget: Budget) -> int:
-    """What the look at integer entries takes, before any step runs."""
-    dtype, operands = budget.dtypes.given, len(budget.network.inputs)
-    is_checked = operands >= 3 and not dtype.is_floating_point and dtype != torch.bool
-    return is_checked * (budget.operand_entries + 4 * operands) * (2 * dtype.itemsize + 1)
-
-
-def _has_negatives(operands: Sequence[Tensor]) -> bool:
-    return bool(torch.stack([(stack < 0).any() for _, stack in stacks_of(operands)]).any())
-
-
 def _refuse_negatives(operands: Sequence[Tensor]) -> None:
     if _has_negatives(operands):
         position = next(position for position, x in enumerate(operands) if _has_negatives([x]))
@@ -91,14 +82,8 @@ def _refuse_negatives(operands: Sequence[Tensor]) -> None:
         )
 
 
-def _ranges(operands: Sequence[Tensor], semiring: PathSemiring) -> tuple[list[int], list[int]]:
-    """The least and the greatest entry of each operand, in any order, the zero aside."""
-    ranges = []
-    for _, stack in stacks_of(operands):
-        rows = stack.masked_fill(stack == semiring.zero(stack.dtype), 0).reshape(len(stack), -1)
-        ranges.append(torch.stack(rows.aminmax(dim=1)))
-    least, most = torch.cat(ranges, 1).tolist()
-    return least, most
+def _has_negatives(operands: Sequence[Tensor]) -> bool:
+    return any(least < 0 for least, _ in extremes(operands, 0))
 
 
 def narrowed(value: Tensor, dtype: torch.dtype, semiring: PathSemiring, operands: int) -> Tensor:

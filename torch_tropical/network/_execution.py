@@ -78,9 +78,9 @@ class _Runner:
         self._operands, self._semiring, self._bar = operands, semiring, bar
         self._arena = operands[0].new_empty(int(slicing.arena_bytes), dtype=torch.uint8)
 
-    def run(self, part: Pass, states: dict[int, int], results: Results) -> None:
+    def run(self, part: Pass, starts: dict[int, int], results: Results) -> None:
         buffers = self._arena, results.value, results.states
-        operands = list(self._held_at(states)) if states else self._operands
+        operands = list(self._moved_to(starts)) if starts else self._operands
         name = self._semiring.name
         for terms in _steps.run(part.network, self._path, operands, name, part.measured, *buffers):
             if self._bar is not None:
@@ -92,21 +92,27 @@ class _Runner:
         network = self._network
         best.value.fill_(self._semiring.worst(best.value.dtype))
         for number in numbers:
-            states = {}
+            starts = {}
             for label in first.held:
-                number, states[label] = divmod(number, network.sizes[label])
+                block = first.network.sizes[label]
+                number, place = divmod(number, network.sizes[label] // block)
+                starts[label] = place * block
+            self.run(first, starts, part)
+            for label, start in starts.items():
                 if part.states is not None and label in network.summed:
-                    part.states[network.summed[label]].fill_(states[label])
-            self.run(first, states, part)
-            place = [
-                slice(states[x], states[x] + 1) if x in states else slice(None)
-                for x in network.output
+                    states = part.states[network.summed[label]]
+                    # The steps choose within a block, and leave a single state alone.
+                    (states.add_ if first.network.sizes[label] > 1 else states.fill_)(start)
+            corner = [starts.get(label, 0) for label in network.output]
+            block_of_output = [
+                slice(x, x + size) for x, size in zip(corner, part.value.shape, strict=True)
             ]
-            best.at(*place).improve(part, self._semiring)
+            best.at(*block_of_output).improve(part, self._semiring)
 
-    def _held_at(self, states: dict[int, int]) -> Iterator[Tensor]:
+    def _moved_to(self, starts: dict[int, int]) -> Iterator[Tensor]:
+        """The steps read as many states of a label as the slice has, from the first on."""
         for operand, labels in zip(self._operands, self._network.inputs, strict=True):
             for dim, label in enumerate(labels):
-                if states.get(label):  # The steps read a held label's first entry.
-                    operand = operand.narrow(dim, states[label], 1)
+                if start := starts.get(label):
+                    operand = operand.narrow(dim, start, operand.shape[dim] - start)
             yield operand

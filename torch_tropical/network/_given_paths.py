@@ -16,7 +16,7 @@ def given_path(optimize: Any, network: Network) -> Path | None:
     if isinstance(optimize, str):
         return None if optimize == "auto" else _named_path(optimize, network)
     if isinstance(optimize, list | tuple):
-        return _from_positions(optimize, len(network.inputs))
+        return from_positions(optimize, len(network.inputs))
     if callable(optimize):
         return _optimized(optimize, network)
     raise TypeError(
@@ -36,13 +36,13 @@ def _named_path(name: str, network: Network) -> Path:
 def _optimized(optimizer: Any, network: Network) -> Path:
     count = len(network.inputs)
     if count < 3:  # Some optimizers fail where there is no choice.
-        return _from_positions([range(count)], count)
+        return from_positions([range(count)], count)
     *inputs, output = (frozenset(map(get_symbol, x)) for x in (*network.inputs, network.output))
     sizes = {get_symbol(label): size for label, size in enumerate(network.nonempty.sizes)}
-    return _from_positions(optimizer(inputs, output, sizes, None), count)
+    return from_positions(optimizer(inputs, output, sizes, None), count)
 
 
-def _from_positions(steps: Any, count: int) -> Path:
+def from_positions(steps: Any, count: int) -> Path:
     """As in opt_einsum, a step takes tensors out of a list by position, and appends its result."""
     tensors, path = list(range(count)), []
 

@@ -1,5 +1,6 @@
 """Stacks operands of one shape, so that thousands of them take a few calls of PyTorch."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -21,3 +22,9 @@ def stacks_of(operands: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
     for members in groups.values():
         tensors = [operands[position] for position in members]
         yield members, torch.stack(tensors) if len(members) > 1 else tensors[0][None]
+
+
+def stacked_entries(shapes: Sequence[Sequence[int]]) -> int:
+    """The most that stacks_of copies."""
+    sizes = map(math.prod, shapes if len(shapes) > _FEW_OPERANDS else ())
+    return sum(size for size in sizes if size < _LARGE_OPERAND)

@@ -1,7 +1,7 @@
 """A network's structure, with numbers for labels."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -26,8 +26,10 @@ class Network:
 
     def sliced(self, labels: Iterable[int]) -> "Network":
         """What is left once each of these labels is held at one state."""
-        held = set(labels)
-        sizes = tuple(1 if label in held else size for label, size in enumerate(self.sizes))
+        return self.resized(dict.fromkeys(labels, 1))
+
+    def resized(self, new: Mapping[int, int]) -> "Network":
+        sizes = tuple(new.get(label, size) for label, size in enumerate(self.sizes))
         if sizes == self.sizes:
             return self
         rest = replace(self, sizes=sizes)

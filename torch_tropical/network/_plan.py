@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torch_tropical._dispatch import is_eager, records_graph
+from torch_tropical._dispatch import are_plain, is_eager, records_graph
 from torch_tropical.network import _plan_file
 from torch_tropical.network._blueprint import Blueprint
 from torch_tropical.network._budget import Dtypes
@@ -18,13 +18,15 @@ from torch_tropical.network._contraction import Slicing
 from torch_tropical.network._derivatives import backward_bytes, linked
 from torch_tropical.network._equation import Label
 from torch_tropical.network._evaluation import as_operands, check_operands, evaluate
-from torch_tropical.network._exactness import checking_bytes, possible_dtypes
+from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._execution import Options
+from torch_tropical.network._extremes import checking_bytes
 from torch_tropical.network._given_paths import as_positions
 from torch_tropical.network._operator import EINSUM, Call
 from torch_tropical.network._planner import path_cost
 from torch_tropical.network._refusals import format_bytes, format_count
 from torch_tropical.network._steps import kind_of
+from torch_tropical.network._untraced import untraced
 
 _TASKS = "contract", "solve", "backward"
 
@@ -46,8 +48,12 @@ class Plan:
 
     def __init__(self, blueprint: Blueprint) -> None:
         self._blueprint, self._contraction = blueprint, blueprint.contraction
+        # The label of broadcast dimensions is the last, and has no name.
+        names, summed = blueprint.names, blueprint.contraction.network.summed
+        self._summed_names = [names[label] for label in summed if label < len(names)]
 
     @cached_property
+    @untraced
     def width(self) -> float:
         """log₂ of the entries of the largest intermediate, after slicing."""
         if self._is_too_costly or not self._described.labels:
@@ -55,6 +61,7 @@ class Plan:
         return path_cost(self._described.passes[0].network, self._contraction.path).width
 
     @property
+    @untraced
     def terms(self) -> float:
         """The terms of all steps in all slices. A term is one ⊗ and one ⊕."""
         return (
@@ -62,6 +69,7 @@ class Plan:
         )
 
     @property
+    @untraced
     def slices(self) -> int:
         """How many slices of the network are contracted, one after another."""
         return 1 if self._is_too_costly else self._described.slices
@@ -71,13 +79,15 @@ class Plan:
         """The order of contraction, in the form that opt_einsum and ``optimize`` take."""
         return as_positions(self._contraction.path)
 
+    @untraced
     def peak_bytes(self, task: str = "solve") -> int:
         """The most memory that ``"contract"``, ``"solve"`` or ``"backward"`` allocates."""
         if task not in _TASKS:
             raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
+        every_dtype = possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes))
+        slicings = [self._slicing(task != "contract", dtypes) for dtypes in every_dtype]
         peaks: list[float] = []
-        for dtypes in possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes)):
-            slicing = self._slicing(task != "contract", dtypes)
+        for slicing in [x for x in slicings if x.fits] or slicings[:1]:
             peaks += slicing.peak_bytes, checking_bytes(slicing.budget)
             if task == "backward":
                 peaks.append(backward_bytes(slicing.budget))
@@ -109,7 +119,6 @@ class Plan:
         """
         value, states = self._run(operands, semiring, Options(True, group, progress))
         assert states is not None
-        # The label of broadcast dimensions is the last, and has no name.
         return Solution(value, dict(zip(self._summed_names, states.unbind(), strict=False)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -121,6 +130,7 @@ class Plan:
         """Reads a saved plan, and raises ``ValueError`` if the file is not one."""
         return cls(_plan_file.load(path))
 
+    @untraced
     def __repr__(self) -> str:
         operands, terms = len(self._blueprint.shapes), format_count(self.terms)
         cost = f"{operands} operands, width {self.width:.4g}, {terms} terms"
@@ -132,11 +142,6 @@ class Plan:
     @property
     def _is_too_costly(self) -> bool:
         return self._contraction.is_too_costly(kind_of(self._blueprint.device))
-
-    @cached_property
-    def _summed_names(self) -> list[Label]:
-        names = self._blueprint.names
-        return [names[label] for label in self._contraction.network.summed if label < len(names)]
 
     @cached_property
     def _described(self) -> Slicing:
@@ -153,7 +158,7 @@ class Plan:
         operands = as_operands(arguments)
         self._check_shapes(operands)
         contraction = self._contraction
-        if not is_eager(operands) or operands[0].is_meta:
+        if not is_eager(operands) or not are_plain(operands) or operands[0].is_meta:
             if options.group is not None:
                 raise RuntimeError("group cannot be used under torch.compile or torch.func")
             path = [tensor for pair in contraction.path for tensor in pair]

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,8 @@ _LEAST_ANNEALING = 1000  # For each operand. With fewer moves, fewer paths are a
 _MOST_ROUNDS = 6
 _HOT, WARM = 0.4, 0.2  # Temperatures that reshape a tree, and that adjust it.
 HOPELESS = 60  # A score that no machine could pay.
+_WITHIN_REACH = 4  # How far full effort brings a score down, beyond what a little effort does.
+_QUICK = 32  # A score whose full effort is little.
 _BEYOND_REPAIR = 100  # A score that no annealing brings down to that.
 _SCORE_PER_WIDTH = 0.3  # Half the memory is worth about a quarter more work.
 
@@ -51,17 +54,22 @@ def rated(network: Network, path: Path) -> Candidate:
     return Candidate(score, width, steps)
 
 
-def find_path(network: Network, seed: int) -> Path:
-    """The same for the same seed, on any machine and with any number of threads."""
+def find_path(network: Network, seed: int, most_terms: float = math.inf) -> Path:
+    """The same for the same seed, on any machine and with any number of threads.
+
+    A network that stays far above `most_terms` gets little effort, since it will be refused.
+    """
     optimal = _OPERATORS._optimal_paths(network.encoded)
     if len(optimal):
         return _decoded(optimal[0])
     dice = random.Random(seed)
     operands = len(network.inputs)
+    hopeless = min(HOPELESS, max(math.frexp(min(most_terms, 1e300))[1] + _WITHIN_REACH, _QUICK))
+    worth = partial(effort, operands=operands, hopeless=hopeless)
     field = _starts(network, 2, dice)
     if field[0].score > _BEYOND_REPAIR:
         return field[0].path()
-    moves = effort(field[0].score, operands)
+    moves = worth(field[0].score)
     field += _starts(network, min(moves // (8 * _MOVES_PER_START * operands), 254), dice)
     field.sort(key=Candidate.rank)
 
@@ -69,7 +77,7 @@ def find_path(network: Network, seed: int) -> Path:
     rounds = min(max(1, (moves // (_LEAST_ANNEALING * operands)).bit_length() - 1), _MOST_ROUNDS)
     for left in range(rounds, 0, -1):
         field = field[: 2**left]
-        moves = effort(field[0].score, operands) // (rounds * len(field))
+        moves = worth(field[0].score) // (rounds * len(field))
         # Every other round presses for less width than the best has.
         roomy = field[0].width - 1 if left % 2 == 0 else math.inf
         annealed = anneal(network, [one.steps for one in field], moves, _HOT, roomy, dice)
@@ -77,15 +85,15 @@ def find_path(network: Network, seed: int) -> Path:
 
     best = field[0]
     for narrower in (1, 0):
-        moves = effort(best.score, operands) // 32
+        moves = worth(best.score) // 32
         polished = anneal(network, [best.steps] * 2, moves, WARM, best.width - narrower, dice)
         best = _better(best, *polished)
     return best.path()
 
 
-def effort(score: float, operands: int) -> int:
+def effort(score: float, operands: int, hopeless: float = HOPELESS) -> int:
     """The moves that a contraction is worth. More than its operands can use would be wasted."""
-    bits = 25 if score > HOPELESS else min(9.5 + score / 2, 15 + score / 3, 28.5)
+    bits = 25 if score > hopeless else min(9.5 + score / 2, 15 + score / 3, 28.5)
     least = min(2 * _LEAST_ANNEALING * operands, 2**20)
     return min(max(int(2 ** (round(4 * bits) / 4)), least), 32 * operands**3)
 

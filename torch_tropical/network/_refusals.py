@@ -24,7 +24,8 @@ class TooCostlyError(RuntimeError):
         unit, length = next((span for span in _SPANS if seconds >= 2 * span[1]), _SPANS[-1])
         self.summary = (
             f"the network is too costly to contract: it has width {width:.4g} and takes "
-            f"{format_count(terms)} terms, an estimated {format_count(seconds / length)} {unit} on {device}"
+            f"{format_count(terms)} terms, an estimated "
+            f"{format_count(seconds / length)} {unit} on {device}"
             + (", when sliced to fit the memory limit" if is_sliced else "")
         )
         super().__init__(f"{self.summary}. To go on regardless, pass max_terms=math.inf")
@@ -47,5 +48,5 @@ def format_bytes(size: float) -> str:
 def too_little_memory(limit: int, needed: float) -> ValueError:
     return ValueError(
         f"memory_limit is {format_bytes(limit)}, but this task needs {format_bytes(needed)} with "
-        "its results, however it is sliced"
+        "its results and any widened operands, however it is sliced"
     )

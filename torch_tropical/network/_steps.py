@@ -43,7 +43,7 @@ class Measure(NamedTuple):
 
 
 def measure(
-    network: Network, path: Tensor, entry_bytes: int, device: str, index_budget: float
+    network: Network, path: Tensor, entry_bytes: int, device: str, limit: int, index_budget: float
 ) -> Measure:
     """The steps nearest the root keep their winning indices, as far as the budget's bytes go."""
     machine = MACHINES[device]
@@ -51,7 +51,7 @@ def measure(
     figures, decided = _MEASURE(network.encoded, path, *rules)
     value_bytes, index_bytes, terms, product_terms, product_bytes = figures
     # A product on the CPU takes only as many threads as this has buffers for.
-    thread_bytes = min(product_terms, max(2**22, product_terms / 16), 2**28)
+    thread_bytes = min(product_terms, max(2**22, min(product_terms, limit) / 16), 2**28)
     scratch_bytes = product_bytes if device == "cuda" else thread_bytes
     return Measure(value_bytes, index_bytes, scratch_bytes, terms, decided)
 
