@@ -12,6 +12,7 @@ os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
 def _most_and_last(call: Callable[[], object], device: str) -> tuple[int, int]:
     if device == "cuda":
+        torch.cuda.empty_cache()  # Or a cached block may be handed out that is too large.
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         _results = call()

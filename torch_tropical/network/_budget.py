@@ -21,6 +21,7 @@ _SMALL_RESULTS = 2**16
 _LEAST_INDEX_BYTES = 16
 _LONGEST_BLOCK = 2**16
 _CUDA_PADDING = 2**13  # Its allocator rounds each tensor up to 512 bytes.
+_CUDA_SLACK = 2**22  # It may also hand out a block that is a mebibyte too large.
 
 
 class Pass(NamedTuple):
@@ -70,8 +71,9 @@ class Budget:
     def reserved(self, part: Network) -> int:
         """The share of the limit that the intermediates cannot have."""
         fixed = self.fixed_bytes(part)
-        # Or a small limit would leave nothing to slice into.
-        return min(fixed, self.limit // 2) if fixed <= _SMALL_RESULTS else fixed
+        if fixed <= _SMALL_RESULTS:  # Or a small limit would leave nothing to slice into.
+            fixed = min(fixed, self.limit // 2)
+        return fixed + (min(self.limit // 16, _CUDA_SLACK) if self.device == "cuda" else 0)
 
     def needed(self, path: Path, sliced: Labels) -> float:
         _, part, whole = self.whole(path, sliced)

@@ -38,7 +38,8 @@ def execute(
     numbers = range(slicing.first_slices)
     is_shared = options.group is not None and slicing.first_slices > 1
     if options.group is not None:
-        _ranks.check_same_work((network, contraction.path, slicing.labels), options.group)
+        work = network, contraction.path, slicing.labels, slicing.passes[0].network.sizes
+        _ranks.check_same_work(work, options.group)
         numbers = _ranks.share_of(numbers, options.group) if is_shared else numbers
 
     first, *later = slicing.passes
@@ -57,7 +58,7 @@ def execute(
         for rest in later:
             assert best.states is not None
             states, rows = best.states.flatten().tolist(), network.summed
-            runner.run(rest, {label: states[rows[label]] for label in rest.held}, best)
+            runner.run(rest, {x: states[rows[x]] for x in rest.held if x in rows}, best)
     return best
 
 
