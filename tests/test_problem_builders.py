@@ -150,7 +150,7 @@ def test_the_value_is_exact_in_the_dtype_of_the_weights(couplings, fields, dtype
 def test_whole_weights_run_in_four_bytes_where_they_fit(weight, dtype):
     tables = independent_set(PATH, [weight, 0, 1])._tables("cpu")
     assert tables[0].dtype == dtype
-    assert working_dtype(tables, find_path_semiring("max_plus")).itemsize == dtype.itemsize
+    assert working_dtype(tables, find_path_semiring("max_plus"), 2**30).itemsize == dtype.itemsize
 
 
 def test_a_given_path_is_followed():
