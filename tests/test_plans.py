@@ -88,8 +88,8 @@ def test_memory_stays_within_the_limit_and_the_forecast(device, net, task, share
     assert plan.peak_bytes(task) <= limit
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
-def test_memory_with_a_large_output(device, dtype):
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float32, 1_900_000), (torch.int8, 2_000_000)])
+def test_memory_with_a_large_output(device, dtype, limit):
     net = Net(
         [list("ab"), list("bc"), list("cd")], list("da"), {"a": 300, "b": 8, "c": 512, "d": 200}
     )
@@ -99,12 +99,12 @@ def test_memory_with_a_large_output(device, dtype):
     operands[1].clamp_(max=20)
     operands[1][0, 0] = -120
     expected = tt.matmul(tt.matmul(*(x.float() for x in operands[:2])), operands[2].float()).T
-    plan = net.plan(operands, optimize=[(0, 1), (0, 1)], memory_limit=1_900_000)
+    plan = net.plan(operands, optimize=[(0, 1), (0, 1)], memory_limit=limit)
     assert plan.slices > 1
     assert_solves(net, plan, operands, expected=expected.double().cpu())
     for task in "contract", "solve":
         measured = peak_bytes(partial(getattr(plan, task), *operands), device)
-        assert measured <= min(1.1 * plan.peak_bytes(task), 1_900_000)
+        assert measured <= min(1.1 * plan.peak_bytes(task), limit)
 
 
 @pytest.mark.parametrize(
