@@ -201,7 +201,8 @@ def test_a_long_run_returns_to_python_and_shows_progress(device, monkeypatch, ca
     plan = net.plan(operands, max_terms=1e9)
     assert_solves(net, plan, operands, expected=swept(net, operands))
     assert capsys.readouterr().err == ""
-    plan.solve(*operands, progress=True)
+    with torch.device("cpu"):  # A default device must not send the call past the bar.
+        plan.solve(*operands, progress=True)
     assert "100%" in capsys.readouterr().err
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from torch_tropical._dispatch import are_plain, is_eager, records_graph
@@ -158,7 +159,7 @@ class Plan:
         operands = as_operands(arguments)
         self._check_shapes(operands)
         contraction = self._contraction
-        if not is_eager(operands) or not are_plain(operands) or operands[0].is_meta:
+        if _needs_operator(operands, options):
             if options.group is not None:
                 raise RuntimeError("group cannot be used under torch.compile or torch.func")
             path = [tensor for pair in contraction.path for tensor in pair]
@@ -187,3 +188,13 @@ class Plan:
                     f"operand {position} has shape {list(x.shape)}, but the plan is for "
                     f"{list(shape)}"
                 )
+
+
+def _needs_operator(operands: tuple[Tensor, ...], options: Options) -> bool:
+    if not are_plain(operands) or operands[0].is_meta:
+        return True
+    if options.group is None and not options.progress:
+        return not is_eager(operands)
+    # The operator has neither option, and a default device is an override but no tracer.
+    with torch._C.DisableTorchFunction():
+        return not is_eager(operands)
