@@ -8,6 +8,7 @@ import shlex
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 
 import torch
@@ -15,8 +16,10 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 TORCH = Path(torch.__file__).parent
-FLAGS = ["-std=c++20", "-O3", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
+FLAGS = ["-std=c++20", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
 HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
+# The level is that of the host's code, which only launches kernels.
+NVCC_FLAGS = ["-O1", "-Xfatbin=-compress-all"]
 X86_FLAGS = {
     "avx2.cpp": ["-mavx2", "-mfma", "-mf16c"],
     "avx512.cpp": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mf16c"],
@@ -26,6 +29,16 @@ DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
 
 def files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path("csrc").glob(pattern))
+
+
+def units(library: Extension) -> list[tuple[str, ...]]:
+    """The files that compile together. Each folder of operators reads LibTorch's headers once."""
+
+    def name_of_unit(source: str) -> Path:
+        return Path(source).parent if source.startswith("csrc/ops/") else Path(source)
+
+    grouped = groupby(sorted(library.sources, key=name_of_unit), name_of_unit)
+    return [tuple(sources) for _, sources in grouped]
 
 
 def find_nvcc() -> str | None:
@@ -74,9 +87,16 @@ def announce(message: str) -> None:
 class BuildLibraries(build_ext):
     """PyTorch's own CUDAExtension refuses to run under a CPU build of PyTorch."""
 
-    def build_extension(self, extension: Extension) -> None:
+    def build_extensions(self) -> None:
+        # The CUDA kernels take longest, so they start first.
+        libraries = self.extensions[::-1]
+        wanted = list(dict.fromkeys(unit for library in libraries for unit in units(library)))
         with ThreadPoolExecutor(int(os.environ.get("MAX_JOBS") or os.cpu_count() or 1)) as pool:
-            objects = list(pool.map(self.compile, extension.sources))
+            objects = dict(zip(wanted, pool.map(self.compile, wanted), strict=True))
+        for library in libraries:
+            self.link(library, [objects[unit] for unit in units(library)])
+
+    def link(self, extension: Extension, objects: list[str]) -> None:
         library = Path(self.get_ext_fullpath(extension.name))
         library.parent.mkdir(parents=True, exist_ok=True)
         link = ["-shared", *objects, "-o", str(library), f"-L{TORCH / 'lib'}", "-ltorch_cpu"]
@@ -86,13 +106,15 @@ class BuildLibraries(build_ext):
         else:
             self.spawn([*CXX, *link])
 
-    def compile(self, source: str) -> str:
+    def compile(self, unit: tuple[str, ...]) -> str:
+        *included, source = unit
         flags = [*FLAGS, "-isystem", str(TORCH / "include")]
+        flags += [flag for name in included for flag in ("-include", name)]
         if source.endswith(".cu"):
             gencodes = [flag for name in cuda_architectures() for flag in gencode_flags(name)]
-            command = [NVCC, *flags, *gencodes, f"-Xcompiler={','.join(HOST_FLAGS)}"]
+            command = [NVCC, *flags, *gencodes, *NVCC_FLAGS, f"-Xcompiler={','.join(HOST_FLAGS)}"]
         else:
-            command = [*CXX, *flags, *HOST_FLAGS, "-DUSE_CUDA"]
+            command = [*CXX, "-O3", *flags, *HOST_FLAGS, "-DUSE_CUDA"]
             command += X86_FLAGS.get(Path(source).name, [])
         target = Path(self.build_temp, source + ".o")
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -52,12 +52,14 @@ struct LineReader {
 
   __device__ void read() {
     const Indices& indices = launch.scatter.indices;
+    // A term that reads its operands has loads of its own in flight.
+    constexpr int kLoads = Scoring::Operation::kGradientReadsOperands ? 1 : 4;
     if (launch.scatter.batches.repeats.rank > 0) {
       read_across_batches();
     } else if (launch.reads_runs) {
-      read_one_batch<kOutputsInRun, 4>(static_cast<const short*>(indices.data));
+      read_one_batch<kOutputsInRun, kLoads>(static_cast<const short*>(indices.data));
     } else {
-      indices.visit([&](const auto* typed) { read_one_batch<1, 8>(typed); });
+      indices.visit([&](const auto* typed) { read_one_batch<1, greater(2 * kLoads, 4)>(typed); });
     }
     sum.flush();
   }

@@ -11,12 +11,20 @@
 
 namespace tropical::cuda {
 
+// Unrolled loops take most of the build's time. A term that is a minimum waits for the same pipe as
+// the maximum, which leaves time to spare for running a loop.
+template <class Words>
+TT_INLINE constexpr int worth_unrolling(int words) {
+  return kSame<typename Words::Operation, Lesser> ? lesser(words, 8) : words;
+}
+
 // Right for all entries, on every card.
 template <class Words>
 struct ExactLoop {
   using Word = typename Words::Word;
   using Score = typename Words::Score;
-  static constexpr int kUnrolledWords = Words::kInPlace ? kShortLoop : kVectorWidth<Word>;
+  static constexpr int kUnrolledWords =
+      worth_unrolling<Words>(Words::kInPlace ? kShortLoop : kVectorWidth<Word>);
 
   typename Words::Scoring scoring;
 
@@ -44,7 +52,8 @@ struct PlainLoop {
   using Score = typename Words::Score;
   using Entry = typename Words::Entry;
   using Operation = typename Words::Operation;
-  static constexpr int kUnrolledWords = sizeof(Entry) == sizeof(int) ? 32 : 8;
+  static constexpr int kUnrolledWords =
+      worth_unrolling<Words>(sizeof(Entry) == sizeof(int) ? 32 : 8);
 
   Score carry;
   int one;  // Unknown to the compiler, so that a sum written as x * one + y stays a multiply-add.

@@ -2,7 +2,7 @@
 // lane keeps a maximum of its own until a chunk ends. See loops.cuh for the interface.
 #pragma once
 
-#include "words.cuh"
+#include "loops.cuh"
 
 namespace tropical::cuda {
 
@@ -67,7 +67,7 @@ struct PairedLoop {
   using Score = typename Words::Score;
   using Entry = typename Words::Entry;
   using Both = Pairs<typename Words::Lane>;
-  static constexpr int kUnrolledWords = 32;
+  static constexpr int kUnrolledWords = worth_unrolling<Words>(32);
 
   Score carry;
 

@@ -10,7 +10,7 @@ namespace tropical::cuda {
 // Right once the best score's sign bit is clear. NaN is the largest pattern, so it propagates.
 template <class Words>
 struct NonNegativeLoop : ExactLoop<Words> {
-  static constexpr int kUnrolledWords = 32;
+  static constexpr int kUnrolledWords = worth_unrolling<Words>(32);
 
   __device__ float fold(float best, float x, float y, float u, float v, int /*number*/) const {
     return __int_as_float(
@@ -26,7 +26,7 @@ struct NonNegativeLoop : ExactLoop<Words> {
 // gives the failure away.
 template <class Words>
 struct NegativeLoop : ExactLoop<Words> {
-  static constexpr int kUnrolledWords = 32;
+  static constexpr int kUnrolledWords = worth_unrolling<Words>(32);
 
   __device__ float fold(float best, float x, float y, float u, float v, int /*number*/) const {
     return __uint_as_float(
