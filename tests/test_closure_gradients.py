@@ -36,6 +36,9 @@ MODES = {
     "backward": by_backward,
     "double backward": lambda f, x: torch.autograd.functional.hvp(f, x, x.cos())[1],
     "vectorized": lambda f, x: torch.autograd.functional.jacobian(f, x, vectorize=True),
+    "vectorized forward hessian": lambda f, x: torch.autograd.functional.hessian(
+        f, x, vectorize=True, outer_jacobian_strategy="forward-mode"
+    ),
     "dual tensors": through_dual_tensors,
     "grad": lambda f, x: func.grad(f)(x),
     "jvp": lambda f, x: func.jvp(f, (x,), (x.cos(),))[1],

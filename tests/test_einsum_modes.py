@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import func
 from torch._subclasses import FakeTensorMode
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, functional
 
 import torch_tropical as tt
 from tests.definition import MINIMIZING
@@ -84,6 +84,10 @@ MODES = {
     "jacrev": lambda f, *inputs: func.jacrev(f, (0, 2))(*inputs),
     "jacfwd": lambda f, *inputs: func.jacfwd(f, (0, 2))(*inputs),
     "hessian": lambda f, *inputs: func.hessian(squared(f), (0, 1))(*inputs),
+    "vectorized hessian": lambda f, *inputs: functional.hessian(squared(f), inputs, vectorize=True),
+    "vectorized forward hessian": lambda f, *inputs: functional.hessian(
+        squared(f), inputs, vectorize=True, outer_jacobian_strategy="forward-mode"
+    ),
     "checkpoint": lambda f, *inputs: backward(
         lambda *xs: torch.utils.checkpoint.checkpoint(f, *xs, use_reentrant=False), *inputs
     ),

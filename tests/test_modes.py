@@ -110,6 +110,12 @@ MODES = {
     "functionalize": lambda f, x: backward(func.functionalize(f), x),
     "vectorized_jacobian": lambda f, x: functional.jacobian(f, x, vectorize=True),
     "vectorized_hessian": lambda f, x: by_rows(functional.hessian(total(f), x, vectorize=True)),
+    "vectorized_forward_jacobian": lambda f, x: functional.jacobian(
+        f, x, vectorize=True, strategy="forward-mode"
+    ),
+    "vectorized_forward_hessian": lambda f, x: by_rows(
+        functional.hessian(total(f), x, vectorize=True, outer_jacobian_strategy="forward-mode")
+    ),
 }
 
 

@@ -67,6 +67,22 @@ def test_torch_func(device, transform):
     torch.testing.assert_close(derivatives(decode), derivatives(reference))
 
 
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+def test_vectorized_hessian(device, strategy):
+    *tensors, lengths = tensors_on(device, (2, 3, 2), "by_time", dtype=torch.float64)
+
+    def hessian(function):
+        return torch.autograd.functional.hessian(
+            lambda *x: function(*x, lengths)[0].square().sum(),
+            tuple(tensors),
+            vectorize=True,
+            outer_jacobian_strategy=strategy,
+        )
+
+    expected = func.hessian(lambda *x: reference(*x, lengths)[0].square().sum(), (0, 1, 2, 3))
+    torch.testing.assert_close(hessian(decode), expected(*tensors))
+
+
 def test_gradcheck_in_both_modes_and_twice(device):
     tensors = tensors_on(device, (2, 3, 2), dtype=torch.float64)[:4]
     leaves = [x.nan_to_num().requires_grad_() for x in tensors]

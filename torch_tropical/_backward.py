@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torch_tropical._library import ADDEND_WON, MATMUL_BACKWARD
+from torch_tropical._picking import widened
 from torch_tropical._semirings import find_semiring
-from torch_tropical._winning_terms import widened
 
 _LONGEST_K = (torch.int16, 2**15), (torch.int32, 2**31)
 

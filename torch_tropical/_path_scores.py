@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from torch_tropical._picking import picked
+
 
 class PathScores:
     """Takes tensors in the form of _sequences.Sequences."""
@@ -50,7 +52,7 @@ class PathScores:
         within = [
             place.clamp(max=size - 1) for place, size in zip(places, x.shape[1:], strict=True)
         ]
-        return x.to(torch.promote_types(x.dtype, torch.float32))[(family, *within)]
+        return picked(x, (family, *within))
 
 
 def link_sum(entries: Tensor, used: Tensor, dim: int = 1) -> Tensor:

@@ -7,20 +7,10 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 from torch_tropical._library import ADDEND_WON
+from torch_tropical._picking import picked, summed_into, widened
 from torch_tropical._semirings import Semiring
-
-
-def widened(x: Tensor) -> Tensor:
-    """In the dtype in which its gradients are summed."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
-def _requires_grad(x: Tensor) -> bool:
-    """At any level of torch.func, or beneath it."""
-    return x.requires_grad or (is_functorch_wrapped_tensor(x) and _requires_grad(get_unwrapped(x)))
 
 
 class WinningTerms:
@@ -64,18 +54,13 @@ class WinningTerms:
         if self._semiring.pass_back is not None:
             sent = self._semiring.pass_back(sent, *self._entries, side)
         sent = torch.where(self._won, sent, 0)
-        sums = sent.new_zeros(shape).index_put(self._places[side], sent, accumulate=True)
-        return sums.to(grad.dtype)
+        return summed_into(shape, self._places[side], sent).to(grad.dtype)
 
     @cached_property
     def _entries(self) -> tuple[Tensor, Tensor]:
         return self._gather(0), self._gather(1)
 
     def _gather(self, side: int) -> Tensor:
-        operand = self._operands[side]
-        if _requires_grad(operand):  # Only its gradient's sums are worth a copy of the operand.
-            operand = widened(operand)
-        # Unlike [], this does not read a 0-d index on the host.
-        entries = widened(torch.ops.aten.index(operand, self._places[side]))
+        entries = picked(self._operands[side], self._places[side])
         # An infinity in a term that lost would turn its zero derivative into NaN.
         return torch.where(self._won, entries, 0)

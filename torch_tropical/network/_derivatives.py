@@ -15,8 +15,8 @@ from torch.utils.checkpoint import checkpoint
 from torch_tropical._dispatch import is_transformed, records_graph
 from torch_tropical._path_scores import link_sum
 from torch_tropical._path_semirings import PathSemiring
+from torch_tropical._picking import widened
 from torch_tropical._semirings import find_semiring
-from torch_tropical._winning_terms import widened
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Limits
 from torch_tropical.network._exactness import possible_dtypes
