@@ -17,13 +17,14 @@ from setuptools.command.build_ext import build_ext
 
 TORCH = Path(torch.__file__).parent
 FLAGS = ["-std=c++20", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
-HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
+HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math"]
 # The level is that of the host's code, which only launches kernels.
 NVCC_FLAGS = ["-O1", "-Xfatbin=-compress-all"]
 X86_FLAGS = {
     "avx2.cpp": ["-mavx2", "-mfma", "-mf16c"],
     "avx512.cpp": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mf16c"],
 }
+SHARED_SOURCES = "steps/*.cpp", "sums/*.cpp", "ops/*.cpp"
 DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
 
 
@@ -154,16 +155,14 @@ CPU_LIBRARY = Extension(
     "torch_tropical._cpu",
     [
         source
-        for source in files(
-            "cpu/*.cpp", "planner/*.cpp", "steps/*.cpp", "ops/*.cpp", "ops/cpu/*.cpp"
-        )
+        for source in files("cpu/**/*.cpp", "planner/*.cpp", "ops/cpu/*.cpp", *SHARED_SOURCES)
         if platform.machine() == "x86_64" or Path(source).name not in X86_FLAGS
     ],
     py_limited_api=True,
 )
 CUDA_LIBRARY = Extension(
     "torch_tropical._cuda",
-    files("cuda/**/*.cu", "cuda/**/*.cpp", "steps/*.cpp", "ops/*.cpp", "ops/cuda/*.cpp"),
+    files("cuda/**/*.cu", "cuda/**/*.cpp", "ops/cuda/*.cpp", *SHARED_SOURCES),
     py_limited_api=True,
 )
 

@@ -24,6 +24,7 @@ struct Host {
 std::vector<std::string> instruction_sets();
 
 // `instruction_set` is a position in instruction_sets().
+int vector_bytes_of(int instruction_set);
 void multiply(const Product& product, int instruction_set, Forced forced, const Host& host);
 
 // Always deterministic.

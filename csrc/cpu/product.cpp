@@ -55,6 +55,8 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
+int vector_bytes_of(int instruction_set) { return supported().at(instruction_set).vector_bytes; }
+
 void multiply(const Product& product, int instruction_set, Forced forced, const Host& host) {
   const InstructionSet& set = supported().at(instruction_set);
   Plan plan = choose_plan(product, {host.threads, set.vector_bytes}, forced);

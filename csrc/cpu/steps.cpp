@@ -107,15 +107,6 @@ void fold_run(Scoring scoring, const NarrowStep& step, const Runs& runs, Size fi
   }
 }
 
-// Most steps are too small to be worth a call of the host.
-void share_out(const Host& host, double work, Size tasks, const std::function<void(Size)>& run) {
-  if (const int workers = useful_workers(host, work, kWorkPerWorker); workers > 1) {
-    run_tasks(host, workers, tasks, [&](int /*worker*/, Size task) { run(task); });
-  } else {
-    for (Size task = 0; task < tasks; ++task) run(task);
-  }
-}
-
 }  // namespace
 
 void contract(const NarrowStep& step, const Host& host) {
@@ -123,7 +114,7 @@ void contract(const NarrowStep& step, const Host& host) {
   const Size in_period = ceil_div(runs.period, runs.longest);
   const Size tasks = step.outputs / runs.period * in_period;
   dispatch(step.dtype, step.semiring, [&](auto scoring) {
-    share_out(host, real(step.outputs) * real(step.k.size), tasks, [&](Size task) {
+    share_out(host, real(step.outputs) * real(step.k.size) / kWorkPerWorker, tasks, [&](Size task) {
       const Size start = task % in_period * runs.longest;
       const int length = static_cast<int>(lesser<Size>(runs.longest, runs.period - start));
       fold_run(scoring, step, runs, task / in_period * runs.period + start, length);
@@ -132,7 +123,7 @@ void contract(const NarrowStep& step, const Host& host) {
 }
 
 void follow(const steps::Walk& walk, const Host& host) {
-  share_out(host, real(walk.outputs) * walk.count, walk.outputs,
+  share_out(host, real(walk.outputs) * walk.count / kWorkPerWorker, walk.outputs,
             [&](Size output) { walk.follow(output); });
 }
 

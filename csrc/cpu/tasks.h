@@ -26,4 +26,14 @@ void run_tasks(const Host& host, int workers, Size tasks, const Run& run) {
   });
 }
 
+// For work that is often too small to be worth a call of the host. `grains` are those above.
+inline void share_out(const Host& host, double grains, Size tasks,
+                      const std::function<void(Size)>& run) {
+  if (const int workers = useful_workers(host, grains, 1); workers > 1) {
+    run_tasks(host, workers, tasks, [&](int /*worker*/, Size task) { run(task); });
+  } else {
+    for (Size task = 0; task < tasks; ++task) run(task);
+  }
+}
+
 }  // namespace tropical::cpu

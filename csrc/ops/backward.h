@@ -21,6 +21,7 @@ std::tuple<Tensor, Tensor> matmul_backward(const Tensor& grad, const Tensor& ind
   const Geometry geometry = check_operands(a, b);
   Scatter scatter{
       .semiring = find_semiring(semiring), .k = geometry.k, .deterministic = deterministic};
+  check_has_indices(scatter.semiring);
   scatter.dtype = check_dtype(a, scatter.semiring);
   TT_CHECK(is_float(scatter.dtype), "a and b have dtype ", name_of(a.scalar_type()),
            ", but the dtypes that have gradients are float16, bfloat16, float32, float64");

@@ -4,7 +4,6 @@
 #include <array>
 #include <limits>
 
-#include "../semiring.h"
 #include "messages.h"
 
 namespace tropical::ops {
@@ -12,12 +11,12 @@ namespace {
 
 template <class... Types>
 constexpr auto names_of(TypeList<Types...> /*types*/) {
-  return std::array{Types::kName...};
+  return std::array{Types::kName..., "log"};
 }
 
 template <class... Types>
 constexpr auto logical_among(TypeList<Types...> /*types*/) {
-  return std::array{Types::kLogical...};
+  return std::array{Types::kLogical..., false};
 }
 
 // In the order of Dtype.
@@ -94,12 +93,22 @@ Dtype check_dtype(const Tensor& a, int semiring) {
   const ScalarType dtype = a.scalar_type();
   const bool logical = logical_among(Semirings{}).at(semiring);
   const auto* const found = std::ranges::find(kScalarTypes, dtype);
-  TT_CHECK(found != kScalarTypes.end() && logical == (dtype == ScalarType::Bool),
-           "a and b have dtype ", name_of(dtype), ", but the accepted dtypes in ",
-           names_of(Semirings{}).at(semiring), " are ",
-           logical ? "bool" : "float16, bfloat16, float32, float64, int8, int16, int32, int64",
+  const auto result = static_cast<Dtype>(found - kScalarTypes.begin());
+  const bool is_accepted =
+      semiring == kLog ? is_float(result) : logical == (dtype == ScalarType::Bool);
+  TT_CHECK(found != kScalarTypes.end() && is_accepted, "a and b have dtype ", name_of(dtype),
+           ", but the accepted dtypes in ", names_of(Semirings{}).at(semiring), " are ",
+           logical ? "bool" : "float16, bfloat16, float32, float64",
+           logical || semiring == kLog ? "" : ", int8, int16, int32, int64",
            dtype == ScalarType::Bool ? ". The semiring for bool is or_and" : "");
-  return static_cast<Dtype>(found - kScalarTypes.begin());
+  return result;
+}
+
+void check_has_indices(int semiring) {
+  if (semiring == kLog) {
+    throw std::invalid_argument(
+        "semiring is 'log', which has no winning term and so no indices. Use max_plus for those");
+  }
 }
 
 void check_index_dtype(ScalarType index_dtype, Size k) {

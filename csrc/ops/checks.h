@@ -3,14 +3,19 @@
 
 #include <string>
 
+#include "../semiring.h"
 #include "operands.h"
 
 namespace tropical::ops {
+
+// It has no winning term, so it has kernels of its own, and follows those of semiring.h.
+constexpr int kLog = position_of<void>(Semirings{});
 
 void check_readable(const Tensor& tensor, const char* name);
 Geometry check_operands(const Tensor& a, const Tensor& b);
 int find_semiring(const std::string& name);
 Dtype check_dtype(const Tensor& a, int semiring);
+void check_has_indices(int semiring);
 void check_index_dtype(ScalarType index_dtype, Size k);
 void check_same_dtype(const Tensor& a, const Tensor& other, const char* name);
 void check_addend(const Tensor& c, const Tensor& a, const Geometry& geometry);

@@ -46,6 +46,7 @@ class Forward {
   }
 
   std::tuple<Tensor, Tensor> values_and_indices(ScalarType index_dtype) const {
+    check_has_indices(semiring_);
     check_index_dtype(index_dtype, geometry_.k);
     const Tensor values = allocate(a_, geometry_.output_shape, a_.scalar_type());
     const Tensor indices = allocate(a_, geometry_.output_shape, index_dtype);
@@ -56,9 +57,18 @@ class Forward {
     return {values, indices};
   }
 
+  // In the log semiring.
+  std::tuple<Tensor, Tensor> values_and_normalizers() const {
+    const Tensor values = allocate(a_, geometry_.output_shape, a_.scalar_type());
+    const Tensor normalizers = allocate(a_, normalizers_shape(geometry_), widened_dtype(a_));
+    if (values.numel() > 0) write_log(values, normalizers.mutable_data_ptr());
+    return {values, normalizers};
+  }
+
   // `values` is contiguous.
   void write(const Tensor& values, Indices indices = {}) const {
     if (values.numel() == 0) return;
+    if (semiring_ == kLog) return write_log(values, nullptr);
     Product product{.semiring = semiring_,
                     .dtype = dtype_,
                     .k = geometry_.k,
@@ -81,6 +91,26 @@ class Forward {
   }
 
  private:
+  void write_log(const Tensor& values, void* normalizers) const {
+    sums::Job job{.task = sums::Task::kLog,
+                  .dtype = dtype_,
+                  .dimensions = as_dimensions(geometry_, a_, b_, c_, a_, b_),
+                  .a = a_.const_data_ptr(),
+                  .b = b_.const_data_ptr(),
+                  .c = c_ ? c_->const_data_ptr() : nullptr,
+                  .normalizers = normalizers,
+                  .result = values.mutable_data_ptr()};
+    std::optional<Tensor> zero;
+    if (geometry_.k == 0) {  // As in write().
+      job.a = job.b = zero.emplace(scalar(-infinity<double>(), a_.scalar_type())).const_data_ptr();
+      job.dimensions.pop_back();
+      for (auto& [size, stride] : job.dimensions) {
+        for (const auto role : {sums::kA, sums::kB, sums::kX, sums::kY}) stride.of[role] = 0;
+      }
+    }
+    typename Backend::Sums(a_).run(job);
+  }
+
   Tensor scalar(double value, ScalarType dtype) const {
     return torch::stable::fill_(allocate(a_, {}, dtype), value);
   }

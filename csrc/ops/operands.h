@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "../problem.h"
+#include "../sums/job.h"
 
 namespace tropical::ops {
 
@@ -32,5 +32,26 @@ inline int64_t size_from_end(torch::headeronly::IntHeaderOnlyArrayRef sizes, siz
 Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry);
 Operand as_addend(const Tensor& c, const Geometry& geometry);
 Indices as_indices(const Tensor& contiguous);
+
+// Those of the output, and last k. `x` has the shape of a, and `y` that of b. `c` may be null.
+sums::Dimensions as_dimensions(const Geometry& geometry, const Tensor& a, const Tensor& b,
+                               const Tensor* c, const Tensor& x, const Tensor& y);
+
+// Counts dimensions from the last one. A size of 1 may have any stride, and gets 0.
+Size stride_from_end(const Tensor& tensor, size_t back);
+
+// The dtype in which floats like these are summed.
+inline ScalarType widened_dtype(const Tensor& like) {
+  return like.scalar_type() == ScalarType::Double ? ScalarType::Double : ScalarType::Float;
+}
+
+// The numbers of a sums::Normalizer.
+constexpr int64_t kNormalizerSize = 3;
+
+inline std::vector<int64_t> normalizers_shape(const Geometry& geometry) {
+  std::vector<int64_t> shape = geometry.output_shape;
+  shape.push_back(kNormalizerSize);
+  return shape;
+}
 
 }  // namespace tropical::ops

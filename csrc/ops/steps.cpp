@@ -11,6 +11,8 @@ void* writable(const Tensor& tensor, const char* name, const Tensor& value, Scal
   return tensor.mutable_data_ptr();
 }
 
+}  // namespace
+
 steps::View view_of(const Tensor& operand, const Labels& labels, const Network& network) {
   check_readable(operand, "an operand");
   const auto sizes = operand.sizes();
@@ -25,11 +27,9 @@ steps::View view_of(const Tensor& operand, const Labels& labels, const Network& 
   return view;
 }
 
-}  // namespace
-
 steps::Memory bind_memory(const Network& network, const std::vector<Tensor>& operands,
                           const Tensor& arena, const Tensor& value,
-                          const std::optional<Tensor>& states) {
+                          const std::optional<Tensor>& states, Size samples) {
   const ScalarType dtype = value.scalar_type();
   const auto device = value.device();
   steps::Memory memory{
@@ -40,7 +40,8 @@ steps::Memory bind_memory(const Network& network, const std::vector<Tensor>& ope
   if (states) {
     memory.states = static_cast<Size*>(writable(*states, "states", value, ScalarType::Long));
     const auto summed = static_cast<double>(network.sizes.size() - network.output.size());
-    TT_CHECK(real(states->numel()) == summed * outputs, "states lacks a row for each summed label");
+    TT_CHECK(real(states->numel()) == summed * outputs * real(samples),
+             "states lacks a row for each summed label");
   }
   TT_CHECK(operands.size() == network.inputs.size(), "the network has other operands");
   memory.operands.reserve(operands.size());

@@ -23,7 +23,8 @@ namespace tropical::ops {
 // Checks the tensors against the network. An operand may be longer than its labels, as in a slice.
 steps::Memory bind_memory(const Network& network, const std::vector<Tensor>& operands,
                           const Tensor& arena, const Tensor& value,
-                          const std::optional<Tensor>& states);
+                          const std::optional<Tensor>& states, Size samples = 1);
+steps::View view_of(const Tensor& operand, const Labels& labels, const Network& network);
 
 // Runs from a place in the order of steps, and stops once it has done `enough_terms`. Returns where
 // to go on, or 0 at the end, and the terms that it did.
@@ -37,6 +38,7 @@ std::tuple<int64_t, double> run_steps(const Tensor& arena, const Tensor& value,
                                       double enough_terms) {
   const Network network = decode_network(numbers_in(structure));
   const int semiring = find_semiring(semiring_name);
+  check_has_indices(semiring);
   const Dtype dtype = check_dtype(value, semiring);
   const steps::Rules rules{size_of(dtype), longest_narrow_k, least_product_terms,
                            states ? index_budget : 0};

@@ -27,9 +27,8 @@ std::tuple<Tensor, Tensor> viterbi(const Tensor& emissions, const Tensor& transi
 
 // Room for every alpha of so many sequences.
 inline Tensor allocate_alphas(const Tensor& emissions, Size sequences) {
-  const bool is_double = emissions.scalar_type() == ScalarType::Double;
   return allocate(emissions, {emissions.size(1), sequences, emissions.size(2)},
-                  is_double ? ScalarType::Double : ScalarType::Float);
+                  widened_dtype(emissions));
 }
 
 }  // namespace tropical::ops

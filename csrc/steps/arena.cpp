@@ -98,12 +98,20 @@ void place_indices(Schedule& schedule, double budget) {
   }
 }
 
+void place_kept_values(Schedule& schedule, int entry_bytes) {
+  for (Step& step : std::span(schedule.steps).subspan(1)) {
+    step.index_offset = schedule.arena_bytes();
+    schedule.index_bytes += room_for(step.entries * entry_bytes);
+  }
+}
+
 }  // namespace
 
 Size alignment_for(double bytes) { return bytes < kLargeBuffer ? kLeastAlignment : kLineAlignment; }
 
 void place_in_arena(Schedule& schedule, const Rules& rules) {
   place_values(schedule, rules.entry_bytes);
+  if (rules.keeps_values) place_kept_values(schedule, rules.entry_bytes);
   if (rules.index_budget > 0) place_indices(schedule, rules.index_budget);
 }
 

@@ -21,6 +21,9 @@ struct Rules {
   double least_product_terms;
   // The steps nearest the root keep their winning indices, as far as these bytes go.
   double index_budget;
+  // Every step keeps its values in the place of its indices. That leaves the usual place of its
+  // values to their gradient.
+  bool keeps_values = false;
 };
 
 constexpr int kAbsent = -1;

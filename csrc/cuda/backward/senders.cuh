@@ -2,8 +2,8 @@
 // line.
 #pragma once
 
+#include "../../divisor.h"
 #include "../../gradient.h"
-#include "../divisor.h"
 #include "plan.h"
 
 namespace tropical::cuda {

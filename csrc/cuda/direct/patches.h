@@ -1,7 +1,7 @@
 // How the direct kernel shares the outputs among threads, and what the host tells it of a launch.
 #pragma once
 
-#include "../divisor.h"
+#include "../../divisor.h"
 #include "../pass.h"
 #include "../teams.h"
 

@@ -1,7 +1,7 @@
 // What one block of the staged kernel takes, and what the host tells it of a launch.
 #pragma once
 
-#include "../divisor.h"
+#include "../../divisor.h"
 #include "../hardware.h"
 #include "../pass.h"
 

@@ -1,8 +1,8 @@
 // How the threads of a narrow step share its outputs: a pure function of sizes and strides.
 #pragma once
 
+#include "../../divisor.h"
 #include "../../steps/narrow.h"
-#include "../divisor.h"
 
 namespace tropical::cuda {
 

@@ -2,7 +2,7 @@
 // region and share their operands in L2.
 #pragma once
 
-#include "../divisor.h"
+#include "../../divisor.h"
 
 namespace tropical::cuda {
 

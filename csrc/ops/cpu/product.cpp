@@ -5,15 +5,17 @@
 #include "../operators.h"
 #include "../setting.h"
 #include "host.h"
+#include "sums.h"
 
 namespace tropical::ops {
 namespace {
 
-// The kernels and the splits are listed in the order of their enums.
+// The options are listed in the order of their enums.
 struct Settings {
   Setting isa{"TORCH_TROPICAL_CPU_ISA", cpu::instruction_sets()};
   Setting kernel{"TORCH_TROPICAL_CPU_KERNEL", {"packed", "along_k", "along_outputs"}};
   Setting split{"TORCH_TROPICAL_CPU_SPLIT", {"never", "always"}};
+  Setting sums{"TORCH_TROPICAL_CPU_SUMS", {"strided", "tiled", "factored"}};
 };
 
 Settings& settings() {
@@ -22,6 +24,8 @@ Settings& settings() {
 }
 
 struct CpuBackend {
+  using Sums = CpuSums;
+
   static void multiply(const Product& product, const Tensor& like) {
     Scratch scratch(like);
     multiply_on_cpu(product, host_with(scratch));
@@ -36,6 +40,12 @@ struct CpuBackend {
 
 // Stands wherever no kernel is registered. The operators' own checks catch sparse tensors first.
 struct MissingBackend {
+  struct Sums {
+    explicit Sums(const Tensor& like) { refuse_device(like, "the operands are"); }
+    static void run(const sums::Job& /*job*/, Size /*most_scratch_bytes*/ = 0) {}
+    static void draw(const sums::Draw& /*step*/, Dtype /*dtype*/) {}
+  };
+
   static void multiply(const Product& /*product*/, const Tensor& like) { refuse(like); }
   static void scatter_gradients(std::span<const Scatter> /*sides*/, const Tensor& like) {
     refuse(like);
@@ -50,7 +60,7 @@ std::vector<std::string> cpu_kernels() { return settings().kernel.options(); }
 
 void force_cpu(const std::string& setting, const std::string& value) {
   Settings& all = settings();
-  force_one({&all.isa, &all.kernel, &all.split}, setting, value);
+  force_one({&all.isa, &all.kernel, &all.split, &all.sums}, setting, value);
 }
 
 }  // namespace
@@ -63,6 +73,15 @@ void multiply_on_cpu(const Product& product, const cpu::Host& host) {
   const cpu::Forced choices{settings().kernel.forced<cpu::Kernel>(),
                             settings().split.forced<When>()};
   cpu::multiply(product, chosen_isa(), choices, host);
+}
+
+void CpuSums::run(const sums::Job& job, Size most_scratch_bytes) const {
+  Scratch scratch(like_);
+  const cpu::Host host = host_with(scratch);
+  const sums::Workspace workspace{host.allocate, most_scratch_bytes,
+                                  settings().sums.forced<sums::Method>(),
+                                  settings().split.forced<When>()};
+  cpu::run(job, workspace, multiply_panels, chosen_isa(), host);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }

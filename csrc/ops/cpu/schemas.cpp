@@ -21,4 +21,21 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
   m.def(
       "_matmul_backward(Tensor grad, Tensor indices, Tensor a, Tensor b, str semiring, "
       "bool want_a, bool want_b, bool deterministic) -> (Tensor, Tensor)");
+  // addmm in the log semiring, or matmul without c. It also returns each output's sums::Normalizer.
+  m.def("_log_product(Tensor? c, Tensor a, Tensor b) -> (Tensor, Tensor)");
+  // The next four are described where they are implemented, in the headers of their names.
+  m.def(
+      "_log_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
+      "int onto) -> Tensor");
+  m.def(
+      "_log_chain(Tensor initial, Tensor emissions, Tensor transitions, bool with_normalizers) -> "
+      "(Tensor, Tensor, Tensor)");
+  m.def(
+      "_log_chain_backward(Tensor grad, Tensor alphas, Tensor normalizers, Tensor transitions, "
+      "bool want_transitions) -> (Tensor, Tensor)");
+  m.def(
+      "_sum_steps(Tensor(a!) arena, Tensor(b!) value, Tensor(c!)? states, Tensor? grad, "
+      "Tensor(d!)[] gradients, Tensor[] operands, Tensor network, Tensor path, int modulus, "
+      "int longest_narrow_k, float least_product_terms, int scratch_bytes, int first, "
+      "float enough_terms) -> (int, float)");
 }

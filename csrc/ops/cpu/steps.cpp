@@ -37,10 +37,10 @@ class CpuSteps {
 // Holds for any strides, because it takes it that no two labels of an operand merge.
 std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
     const Tensor& structure, const Tensor& pairs, int64_t entry_bytes, int64_t longest_narrow_k,
-    double least_product_terms, double index_budget) {
+    double least_product_terms, double index_budget, bool keeps_values) {
   const Network network = decode_network(numbers_in(structure));
   const steps::Rules rules{static_cast<int>(entry_bytes), longest_narrow_k, least_product_terms,
-                           index_budget};
+                           index_budget, keeps_values};
   steps::Schedule schedule = steps::lay_out(
       network, decode_path(numbers_in(pairs), network), rules,
       [](int /*operand*/, std::span<const int> labels) { return labels.size() < 2; });
@@ -54,9 +54,11 @@ std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
   double terms = 0;
   double product_terms = 0;
   double product_bytes = 0;
+  double most_entries = 0;
   std::vector<int64_t> decided;
   for (const steps::Step& step : schedule.steps) {
     terms += step.terms();
+    most_entries = greater(most_entries, step.entries);
     if (step.index_bytes > 0) decided.insert(decided.end(), step.summed.begin(), step.summed.end());
     if (!step.is_product) continue;
     const double entries = entries_in(step.inputs[0]) + entries_in(step.inputs[1]) + step.entries;
@@ -64,7 +66,8 @@ std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
     product_bytes =
         greater(product_bytes, entries * real(entry_bytes) + step.entries * step.index_bytes);
   }
-  return {{schedule.value_bytes, schedule.index_bytes, terms, product_terms, product_bytes},
+  return {{schedule.value_bytes, schedule.index_bytes, terms, product_terms, product_bytes,
+           most_entries},
           decided};
 }
 
@@ -74,7 +77,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   // torch_tropical/network/_steps.py describes the arguments and results.
   m.def(
       "_measure_steps(Tensor network, Tensor path, int entry_bytes, int longest_narrow_k, "
-      "float least_product_terms, float index_budget) -> (float[], int[])");
+      "float least_product_terms, float index_budget, bool keeps_values) -> (float[], int[])");
   m.def(
       "_run_steps(Tensor(a!) arena, Tensor(b!) value, Tensor(c!)? states, Tensor[] operands, "
       "Tensor network, Tensor path, str semiring, int longest_narrow_k, float least_product_terms, "

@@ -2,6 +2,7 @@
 #include <torch/csrc/stable/library.h>
 
 #include "../../cuda/scratch.h"
+#include "../../cuda/sums/kernels.h"
 #include "../operators.h"
 #include "../setting.h"
 #include "queue.h"
@@ -9,13 +10,14 @@
 namespace tropical::ops {
 namespace {
 
-// Each setting lists its options in the order of its enum in plan.h.
+// Each setting lists its options in the order of its enum.
 struct Settings {
   Setting kernel{"TORCH_TROPICAL_CUDA_KERNEL", {"tiled", "strip", "square", "stack", "staged"}};
   Setting split{"TORCH_TROPICAL_CUDA_SPLIT", {"never", "always"}};
   Setting loop{"TORCH_TROPICAL_CUDA_LOOP", {"portable", "hopper"}};
   Setting tile{"TORCH_TROPICAL_CUDA_TILE", {"small", "shallow", "deep"}};
   Setting packing{"TORCH_TROPICAL_CUDA_PACKING", {"never", "always"}};
+  Setting sums{"TORCH_TROPICAL_CUDA_SUMS", {"strided", "tiled", "factored"}};
 };
 
 Settings& settings() {
@@ -30,7 +32,27 @@ cuda::Overrides overrides() {
           all.packing.forced<When>()};
 }
 
+class CudaSums {
+ public:
+  explicit CudaSums(const Tensor& like) : like_(like), queue_(like) {}
+
+  void run(const sums::Job& job, Size most_scratch_bytes = highest<Size>()) const {
+    Scratch scratch(like_);
+    const sums::Workspace workspace{std::ref(scratch), most_scratch_bytes,
+                                    settings().sums.forced<sums::Method>(),
+                                    settings().split.forced<When>()};
+    cuda::run(job, workspace, queue_.card, queue_.stream);
+  }
+  void draw(const sums::Draw& step, Dtype dtype) const { cuda::draw(step, dtype, queue_.stream); }
+
+ private:
+  const Tensor& like_;
+  Queue queue_;
+};
+
 struct CudaBackend {
+  using Sums = CudaSums;
+
   static void multiply(const Product& product, const Tensor& like) {
     multiply_on_cuda(product, Queue(like), like);
   }
@@ -55,7 +77,8 @@ struct CudaBackend {
 
 void force_cuda(const std::string& setting, const std::string& value) {
   Settings& all = settings();
-  force_one({&all.kernel, &all.split, &all.loop, &all.tile, &all.packing}, setting, value);
+  force_one({&all.kernel, &all.split, &all.loop, &all.tile, &all.packing, &all.sums}, setting,
+            value);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 // Division by a number that the host knows, as a multiplication (Granlund and Montgomery's method).
 #pragma once
 
-#include "../scalar.h"
+#include "scalar.h"
 
-namespace tropical::cuda {
+namespace tropical {
 
 template <class Integer>
 struct Division {
@@ -61,4 +61,4 @@ class SmallDivisor {
   unsigned magic_;
 };
 
-}  // namespace tropical::cuda
+}  // namespace tropical

@@ -1,0 +1,80 @@
+// The private operator that runs a tensor network's steps as sums.
+//
+// Floats are in the log semiring. A complex dtype stands for pairs of integers, a value and its
+// count. With `grad` the steps then run backwards, and add to the operands' `gradients`. With
+// `states`, of shape (summed labels, samples, *output), they draw samples instead.
+#pragma once
+
+#include "../steps/sum_run.h"
+#include "allocation.h"
+#include "steps.h"
+
+namespace tropical::ops {
+
+sums::Job kind_of_sum(const Tensor& value, int64_t modulus);
+
+steps::Gradients bind_gradients(const Network& network, const Tensor& value, const Tensor& grad,
+                                const std::vector<Tensor>& gradients);
+
+// Keeping the normalizers would take three times the memory of the values, so they are found anew.
+template <class Sums>
+void pass_back(const Sums& device, const steps::SumRun& run, const steps::Step& step,
+               const steps::Gradients& gradients, const Tensor& like, Size scratch_bytes) {
+  const Tensor normalizers =
+      allocate(like, {static_cast<Size>(step.entries), kNormalizerSize}, like.scalar_type());
+  const auto with_normalizers = [&](sums::Job job) {
+    job.normalizers = normalizers.mutable_data_ptr();
+    device.run(job, scratch_bytes);
+  };
+  with_normalizers(run.forward(step));
+  for (int side = 0; side < 2 && step.inputs[side] != steps::kAbsent; ++side) {
+    with_normalizers(run.backward(step, side, gradients));
+  }
+}
+
+// Like run_steps. The places after the last step go through the steps again, in reverse.
+template <class Sums>
+std::tuple<int64_t, double> sum_steps(const Tensor& arena, const Tensor& value,
+                                      const std::optional<Tensor>& states,
+                                      const std::optional<Tensor>& grad,
+                                      const std::vector<Tensor>& gradients,
+                                      const std::vector<Tensor>& operands, const Tensor& structure,
+                                      const Tensor& pairs, int64_t modulus,
+                                      int64_t longest_narrow_k, double least_product_terms,
+                                      int64_t scratch_bytes, int64_t first, double enough_terms) {
+  const Network network = decode_network(numbers_in(structure));
+  const sums::Job kind = kind_of_sum(value, modulus);
+  const bool returns = states || grad;
+  TT_CHECK(!returns || is_float(kind.dtype), "counting has no gradients and no samples");
+  const Size samples = states && states->dim() > 1 ? states->size(1) : 1;
+  const steps::Rules rules{static_cast<int>(value.element_size()), longest_narrow_k,
+                           least_product_terms, 0, returns};
+  const steps::SumRun run(network, decode_path(numbers_in(pairs), network), rules, kind,
+                          bind_memory(network, operands, arena, value, states, samples));
+  const auto bound = grad ? bind_gradients(network, value, *grad, gradients) : steps::Gradients{};
+  const steps::Schedule& schedule = run.schedule();
+  const int64_t count = std::ssize(schedule.order);
+  const int64_t places = returns ? 2 * count : count;
+  TT_CHECK(schedule.arena_bytes() <= real(arena.numel()), "the arena is too small");
+  TT_CHECK(first >= 0 && first < places, "there is no such step");
+
+  const Sums device(value);
+  int64_t next = first;
+  double terms = 0;
+  do {
+    const steps::Step& step = schedule.steps[schedule.order[lesser(next, 2 * count - 1 - next)]];
+    TT_CHECK(step.entries < 0x1p40 && step.k < 0x1p40, "a step is too large to run");
+    if (next < count) {
+      device.run(run.forward(step), scratch_bytes);
+    } else if (grad) {
+      pass_back(device, run, step, bound, value, scratch_bytes);
+    } else if (step.k > 1 && samples > 0) {
+      device.draw(run.draw(step, samples * value.numel()), kind.dtype);
+    }
+    terms += next < count || grad ? step.terms() : 0;
+    next = (next + 1) % places;
+  } while (next != 0 && terms < enough_terms);
+  return {next, terms};
+}
+
+}  // namespace tropical::ops

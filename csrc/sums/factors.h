@@ -1,0 +1,139 @@
+// With each line of an operand shifted by its maximum, a term's exponential is a product of one
+// factor from `a` and one from `b`, and its weight has a third from the output. So every sum is a
+// real matrix product of two kinds of factors. This is what comes before and after that product.
+#pragma once
+
+#include "log_rules.h"
+
+namespace tropical::sums {
+
+template <class S>
+struct Range;
+
+// Factors are scaled up by kScale, and those of finite entries never fall below kFloor. So a sum is
+// 0 only if all its terms are -inf, and none overflows or is subnormal.
+template <>
+struct Range<float> {
+  static constexpr float kScale = 0x1p44F;
+  static constexpr float kFloor = 0x1p-62F;
+  // For each term: above this, the floor adds less than 2^-20 of a sum.
+  static constexpr float kLeastTrusted = kScale * kFloor * 0x1p20F;
+  static constexpr float kScaleOfWeights = 0x1p24F;
+  static constexpr float kLargestRatio = 0x1p88F;
+};
+
+template <>
+struct Range<double> {
+  static constexpr double kScale = 0x1p480;
+  static constexpr double kFloor = 0x1p-500;
+  static constexpr double kLeastTrusted = kScale * kFloor * 0x1p45;
+  static constexpr double kScaleOfWeights = 0x1p100;
+  static constexpr double kLargestRatio = 0x1p940;
+};
+
+template <class S>
+struct Shifts {
+  S* of_a;
+  S* of_b;
+
+  TT_INLINE ExactSum<S> both(const Offsets& at) const {
+    return ExactSum<S>::of(of_a[at[kShiftOfA]], of_b[at[kShiftOfB]]);
+  }
+};
+
+// The factor of an entry of `a`. A line whose shift is not finite has none.
+template <class S>
+struct OperandFactor {
+  const S* a;
+  const S* shifts;
+  const S* weights;
+  S scale;
+  S floor;
+
+  TT_INLINE S operator()(const Offsets& at) const {
+    const S entry = entry_or<S>(a, at[kA], 0);
+    const S shift = shifts[at[kShiftOfA]];
+    const S factor = greater(exponential(entry - shift) * scale, floor);
+    const bool has_factor = is_finite(shift) & (entry > -infinity<S>());
+    return has_factor ? factor * entry_or<S>(weights, at[kX], 1) : 0;
+  }
+};
+
+// The factor of an output. Where it is too large, the other two have lost terms that matter: the
+// output then gets 0, and is marked for repair.
+template <class S>
+struct OutputFactor {
+  WeightsRule<S> rule;
+  Shifts<S> shifts;
+
+  TT_INLINE S operator()(const Offsets& at) const {
+    const WeightedOutput<S> output = rule.output(at);
+    const ExactSum<S> shift = shifts.both(at);
+    const S ratio = exponential(shift.minus(output.shift)) * output.share;
+    const S factor = ratio * output.weight;
+    const bool serves = (shift.high < infinity<S>()) &
+                        (greater(ratio, magnitude(factor)) <= Range<S>::kLargestRatio) &
+                        is_finite(factor);
+    rule.repairs.mark(at, !serves & (output.weight != 0));
+    return serves ? factor : 0;
+  }
+};
+
+template <class Factor, class Real>
+struct Packing {
+  Factor factor;
+  Real* panel;
+
+  TT_INLINE void operator()(const Offsets& at) const { panel[at[kScratch]] = factor(at); }
+};
+
+// The real product, in one array for each split of its terms.
+template <class Real>
+struct Products {
+  Real* data;
+  Size splits;
+  Size split_stride;
+
+  TT_INLINE Real operator()(const Offsets& at) const {
+    Compensated<Real> total{data[at[kScratch]], 0};
+    TT_KEEP_ROLLED
+    for (Size split = 1; split < splits; ++split) {
+      total.add(data[at[kScratch] + split * split_stride]);
+    }
+    return total.sum;
+  }
+};
+
+template <class S, class Real>
+struct FinishValues {
+  Products<Real> products;
+  Shifts<S> shifts;
+  Outputs<S> outputs;
+  Repairs repairs;
+  S least_trusted;
+
+  TT_INLINE void operator()(const Offsets& at) const {
+    constexpr S kUnscale = 1 / Range<S>::kScale / Range<S>::kScale;
+    const auto sum = static_cast<S>(products(at));
+    const ExactSum<S> shift = shifts.both(at);
+    const bool serves = (shift.high < infinity<S>()) & ((sum == 0) | (sum >= least_trusted));
+    repairs.mark(at, !serves);
+    if (!serves) return;
+    outputs.store(at, sum == 0 ? LogSum<S>::empty() : LogSum<S>{shift, {sum * kUnscale, 0}});
+  }
+};
+
+// Multiplies by the factor that the product left out.
+template <class S, class Real, class Factor, Role Result>
+struct FinishWeights {
+  Products<Real> products;
+  Factor factor;
+  WeightsRule<S> rule;
+  S unscale;
+
+  TT_INLINE void operator()(const Offsets& at) const {
+    rule.put(at[Result], factor(at) * unscale * static_cast<S>(products(at)));
+  }
+};
+
+}  // namespace tropical::sums

@@ -1,0 +1,79 @@
+// A sum of exponentials that is exact to rounding, however large or many its terms are.
+#pragma once
+
+#include "functions.h"
+
+namespace tropical::sums {
+
+// NOLINTBEGIN(misc-redundant-expression): comparing a value with itself tests for NaN.
+
+// x + y with no rounding at all. At 1e6 a rounded term would be 3% off in its weight.
+template <class S>
+struct ExactSum {
+  S high;
+  S low;
+
+  static TT_INLINE ExactSum of(S x, S y) {
+    const S high = x + y;
+    const S part = high - x;
+    const S low = (x - (high - part)) + (y - part);
+    return {high, low == low ? low : 0};
+  }
+
+  // Equal infinities count as equal numbers.
+  TT_INLINE S minus(ExactSum other) const {
+    const S gap = high - other.high;
+    return ((high == other.high ? 0 : gap) + low) - other.low;
+  }
+};
+
+// Kahan's sum.
+template <class S>
+struct Compensated {
+  S sum;
+  S excess;
+
+  TT_INLINE void add(S amount) {
+    const S corrected = amount - excess;
+    const S total = sum + corrected;
+    excess = (total - sum) - corrected;
+    sum = total;
+  }
+};
+
+// A term's weight in its output is exp(term - shift) / sum. Weights from the rounded output would
+// not add up to 1.
+template <class S>
+struct Normalizer {
+  ExactSum<S> shift;
+  S sum;
+
+  TT_INLINE S value() const { return shift.high + (shift.low + logarithm(sum)); }
+  TT_INLINE bool is_zero() const { return (shift.high == -infinity<S>()) & (sum == sum); }
+};
+
+// NOLINTEND(misc-redundant-expression)
+
+template <class S>
+struct LogSum {
+  ExactSum<S> shift;
+  Compensated<S> scaled;
+
+  static TT_INLINE LogSum empty() { return {{-infinity<S>(), 0}, {}}; }
+
+  TT_INLINE void add(ExactSum<S> term, S times = 1) {
+    // A shift that followed every new maximum would add up the roundings of all its moves.
+    constexpr S kSlack = 2;
+    const S gap = term.minus(shift);
+    const bool moves = gap > kSlack;
+    const S ratio = quick_exponential(moves ? -gap : gap);
+    const S kept = moves ? ratio : 1;
+    shift = {moves ? term.high : shift.high, moves ? term.low : shift.low};
+    scaled = {scaled.sum * kept, scaled.excess * kept};
+    scaled.add((moves ? 1 : ratio) * times);
+  }
+
+  TT_INLINE Normalizer<S> normalizer() const { return {shift, scaled.sum}; }
+};
+
+}  // namespace tropical::sums
