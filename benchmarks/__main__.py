@@ -11,6 +11,7 @@ import torch_tropical as tt
 from benchmarks import cases, measure, plot, report
 from benchmarks.case import Case
 from benchmarks.contraction import contraction
+from benchmarks.log_semiring import log_products, partitions
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
@@ -34,10 +35,12 @@ PARTS: dict[str, Part] = {
     "layouts": each_of(cases.layouts, measure.forward),
     "addmm": each_of(cases.addmm, measure.addmm),
     "backward": each_of(cases.backward, measure.backward),
+    "log": log_products,
     "overhead": overhead,
     "sweep": sweep,
     "paths": paths,
     "viterbi": viterbi,
+    "partition": partitions,
     "planner": planner,
     "contraction": contraction,
     "solvers": solvers,

@@ -21,7 +21,7 @@ def describe(record: Record) -> str:
         if "bytes" in record:
             memory = record["bytes"][mode]
             figures.append(f"scratch {memory['scratch'] / memory['operands and outputs']:.0%}")
-        lines.append(f"  {mode:9}" + " | ".join(figures))
+        lines.append(f"  {mode:8} " + " | ".join(figures))
     return "\n".join(lines)
 
 

@@ -14,25 +14,35 @@ _MULTIPLY = {
 }
 
 
+def _terms(a, b, multiply):
+    left = a if a.dim() > 1 else a.unsqueeze(0)
+    right = b if b.dim() > 1 else b.unsqueeze(1)
+    return multiply(left.unsqueeze(-1), right.unsqueeze(-3))
+
+
+def _vector_dims(a, b):
+    return (-2,) * (a.dim() == 1) + (-1,) * (b.dim() == 1)
+
+
 class Eager:
     """Stands in for tt. Its gradients differ at ties, and its indices where nothing won."""
 
     @staticmethod
     def matmul_with_indices(a, b, semiring="max_plus"):
         add, multiply = semiring.split("_")
-        left = a if a.dim() > 1 else a.unsqueeze(0)
-        right = b if b.dim() > 1 else b.unsqueeze(1)
-        terms = _MULTIPLY[multiply](left.unsqueeze(-1), right.unsqueeze(-3))
-        vector_dims = (-2,) * (a.dim() == 1) + (-1,) * (b.dim() == 1)
-        return tuple(x.squeeze(vector_dims) for x in (terms.min if add == "min" else terms.max)(-2))
+        terms = _terms(a, b, _MULTIPLY[multiply])
+        best = (terms.min if add == "min" else terms.max)(-2)
+        return tuple(x.squeeze(_vector_dims(a, b)) for x in best)
 
     @staticmethod
     def matmul(a, b, semiring="max_plus"):
+        if semiring == "log":
+            return _terms(a, b, torch.add).logsumexp(-2).squeeze(_vector_dims(a, b))
         return Eager.matmul_with_indices(a, b, semiring)[0]
 
     @staticmethod
     def addmm(c, a, b, semiring="max_plus"):
-        add = torch.minimum if semiring.startswith("min") else torch.maximum
+        add = {"min": torch.minimum, "log": torch.logaddexp}.get(semiring[:3], torch.maximum)
         return add(c, Eager.matmul(a, b, semiring))
 
 

@@ -88,9 +88,13 @@ class Net:
             for dim, label in enumerate(labels)
         }
 
-    def brute_force(self, operands, semiring):
+    def terms(self, operands, semiring):
+        """With a last dimension for the assignments of the summed labels."""
         terms = self.score(operands, self.grid(self.output + self.summed), semiring)
-        terms = terms.reshape(*self.shape(self.output), -1)
+        return terms.reshape(*self.shape(self.output), -1)
+
+    def brute_force(self, operands, semiring):
+        terms = self.terms(operands, semiring)
         return terms.amin(-1) if semiring in MINIMIZING else terms.amax(-1)
 
     def completed(self, assignment):
@@ -195,9 +199,28 @@ def tightest_plan(net, operands, share, **options):
     limit = max(net.plan(operands).peak_bytes("contract") * share, 16)
     while True:
         plan = net.plan(operands, memory_limit=int(limit), **options)
-        if all(plan._slicing(keeps, x).fits for keeps in (False, True) for x in _dtypes(operands)):
+        if all(
+            plan._blueprint.slicing(keeps, x).fits
+            for keeps in (False, True)
+            for x in _dtypes(operands)
+        ):
             return plan
         limit *= 1.5
+
+
+def sliced_plan(net, operands, dice=None, labels=()):
+    """Holds these labels, or a few random ones, whatever memory there is."""
+    plan = net.plan(operands)
+    labels = dice.sample(list(net.sizes), min(3, len(net.sizes))) if dice else labels
+    held = tuple(map(plan._blueprint.names.index, labels))
+    whole = plan._contraction
+    contraction = _AlwaysSliced(whole.network, whole.path, held, whole.limits)
+    return tt.Plan(replace(plan._blueprint, contraction=contraction))
+
+
+class _AlwaysSliced(_contraction.Contraction):
+    def _slice(self, budget):
+        return _contraction.Slicing(budget, budget.passes(self.path, self.sliced), fits=True)
 
 
 def _dtypes(operands):

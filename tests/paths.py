@@ -27,6 +27,18 @@ CUDA_FLOAT32_PATHS = [
         )
     )
 ]
+_SUMS = _combinations(sums=["strided", "tiled", "factored"], split=SPLITS)
+
+
+def every_path_of_sums(device_type):
+    """Those of the log semiring and of counting. The instruction sets take turns at splitting."""
+    if device_type == "cuda":
+        return [AUTOMATIC, *_SUMS]
+    paths = [{**path, "isa": isa} for isa in OPS._cpu_isas() for path in _SUMS]
+    return [
+        AUTOMATIC,
+        *(x for turn, x in enumerate(paths) if turn < 6 or turn % 2 == turn // 6 % 2),
+    ]
 
 
 def every_path(device_type, dtype):

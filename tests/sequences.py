@@ -45,7 +45,7 @@ def moved(inputs, device):
     return {name: x.to(device) for name, x in inputs.items()}
 
 
-def _each_sequence(emissions, transitions, initial=None, final=None, lengths=None):
+def each_sequence(emissions, transitions, initial=None, final=None, lengths=None):
     batch, time, states = emissions.shape
     wide = torch.promote_types(emissions.dtype, torch.float32)
     transitions = transitions.to(wide).expand(batch, time - 1, states, states)
@@ -61,7 +61,7 @@ def _each_sequence(emissions, transitions, initial=None, final=None, lengths=Non
 def _for_each_sequence(decode, inputs):
     emissions = inputs["emissions"]
     scores, paths = [], torch.full(emissions.shape[:2], -1, device=emissions.device)
-    for i, sequence in enumerate(_each_sequence(**inputs)):
+    for i, sequence in enumerate(each_sequence(**inputs)):
         score, path = decode(*sequence)
         scores.append(torch.where(score == -math.inf, score.detach(), score))
         if score != -math.inf:

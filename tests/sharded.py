@@ -91,6 +91,24 @@ def any_placements(mesh):
             assert_gathers_to(with_gradients(tt, "max_times", sharded, wanted), expected)
 
 
+def log_semiring(mesh):
+    def derivatives(way, inputs):
+        c, a, b = leaves = [x.detach().requires_grad_() for x in inputs]
+        results = way.matmul(a, b, "log"), way.addmm(c, a, b, "log")
+        return *results, *torch.autograd.grad(sum(x.sin() for x in results).sum(), leaves)
+
+    inputs = random_inputs("cpu")
+    for way, (placements, output) in itertools.product(WAYS_IN.values(), WITHOUT_COMMUNICATION):
+        sharded = spread(mesh, inputs, placements)
+        with CommDebugMode() as communication:
+            assert way.addmm(*sharded, "log").placements == (output,)
+        assert communication.get_total_counts() == 0
+        assert_gathers_to(derivatives(way, sharded), derivatives(Eager, inputs))
+    sharded = spread(mesh, inputs, ALONG_K)
+    assert_gathers_to([tt.matmul(*sharded[1:], "log")], [Eager.matmul(*inputs[1:], "log")])
+    assert_gathers_to(derivatives(tt, sharded), derivatives(Eager, inputs))
+
+
 def index_dtypes(mesh):
     _, a, b = spread(mesh, random_inputs("cpu"), (WHOLE, Shard(1), WHOLE))
     for dtype in torch.int64, torch.int32, torch.int16:
@@ -109,7 +127,14 @@ def compiled_layer(mesh):
     assert_gathers_to([layer.weight.grad, layer.bias.grad], expected)
 
 
-CHECKS = [batch_rows_and_columns, along_k, any_placements, index_dtypes, compiled_layer]
+CHECKS = [
+    batch_rows_and_columns,
+    along_k,
+    any_placements,
+    log_semiring,
+    index_dtypes,
+    compiled_layer,
+]
 
 if __name__ == "__main__":
     rank, store = int(sys.argv[1]), dist.FileStore(sys.argv[2], 2)

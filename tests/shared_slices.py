@@ -36,6 +36,24 @@ def compare(net, semiring, dtype, limit):
     assert own_slices < all_slices or limit is None
 
 
+def compare_sums(net, limit):
+    torch.manual_seed(0)
+    operands = net.operands(dtype=torch.float64, spread=1)
+    plan = net.plan(operands, memory_limit=limit)
+
+    def results(group):
+        slices = []
+        with pytest.MonkeyPatch.context() as patch:
+            run = _steps.run_sums
+            patch.setattr(_steps, "run_sums", lambda *xs: slices.append(None) or run(*xs))
+            value = plan.contract(*operands, semiring="log", group=group)
+            return (value, *plan.count(*operands, group=group)), len(slices)
+
+    (alone, all_slices), (shared, own_slices) = results(None), results(dist.group.WORLD)
+    torch.testing.assert_close(shared, alone)
+    assert own_slices < all_slices
+
+
 def main(rank, store):
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=RANKS)
     compare(lattice(8, 8), "max_plus", torch.float32, 2**11)
@@ -43,6 +61,8 @@ def main(rank, store):
     compare(lattice(8, 8), "or_and", torch.bool, 2**9)
     compare(lattice(6, 6, output=[(0, 0), (5, 5), (2, 3)]), "max_times", torch.float64, 2**11)
     compare(lattice(3, 3), "max_plus", torch.float32, None)
+    compare_sums(lattice(8, 8), 2**12)
+    compare_sums(lattice(7, 7, output=[(0, 0), (6, 6)]), 2**12)
 
     net = lattice(8, 8)
     with pytest.raises(RuntimeError, match="different plans"):

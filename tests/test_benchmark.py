@@ -5,9 +5,20 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from benchmarks import cases, contraction, measure, memory, plot, report, sweep, timing
+from benchmarks import (
+    cases,
+    contraction,
+    log_semiring,
+    measure,
+    memory,
+    plot,
+    report,
+    sweep,
+    timing,
+)
 from benchmarks.case import Case
 from benchmarks.contenders import EAGER, OURS
+from benchmarks.viterbi import SequenceCase
 
 
 @pytest.fixture(autouse=True)
@@ -77,3 +88,12 @@ def test_a_network_is_checked_and_then_timed(monkeypatch):
     monkeypatch.setattr(tt.Plan, "solve", lambda *xs: solve(*xs)._replace(value=torch.tensor(99)))
     with pytest.raises(AssertionError, match="does not have the value"):
         contraction.compare(instance, "cpu")
+
+
+def test_the_log_semiring_is_checked_and_then_timed(monkeypatch):
+    case, sequences = Case((2, 9, 10, 11), "log", "wide"), SequenceCase((2, 3, 4))
+    for record in log_semiring.product(case, "cpu"), log_semiring.partition(sequences, "cpu"):
+        assert all(OURS in times for times in record["milliseconds"].values())
+    monkeypatch.setattr(tt, "matmul", lambda a, b, _: a @ b)
+    with pytest.raises(AssertionError, match="torch_tropical gave a wrong result"):
+        log_semiring.product(case, "cpu")

@@ -108,6 +108,7 @@ def test_a_memory_limit_that_cannot_be_met(solve):
         *(f"--memory-limit={x}" for x in ("lots", "0", "-1GB", "GiB", "inf", "8PB", "")),
         *(f"--max-terms={x}" for x in ("nan", "0", "many")),
         *(f"--device={x}" for x in ("gpu", "meta", "cuda:99")),
+        *(f"--beta={x}" for x in ("inf", "nan", "cold")),
         "--task=worst",
     ],
 )

@@ -9,8 +9,10 @@ import torch
 import torch_tropical as tt
 from tests.graphs import assert_routes_are_right, random_graph
 from tests.layouts import LAYOUTS
+from tests.log_reference import assert_log_product_is_right, log_operands
 from tests.networks import Net, assert_solves
 from tests.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
+from tests.paths import every_path_of_sums, forcing
 from tests.reference import (
     assert_every_path_is_right,
     assert_gradients_are_right,
@@ -100,3 +102,20 @@ def test_network_steps(dtype, batch, rows, columns, k):
     net = Net([list("bik"), list("kjb"), list("bl")], list("ijb"), sizes)
     operands = net.operands(dtype=dtype, device="cuda")
     assert_solves(net, net.plan(operands, optimize=[(0, 1), (0, 1)]), operands)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=name_of)
+@pytest.mark.parametrize("shapes", [((2, 35, 19), (19, 67)), ((3, 300), (300, 2))], ids=str)
+def test_log_product(dtype, shapes):
+    a, b = log_operands(*shapes, "some_wide", dtype, "cuda")
+    assert_log_product_is_right(a, b, c=b[0])
+
+
+def test_counts_and_samples():
+    net = Net([list("ik"), list("kj"), list("ij")], [], {"i": 33, "j": 5, "k": 35})
+    operands = net.operands(device="cuda", spread=1)
+    plan, terms = net.plan(operands), net.terms(operands, "max_plus")
+    for path in every_path_of_sums("cuda"):
+        with forcing("cuda", path):
+            assert plan.count(*operands).count == (terms == terms.max()).sum()
+    assert plan.sample(*operands, n=300)["k"].max() < 35

@@ -1,4 +1,4 @@
-"""The max-plus network and the LibTorch program in examples/."""
+"""The max-plus network, the random field and the LibTorch program in examples/."""
 
 import os
 import shlex
@@ -15,6 +15,13 @@ def test_the_network_tells_the_spirals_apart(device):
     result = run_python("examples/max_plus_network.py", "--steps", 300, "--device", device)
     assert result.returncode == 0, result.stderr
     assert float(result.stdout.split()[-1].removesuffix("%")) >= 97
+
+
+def test_the_random_field_beats_each_point_alone(device):
+    result = run_python("examples/crf.py", "--steps", 100, "--device", device)
+    assert result.returncode == 0, result.stderr
+    alone, field = (float(line.split()[-1][:-1]) for line in result.stdout.splitlines())
+    assert alone < 70 < 85 < field
 
 
 def test_the_cpp_program_runs_without_python(tmp_path):

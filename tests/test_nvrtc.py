@@ -16,8 +16,14 @@ SOURCE = b"""
 #include "cuda/staged/kernel.cuh"
 #include "cuda/steps/convoy.cuh"
 #include "cuda/steps/narrow.cuh"
+#include "cuda/sums/entries.cuh"
+#include "cuda/sums/real_product.cuh"
+#include "cuda/sums/strided.cuh"
+#include "cuda/sums/tiles.cuh"
 #include "cuda/tiled/kernel.cuh"
 #include "cuda/tiled/pack.cuh"
+#include "sums/counting.h"
+#include "sums/factors.h"
 using namespace tropical;
 using namespace tropical::cuda;
 """
@@ -34,6 +40,10 @@ KERNELS = [
     b"scatter_in_shared<Scoring<Plus, double>, true>",
     b"scatter_both<Scoring<Lesser, float>, short>",
     b"scatter_by_line<Scoring<Times, float>>",
+    b"sum_strided<sums::CountingRule<int>>",
+    b"sum_in_tiles<sums::OntoOperand<double>>",
+    b"visit_entries<sums::FinishValues<float, float>>",
+    b"multiply_panels<PanelTile<float, 2, 1, 4>>",
 ]
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import torch_tropical as tt
 from benchmarks.memory import peak_bytes
 from tests.networks import Net, assert_solves, lattice, random_net, swept
-from torch_tropical.network import _contraction, _execution, _steps
+from torch_tropical.network import _contraction, _slices, _steps
 
 STORED = {
     "format": "torch_tropical.Plan",
@@ -195,9 +195,9 @@ def test_max_terms_moves_the_refusal():
 def test_a_long_run_returns_to_python_and_shows_progress(device, monkeypatch, capsys):
     net = lattice(10, 10)
     operands = net.operands(device=device)
-    slow = _steps.Machine(8, 0.0, terms_per_second=1e4)
+    slow = _steps.Machine(8, 0.0, terms_per_second=1e4, summed_terms_per_second=1e4)
     monkeypatch.setitem(_steps.MACHINES, device, slow)
-    monkeypatch.setattr(_execution, "_SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr(_slices, "_SECONDS_BEFORE_PROGRESS", 0)
     plan = net.plan(operands, max_terms=1e9)
     assert_solves(net, plan, operands, expected=swept(net, operands))
     assert capsys.readouterr().err == ""

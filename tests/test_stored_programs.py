@@ -18,6 +18,16 @@ SCHEMAS = [
     "Tensor? lengths) -> (Tensor, Tensor)",
     "_einsum(Tensor[] operands, str equation, str semiring, bool with_states, int[]? path, "
     "int[] sliced, int? memory_limit, float? max_terms, int seed) -> (Tensor, Tensor)",
+    "_einsum_backward(Tensor[] operands, Tensor grad, str equation, str semiring, "
+    "bool with_states, int[]? path, int[] sliced, int? memory_limit, float? max_terms, int seed) "
+    "-> Tensor[]",
+    "_log_product(Tensor? c, Tensor a, Tensor b) -> (Tensor, Tensor)",
+    "_log_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
+    "int onto) -> Tensor",
+    "_log_chain(Tensor initial, Tensor emissions, Tensor transitions, bool with_normalizers) -> "
+    "(Tensor, Tensor, Tensor)",
+    "_log_chain_backward(Tensor grad, Tensor alphas, Tensor normalizers, Tensor transitions, "
+    "bool want_transitions) -> (Tensor, Tensor)",
 ]
 
 

@@ -3,10 +3,11 @@
 # The private modules register with the dispatcher.
 from torch_tropical import _autocast, _autograd, _distributed, _fake, _vmap, nn, problems  # noqa: F401
 from torch_tropical._library import BuildInfo, build_info
+from torch_tropical._log_partition import log_partition
 from torch_tropical._paths import ShortestPaths, closure, shortest_paths
 from torch_tropical._product import ValuesAndIndices, addmm, matmul, matmul_with_indices
 from torch_tropical._viterbi import ScoresAndPaths, viterbi
-from torch_tropical.network import Plan, Solution, TooCostlyError, einsum, plan
+from torch_tropical.network import Plan, Solution, TooCostlyError, ValueAndCount, einsum, plan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,11 +17,13 @@ __all__ = [
     "ShortestPaths",
     "Solution",
     "TooCostlyError",
+    "ValueAndCount",
     "ValuesAndIndices",
     "addmm",
     "build_info",
     "closure",
     "einsum",
+    "log_partition",
     "matmul",
     "matmul_with_indices",
     "nn",

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 
 from torch_tropical._dispatch import can_skip_autograd
-from torch_tropical._library import PRODUCTS, REGISTRATIONS
+from torch_tropical._library import LOG_PRODUCT, PRODUCTS, REGISTRATIONS
 
 
 def _in_float32(x: Any) -> Any:
@@ -29,7 +29,7 @@ def _autocast(operator: Any, own_key: DispatchKeySet, *args: Any, **options: Any
         return operator(*map(_in_float32, args), **options)
 
 
-for _operator in PRODUCTS:
+for _operator in (*PRODUCTS, LOG_PRODUCT):
     for _key in DispatchKey.AutocastCPU, DispatchKey.AutocastCUDA:
         REGISTRATIONS.impl(
             _operator, partial(_autocast, _operator, DispatchKeySet(_key)), _key.name

@@ -2,6 +2,7 @@
 
 Ordinary reverse mode runs the backward kernel. Forward mode, torch.func and higher derivatives go
 through WinningTerms instead: torch.library.register_autograd would give them a silent zero.
+The log semiring has no indices, and a module of its own.
 """
 
 from typing import Any
@@ -20,6 +21,7 @@ from torch_tropical._library import (
     MATMUL_WITH_INDICES,
     REGISTRATIONS,
 )
+from torch_tropical._log_product import log_product
 from torch_tropical._semirings import find_semiring
 from torch_tropical._winning_terms import WinningTerms
 
@@ -42,6 +44,8 @@ def _with_indices(
 
 def _matmul(keys: DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:
     if records_graph(a, b) or is_transformed(a, b):
+        if semiring == "log":
+            return log_product(keys, None, a, b)[0]
         return _with_indices(keys, (a, b), semiring, narrowest_index_dtype(a))[0]
     return redispatch(MATMUL, keys, a, b, semiring)
 
@@ -61,6 +65,8 @@ def _addmm(
     keys: DispatchKeySet, c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus"
 ) -> Any:
     if records_graph(c, a, b) or is_transformed(c, a, b):
+        if semiring == "log":
+            return log_product(keys, c, a, b)[0]
         return _with_indices(keys, (c, a, b), semiring, narrowest_index_dtype(a))[0]
     return redispatch(ADDMM, keys, c, a, b, semiring)
 

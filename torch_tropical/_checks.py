@@ -75,6 +75,14 @@ def check_product(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tupl
     return shape
 
 
+def check_has_indices(semiring: str) -> None:
+    if not find_semiring(semiring).has_winner:
+        raise ValueError(
+            f"semiring is '{semiring}', which has no winning term and so no indices. "
+            "Use max_plus for those"
+        )
+
+
 def check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
     if index_dtype == torch.int64:
         return

@@ -6,11 +6,14 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
 import torch_tropical as tt
+from torch_tropical.network._refusals import format_count
+from torch_tropical.problems._problem import TASKS, ImpossibleError
 from torch_tropical.problems._read import KINDS
 
 _NAME = "torch-tropical"
@@ -46,18 +49,49 @@ def _solve(options: argparse.Namespace) -> None:
     for warning in caught:
         _tell(f"warning: {warning.message}")
     settings = {name: getattr(options, name) for name in ("device", "memory_limit", "max_terms")}
-    _tell(f"{len(problem.variables):,} variables on {options.device}; {problem.plan(**settings)}")
-    best, states = problem.solve(**settings, progress=True)
-    value, assignment = best.item(), states.tolist()
-    if value == -math.inf:
-        subject = "the evidence" if options.evidence else "every assignment of the model"
-        raise ValueError(f"{subject} has probability zero")
-    if abs(value) < 2**53 and value == int(value):
-        value = int(value)
-    if options.json:
-        print(json.dumps({"value": value, "assignment": assignment}), flush=True)
-    else:
-        print(f"value: {value}\nassignment: {' '.join(map(str, assignment))}", flush=True)
+    plan = problem.plan(**settings, task=options.task)
+    _tell(f"{len(problem.variables):,} variables on {options.device}; {_cost(plan, options.task)}")
+    answer = _answer(problem, options, settings | {"progress": True})
+    sys.set_int_max_str_digits(0)  # A count has as many digits as it has.
+    print(json.dumps(answer) if options.json else "\n".join(_lines(answer, problem)), flush=True)
+
+
+def _cost(plan: tt.Plan, task: str) -> str:
+    if task == "best":
+        return repr(plan)
+    return f"width {plan.width:.4g}, {format_count(plan.terms)} terms in each pass"
+
+
+def _answer(
+    problem: tt.problems.Problem, options: argparse.Namespace, settings: dict[str, Any]
+) -> dict[str, Any]:
+    def possible(value: torch.Tensor) -> float:
+        if (number := value.item()) == -math.inf:
+            raise impossible
+        return int(number) if abs(number) < 2**53 and number == int(number) else number
+
+    subject = "the evidence" if options.evidence else "every assignment of the model"
+    impossible = ValueError(f"{subject} has probability zero")
+    if options.task == "best":
+        value, states = problem.solve(**settings)
+        return {"value": possible(value), "assignment": states.tolist()}
+    if options.task == "count":
+        value, count = problem.count(**settings)
+        return {"value": possible(value), "count": count}
+    if options.task == "logz":
+        return {"log_z": float(possible(problem.log_z(options.beta, **settings)))}
+    try:
+        return {"marginals": [x.tolist() for x in problem.marginals(options.beta, **settings)]}
+    except ImpossibleError:
+        raise impossible from None
+
+
+def _lines(answer: dict[str, Any], problem: tt.problems.Problem) -> Iterator[str]:
+    rows = answer.items()
+    if "marginals" in answer:
+        rows = dict(zip(map(str, problem.variables), answer["marginals"], strict=True)).items()
+    for name, row in rows:
+        yield f"{name}: {' '.join(map(str, row)) if isinstance(row, list) else row}"
 
 
 def _tell(message: str) -> None:
@@ -71,7 +105,7 @@ def _fail(message: str) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=_NAME, description="Exact solvers on tensor networks.")
-    about = "Find the best value of the problem in a file, and an assignment that has it."
+    about = "Solve the problem in a file exactly, count its optima, or sum over its assignments."
     commands = parser.add_subparsers(dest="command", required=True)
     add = commands.add_parser(
         "solve", help=about, description=about, allow_abbrev=False
@@ -84,7 +118,20 @@ def _parser() -> argparse.ArgumentParser:
         help="a UAI model, the independent sets of a DIMACS graph, a MaxCut list or an Ising list",
     )
     add("--evidence", metavar="FILE", help="the observed states of a UAI model")
-    add("--task", choices=["best"], default="best", help="what to compute")
+    add(
+        "--task",
+        choices=TASKS,
+        default="best",
+        help="a best assignment (the default), the number of them, the logarithm of the partition "
+        "function, or the probabilities of each variable's states",
+    )
+    add(
+        "--beta",
+        type=_finite,
+        default=1.0,
+        help="for logz and marginals: a configuration weighs exp(-BETA * energy) in ising, and "
+        "exp(BETA * value) otherwise (default: 1)",
+    )
     add(
         "--device",
         type=_device,
@@ -136,9 +183,19 @@ def _terms(text: str) -> float:
     return terms
 
 
+def _finite(text: str) -> float:
+    if not math.isfinite(number := _number(text)):
+        raise argparse.ArgumentTypeError(f"expected a number like 0.5, but found {text!r}")
+    return number
+
+
 def _positive(text: str) -> float:
     """NaN if it is not a positive number."""
+    return number if (number := _number(text)) > 0 else math.nan
+
+
+def _number(text: str) -> float:
     try:
-        return float(text) if float(text) > 0 else math.nan
+        return float(text)
     except ValueError:
         return math.nan

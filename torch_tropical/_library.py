@@ -28,9 +28,12 @@ ADDMM = torch.ops.torch_tropical.addmm.default
 ADDMM_WITH_INDICES = torch.ops.torch_tropical._addmm_with_indices.default
 MULTIPLY_INTO = torch.ops.torch_tropical._multiply_into.default
 MATMUL_BACKWARD = torch.ops.torch_tropical._matmul_backward.default
+LOG_PRODUCT = torch.ops.torch_tropical._log_product.default
+LOG_WEIGHTS = torch.ops.torch_tropical._log_weights.default
 PRODUCTS = MATMUL, MATMUL_WITH_INDICES, ADDMM, ADDMM_WITH_INDICES
 REGISTRATIONS = torch.library.Library("torch_tropical", "IMPL")
 ADDEND_WON = -2  # The index of an output of addmm that is its c.
+NORMALIZER_SIZE = 3  # The numbers that give the weights of an output's terms in log.
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,9 @@ _SEMIRINGS = {
     )
 }
 
+# It has no closure, but networks take it.
+LOG = PathSemiring("log", "sum", -math.inf, 0)
+
 
 def _nearest(value: float, dtype: torch.dtype) -> float:
     if dtype.is_floating_point or math.isfinite(value):

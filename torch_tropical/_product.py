@@ -37,7 +37,7 @@ def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiri
         if not records_graph(*inputs):
             return below_autograd(operator._op, *inputs, semiring)
         # Autocast comes before autograd.
-        if are_plain(inputs) and not _is_any_autocast_enabled():
+        if semiring != "log" and are_plain(inputs) and not _is_any_autocast_enabled():
             *addend, a, b = map(unwrap_if_dead, inputs)
             values, indices = below_autograd(
                 with_indices._op, *inputs, semiring, index_dtype=narrowest_index_dtype(a)
@@ -52,14 +52,14 @@ def matmul(
     """The tropical product: in ``max_plus``, ``c[..., i, j] = max_k a[..., i, k] + b[..., k, j]``.
 
     Shapes and broadcasting follow :func:`torch.matmul`. Each output's gradient goes whole to its
-    winning term.
+    winning term. In ``log`` the maximum is soft, and the gradient is shared by softmax weights.
 
     Args:
         a: A float, signed integer or bool tensor of shape ``(..., M, K)`` or ``(K,)``, with any
             strides.
         b: A tensor of shape ``(..., K, N)`` or ``(K,)``, of the same dtype and device.
         semiring: ``"max_plus"``, ``"min_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
-            for bool, ``"or_and"``.
+            for floats also ``"log"``, and for bool ``"or_and"``.
         out: Where to write the result, without gradients. It must not overlap ``a`` or ``b``.
     """
     if out is not None:
@@ -90,7 +90,7 @@ def matmul_with_indices(
     """Like :func:`matmul`, and also returns the lowest k whose term equals each output.
 
     The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero or
-    False. ``index_dtype`` is int64, int32 or int16, and must hold K - 1.
+    False. ``index_dtype`` is int64, int32 or int16, and must hold K - 1. ``log`` has none.
     """
     if can_skip_autograd(a, b):
         result = below_autograd(MATMUL_WITH_INDICES._op, a, b, semiring, index_dtype=index_dtype)

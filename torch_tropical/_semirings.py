@@ -13,12 +13,16 @@ _INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
 
 @dataclass(frozen=True)
 class Semiring:
-    add: Literal["max", "min"]
+    add: Literal["max", "min", "logaddexp"]
     multiply: Callable[[Tensor, Tensor], Tensor]
     # The part of a term's gradient that goes to one side, from (gradient, left, right, side). None
     # stands for all of it, and spares autograd from saving the operands.
     pass_back: Callable[[Tensor, Tensor, Tensor, int], Tensor] | None = None
     dtypes: tuple[torch.dtype, ...] = _FLOATS + _INTEGERS
+
+    @property
+    def has_winner(self) -> bool:
+        return self.add != "logaddexp"
 
 
 def _times_other(grad: Tensor, left: Tensor, right: Tensor, side: int) -> Tensor:
@@ -49,6 +53,7 @@ _SEMIRINGS = {
     "max_min": _selecting("max"),
     "min_max": _selecting("min"),
     "or_and": Semiring("max", torch.logical_and, dtypes=(torch.bool,)),
+    "log": Semiring("logaddexp", torch.add, dtypes=_FLOATS),
 }
 
 

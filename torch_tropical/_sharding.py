@@ -12,7 +12,7 @@ from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, RuntimeSch
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 
 from torch_tropical._checks import check_shapes
-from torch_tropical._library import MATMUL_BACKWARD, PRODUCTS
+from torch_tropical._library import LOG_PRODUCT, LOG_WEIGHTS, MATMUL_BACKWARD, PRODUCTS
 from torch_tropical._semirings import find_semiring
 
 Shape = Sequence[int]
@@ -38,6 +38,8 @@ def _splits(a: Shape, b: Shape) -> Iterator[tuple[Placement, Placement, Placemen
 
 
 def _can_split_k(a: OpStrategy, semiring: str) -> bool:
+    if not find_semiring(semiring).has_winner:  # No backend reduces by logaddexp.
+        return False
     # A rank with no terms gives the zero, which in max_times would beat a negative result.
     return semiring != "max_times" or a.shape[-1] % a.mesh.size() == 0
 
@@ -65,14 +67,27 @@ def _product(schema: OpSchema) -> OpStrategy:
     return expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=results)
 
 
+def _summed_onto(operand: Placement, output: Placement) -> Placement:
+    return Partial() if operand.is_replicate() and not output.is_replicate() else operand
+
+
+def _log_weights(schema: OpSchema) -> OpStrategy:
+    arguments: Any = schema.args_schema
+    _, a, b, *weights, onto = arguments
+    rules: list[Any] = []
+    for out, left, right in _splits(a.shape, b.shape):
+        sides = left, right, out
+        given = [side for side, weight in zip(sides, weights, strict=True) if weight is not None]
+        rules.append([_summed_onto(sides[onto], out), out, left, right, *given])
+    return expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=1)
+
+
 def _backward(schema: OpSchema) -> OpStrategy:
     arguments: Any = schema.args_schema
     _, indices, a, b, _, want_a, want_b, _ = arguments
 
     def gradient(wanted: bool, operand: Placement, output: Placement) -> Placement:
-        if not wanted or output.is_replicate():
-            return Replicate()
-        return Partial() if operand.is_replicate() else operand
+        return _summed_onto(operand, output) if wanted else Replicate()
 
     rules: list[Any] = [
         [gradient(want_a, left, out), gradient(want_b, right, out), out, out, left, right]
@@ -89,11 +104,12 @@ def _backward(schema: OpSchema) -> OpStrategy:
 def _register(operator: Any, rule: Any) -> None:
     # register_sharding would leave the semiring and index_dtype out of the key of DTensor's cache.
     arguments = operator._schema.arguments
-    tensors = sum(isinstance(x.type, torch.TensorType) for x in arguments)
+    tensors = sum("Tensor" in str(x.type) for x in arguments)
     key = RuntimeSchemaInfo(tensors, [x.name for x in arguments if x.kwarg_only] or None)
     DTensor._op_dispatcher.sharding_propagator.register_op_strategy(operator, rule, key)
 
 
-for _operator in PRODUCTS:
+for _operator in (*PRODUCTS, LOG_PRODUCT):
     _register(_operator, _product)
 _register(MATMUL_BACKWARD, _backward)
+_register(LOG_WEIGHTS, _log_weights)

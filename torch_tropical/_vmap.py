@@ -9,7 +9,14 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from torch_tropical._checks import check_addend, check_shapes
-from torch_tropical._library import MATMUL_BACKWARD, PRODUCTS, REGISTRATIONS
+from torch_tropical._library import (
+    LOG_PRODUCT,
+    LOG_WEIGHTS,
+    MATMUL_BACKWARD,
+    PRODUCTS,
+    REGISTRATIONS,
+)
+from torch_tropical._log_weights import ONTO_A, ONTO_B, ONTO_OUTPUTS
 
 
 def _stacked(x: Tensor, dim: int | None) -> Tensor:
@@ -31,20 +38,25 @@ class _Matrices:
         self.a = _padded(a, rank)
         self.b = _padded(b if self._has_columns else b.unsqueeze(-1), rank)
 
-    def like_output(self, stack: Tensor) -> Tensor:
-        stack = _padded(stack, 1 + len(self.sample_shape))
-        stack = stack if self._has_columns else stack.unsqueeze(-1)
-        return stack if self._has_rows else stack.unsqueeze(-2)
+    def like_output(self, stack: Tensor, after: int = 0) -> Tensor:
+        """`after` counts the dimensions that follow those of the output."""
+        stack = _padded(stack, 1 + len(self.sample_shape) + after)
+        stack = stack if self._has_columns else stack.unsqueeze(-1 - after)
+        return stack if self._has_rows else stack.unsqueeze(-2 - after)
 
-    def from_output(self, output: Tensor) -> Tensor:
-        output = output if self._has_rows else output.squeeze(-2)
-        return output if self._has_columns else output.squeeze(-1)
+    def from_output(self, output: Tensor, after: int = 0) -> Tensor:
+        output = output if self._has_rows else output.squeeze(-2 - after)
+        return output if self._has_columns else output.squeeze(-1 - after)
 
 
-def _product(
-    operator: Any, info: Any, dims: Sequence[int | None], *args: Any, **options: Any
-) -> tuple[Any, Any]:
-    tensors = [x for x in args if isinstance(x, Tensor)]
+def _expanded(stack: Tensor, size: int) -> Tensor:
+    return stack.expand(size, *stack.shape[1:])
+
+
+def _lined_up(
+    size: int, dims: Sequence[int | None], tensors: Sequence[Tensor]
+) -> tuple[_Matrices, list[Tensor]]:
+    """Takes (a, b) or (c, a, b), and returns them as the arguments of one call."""
     *addend, a, b = map(_stacked, tensors, dims)
     matrices = _Matrices(a, b)
     a = matrices.a
@@ -52,18 +64,58 @@ def _product(
         check_addend(addend[0].shape[1:], matrices.sample_shape)
         addend = [matrices.like_output(addend[0])]
         if dims[1] is None and dims[2] is None:  # c alone cannot make the product larger.
-            a = a.expand(info.batch_size, *a.shape[1:])
-    result = operator(*addend, a, matrices.b, *args[len(tensors) :], **options)
+            a = _expanded(a, size)
+    return matrices, [*addend, a, matrices.b]
+
+
+def _product(
+    operator: Any, info: Any, dims: Sequence[int | None], *args: Any, **options: Any
+) -> tuple[Any, Any]:
+    matrices, tensors = _lined_up(info.batch_size, dims, [x for x in args if isinstance(x, Tensor)])
+    result = operator(*tensors, *args[len(tensors) :], **options)
     if isinstance(result, Tensor):
         return matrices.from_output(result), 0
     return tuple(map(matrices.from_output, result)), (0, 0)
+
+
+def _log_product(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
+    absent = int(args[0] is None)
+    matrices, tensors = _lined_up(info.batch_size, dims[absent:], args[absent:])
+    values, normalizers = LOG_PRODUCT(*[None] * absent, *tensors)
+    return (matrices.from_output(values), matrices.from_output(normalizers, 1)), (0, 0)
+
+
+def _log_weights(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
+    normalizers, a, b = map(_stacked, args[:3], dims)
+    x, y, z = (w if w is None else _stacked(w, dims[3 + i]) for i, w in enumerate(args[3:6]))
+    onto = args[6]
+    # An operand that stays broadcast is not copied, and neither is its weight.
+    size = info.batch_size
+    maps_b = onto == ONTO_B or dims[2] is not None or dims[4] is not None
+    if onto == ONTO_A or dims[1] is not None or dims[3] is not None or not maps_b:
+        a = _expanded(a, size)
+    if maps_b:
+        b = _expanded(b, size)
+    matrices = _Matrices(a, b)
+    result = LOG_WEIGHTS(
+        matrices.like_output(_expanded(normalizers, size), 1),
+        matrices.a,
+        matrices.b,
+        x if x is None else x.expand(a.shape).view(matrices.a.shape),
+        y if y is None else y.expand(b.shape).view(matrices.b.shape),
+        z if z is None else matrices.like_output(_expanded(z, size)),
+        onto,
+    )
+    if onto == ONTO_OUTPUTS:
+        return matrices.from_output(result), 0
+    return result.view((a, b)[onto].shape), 0
 
 
 def _gradients(
     stacks: Sequence[Tensor], size: int, semiring: str, *flags: bool
 ) -> tuple[Tensor, Tensor]:
     # Each sample has gradients of its own, so no operand may count as broadcast.
-    grad, indices, a, b = (x.expand(size, *x.shape[1:]) for x in stacks)
+    grad, indices, a, b = (_expanded(x, size) for x in stacks)
     matrices = _Matrices(a, b)
     outputs = matrices.like_output(grad), matrices.like_output(indices)
     grad_a, grad_b = MATMUL_BACKWARD(*outputs, matrices.a, matrices.b, semiring, *flags)
@@ -92,4 +144,6 @@ def _legacy_backward(*args: Any) -> tuple[Tensor, ...]:
 for _operator in PRODUCTS:
     torch.library.register_vmap(_operator, partial(_product, _operator), lib=REGISTRATIONS)
 torch.library.register_vmap(MATMUL_BACKWARD, _backward, lib=REGISTRATIONS)
+torch.library.register_vmap(LOG_PRODUCT, _log_product, lib=REGISTRATIONS)
+torch.library.register_vmap(LOG_WEIGHTS, _log_weights, lib=REGISTRATIONS)
 REGISTRATIONS.impl(MATMUL_BACKWARD, _legacy_backward, "Batched")

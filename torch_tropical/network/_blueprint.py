@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from torch_tropical.network._budget import Budget, Dtypes
-from torch_tropical.network._contraction import Contraction, Limits
+from torch_tropical.network._contraction import Contraction, Limits, Slicing
 from torch_tropical.network._equation import Equation, Label, Shape
+from torch_tropical.network._steps import Summing
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,14 @@ class Blueprint:
     planned_limit: int
     contraction: Contraction
 
-    def budget(self, keeps_states: bool, dtypes: Dtypes) -> Budget:
+    def budget(self, keeps_states: bool, dtypes: Dtypes, summing: Summing | None = None) -> Budget:
         limits = replace(self.contraction.limits, memory=self.planned_limit)
-        return limits.budget(self.contraction.network, keeps_states, dtypes, self.device)
+        return limits.budget(self.contraction.network, keeps_states, dtypes, self.device, summing)
+
+    def slicing(
+        self, keeps_states: bool, dtypes: Dtypes, summing: Summing | None = None
+    ) -> Slicing:
+        return self.contraction.slicing(self.budget(keeps_states, dtypes, summing))
 
 
 def as_limits(memory_limit: Any, max_terms: Any) -> Limits:

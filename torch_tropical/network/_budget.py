@@ -13,10 +13,12 @@ from typing import NamedTuple
 import torch
 
 from torch_tropical.network._network import Labels, Network, Path, encode_path
-from torch_tropical.network._steps import Measure, measure
+from torch_tropical.network._steps import Measure, Summing, measure, measure_sums
 
 _STATE_BYTES = 8
 _MASK_BYTES = 4  # For each output, the temporaries of a comparison.
+_TOTAL_BYTES = 16  # For each output, the running total of a sum over slices.
+_MERGING_BYTES = 48  # The temporaries of adding to that.
 _SMALL_RESULTS = 2**16
 _LEAST_INDEX_BYTES = 16
 _LONGEST_BLOCK = 2**16
@@ -42,6 +44,7 @@ class Budget:
     keeps_states: bool
     dtypes: Dtypes
     device: str
+    summing: Summing | None = None
 
     @cached_property
     def outputs(self) -> int:
@@ -51,15 +54,26 @@ class Budget:
     def operand_entries(self) -> int:
         return sum(math.prod(self.network.shape_of(labels)) for labels in self.network.inputs)
 
+    @property
+    def keeps_every_step(self) -> bool:
+        """Whether memory adds up over the steps, in their indices or their values."""
+        if self.summing:
+            return self.summing.keeps_values
+        return self.keeps_states and self.outputs > 1
+
     def result_bytes(self, part: Network) -> int:
         """With those of a slice, if the part is one."""
         given, working = self.dtypes
-        rows = len(self.network.summed) if self.keeps_states else 0
-        per_output = working.itemsize + rows * _STATE_BYTES
+        is_sliced = part.sizes != self.network.sizes
+        rows, samples = len(self.network.summed), self.summing.samples if self.summing else 0
+        per_output = working.itemsize + rows * _STATE_BYTES * (self.keeps_states + samples)
         narrowing = 0 if given == working else given.itemsize + 1
-        size = self.outputs * (per_output + self.keeps_states + narrowing)
-        if part.sizes != self.network.sizes:
-            size += math.prod(part.shape_of(part.output)) * (per_output + _MASK_BYTES)
+        whole = per_output + self.keeps_states + narrowing
+        in_part = (per_output + _MASK_BYTES) * is_sliced
+        if self.summing and (is_sliced or self.summing.task == "count"):
+            whole += _TOTAL_BYTES + _MASK_BYTES
+            in_part += _MERGING_BYTES + samples * (_STATE_BYTES + 1)
+        size = self.outputs * whole + math.prod(part.shape_of(part.output)) * in_part
         return size + (_CUDA_PADDING if self.device == "cuda" else 0)
 
     def fixed_bytes(self, part: Network) -> int:
@@ -122,4 +136,6 @@ class Budget:
 
     def _measure(self, path: Path, part: Network, index_budget: float = math.inf) -> Measure:
         rules = self.dtypes.working.itemsize, self.device, self.limit
+        if self.summing:
+            return measure_sums(part, encode_path(path), *rules, self.summing)
         return measure(part, encode_path(path), *rules, index_budget if self.keeps_states else 0)

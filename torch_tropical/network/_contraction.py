@@ -13,7 +13,7 @@ from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._planner import Cost, find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
 from torch_tropical.network._slicing import slice_to_fit
-from torch_tropical.network._steps import MACHINES, kind_of
+from torch_tropical.network._steps import MACHINES, Summing, kind_of
 
 _MOST_SECONDS = 2 * 3600
 _SECONDS_PER_OPERAND = 2e-6  # The host's time in each slice.
@@ -33,10 +33,15 @@ class Limits:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
 
     def budget(
-        self, network: Network, keeps_states: bool, dtypes: Dtypes, device: torch.device
+        self,
+        network: Network,
+        keeps_states: bool,
+        dtypes: Dtypes,
+        device: torch.device,
+        summing: Summing | None = None,
     ) -> Budget:
-        kind = kind_of(device)
-        return Budget(network.nonempty, self.memory_on(device), keeps_states, dtypes, kind)
+        memory, kind = self.memory_on(device), kind_of(device)
+        return Budget(network.nonempty, memory, keeps_states, dtypes, kind, summing)
 
     def terms_on(self, device: str) -> float:
         default = _MOST_SECONDS * MACHINES[device].terms_per_second
@@ -70,7 +75,8 @@ class Slicing:
     @cached_property
     def seconds(self) -> float:
         per_slice = _SECONDS_PER_SLICE + _SECONDS_PER_OPERAND * len(self.budget.network.inputs)
-        rate = MACHINES[self.budget.device].terms_per_second
+        machine = MACHINES[self.budget.device]
+        rate = machine.summed_terms_per_second if self.budget.summing else machine.terms_per_second
         return self.terms / rate + min(self.slices, 2**1000) * per_slice
 
     @cached_property
@@ -134,7 +140,7 @@ class Contraction:
             return self
         path, sliced = slice_to_fit(
             *(budget.network, self.path, self.sliced, budget.excess),
-            keeps_indices=budget.keeps_states and budget.outputs > 1,
+            keeps_indices=budget.keeps_every_step,
             seed=seed,
             most_terms=self.limits.terms_on(budget.device),
         )

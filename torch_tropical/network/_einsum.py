@@ -29,7 +29,8 @@ def einsum(
 
     The arguments are an equation and its operands, or operands and their labels in turn, and then
     the output's labels: ``x, ["i", 7], y, [7, "k"], ["i", "k"]``. Each output's gradient marks one
-    best assignment. The other arguments are those of :func:`plan`, whose result is cached.
+    best assignment, or in ``log`` holds each entry's probability. The other arguments are those of
+    :func:`plan`, whose result is cached.
     """
     text, given, names = split_arguments(arguments)
     operands = as_operands(given)

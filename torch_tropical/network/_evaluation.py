@@ -6,14 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tropical._path_semirings import PathSemiring, dtype_name, find_path_semiring
+from torch_tropical._path_semirings import LOG, PathSemiring, dtype_name, find_path_semiring
 from torch_tropical._semirings import find_semiring
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import converted, narrowed, with_signs_kept, working_dtype
-from torch_tropical.network._execution import Options, execute
+from torch_tropical.network._execution import execute
 from torch_tropical.network._results import Results
+from torch_tropical.network._slices import Options
 from torch_tropical.network._steps import MACHINES, kind_of
+from torch_tropical.network._summing import log_value
 
 
 def as_operands(operands: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -30,7 +32,13 @@ def as_operands(operands: Sequence[Any]) -> tuple[Tensor, ...]:
     return tuple(operands)
 
 
-def check_operands(operands: Sequence[Tensor], semiring: str) -> PathSemiring:
+def check_operands(
+    operands: Sequence[Tensor], semiring: str, keeps_states: bool = False
+) -> PathSemiring:
+    if keeps_states and semiring == LOG.name:
+        raise ValueError(
+            "semiring is 'log', which has no best assignment. Solve in max_plus, or call sample"
+        )
     accepted = find_semiring(semiring).dtypes
     dtype, device = operands[0].dtype, operands[0].device
     for position, x in enumerate(operands):
@@ -50,7 +58,7 @@ def check_operands(operands: Sequence[Tensor], semiring: str) -> PathSemiring:
             f"the operands have dtype {dtype_name(dtype)}, but the accepted dtypes in {semiring} "
             f"are {', '.join(map(dtype_name, accepted))}"
         )
-    return find_path_semiring(semiring)
+    return LOG if semiring == LOG.name else find_path_semiring(semiring)
 
 
 def evaluate(
@@ -64,6 +72,8 @@ def evaluate(
 
     contraction.check_cost(kind_of(like.device))
     with torch.no_grad():
+        if semiring is LOG:
+            return Results(log_value(contraction, operands, options))
         dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
         operands = converted(operands, dtype, semiring)
         contraction, operands = with_signs_kept(contraction, operands, semiring)

@@ -11,7 +11,7 @@ from torch_tropical._path_semirings import PathSemiring, dtype_name
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._extremes import extremes
-from torch_tropical.network._groups import stacks_of
+from torch_tropical.network._groups import mapped
 
 _HALVES = torch.float16, torch.bfloat16
 # The sizes below which each holds every integer. Floats go first, because they need not saturate.
@@ -32,6 +32,10 @@ def possible_dtypes(dtype: torch.dtype, operands: int) -> list[Dtypes]:
     else:
         working = [dtype, *(x for x in _WHOLE_NUMBERS if x != dtype)]
     return [Dtypes(dtype, x) for x in working]
+
+
+def summing_dtypes(dtype: torch.dtype) -> Dtypes:
+    return Dtypes(dtype, torch.promote_types(dtype, torch.float32))
 
 
 def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int) -> torch.dtype:
@@ -67,10 +71,7 @@ def converted(
 ) -> Sequence[Tensor]:
     if dtype == operands[0].dtype:
         return operands
-    copies: dict[int, Tensor] = {}
-    for members, stack in stacks_of(operands):
-        copies.update(zip(members, semiring.converted(stack, dtype).unbind(), strict=True))
-    return [copies[position] for position in range(len(operands))]
+    return mapped(lambda stack: semiring.converted(stack, dtype), operands)
 
 
 def _refuse_negatives(operands: Sequence[Tensor]) -> None:

@@ -1,7 +1,7 @@
 """Stacks operands of one shape, so that thousands of them take a few calls of PyTorch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -22,6 +22,14 @@ def stacks_of(operands: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
     for members in groups.values():
         tensors = [operands[position] for position in members]
         yield members, torch.stack(tensors) if len(members) > 1 else tensors[0][None]
+
+
+def mapped(function: Callable[[Tensor], Tensor], operands: Sequence[Tensor]) -> list[Tensor]:
+    """The function acts on each entry."""
+    results: dict[int, Tensor] = {}
+    for members, stack in stacks_of(operands):
+        results.update(zip(members, function(stack).unbind(), strict=True))
+    return [results[position] for position in range(len(operands))]
 
 
 def stacked_entries(shapes: Sequence[Sequence[int]]) -> int:

@@ -5,21 +5,25 @@ It plans when it runs. So a traced program holds only the equation, and takes an
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tropical._dispatch import redispatch
+from torch_tropical._dispatch import is_transformed, redispatch
+from torch_tropical._path_semirings import LOG
 from torch_tropical.network._contraction import Contraction, Limits, planned
 from torch_tropical.network._derivatives import linked, wants_derivatives
 from torch_tropical.network._equation import Equation, Shape, parse
 from torch_tropical.network._evaluation import check_operands, evaluate
 from torch_tropical.network._exactness import possible_dtypes
-from torch_tropical.network._execution import Options
+from torch_tropical.network._log_derivatives import Recipe, with_backward
 from torch_tropical.network._network import Labels, Network, Path
-from torch_tropical.network._pairwise import as_product, is_product
+from torch_tropical.network._pairwise import as_product, is_product, step_by_step
+from torch_tropical.network._slices import Options
+from torch_tropical.network._summing import log_gradients
+from torch_tropical.network._untraced import untraced
 
 _LIBRARY = torch.library.Library("torch_tropical", "FRAGMENT")
 # Exported programs name it, so this never changes. Without with_states, the states come back empty.
@@ -27,7 +31,14 @@ _LIBRARY.define(
     "_einsum(Tensor[] operands, str equation, str semiring, bool with_states, int[]? path, "
     "int[] sliced, int? memory_limit, float? max_terms, int seed) -> (Tensor, Tensor)"
 )
+# The gradients in the log semiring. The other arguments are those of the call.
+_LIBRARY.define(
+    "_einsum_backward(Tensor[] operands, Tensor grad, str equation, str semiring, "
+    "bool with_states, int[]? path, int[] sliced, int? memory_limit, float? max_terms, int seed) "
+    "-> Tensor[]"
+)
 EINSUM = torch.ops.torch_tropical._einsum.default
+_BACKWARD = torch.ops.torch_tropical._einsum_backward.default
 
 
 class Call(NamedTuple):
@@ -59,26 +70,40 @@ def _given(network: Network, path: Path, sliced: Labels, limits: Limits) -> Cont
     return Contraction(network, path, sliced, limits)
 
 
+def _contraction_of(call: Call, operands: Sequence[Tensor]) -> Contraction:
+    like, limits = operands[0], Limits(call.memory_limit, call.max_terms)
+    network = _network_for(call.equation, tuple(tuple(map(int, x.shape)) for x in operands))
+    if call.path is None:
+        dtypes = possible_dtypes(like.dtype, len(operands))[0]
+        return planned(network, None, limits, call.seed, dtypes, like.device)
+    path = tuple(zip(call.path[::2], call.path[1::2], strict=True))
+    return _given(network, path, tuple(call.sliced), limits)
+
+
 @torch.library.impl(_LIBRARY, "_einsum", "CompositeExplicitAutograd")
 def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     call, like = Call(*arguments), operands[0]
-    network, semiring = _network_of(call, operands), check_operands(operands, call.semiring)
-    limits = Limits(call.memory_limit, call.max_terms)
-    if call.path is None:
-        dtypes = possible_dtypes(like.dtype, len(operands))[0]
-        contraction = planned(network, None, limits, call.seed, dtypes, like.device)
-    else:
-        path = tuple(zip(call.path[::2], call.path[1::2], strict=True))
-        contraction = _given(network, path, tuple(call.sliced), limits)
+    semiring = check_operands(operands, call.semiring, call.with_states)
+    contraction = _contraction_of(call, operands)
     value, states = evaluate(contraction, operands, semiring, Options(call.with_states))
     return value, like.new_empty(0, dtype=torch.int64) if states is None else states
+
+
+@torch.library.impl(_LIBRARY, "_einsum_backward", "CompositeExplicitAutograd")
+def _run_backward(operands: Sequence[Tensor], grad: Tensor, *arguments: Any) -> list[Tensor]:
+    return log_gradients(_contraction_of(Call(*arguments), operands), operands, grad)
+
+
+@torch.library.register_fake(_BACKWARD, lib=_LIBRARY)
+def _fake_backward(operands: Sequence[Tensor], *_: Any) -> list[Tensor]:
+    return [x.new_empty(x.shape) for x in operands]
 
 
 @torch.library.register_fake(EINSUM, lib=_LIBRARY)
 def _fake(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     call, like = Call(*arguments), operands[0]
     network = _network_of(call, operands)
-    check_operands(operands, call.semiring)
+    check_operands(operands, call.semiring, call.with_states)
     shape = network.shape_of(network.output)
     states_shape = (len(network.summed), *shape) if call.with_states else (0,)
     return like.new_empty(shape), like.new_empty(states_shape, dtype=torch.int64)
@@ -88,18 +113,30 @@ def _with_derivatives(
     keys: torch._C.DispatchKeySet, operands: Sequence[Tensor], *arguments: Any
 ) -> Any:
     call = Call(*arguments)
-    network, semiring = _network_of(call, operands), check_operands(operands, call.semiring)
+    network = _network_of(call, operands)
+    semiring = check_operands(operands, call.semiring, call.with_states)
     is_free = not call.with_states and call.memory_limit is None and call.max_terms is None
     if is_free and is_product(network):
         value = as_product(network, operands, call.semiring)
         return value, value.new_empty(0, dtype=torch.int64)
     if not wants_derivatives(*operands):
         return redispatch(EINSUM, keys, operands, *call)
+    if semiring is LOG:
+        value = _linked_sum(keys, operands, call)
+        return value, value.new_empty(0, dtype=torch.int64)
     detached = [x.detach() for x in operands]
     value, states = redispatch(EINSUM, keys, detached, *call._replace(with_states=True))
     limits = Limits(call.memory_limit, call.max_terms)
     value = linked(value, states, network, operands, semiring, limits)
     return value, states if call.with_states else states.new_empty(0)
+
+
+def _linked_sum(keys: torch._C.DispatchKeySet, operands: Sequence[Tensor], call: Call) -> Tensor:
+    contraction_of = untraced(partial(_contraction_of, call))
+    if is_transformed(*operands):
+        return step_by_step(contraction_of(operands), operands)
+    recipe = Recipe(contraction_of, lambda operands, grad: _BACKWARD(operands, grad, *call))
+    return with_backward(redispatch(EINSUM, keys, operands, *call)[0], operands, recipe)
 
 
 _LIBRARY.impl(EINSUM, _with_derivatives, "Autograd", with_keyset=True)

@@ -1,35 +1,35 @@
 """A plan: a network's order of contraction and slicing, which can be inspected, saved and run."""
 
-import math
+import numbers
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tropical._dispatch import are_plain, is_eager, records_graph
+from torch_tropical._dispatch import are_plain, is_eager, outside_compiler, records_graph
+from torch_tropical._path_semirings import LOG
 from torch_tropical.network import _plan_file
 from torch_tropical.network._blueprint import Blueprint
-from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Slicing
-from torch_tropical.network._derivatives import backward_bytes, linked
+from torch_tropical.network._counting import count_optima
+from torch_tropical.network._derivatives import linked, wants_derivatives
 from torch_tropical.network._equation import Label
 from torch_tropical.network._evaluation import as_operands, check_operands, evaluate
 from torch_tropical.network._exactness import possible_dtypes
-from torch_tropical.network._execution import Options
-from torch_tropical.network._extremes import checking_bytes
+from torch_tropical.network._forecast import peak_bytes
 from torch_tropical.network._given_paths import as_positions
+from torch_tropical.network._log_derivatives import Recipe, with_backward
 from torch_tropical.network._operator import EINSUM, Call
 from torch_tropical.network._planner import path_cost
 from torch_tropical.network._refusals import format_bytes, format_count
+from torch_tropical.network._slices import Options
 from torch_tropical.network._steps import kind_of
+from torch_tropical.network._summing import draw_samples, log_gradients
 from torch_tropical.network._untraced import untraced
-
-_TASKS = "contract", "solve", "backward"
 
 
 class Solution(NamedTuple):
@@ -37,6 +37,13 @@ class Solution(NamedTuple):
 
     value: Tensor
     assignment: dict[Label, Tensor]
+
+
+class ValueAndCount(NamedTuple):
+    """A network's value, and how many assignments attain it: an int, or nested lists of them."""
+
+    value: Tensor
+    count: Any
 
 
 class Plan:
@@ -81,23 +88,22 @@ class Plan:
         return as_positions(self._contraction.path)
 
     @untraced
-    def peak_bytes(self, task: str = "solve") -> int:
-        """The most memory that ``"contract"``, ``"solve"`` or ``"backward"`` allocates."""
-        if task not in _TASKS:
-            raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
-        every_dtype = possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes))
-        slicings = [self._slicing(task != "contract", dtypes) for dtypes in every_dtype]
-        peaks: list[float] = []
-        for slicing in [x for x in slicings if x.fits] or slicings[:1]:
-            peaks += slicing.peak_bytes, checking_bytes(slicing.budget)
-            if task == "backward":
-                peaks.append(backward_bytes(slicing.budget))
-        return math.ceil(min(max(peaks), sys.float_info.max))
+    def peak_bytes(self, task: str = "solve", *, semiring: str = "max_plus", n: int = 1) -> int:
+        """The most memory that a task allocates.
+
+        Args:
+            task: ``"contract"``, ``"solve"``, ``"backward"``, ``"count"`` or ``"sample"``.
+            semiring: ``"log"`` has needs of its own in ``"contract"`` and ``"backward"``.
+            n: The number of samples.
+        """
+        return peak_bytes(self._blueprint, task, semiring, _as_count(n))
 
     def contract(
         self, *operands: Any, semiring: str = "max_plus", group: Any = None, progress: bool = False
     ) -> Tensor:
         """The network's value. Its gradient marks the assignment that :meth:`solve` gives.
+
+        In ``log`` the gradient holds the probability of each entry.
 
         Args:
             operands: Tensors of the planned shapes, with one dtype and device.
@@ -120,7 +126,45 @@ class Plan:
         """
         value, states = self._run(operands, semiring, Options(True, group, progress))
         assert states is not None
-        return Solution(value, dict(zip(self._summed_names, states.unbind(), strict=False)))
+        return Solution(value, self._by_name(states))
+
+    def count(
+        self, *operands: Any, semiring: str = "max_plus", group: Any = None, progress: bool = False
+    ) -> ValueAndCount:
+        """Like :meth:`contract`, and also returns exactly how many assignments are optimal.
+
+        The semiring is ``max_plus`` or ``min_plus``. Floats must be whole numbers, or its zero.
+        """
+        if semiring not in ("max_plus", "min_plus"):
+            raise ValueError(f"semiring is {semiring!r}, but count takes max_plus or min_plus")
+        tensors, options = self._checked(operands), Options(False, group, progress)
+        algebra, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
+        value, count = outside_compiler(count_optima)(
+            self._contraction, constants, algebra, options
+        )
+        if wants_derivatives(*tensors):
+            value = self._run(tensors, semiring, options)[0]
+        return ValueAndCount(value, count)
+
+    def sample(
+        self,
+        *operands: Any,
+        n: int = 1,
+        generator: torch.Generator | None = None,
+        progress: bool = False,
+    ) -> dict[Label, Tensor]:
+        """Draws n independent assignments, each as likely as exp of the sum of its entries.
+
+        Returns:
+            For each summed label, int64 states of shape ``(n, *output)``.
+
+        Raises:
+            ValueError: Some output has no feasible assignment.
+        """
+        tensors = [x.detach() for x in self._checked(operands)]
+        check_operands(tensors, LOG.name)
+        draw = outside_compiler(draw_samples)
+        return self._by_name(draw(self._contraction, tensors, _as_count(n), generator, progress))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan as JSON, which every later release can load."""
@@ -147,18 +191,16 @@ class Plan:
     @cached_property
     def _described(self) -> Slicing:
         dtypes = possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes))[0]
-        solving = self._slicing(True, dtypes)
-        return solving if solving.fits else self._slicing(False, dtypes)
+        solving = self._blueprint.slicing(True, dtypes)
+        return solving if solving.fits else self._blueprint.slicing(False, dtypes)
 
-    def _slicing(self, keeps_states: bool, dtypes: Dtypes) -> Slicing:
-        return self._contraction.slicing(self._blueprint.budget(keeps_states, dtypes))
+    def _by_name(self, states: Tensor) -> dict[Label, Tensor]:
+        return dict(zip(self._summed_names, states.unbind(), strict=False))
 
     def _run(
         self, arguments: Sequence[Any], name: str, options: Options
     ) -> tuple[Tensor, Tensor | None]:
-        operands = as_operands(arguments)
-        self._check_shapes(operands)
-        contraction = self._contraction
+        operands, contraction = self._checked(arguments), self._contraction
         if _needs_operator(operands, options):
             if options.group is not None:
                 raise RuntimeError("group cannot be used under torch.compile or torch.func")
@@ -167,9 +209,13 @@ class Plan:
             call = self._blueprint.text, name, options.keeps_states, path, contraction.sliced
             results: tuple[Tensor, Tensor] = EINSUM(operands, *Call(*call, *limits, 0))
             return results
-        semiring = check_operands(operands, name)
+        semiring = check_operands(operands, name, options.keeps_states)
         if not records_graph(*operands):
             return evaluate(contraction, operands, semiring, options)
+        if semiring is LOG:
+            gradients = partial(log_gradients, contraction, progress=options.progress)
+            value = evaluate(contraction, operands, semiring, options).value
+            return with_backward(value, operands, Recipe(lambda _: contraction, gradients)), None
         value, states = evaluate(
             contraction, operands, semiring, replace(options, keeps_states=True)
         )
@@ -178,8 +224,8 @@ class Plan:
             value, states, contraction.network, operands, semiring, contraction.limits
         ), states
 
-    def _check_shapes(self, operands: Sequence[Tensor]) -> None:
-        shapes = self._blueprint.shapes
+    def _checked(self, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
+        operands, shapes = as_operands(arguments), self._blueprint.shapes
         if len(operands) != len(shapes):
             raise ValueError(f"the plan has {len(shapes)} operands, but {len(operands)} were given")
         for position, (x, shape) in enumerate(zip(operands, shapes, strict=True)):
@@ -188,6 +234,15 @@ class Plan:
                     f"operand {position} has shape {list(x.shape)}, but the plan is for "
                     f"{list(shape)}"
                 )
+        return operands
+
+
+def _as_count(n: Any) -> int:
+    if not isinstance(n, numbers.Integral) or isinstance(n, bool):
+        raise TypeError(f"n is {n!r}, but must be an integer")
+    if n < 0:
+        raise ValueError(f"n is {n}, but must be 0 or more")
+    return int(n)
 
 
 def _needs_operator(operands: tuple[Tensor, ...], options: Options) -> bool:

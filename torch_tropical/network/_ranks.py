@@ -1,14 +1,14 @@
 """Shares a contraction's slices among the ranks of a process group."""
 
 import hashlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from torch_tropical._path_semirings import PathSemiring
-from torch_tropical.network._results import Results
+_Tensors = Sequence[Tensor]
 
 
 def check_same_work(work: object, group: Any) -> None:
@@ -27,21 +27,23 @@ def share_of(slices: range, group: Any) -> range:
     return slices[slices.stop * rank // ranks : slices.stop * (rank + 1) // ranks]
 
 
-def merge(best: Results, buffer: Results, semiring: PathSemiring, group: Any) -> None:
-    """Leaves the best of all ranks in `best`, and needs no more memory than the buffer."""
-    rank, best, buffer = dist.get_rank(group), best.flattened(), buffer.flattened()
-    length = len(buffer.value)  # A slice's outputs divide the whole.
-    for start in range(0, len(best.value), length):
-        own = best.at(slice(start, start + length))
+def merge(
+    results: _Tensors, buffers: _Tensors, absorb: Callable[[_Tensors, _Tensors], None], group: Any
+) -> None:
+    """Gives every rank the first one's results, once they have absorbed the others' in order.
+
+    The last dimension runs over the outputs, and that of the buffers divides it.
+    """
+    rank, length = dist.get_rank(group), buffers[0].shape[-1]
+    for start in range(0, results[0].shape[-1], length):
+        own = [x[..., start : start + length] for x in results]
         for sender in range(1, dist.get_world_size(group)):
-            for mine, shared in zip(own, buffer, strict=True):
-                if shared is not None and mine is not None:
-                    _broadcast(shared.copy_(mine), sender, group)
+            for mine, shared in zip(own, buffers, strict=True):
+                _broadcast(shared.copy_(mine), sender, group)
             if rank == 0:
-                own.improve(buffer, semiring)
-    for result in best:
-        if result is not None:
-            _broadcast(result, 0, group)
+                absorb(own, buffers)
+    for result in results:
+        _broadcast(result, 0, group)
 
 
 def _broadcast(tensor: Tensor, sender: int, group: Any) -> None:

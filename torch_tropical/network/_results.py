@@ -11,7 +11,7 @@ from torch_tropical.network._network import Network
 
 class Results(NamedTuple):
     value: Tensor
-    states: Tensor | None  # A row for each summed label, shaped like the value.
+    states: Tensor | None = None  # A row for each summed label, shaped like the value.
 
     @staticmethod
     def allocate(network: Network, like: Tensor, keeps_states: bool) -> "Results":
@@ -24,10 +24,11 @@ class Results(NamedTuple):
         states = None if self.states is None else self.states[(slice(None), *place)]
         return Results(self.value[place], states)
 
-    def flattened(self) -> "Results":
-        shape = self.value.numel()
-        states = None if self.states is None else self.states.view(len(self.states), shape)
-        return Results(self.value.view(shape), states)
+    def flattened(self) -> list[Tensor]:
+        """Those that exist, each with one last dimension for the output."""
+        outputs = self.value.numel()
+        rows = [] if self.states is None else [self.states.view(len(self.states), outputs)]
+        return [self.value.view(outputs), *rows]
 
     def improve(self, later: "Results", semiring: PathSemiring) -> None:
         """The kernels' tie rule: a later term must be strictly better, or the first NaN."""

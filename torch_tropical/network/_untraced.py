@@ -16,12 +16,14 @@ _Result = TypeVar("_Result")
 def untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     def plainly(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         jit_state = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        if jit_state:  # Setting it is an error beneath torch.func.
+            torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         try:
             with _disable_current_modes(), torch._C._DisableFuncTorch():
                 return function(*args, **kwargs)
         finally:
-            torch._C._set_tracing_state(jit_state)  # type: ignore[attr-defined]
+            if jit_state:
+                torch._C._set_tracing_state(jit_state)  # type: ignore[attr-defined]
 
     @functools.wraps(function)
     def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from fractions import Fraction
 
 from torch_tropical.problems._builders import INDEPENDENT_SET, ISING, MAXCUT, build, simplified
 from torch_tropical.problems._graph import Edge, Graph, graph_of
@@ -59,7 +60,7 @@ def read_maxcut(lines: Lines) -> Problem:
 def read_ising(lines: Lines) -> Problem:
     spins: set[int] = set()
     edges, couplings = [], []
-    fields: defaultdict[int, float] = defaultdict(int)
+    fields: defaultdict[int, list[float]] = defaultdict(list)
     for count, row in enumerate(lines, start=1):
         if len(row) != 3:
             raise unexpected("'SPIN SPIN COUPLING'", *row)
@@ -68,7 +69,7 @@ def read_ising(lines: Lines) -> Problem:
         if count > MAX_ROWS or len(spins) > MAX_VARIABLES:
             raise ValueError(f"the limits are {MAX_VARIABLES:,} spins and {MAX_ROWS:,} rows")
         if i == j:
-            fields[i] += weight(row[2])
+            fields[i].append(weight(row[2]))
         else:
             edges.append((i, j))
             couplings.append(weight(row[2]))
@@ -77,8 +78,15 @@ def read_ising(lines: Lines) -> Problem:
     ascending = sorted(spins)
     vectors = {"couplings": couplings}
     if fields:
-        vectors["fields"] = [fields[spin] for spin in ascending]
+        vectors["fields"] = [_decimal_sum(fields[spin]) for spin in ascending]
     return build(ISING, graph_of(ascending, edges), vectors)
+
+
+def _decimal_sum(numbers: list[float]) -> float:
+    """As the file means it: 0.1 and 0.2 make 0.3."""
+    if len(numbers) < 2 or all(isinstance(x, int) for x in numbers):
+        return sum(numbers)
+    return float(sum(Fraction(repr(x)) for x in numbers))
 
 
 def _counts(vertices: str, edges: str) -> tuple[int, int]:

@@ -2,13 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tropical.problems._graph import Graph
-from torch_tropical.problems._problem import Device, Problem
-from torch_tropical.problems._weights import narrowed, working_dtype
+from torch_tropical.problems._problem import Beta, Device, Problem
+from torch_tropical.problems._weights import (
+    check_exponents,
+    in_decimal_units,
+    narrowed,
+    working_dtype,
+)
 
 
 @dataclass(frozen=True)
@@ -43,30 +49,77 @@ class GraphProblem(Problem):
         self.inputs = (*graph.edges, *singles) or ((),)
 
     def _tables(self, device: Device) -> list[Tensor]:
-        like = next(iter(self._weights.values()))
+        return self._tables_of(self._weights, working_dtype(self._weights, self._dtype), device)
+
+    def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        best = self._best_of(self._isolated_tables(self._weights, value))
+        states[~self._is_joined] = best.indices
+        value = value + best.values.sum()
+        return narrowed(value, self._dtype), states.new_tensor(self._objective.states)[states]
+
+    def _whole_tables(self, device: Device) -> list[Tensor]:
+        weights = self._whole_weights()[0]
+        return self._tables_of(weights, working_dtype(weights, torch.int64), device)
+
+    def _counted(self, value: Tensor, count: int) -> tuple[Tensor, int]:
+        weights, scale = self._whole_weights()
+        tables = self._isolated_tables(weights, value)
+        value = value + self._best_of(tables).values.sum()
+        if self._dtype.is_floating_point:
+            value = value.new_tensor(int(value) / scale, dtype=torch.float64)
+        return narrowed(value, self._dtype), count << int((tables[:, 0] == tables[:, 1]).sum())
+
+    def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
+        weights = self._times(beta)
+        return self._tables_of(weights, next(iter(weights.values())).dtype, device)
+
+    def _log_z_outside(self, beta: Beta, like: Tensor) -> Tensor:
+        return self._isolated_tables(self._times(beta), like).logsumexp(1).sum()
+
+    def _marginals_outside(self, beta: Beta, like: Tensor) -> dict[int, Tensor]:
+        positions = (~self._is_joined).nonzero()[:, 0].tolist()
+        probabilities = self._isolated_tables(self._times(beta), like).softmax(1)
+        return dict(zip(positions, probabilities.unbind(), strict=True))
+
+    def _whole_weights(self) -> tuple[dict[str, Tensor], int]:
+        working_dtype(self._weights, self._dtype)
+        return in_decimal_units(self._weights)
+
+    def _times(self, beta: Beta) -> dict[str, Tensor]:
         dtype = working_dtype(self._weights, self._dtype)
+        dtype = dtype if dtype.is_floating_point else torch.float64
+        factor = beta if self._semiring == "max_plus" else -beta
+        weights = {name: x.to(dtype) * factor for name, x in self._weights.items()}
+        for exponents in weights.values():
+            check_exponents(exponents, self._edges + len(self.variables))
+        return weights
+
+    def _best_of(self, tables: Tensor) -> Any:
+        return tables.max(1) if self._semiring == "max_plus" else tables.min(1)
+
+    def _tables_of(
+        self, weights: dict[str, Tensor], dtype: torch.dtype, device: Device
+    ) -> list[Tensor]:
+        like = next(iter(weights.values()))
         pattern = like.new_tensor(self._objective.edge_pattern, dtype=dtype, device=device)
         if self._objective.of_edges is None:
             forbidden = -math.inf if dtype.is_floating_point else torch.iinfo(dtype).min
             pairs = pattern.masked_fill(pattern == 1, forbidden).repeat(self._edges, 1, 1)
         else:
-            pairs = self._weights[self._objective.of_edges].to(pattern).view(-1, 1, 1) * pattern
+            pairs = weights[self._objective.of_edges].to(pattern).view(-1, 1, 1) * pattern
         if not self._edges:
             return [pairs.sum(dtype=dtype)]
-        singles = self._vertex_tables(self._is_joined, pattern)
-        return [*pairs.unbind(), *(() if singles is None else singles.unbind())]
+        if self._objective.of_vertices not in weights:
+            return list(pairs.unbind())
+        return [*pairs.unbind(), *self._vertex_tables(weights, pattern)[self._is_joined].unbind()]
 
-    def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        isolated = ~self._is_joined
-        if (tables := self._vertex_tables(isolated, value)) is not None:
-            best = tables.max(1) if self._semiring == "max_plus" else tables.min(1)
-            states[isolated] = best.indices
-            value = value + best.values.sum()
-        return narrowed(value, self._dtype), states.new_tensor(self._objective.states)[states]
+    def _isolated_tables(self, weights: dict[str, Tensor], like: Tensor) -> Tensor:
+        return self._vertex_tables(weights, like)[~self._is_joined]
 
-    def _vertex_tables(self, wanted: Tensor, like: Tensor) -> Tensor | None:
+    def _vertex_tables(self, weights: dict[str, Tensor], like: Tensor) -> Tensor:
         """A vertex's pattern is the pair of numbers that its states stand for."""
-        if self._objective.of_vertices not in self._weights:
-            return None
-        weights = self._weights[self._objective.of_vertices].to(like)
-        return weights[wanted].unsqueeze(1) * like.new_tensor(self._objective.states)
+        if self._objective.of_vertices not in weights:
+            return like.new_zeros(len(self.variables), 2)
+        return weights[self._objective.of_vertices].to(like)[:, None] * like.new_tensor(
+            self._objective.states
+        )

@@ -6,7 +6,9 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from torch_tropical.problems._problem import Device, Problem
+from torch_tropical.problems._limits import MAX_ENTRIES
+from torch_tropical.problems._problem import Beta, Device, Problem
+from torch_tropical.problems._weights import check_exponents
 
 Scope = tuple[int, ...]
 
@@ -20,7 +22,7 @@ class GraphicalModel(Problem):
         """`logs` holds one table after another, each with its last variable running fastest."""
         self.variables = range(len(sizes))
         self.sizes = tuple(1 if v in evidence else size for v, size in enumerate(sizes))
-        self._evidence = evidence
+        self._evidence, self._states = evidence, sizes
         by_shape: defaultdict[torch.Size, list[tuple[Scope, Tensor]]] = defaultdict(list)
         lengths = [math.prod(sizes[v] for v in scope) for scope in scopes]
         for scope, entries in zip(scopes, logs.split(lengths), strict=True):
@@ -40,3 +42,30 @@ class GraphicalModel(Problem):
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         states[list(self._evidence)] = states.new_tensor(list(self._evidence.values()))
         return value, states.masked_fill(value == -math.inf, -1)
+
+    def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
+        """What has probability zero stays impossible, whatever β is."""
+        tables: list[Tensor] = []
+        for stack in self._stacks:
+            logs = stack.to(device)
+            exponents = beta * logs.nan_to_num(neginf=0)
+            check_exponents(exponents, len(self.inputs))
+            tables += exponents.masked_fill(logs == -math.inf, -math.inf).unbind()
+        return tables
+
+    def _log_z_outside(self, beta: Beta, like: Tensor) -> float:
+        return math.fsum(math.log(self.sizes[variable]) for variable in self._outside())
+
+    def _marginals_outside(self, beta: Beta, like: Tensor) -> dict[int, Tensor]:
+        if sum(self._states) > MAX_ENTRIES:
+            raise ValueError(f"marginals takes at most {MAX_ENTRIES:,} states of all variables")
+        marginals = {}
+        for variable in self._outside():
+            states, observed = self._states[variable], self._evidence.get(variable)
+            marginals[variable] = like.new_full((states,), 1 / states if observed is None else 0)
+            if observed is not None:
+                marginals[variable][observed] = 1
+        return marginals
+
+    def _outside(self) -> set[int]:
+        return set(range(len(self.sizes))).difference(*self.inputs)

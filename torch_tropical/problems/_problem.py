@@ -2,15 +2,25 @@
 
 import abc
 import itertools
+import math
 from collections.abc import Hashable, Sequence
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tropical import network
+from torch_tropical.network._derivatives import wants_derivatives
 
 Device = torch.device | str | None
+Beta = float | Tensor
+TASKS = "best", "count", "logz", "marginals"
+
+
+class ImpossibleError(ValueError):
+    """No configuration has any weight."""
 
 
 class Problem(abc.ABC):
@@ -36,6 +46,26 @@ class Problem(abc.ABC):
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """Completes the network's optimum. Variables outside the network come in state 0."""
 
+    @abc.abstractmethod
+    def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
+        """The tables whose entries add up to the logarithm of a configuration's weight."""
+
+    @abc.abstractmethod
+    def _log_z_outside(self, beta: Beta, like: Tensor) -> Tensor | float:
+        """The share of the variables that are in no table."""
+
+    @abc.abstractmethod
+    def _marginals_outside(self, beta: Beta, like: Tensor) -> dict[int, Tensor]:
+        """By their positions in ``variables``."""
+
+    def _whole_tables(self, device: Device) -> list[Tensor]:
+        """In units that make their entries integers."""
+        raise ValueError("count is refused for a UAI model, whose real numbers have no exact ties")
+
+    def _counted(self, value: Tensor, count: int) -> tuple[Tensor, int]:
+        """Completes the count of the whole tables."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         return f"<Problem of {len(self.variables):,} variables and {len(self.inputs):,} tables>"
 
@@ -47,9 +77,19 @@ class Problem(abc.ABC):
         max_terms: float | None = None,
         seed: int = 0,
         optimize: Any = "auto",
+        task: str = "best",
     ) -> network.Plan:
-        """The plan that :meth:`solve` follows, given the same arguments."""
-        return self._plan(self._tables(device), memory_limit, max_terms, seed, optimize)
+        """The plan that :meth:`solve` follows, given the same arguments.
+
+        ``task`` may also be ``"count"``, ``"logz"`` or ``"marginals"``, for those methods.
+        """
+        if task not in TASKS:
+            raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(TASKS)}")
+        if task in ("logz", "marginals"):
+            tables = self._exponents(1, device)
+        else:
+            tables = self._whole_tables(device) if task == "count" else self._tables(device)
+        return self._plan(tables, memory_limit, max_terms, seed, optimize)
 
     def solve(
         self,
@@ -76,13 +116,68 @@ class Problem(abc.ABC):
             states[states.new_tensor(list(chosen))] = torch.stack(list(chosen.values()))
         return self._answer(value, states)
 
+    def count(
+        self, *, device: Device = None, group: Any = None, progress: bool = False, **planning: Any
+    ) -> network.ValueAndCount:
+        """The best value, and exactly how many assignments have it.
+
+        A float weight counts as the shortest decimal that it stands for, so 0.1 + 0.2 ties with
+        0.3. The arguments are those of :meth:`solve`. A UAI model is refused.
+        """
+        tables = self._whole_tables(device)
+        options: dict[str, Any] = {"semiring": self._semiring, "group": group, "progress": progress}
+        value, count = self._counted(*self._plan(tables, **planning).count(*tables, **options))
+        if wants_derivatives(*self._tables(device)):
+            value = self.solve(device=device, group=group, progress=progress, **planning)[0]
+        return network.ValueAndCount(value, count)
+
+    def log_z(
+        self,
+        beta: Beta = 1.0,
+        *,
+        device: Device = None,
+        group: Any = None,
+        progress: bool = False,
+        **planning: Any,
+    ) -> Tensor:
+        """The logarithm of the partition function, differentiable in the weights and in β.
+
+        A configuration weighs exp(-β·energy) in an Ising problem, and exp(β·value) in the others.
+        The other arguments are those of :meth:`solve`.
+        """
+        tables = self._exponents(_checked_beta(beta), device)
+        plan = self._plan(tables, **planning)
+        value = plan.contract(*tables, semiring="log", group=group, progress=progress)
+        return value + self._log_z_outside(beta, value)
+
+    def marginals(
+        self, beta: Beta = 1.0, *, device: Device = None, progress: bool = False, **planning: Any
+    ) -> list[Tensor]:
+        """For each variable the probabilities of its states, under the weights of :meth:`log_z`.
+
+        Raises:
+            ValueError: No configuration has any weight.
+        """
+        tables = self._exponents(_checked_beta(beta), device)
+        marginals = self._marginals_outside(beta, tables[0])
+        value, joints = _probabilities(self._plan(tables, **planning), tables, progress)
+        if value == -math.inf:
+            raise ImpossibleError(
+                "every assignment has probability zero, so there are no marginals"
+            )
+        for labels, joint in zip(self.inputs, joints, strict=True):
+            for dim, label in enumerate(labels):
+                if label not in marginals:
+                    marginals[label] = joint.movedim(dim, 0).reshape(self.sizes[label], -1).sum(1)
+        return [marginals[label] for label in range(len(self.variables))]
+
     def _plan(
         self,
         tables: list[Tensor],
-        memory_limit: int | None,
-        max_terms: float | None,
-        seed: int,
-        optimize: Any,
+        memory_limit: int | None = None,
+        max_terms: float | None = None,
+        seed: int = 0,
+        optimize: Any = "auto",
     ) -> network.Plan:
         """The network's own cache spares the search, but still reads every operand's labels."""
         # A path or an optimizer may have been changed in place.
@@ -95,3 +190,24 @@ class Problem(abc.ABC):
             plan = network.plan(*operands, (), optimize=optimize, seed=seed, **limits)
             last = self._last_plan = key, plan
         return last[1]
+
+
+def _checked_beta(beta: Any) -> Beta:
+    if not isinstance(beta, Real) and not (isinstance(beta, Tensor) and beta.dim() == 0):
+        raise TypeError(f"beta is {beta!r:.60}, but must be a number")
+    if not (beta.isfinite() if isinstance(beta, Tensor) else math.isfinite(beta)):
+        raise ValueError(f"beta is {beta}, but must be finite")
+    return beta if isinstance(beta, Tensor) else float(beta)
+
+
+def _probabilities(
+    plan: network.Plan, tables: list[Tensor], progress: bool
+) -> tuple[Tensor, Sequence[Tensor]]:
+    """The logarithm of the whole weight, and its gradient: the probability of each entry."""
+    if wants_derivatives(*tables):
+        value, pull_back, *_ = torch.func.vjp(partial(plan.contract, semiring="log"), *tables)
+        return value, pull_back(torch.ones_like(value))
+    with torch.inference_mode(False), torch.enable_grad():
+        leaves = [(x.clone() if x.is_inference() else x.detach()).requires_grad_() for x in tables]
+        value = plan.contract(*leaves, semiring="log", progress=progress)
+        return value, torch.autograd.grad(value, leaves)

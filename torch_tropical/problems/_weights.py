@@ -11,6 +11,8 @@ from torch import Tensor
 from torch_tropical.problems._limits import MAX_WHOLE_SUM
 
 Weights = Tensor | Iterable[float | Tensor]
+_MOST_DIGITS = 22  # A float holds no higher power of ten.
+_MAX_COUNTED_SUM = 2**60
 _TOO_LARGE = "whole weights must sum to less than 2**62, signs aside"
 
 
@@ -72,6 +74,33 @@ def working_dtype(weights: dict[str, Tensor], dtype: torch.dtype) -> torch.dtype
     if total >= MAX_WHOLE_SUM:
         raise OverflowError(_TOO_LARGE)
     return torch.int32 if total < torch.iinfo(torch.int32).max else torch.int64
+
+
+def check_exponents(exponents: Tensor, tables: int) -> None:
+    """Refuses those of which so many could add up to infinity."""
+    if not (exponents.detach().abs() * tables).isfinite().all():
+        raise OverflowError(f"beta times the weights does not fit in {exponents.dtype}")
+
+
+def in_decimal_units(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], int]:
+    """The weights times the least power of ten that makes them integers, and that power."""
+    floats = {name: x.detach() for name, x in weights.items() if x.is_floating_point()}
+    total = sum(x.detach().double().abs().sum().item() for x in weights.values())
+    for digits in range(_MOST_DIGITS + 1):
+        scale = 10**digits
+        if total * scale >= _MAX_COUNTED_SUM:
+            break
+        units = {name: (x.cpu().double() * float(scale)).round() for name, x in floats.items()}
+        pairs = zip(units.values(), floats.values(), strict=True)
+        if all(torch.equal((x / float(scale)).to(given), given) for x, given in pairs):
+            whole = {name: x.long() * min(scale, 2**62) for name, x in weights.items()}
+            return whole | {
+                name: x.long().to(floats[name].device) for name, x in units.items()
+            }, scale
+    raise OverflowError(
+        "counting needs exact ties, but in units of their last decimal digit the weights sum to "
+        "more than 2**60. Round them to fewer digits"
+    )
 
 
 def narrowed(value: Tensor, dtype: torch.dtype) -> Tensor:
