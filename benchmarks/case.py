@@ -71,7 +71,7 @@ class Case:
         if self.data == "wide":  # In log, every output needs repair.
             return 1000 * x
         if self.data == "a few wide":  # About one in a hundred does.
-            return x.masked_fill(torch.rand_like(x) < 0.1 / self.shape[3], 100)
+            return x.masked_fill(torch.rand_like(x) < 0.005 / self.shape[3], 100)
         if self.data == "all positive":
             return x.abs()
         if self.data == "half zero":

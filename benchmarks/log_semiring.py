@@ -1,4 +1,4 @@
-"""The log semiring: products beside torch.compile, and the forward algorithm beside a plain loop."""
+"""The log semiring: products beside torch.compile, and log_partition beside a plain loop."""
 
 import functools
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The log product and its derivatives by their definition, in extended precision, and its operands."""
+"""The log product and its derivatives by their definition, in extended precision."""
 
 import math
 

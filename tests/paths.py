@@ -33,7 +33,7 @@ _SUMS = _combinations(sums=["strided", "tiled", "factored"], split=SPLITS)
 def every_path_of_sums(device_type):
     """Those of the log semiring and of counting. The instruction sets take turns at splitting."""
     if device_type == "cuda":
-        return [AUTOMATIC, *_SUMS]
+        return [AUTOMATIC, *_SUMS, {"kernel": "staged"}]
     paths = [{**path, "isa": isa} for isa in OPS._cpu_isas() for path in _SUMS]
     return [
         AUTOMATIC,

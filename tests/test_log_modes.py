@@ -71,7 +71,7 @@ def test_gradcheck_with_a_row_of_zeros_and_one_tensor_twice(device):
 def test_vmap_over_any_arguments(device, shapes):
     stacks = [torch.randn(*shape, 3, dtype=torch.float64, device=device) for shape in shapes]
     for dims in list(itertools.product([-1, None], repeat=3))[:-1]:
-        inputs = [x if dim else x[..., 0] for x, dim in zip(stacks, dims, strict=True)]
+        inputs = [stack if dim else stack[..., 0] for stack, dim in zip(stacks, dims, strict=True)]
 
         def results(way, dims=dims, inputs=inputs):
             def model(*x):

@@ -60,7 +60,7 @@ def tensors_on(device, *args, **kwargs):
 def with_gradients(function, tensors):
     leaves = [x.detach().requires_grad_() for x in tensors[:4]]
     totals = function(*leaves, *tensors[4:])
-    weights = torch.arange(1, len(totals) + 1).to(totals) / len(totals)
+    weights = totals.new_ones(len(totals)).cumsum(0) / len(totals)
     return totals, *torch.autograd.grad(totals, leaves, weights, materialize_grads=True)
 
 

@@ -37,6 +37,8 @@ def test_every_kind_of_data(device, dtype, kind):
     a, b = log_operands((2, 37, 45), (45, 70), kind, dtype, device)
     assert_log_product_is_right(a, b)
     assert_log_product_is_right(a[0, :5], b, c=b[0], paths=[AUTOMATIC, {"sums": "factored"}])
+    a, b = log_operands((99, 5, 6), (99, 6, 7), kind, dtype, device)
+    assert_log_product_is_right(a, b, c=b[:, :5], paths=every_path_of_sums(device)[-1:])
 
 
 @pytest.mark.parametrize(
@@ -79,12 +81,12 @@ def test_any_product(device, sizes, batches, kind, dtype, layouts, addend, data)
 @pytest.mark.parametrize("exponent", [-3, 0, 1, 2, 3, 6, 9, 12, 20, 30, None])
 def test_entries_of_any_size(device, dtype, exponent):
     """Ties and near ties make the weights tell. None mixes all sizes."""
-    a, b = log_operands((19, 33), (33, 21), "normal", dtype, device)
+    a, b = log_operands((19, 31), (31, 21), "normal", dtype, device)
     if exponent is None:
         a, b = (x * 10 ** torch.randint_like(x, -3, 31) for x in (a, b))
     else:
         a, b = a * 10.0**exponent, b * 10.0**exponent
-    a[:9], b[:, :9] = a[:9, :1].clone(), torch.randn(33, 9).to(b)
+    a[:9], b[:, :9] = a[:9, :1].clone(), torch.randn(31, 9).to(b)
     a[9, ::2], b[::2, 9] = a.max(), b.max()
     assert_log_product_is_right(a, b)
     assert_log_product_is_right(a, b, c=a[:, :1])
@@ -127,7 +129,8 @@ def test_terms_that_underflow_a_real_product(device):
 def test_infinities_and_nan(device):
     for _ in on_every_path(device):
         values, of_a, of_b = with_gradients([[-INF, -INF], [0, -INF]], [1.0, 2], device, [NAN, 1])
-        assert (values, of_a, of_b) == ([-INF, 1], [[0, 0], [1, 0]], [1, 0])
+        assert (values[0], of_a[0]) == (-INF, [0, 0])
+        assert [values[1], *of_a[1], *of_b] == pytest.approx([1, 1, 0, 1, 0])
         assert with_gradients([2e38], [2e38], device) == [INF, [1], [1]]
         assert with_gradients([-2e38], [-2e38], device) == [-INF, [0], [0]]
         assert with_gradients([INF, 1, INF], [0.0, 0, 0], device)[:2] == [INF, [0.5, 0, 0.5]]

@@ -18,6 +18,7 @@ SOURCE = b"""
 #include "cuda/steps/narrow.cuh"
 #include "cuda/sums/entries.cuh"
 #include "cuda/sums/real_product.cuh"
+#include "cuda/sums/short_sums.cuh"
 #include "cuda/sums/strided.cuh"
 #include "cuda/sums/tiles.cuh"
 #include "cuda/tiled/kernel.cuh"
@@ -33,7 +34,8 @@ KERNELS = [
     b"tiled_product<Words<Scoring<Plus, BFloat16>>, Tile<int, 32, 32, 4, 2, 16, 2, 0, 4>>",
     b"pack<Words<Scoring<Plus, short>>>",
     b"direct_product<Scoring<Times, long long>, Patch::kStrip, true>",
-    b"staged_product<Scoring<Lesser, Float16>, false>",
+    b"staged_product<BestTerm<Scoring<Lesser, Float16>, false>>",
+    b"staged_product<LogOfTerms<BFloat16>>",
     b"narrow_step<Scoring<Plus, float>, 2, true>",
     b"tiny_steps<Scoring<Times, short>>",
     b"merge_splits<Scoring<Lesser, Bool>>",
@@ -41,6 +43,7 @@ KERNELS = [
     b"scatter_both<Scoring<Lesser, float>, short>",
     b"scatter_by_line<Scoring<Times, float>>",
     b"sum_strided<sums::CountingRule<int>>",
+    b"sum_short<sums::LogRule<float>>",
     b"sum_in_tiles<sums::OntoOperand<double>>",
     b"visit_entries<sums::FinishValues<float, float>>",
     b"multiply_panels<PanelTile<float, 2, 1, 4>>",

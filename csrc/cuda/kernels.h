@@ -12,6 +12,9 @@ Card describe_card(int device);
 void multiply(const Product& product, const Plan& plan, const Card& card, void* scratch,
               void* stream);
 
+// For a K of at most sums::kTermsBetweenSettling. `normalizers` may be null.
+void multiply_log(const Product& product, const StagedPlan& plan, void* normalizers, void* stream);
+
 void scatter_gradient(const Scatter& scatter, const ScatterPlan& plan, const Card& card,
                       void* scratch, void* stream);
 

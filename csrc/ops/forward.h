@@ -69,15 +69,7 @@ class Forward {
   void write(const Tensor& values, Indices indices = {}) const {
     if (values.numel() == 0) return;
     if (semiring_ == kLog) return write_log(values, nullptr);
-    Product product{.semiring = semiring_,
-                    .dtype = dtype_,
-                    .k = geometry_.k,
-                    .a = as_operand(a_, Side::kLeft, geometry_),
-                    .b = as_operand(b_, Side::kRight, geometry_),
-                    .addend = c_ ? as_addend(*c_, geometry_) : Operand{},
-                    .values = values.mutable_data_ptr(),
-                    .indices = indices};
-    product.batches = product.a.batch.count();
+    Product product = as_product(values, indices);
     if (product.k > 0) return Backend::multiply(folded(product), a_);
 
     // No terms come to the same as one term, zero times zero.
@@ -91,7 +83,27 @@ class Forward {
   }
 
  private:
+  Product as_product(const Tensor& values, Indices indices) const {
+    Product product{.semiring = semiring_,
+                    .dtype = dtype_,
+                    .k = geometry_.k,
+                    .a = as_operand(a_, Side::kLeft, geometry_),
+                    .b = as_operand(b_, Side::kRight, geometry_),
+                    .addend = c_ ? as_addend(*c_, geometry_) : Operand{},
+                    .values = values.mutable_data_ptr(),
+                    .indices = indices};
+    product.batches = product.a.batch.count();
+    return product;
+  }
+
   void write_log(const Tensor& values, void* normalizers) const {
+    const typename Backend::Sums device(a_);
+    if constexpr (requires { &Backend::Sums::multiply_if_narrow; }) {
+      if (geometry_.k > 0 &&
+          device.multiply_if_narrow(folded(as_product(values, {})), normalizers)) {
+        return;
+      }
+    }
     sums::Job job{.task = sums::Task::kLog,
                   .dtype = dtype_,
                   .dimensions = as_dimensions(geometry_, a_, b_, c_, a_, b_),
@@ -108,7 +120,7 @@ class Forward {
         for (const auto role : {sums::kA, sums::kB, sums::kX, sums::kY}) stride.of[role] = 0;
       }
     }
-    typename Backend::Sums(a_).run(job);
+    device.run(job);
   }
 
   Tensor scalar(double value, ScalarType dtype) const {

@@ -62,8 +62,11 @@ struct Drawing {
   // What rounding leaves over goes to the last term that has any weight.
   TT_INLINE Size choose(Size in_a, Size in_b, double uniform) const {
     auto total = LogSum<S>::empty();
-    for (Size k = 0; k < draw.terms; ++k) total.add(term(in_a, in_b, k));
-    double left = uniform * total.scaled.sum;
+    for (Size k = 0; k < draw.terms; ++k) {
+      total.add(term(in_a, in_b, k));
+      total.scaled.settle();
+    }
+    double left = uniform * total.scaled.total();
     Size chosen = 0;
     for (Size k = 0; k < draw.terms && left >= 0; ++k) {
       const S weight = quick_exponential(term(in_a, in_b, k).minus(total.shift));

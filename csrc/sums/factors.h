@@ -50,12 +50,19 @@ struct OperandFactor {
   S scale;
   S floor;
 
-  TT_INLINE S operator()(const Offsets& at) const {
-    const S entry = entry_or<S>(a, at[kA], 0);
-    const S shift = shifts[at[kShiftOfA]];
+  struct Input {
+    S entry;
+    S shift;
+    S weight;
+  };
+
+  TT_INLINE Input read(const Offsets& at) const {
+    return {entry_or<S>(a, at[kA], 0), shifts[at[kShiftOfA]], entry_or<S>(weights, at[kX], 1)};
+  }
+  TT_INLINE S operator()(const Offsets& /*at*/, const Input& input) const {
+    const auto [entry, shift, weight] = input;
     const S factor = greater(exponential(entry - shift) * scale, floor);
-    const bool has_factor = is_finite(shift) & (entry > -infinity<S>());
-    return has_factor ? factor * entry_or<S>(weights, at[kX], 1) : 0;
+    return is_finite(shift) & (entry > -infinity<S>()) ? factor * weight : 0;
   }
 };
 
@@ -66,9 +73,14 @@ struct OutputFactor {
   WeightsRule<S> rule;
   Shifts<S> shifts;
 
-  TT_INLINE S operator()(const Offsets& at) const {
-    const WeightedOutput<S> output = rule.output(at);
-    const ExactSum<S> shift = shifts.both(at);
+  struct Input {
+    WeightedOutput<S> output;
+    ExactSum<S> shift;
+  };
+
+  TT_INLINE Input read(const Offsets& at) const { return {rule.output(at), shifts.both(at)}; }
+  TT_INLINE S operator()(const Offsets& at, const Input& input) const {
+    const auto [output, shift] = input;
     const S ratio = exponential(shift.minus(output.shift)) * output.share;
     const S factor = ratio * output.weight;
     const bool serves = (shift.high < infinity<S>()) &
@@ -84,7 +96,10 @@ struct Packing {
   Factor factor;
   Real* panel;
 
-  TT_INLINE void operator()(const Offsets& at) const { panel[at[kScratch]] = factor(at); }
+  TT_INLINE auto read(const Offsets& at) const { return factor.read(at); }
+  TT_INLINE void write(const Offsets& at, const typename Factor::Input& input) const {
+    panel[at[kScratch]] = factor(at, input);
+  }
 };
 
 // The real product, in one array for each split of its terms.
@@ -94,8 +109,9 @@ struct Products {
   Size splits;
   Size split_stride;
 
-  TT_INLINE Real operator()(const Offsets& at) const {
-    Compensated<Real> total{data[at[kScratch]], 0};
+  TT_INLINE Real first(const Offsets& at) const { return data[at[kScratch]]; }
+  TT_INLINE Real with_the_rest(const Offsets& at, Real first) const {
+    Compensated<Real> total{first, 0};
     TT_KEEP_ROLLED
     for (Size split = 1; split < splits; ++split) {
       total.add(data[at[kScratch] + split * split_stride]);
@@ -112,10 +128,16 @@ struct FinishValues {
   Repairs repairs;
   S least_trusted;
 
-  TT_INLINE void operator()(const Offsets& at) const {
+  struct Input {
+    Real first;
+    ExactSum<S> shift;
+  };
+
+  TT_INLINE Input read(const Offsets& at) const { return {products.first(at), shifts.both(at)}; }
+  TT_INLINE void write(const Offsets& at, const Input& input) const {
     constexpr S kUnscale = 1 / Range<S>::kScale / Range<S>::kScale;
-    const auto sum = static_cast<S>(products(at));
-    const ExactSum<S> shift = shifts.both(at);
+    const auto sum = static_cast<S>(products.with_the_rest(at, input.first));
+    const ExactSum<S> shift = input.shift;
     const bool serves = (shift.high < infinity<S>()) & ((sum == 0) | (sum >= least_trusted));
     repairs.mark(at, !serves);
     if (!serves) return;
@@ -131,8 +153,15 @@ struct FinishWeights {
   WeightsRule<S> rule;
   S unscale;
 
-  TT_INLINE void operator()(const Offsets& at) const {
-    rule.put(at[Result], factor(at) * unscale * static_cast<S>(products(at)));
+  struct Input {
+    Real first;
+    typename Factor::Input of_factor;
+  };
+
+  TT_INLINE Input read(const Offsets& at) const { return {products.first(at), factor.read(at)}; }
+  TT_INLINE void write(const Offsets& at, const Input& input) const {
+    const auto sum = static_cast<S>(products.with_the_rest(at, input.first));
+    rule.put(at[Result], factor(at, input.of_factor) * unscale * sum);
   }
 };
 

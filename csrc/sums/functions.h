@@ -63,9 +63,24 @@ TT_INLINE S exponential(S x) {
 template <class S>
 TT_INLINE S quick_exponential(S x) {
 #ifdef __CUDA_ARCH__
-  if constexpr (kSame<S, float>) return __expf(x);
+  if constexpr (kSame<S, float>) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950408889634F));
+    return x;
+  }
 #endif
   return exponential(x);
+}
+
+// Below this, quick_exponential is 0.
+template <class S>
+constexpr S kLeastExponent = kSame<S, float> ? -88 : -746;
+
+template <class S>
+TT_INLINE S reciprocal(S x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kSame<S, float>) return __fdividef(1, x);
+#endif
+  return 1 / x;
 }
 
 }  // namespace tropical::sums

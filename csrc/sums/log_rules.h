@@ -26,9 +26,15 @@ struct LogRule : RuleDefaults {
   TT_INLINE S left(const Offsets& at) const { return a[at[kA]]; }
   TT_INLINE S right(const Offsets& at) const { return entry_or<S>(b, at[kB], 0); }
   static TT_INLINE Sum empty() { return Sum::empty(); }
-  static TT_INLINE void add(Sum& sum, Own /*own*/, S x, S y) { sum.add(ExactSum<S>::of(x, y)); }
+  static TT_INLINE Sum sum_of(Own /*own*/, S x, S y) { return Sum::of_term(x, y); }
+  static TT_INLINE bool wants_term(const Sum& sum, Own /*own*/, S x, S y) {
+    return !sum.shift.surely_dwarfs(x, y);
+  }
+  static TT_INLINE void add(Sum& sum, Own /*own*/, S x, S y) { sum.add_term(x, y); }
+  static TT_INLINE void settle(Sum& sum) { sum.scaled.settle(); }
   static TT_INLINE void merge(Sum& sum, const Sum& other) {
-    sum.add(other.shift, other.scaled.sum);
+    sum.add(other.shift, other.scaled.total());
+    settle(sum);
   }
   TT_INLINE void store(const Offsets& at, const Sum& sum) const { outputs.store(at, sum); }
 };
@@ -45,6 +51,9 @@ struct WeightedOutput {
   S share;  // Of a term at the shift. Its product with the weight could overflow.
   S weight;
 
+  TT_INLINE bool feels(S x, S y) const {
+    return (weight != 0) & (!shift.surely_dwarfs(x, y) | !is_finite(share));
+  }
   // Nothing comes of a weight of 0, even where the output is NaN.
   TT_INLINE S times_weight_of(S x, S y) const {
     const S amount = quick_exponential(ExactSum<S>::of(x, y).minus(shift)) * share * weight;
@@ -70,7 +79,7 @@ struct WeightsRule : RuleDefaults {
   TT_INLINE WeightedOutput<S> output(const Offsets& at) const {
     const Normalizer<S> normalizer = normalizers[at[kOutput]];
     const S weight = normalizer.is_zero() ? 0 : entry_or<S>(z, at[kOutput], 1);
-    return {normalizer.shift, 1 / normalizer.sum, weight};
+    return {normalizer.shift, reciprocal(normalizer.sum), weight};
   }
   TT_INLINE void put(Size offset, S sum) const {
     result[offset] = accumulates ? result[offset] + sum : sum;
@@ -81,7 +90,8 @@ struct WeightsRule : RuleDefaults {
     return {entry_or<S>(b, at[kB], 0), entry_or<S>(y, at[kY], 1)};
   }
   static TT_INLINE Sum empty() { return {}; }
-  static TT_INLINE void merge(Sum& sum, const Sum& other) { sum.add(other.sum); }
+  static TT_INLINE void settle(Sum& sum) { sum.settle(); }
+  static TT_INLINE void merge(Sum& sum, const Sum& other) { sum.add(other.total()); }
 };
 
 // Sums over k: the derivative in forward mode.
@@ -95,11 +105,15 @@ struct OntoOutputs : WeightsRule<S> {
   TT_INLINE Left left(const Offsets& at) const {
     return {this->a[at[kA]], entry_or<S>(this->x, at[kX], 1)};
   }
+  static TT_INLINE bool wants_term(const Compensated<S>& /*sum*/, const Own& own, const Left& p,
+                                   const Left& q) {
+    return own.feels(p.entry, q.entry);
+  }
   static TT_INLINE void add(Compensated<S>& sum, const Own& own, const Left& p, const Left& q) {
-    sum.add(own.times_weight_of(p.entry, q.entry) * p.weight * q.weight);
+    sum.recent += own.times_weight_of(p.entry, q.entry) * p.weight * q.weight;
   }
   TT_INLINE void store(const Offsets& at, const Compensated<S>& sum) const {
-    this->put(at[kOutput], sum.sum);
+    this->put(at[kOutput], sum.total());
   }
 };
 
@@ -114,12 +128,16 @@ struct OntoOperand : WeightsRule<S> {
   TT_INLINE Left left(const Offsets& at) const {
     return this->repairs.has(at) ? this->output(at) : Left{};
   }
+  static TT_INLINE bool wants_term(const Compensated<S>& /*sum*/, S own, const Left& output,
+                                   const WeightedEntry<S>& other) {
+    return output.feels(own, other.entry);
+  }
   static TT_INLINE void add(Compensated<S>& sum, S own, const Left& output,
                             const WeightedEntry<S>& other) {
-    sum.add(output.times_weight_of(own, other.entry) * other.weight);
+    sum.recent += output.times_weight_of(own, other.entry) * other.weight;
   }
   TT_INLINE void store(const Offsets& at, const Compensated<S>& sum) const {
-    this->put(at[kX], sum.sum);
+    this->put(at[kX], sum.total());
   }
 };
 

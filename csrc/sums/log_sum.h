@@ -25,20 +25,30 @@ struct ExactSum {
     const S gap = high - other.high;
     return ((high == other.high ? 0 : gap) + low) - other.low;
   }
+
+  // A quick test, which allows for the rounding of both sums.
+  TT_INLINE bool surely_dwarfs(S x, S y) const {
+    return magnitude(high) * S(0x1p-21) + (x + y - high) < kLeastExponent<S>;
+  }
 };
 
-// Kahan's sum.
+// A short run of terms is added plainly, and then settled into the sum. What that rounds away
+// starts the next run.
 template <class S>
 struct Compensated {
   S sum;
-  S excess;
+  S recent;
 
-  TT_INLINE void add(S amount) {
-    const S corrected = amount - excess;
-    const S total = sum + corrected;
-    excess = (total - sum) - corrected;
-    sum = total;
+  TT_INLINE void settle() {
+    const S next = total();
+    recent -= next - sum;
+    sum = next;
   }
+  TT_INLINE void add(S amount) {
+    recent += amount;
+    settle();
+  }
+  TT_INLINE S total() const { return sum + recent; }
 };
 
 // A term's weight in its output is exp(term - shift) / sum. Weights from the rounded output would
@@ -52,14 +62,17 @@ struct Normalizer {
   TT_INLINE bool is_zero() const { return (shift.high == -infinity<S>()) & (sum == sum); }
 };
 
-// NOLINTEND(misc-redundant-expression)
-
 template <class S>
 struct LogSum {
   ExactSum<S> shift;
   Compensated<S> scaled;
 
   static TT_INLINE LogSum empty() { return {{-infinity<S>(), 0}, {}}; }
+
+  static TT_INLINE LogSum of_term(S x, S y) {
+    const auto term = ExactSum<S>::of(x, y);
+    return {term, {term.high == term.high ? 1 : term.high, 0}};
+  }
 
   TT_INLINE void add(ExactSum<S> term, S times = 1) {
     // A shift that followed every new maximum would add up the roundings of all its moves.
@@ -69,11 +82,25 @@ struct LogSum {
     const S ratio = quick_exponential(moves ? -gap : gap);
     const S kept = moves ? ratio : 1;
     shift = {moves ? term.high : shift.high, moves ? term.low : shift.low};
-    scaled = {scaled.sum * kept, scaled.excess * kept};
-    scaled.add((moves ? 1 : ratio) * times);
+    scaled = {scaled.sum * kept, scaled.recent * kept + (moves ? 1 : ratio) * times};
   }
 
-  TT_INLINE Normalizer<S> normalizer() const { return {shift, scaled.sum}; }
+  // A GPU gains from a branch: few terms lie so far above the shift that it must move.
+  TT_INLINE void add_term(S x, S y) {
+    const auto term = ExactSum<S>::of(x, y);
+#ifdef __CUDA_ARCH__
+    constexpr S kWidestGap = 16;
+    if (const S gap = ((term.high - shift.high) + term.low) - shift.low; gap <= kWidestGap) {
+      scaled.recent += quick_exponential(gap);
+      return;
+    }
+#endif
+    add(term);
+  }
+
+  TT_INLINE Normalizer<S> normalizer() const { return {shift, scaled.total()}; }
 };
+
+// NOLINTEND(misc-redundant-expression)
 
 }  // namespace tropical::sums

@@ -18,16 +18,32 @@ struct RuleDefaults {
   using Own = int;
 
   static TT_INLINE Own own(const Offsets& /*at*/) { return 0; }
-  // Kernels may skip the work that these three decline.
+  // Kernels may skip the work that these decline.
   static TT_INLINE bool has_work() { return true; }
   static TT_INLINE bool wants_result(const Offsets& /*at*/) { return true; }
   template <class Left>
   static TT_INLINE bool wants_terms_of(const Left& /*left*/) {
     return true;
   }
+  template <class... SumOwnLeftRight>
+  static TT_INLINE bool wants_term(const SumOwnLeftRight&... /*term*/) {
+    return true;
+  }
   // Called at least once in kTermsBetweenSettling terms.
   template <class Sum>
   static TT_INLINE void settle(Sum& /*sum*/) {}
 };
+
+// A rule may have a quicker way than adding to the empty sum.
+template <class Rule, class... OwnLeftRight>
+TT_INLINE auto sum_of_one_term(const OwnLeftRight&... term) {
+  if constexpr (requires { Rule::sum_of(term...); }) {
+    return Rule::sum_of(term...);
+  } else {
+    auto sum = Rule::empty();
+    Rule::add(sum, term...);
+    return sum;
+  }
+}
 
 }  // namespace tropical::sums

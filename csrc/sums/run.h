@@ -1,8 +1,8 @@
 // Turns a job into rules, for any device. A device has:
 //   Workspace workspace
-//   sum(rule, layout), sum_strided(rule, layout)   the first may also take tiles
-//   copy(body, dimensions, from, to)               calls body(at), which reads and writes these
-//   roles multiply(panels), split_terms<Real>(shape), Real<S> and kCosts<S>    for factored.h
+//   sum(rule, layout)                  and sum_strided, which never takes tiles
+//   copy(body, dimensions, from, to)   calls body.write(at, body.read(at)), chiefly in these roles
+//   multiply(panels), split_terms<Real>(shape), Real<S> and kCosts<S>, for factored.h
 #pragma once
 
 #include <utility>

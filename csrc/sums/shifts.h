@@ -35,10 +35,11 @@ struct Lowering {
   S* a;
   const S* shifts;
 
-  TT_INLINE void operator()(const Offsets& at) const {
+  TT_INLINE S read(const Offsets& at) const {
     const S shift = shifts[at[kShiftOfA]];
-    if (is_finite(shift)) a[at[kA]] -= shift;
+    return a[at[kA]] - (is_finite(shift) ? shift : 0);
   }
+  TT_INLINE void write(const Offsets& at, S entry) const { a[at[kA]] = entry; }
 };
 
 template <class S>
@@ -46,7 +47,8 @@ struct Widening {
   Floats<S> a;
   S* copy;
 
-  TT_INLINE void operator()(const Offsets& at) const { copy[at[kScratch]] = a[at[kA]]; }
+  TT_INLINE S read(const Offsets& at) const { return a[at[kA]]; }
+  TT_INLINE void write(const Offsets& at, S entry) const { copy[at[kScratch]] = entry; }
 };
 
 }  // namespace tropical::sums

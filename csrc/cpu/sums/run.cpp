@@ -101,7 +101,10 @@ struct Device {
       const Body own = body;  // What it writes could alias the original.
       Cursor row(space, sums::kRows, first_row);
       for (Size done = 0; done < rows; ++done, row.advance()) {
-        for (Size i = 0; i < columns; ++i) own((*row).moved(table[i]));
+        for (Size i = 0; i < columns; ++i) {
+          const sums::Offsets at = (*row).moved(table[i]);
+          own.write(at, own.read(at));
+        }
       }
     });
   }

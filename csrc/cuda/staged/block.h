@@ -47,6 +47,7 @@ struct StagedLaunch {
   SmallDivisor rows;
   SmallDivisor columns;
   SmallDivisor terms;
+  void* normalizers;  // Of the log product. May be null.
 };
 
 }  // namespace tropical::cuda

@@ -4,7 +4,7 @@
 // cache line, whatever the shape.
 #pragma once
 
-#include "../results.cuh"
+#include "folds.cuh"
 #include "operand.cuh"
 
 namespace tropical::cuda {
@@ -14,14 +14,12 @@ __device__ __forceinline__ const T* moved(const T* entry, int bytes) {
   return reinterpret_cast<const T*>(reinterpret_cast<const char*>(entry) + bytes);
 }
 
-template <class Scoring, bool WithIndices>
+template <class Fold>
 __global__ void __launch_bounds__(kStagedThreads)
     staged_product(const __grid_constant__ StagedLaunch launch) {
-  using T = typename Scoring::Entry;
-  using Score = typename Scoring::Score;
+  using T = typename Fold::Entry;
   extern __shared__ __align__(kVectorBytes) unsigned char shared[];
   const Product& product = launch.pass.product;
-  const Scoring scoring{launch.pass.minimizes};
   const auto [group, band] = launch.blocks_in_matrix.divide(blockIdx.x);
   const Size batch = group * launch.plan.matrices;
   const Size first_row = band * launch.plan.rows;
@@ -35,7 +33,7 @@ __global__ void __launch_bounds__(kStagedThreads)
   const T* a = stage_operand(room, launch, product.a, launch.plan.a, first_of_a, matrices, rows);
   const T* b = stage_operand(room, launch, product.b, launch.plan.b,
                              product.b.matrix<const T>(batch), matrices, columns);
-  const Results<Scoring> results(launch.pass, product.position(batch, first_row, 0));
+  const Fold fold(launch, product.position(batch, first_row, 0));
   const int outputs = matrices * rows * columns;
   await_staging();
 
@@ -49,7 +47,7 @@ __global__ void __launch_bounds__(kStagedThreads)
     };
     const T* x[kOutputsAtOnce];
     const T* y[kOutputsAtOnce];
-    Winner<Score> best[kOutputsAtOnce];
+    typename Fold::State states[kOutputsAtOnce];
     // Calls use(i, matrix, row, column) for each of this thread's outputs.
     const auto locate = [&](bool one_matrix, const auto& use) {
       each([&](int i, int output) {
@@ -62,7 +60,7 @@ __global__ void __launch_bounds__(kStagedThreads)
     const auto find_lines = [&](int i, int matrix, int row, int column) {
       x[i] = moved(a, matrix * launch.plan.a.matrix + row * launch.plan.a.line);
       y[i] = moved(b, matrix * launch.plan.b.matrix + column * launch.plan.b.line);
-      best[i] = {lowest<T>(), 0};
+      states[i] = fold.start(x[i], y[i]);
     };
     // With so few terms to an output, a division less is worth a second copy.
     if (launch.plan.matrices == 1) {
@@ -70,25 +68,23 @@ __global__ void __launch_bounds__(kStagedThreads)
     } else {
       locate(false, find_lines);
     }
-#pragma unroll 2
-    for (int k = 0; k < length; ++k) {
+#pragma unroll Fold::kUnrolledTerms
+    for (int k = Fold::kTermsAtStart; k < length; ++k) {
       each([&](int i, int) {
-        offer<WithIndices>(best[i],
-                           scoring.term(scoring.to_score(*moved(x[i], k * launch.plan.a.k)),
-                                        scoring.to_score(*moved(y[i], k * launch.plan.b.k))),
-                           k);
+        fold.add(states[i], *moved(x[i], k * launch.plan.a.k), *moved(y[i], k * launch.plan.b.k),
+                 k);
       });
     }
-    if (results.has_addend()) {
-      const T* corner = results.addend_at(batch, first_row, 0);
+    if (product.addend.data != nullptr) {
+      const T* corner = product.addend.matrix<const T>(batch) + product.addend.offset(first_row, 0);
       locate(false, [&](int i, int matrix, int row, int column) {
         const Size offset =
             matrix * product.addend.batch.strides[0] + product.addend.offset(row, column);
-        best[i] = results.with_addend(best[i], corner[offset]);
+        fold.include(states[i], corner[offset]);
       });
     }
-    results.moved_by(first).template store_each<WithIndices>([&](const auto& store) {
-      each([&](int i, int output) { store(i * kStagedThreads, best[i], output < outputs); });
+    fold.store_each(first, [&](const auto& store) {
+      each([&](int i, int output) { store(i * kStagedThreads, states[i], output < outputs); });
     });
   }
 }

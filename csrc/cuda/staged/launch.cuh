@@ -8,20 +8,27 @@
 
 namespace tropical::cuda {
 
-template <class T>
-void launch_staged(const Pass& pass, const StagedPlan& plan, void* stream) {
+template <class Fold>
+void launch_fold(const Pass& pass, const StagedPlan& plan, void* normalizers, void* stream) {
   const Product& product = pass.product;
   const StagedLaunch launch{pass,
                             plan,
                             Divisor(ceil_div(product.a.lines, plan.rows)),
                             SmallDivisor(plan.rows),
                             SmallDivisor(static_cast<int>(product.b.lines)),
-                            SmallDivisor(static_cast<int>(product.k))};
-  visit_scoring<T>(product.semiring, [&]<class Scoring>(Scoring) {
-    launch_kernel(
-        product.indices.data ? staged_product<Scoring, true> : staged_product<Scoring, false>,
-        {ceil_div(product.batches, plan.matrices) * launch.blocks_in_matrix.value()},
-        kStagedThreads, stream, launch, plan.shared_bytes);
+                            SmallDivisor(static_cast<int>(product.k)),
+                            normalizers};
+  launch_kernel(staged_product<Fold>,
+                {ceil_div(product.batches, plan.matrices) * launch.blocks_in_matrix.value()},
+                kStagedThreads, stream, launch, plan.shared_bytes);
+}
+
+template <class T>
+void launch_staged(const Pass& pass, const StagedPlan& plan, void* stream) {
+  visit_scoring<T>(pass.product.semiring, [&]<class Scoring>(Scoring) {
+    (pass.product.indices.data
+         ? launch_fold<BestTerm<Scoring, true>>
+         : launch_fold<BestTerm<Scoring, false>>)(pass, plan, nullptr, stream);
   });
 }
 

@@ -1,11 +1,12 @@
 // Work on single entries.
 #pragma once
 
-#include "../../sums/space.h"
+#include "../teams.h"
+#include "spread.h"
 
 namespace tropical::cuda {
 
-constexpr int kEntryThreads = 256;
+constexpr int kEntryThreads = kTeamBlockThreads;
 
 // A block takes a patch of a space's columns and rows. If one array runs along the columns and
 // another along the rows, it thus uses all of each sector that it touches in either.
@@ -13,27 +14,26 @@ template <class Body>
 struct EntriesLaunch {
   Body body;
   sums::Space space;
-  int column_bits;  // Of a patch's width.
-  Divisor patches_across;
+  EntriesPlan plan;
 };
-
-constexpr int kEntriesInThread = 4;
 
 template <class Body>
 __global__ void __launch_bounds__(kEntryThreads)
     visit_entries(const __grid_constant__ EntriesLaunch<Body> launch) {
-  const sums::Space& space = launch.space;
-  const auto [down, across] = launch.patches_across.divide(blockIdx.x);
-  const int width = 1 << launch.column_bits;
-  const int rows_at_once = kEntryThreads >> launch.column_bits;
+  const auto& [body, space, plan] = launch;
+  const auto [down, across] = plan.patches_across.divide(blockIdx.x);
+  const int width = 1 << plan.column_bits;
   const Size column = across * width + (threadIdx.x & (width - 1));
-  if (column >= space.counts[sums::kColumns]) return;
-  const sums::Offsets origin = space.locate(sums::kColumns, column);
-  Size row = down * rows_at_once * kEntriesInThread + (threadIdx.x >> launch.column_bits);
-#pragma unroll 1
-  for (int i = 0; i < kEntriesInThread && row < space.counts[sums::kRows];
-       ++i, row += rows_at_once) {
-    launch.body(space.locate(sums::kRows, row, origin));
+  const Size row = down * (kEntryThreads >> plan.column_bits) + (threadIdx.x >> plan.column_bits);
+  if (column >= plan.columns || row >= plan.rows) return;
+  const sums::Offsets origin = space.locate(sums::kRows, row, space.locate(sums::kColumns, column));
+  const int count = plan.spread.count_for(plan.spreads_rows ? row : column);
+  decltype(body.read(origin)) inputs[Spread::kPlaces];
+#pragma unroll
+  for (int i = 0; i < Spread::kPlaces; ++i) inputs[i] = body.read(plan.spread.at(origin, i, count));
+#pragma unroll
+  for (int i = 0; i < Spread::kPlaces; ++i) {
+    if (i < count) body.write(plan.spread.at(origin, i, count), inputs[i]);
   }
 }
 

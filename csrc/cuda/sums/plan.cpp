@@ -1,5 +1,7 @@
 #include "plan.h"
 
+#include "../../sums/rule.h"
+
 namespace tropical::cuda {
 namespace {
 
@@ -37,7 +39,9 @@ StridedPlan plan_strided(const sums::Layout& layout, Size sum_bytes, const Card&
   // A second launch costs as much as a few dozen terms in each thread.
   Size splits = terms >> teams.size_bits > 128 ? members >> teams.size_bits : 1;
   splits = lesser(lesser(splits, kMostSplits), workspace.most_bytes / sum_bytes / results);
-  return {teams, ceil_div(terms, with_forced(splits, terms, workspace.split))};
+  splits = with_forced(splits, terms, workspace.split);
+  const bool is_short = teams.size_bits == 0 && splits == 1 && terms <= sums::kTermsBetweenSettling;
+  return {teams, ceil_div(terms, splits), is_short};
 }
 
 bool suits_tiles(const sums::Layout& layout, const Card& card, const sums::Workspace& workspace) {
@@ -60,11 +64,39 @@ Size panel_split_terms(Size terms, Size blocks, const Card& card, std::optional<
   return round_up(ceil_div(terms, with_forced(splits, terms, split)), kUnit);
 }
 
-int patch_column_bits(const sums::Entries& entries) {
-  const Size* const counts = entries.space.counts;
-  const int widest = entries.transposes ? 3 : kBlockBits;
-  return greater(lesser(widest, ceil_log2(counts[sums::kColumns])),
-                 kBlockBits - ceil_log2(counts[sums::kRows]));
+Spread spread_over(const sums::Space& space, sums::Group group) {
+  // Steps must not carry from one axis into the next, so they take the outermost axes whole, and a
+  // part of one more if it divides.
+  Spread spread{.total = space.counts[group], .distance = space.counts[group]};
+  Size places = Spread::kPlaces;
+  for (int axis = space.starts[group + 1]; axis-- > space.starts[group] && places > 1;) {
+    const Size size = space.axes[axis].size.value();
+    if (places < Spread::kPlaces && size % places != 0) break;
+    spread.distance = spread.distance / size * ceil_div(size, places);
+    places /= lesser(size, places);
+  }
+  for (int place = 1; place < Spread::kPlaces && place * spread.distance < spread.total; ++place) {
+    spread.steps[place - 1] = space.locate(group, place * spread.distance);
+  }
+  return spread;
+}
+
+EntriesPlan plan_entries(const sums::Entries& entries) {
+  constexpr Size kManyRows = 128;
+  constexpr int kSectorBits = 3;
+  const Size rows = entries.space.counts[sums::kRows];
+  const Size columns = entries.space.counts[sums::kColumns];
+  const bool spreads_rows = rows >= kManyRows || rows > columns;
+  const Spread spread = spread_over(entries.space, spreads_rows ? sums::kRows : sums::kColumns);
+  EntriesPlan plan{spread, spreads_rows, spreads_rows ? spread.distance : rows,
+                   spreads_rows ? columns : spread.distance};
+  const int widest = entries.transposes ? kSectorBits : kBlockBits;
+  plan.column_bits =
+      greater(lesser(widest, ceil_log2(plan.columns)), kBlockBits - ceil_log2(plan.rows));
+  plan.patches_across = Divisor(ceil_div(plan.columns, 1 << plan.column_bits));
+  plan.blocks =
+      plan.patches_across.value() * ceil_div(plan.rows, kTeamBlockThreads >> plan.column_bits);
+  return plan;
 }
 
 }  // namespace tropical::cuda

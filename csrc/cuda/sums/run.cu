@@ -5,6 +5,7 @@
 #include "kernels.h"
 #include "plan.h"
 #include "real_product.cuh"
+#include "short_sums.cuh"
 #include "strided.cuh"
 #include "tiles.cuh"
 
@@ -12,7 +13,7 @@ namespace tropical::cuda {
 namespace {
 
 template <class Real>
-using RealTile = PanelTile<Real, 2, 1, 4>;
+using RealTile = PanelTile<Real, 2, sizeof(Real) / sizeof(float), 4>;
 
 struct Device {
   template <class S>
@@ -42,6 +43,12 @@ struct Device {
   void sum_strided(const Rule& rule, const sums::Layout& layout) {
     using Sum = typename Rule::Sum;
     const StridedPlan plan = plan_strided(layout, sizeof(Sum), card, workspace);
+    if (plan.suits_short_sums) {
+      ShortLaunch<Rule> launch{rule, layout.flat()};
+      launch.spread = spread_over(launch.space, sums::kColumns);
+      return launch_kernel(sum_short<Rule>, {ceil_div(launch.spread.distance, kShortThreads)},
+                           kShortThreads, stream, launch);
+    }
     StridedLaunch<Rule> launch{rule, layout.flat(), plan.teams, plan.split_terms};
     const Size results = launch.space.results();
     const Size splits = ceil_div(layout.count(sums::kTerms), plan.split_terms);
@@ -57,12 +64,9 @@ struct Device {
   template <class Body>
   void copy(const Body& body, const sums::Dimensions& dimensions, sums::Role from, sums::Role to) {
     const sums::Entries entries(dimensions, from, to);
-    const int bits = patch_column_bits(entries);
-    const Size across = ceil_div(entries.space.counts[sums::kColumns], 1 << bits);
-    const Size down =
-        ceil_div(entries.space.counts[sums::kRows], kEntriesInThread * kEntryThreads >> bits);
-    launch_kernel(visit_entries<Body>, {down * across}, kEntryThreads, stream,
-                  EntriesLaunch<Body>{body, entries.space, bits, Divisor(across)});
+    const EntriesPlan plan = plan_entries(entries);
+    launch_kernel(visit_entries<Body>, {plan.blocks}, kEntryThreads, stream,
+                  EntriesLaunch<Body>{body, entries.space, plan});
   }
 
   template <class T>

@@ -1,6 +1,6 @@
-// Sums that leave little to reuse. A team of threads owns one result, and each member takes every
-// n-th term straight from global memory. Where results are few, the grid's y dimension splits the
-// terms further, and a second launch merges the partial sums.
+// Long sums that leave little to reuse. A team of threads owns one result, and each member takes
+// every n-th term straight from global memory. Where results are few, the grid's y dimension splits
+// the terms further, and a second launch merges the partial sums.
 #pragma once
 
 #include "../../sums/rule.h"
@@ -25,23 +25,33 @@ __device__ __forceinline__ void add_terms(const StridedLaunch<Rule>& launch,
   const auto own = rule.own(origin);
   const Size first = blockIdx.y * split_terms + teams.member();
   const Size end = lesser((blockIdx.y + 1) * split_terms, space.counts[sums::kTerms]);
-  const auto add = [&](const sums::Offsets& at) {
+  Size term = first;
+  if (const int axis = space.starts[sums::kTerms]; space.starts[sums::kGroups] == axis + 1) {
+    constexpr int kInFlight = 4;
+    const sums::Offsets step = sums::Offsets{}.moved(space.axes[axis].stride, teams.size());
+    sums::Offsets at = origin.moved(space.axes[axis].stride, first);
+    const int turns = ((end - first + teams.size() - 1) >> teams.size_bits) / kInFlight;
+#pragma unroll 1
+    for (int turn = 0; turn < turns; ++turn) {
+      typename Rule::Left lefts[kInFlight];
+      typename Rule::Right rights[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i, at = at.moved(step)) {
+        lefts[i] = rule.left(at);
+        rights[i] = rule.right(at);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) Rule::add(sum, own, lefts[i], rights[i]);
+      rule.settle(sum);
+    }
+    term += Size{turns} * kInFlight << teams.size_bits;
+  }
+#pragma unroll 1
+  for (; term < end; term += teams.size()) {
+    const sums::Offsets at = space.locate(sums::kTerms, term, origin);
     Rule::add(sum, own, rule.left(at), rule.right(at));
     rule.settle(sum);
-  };
-  const int axis = space.starts[sums::kTerms];
-  if (space.starts[sums::kGroups] != axis + 1) {
-#pragma unroll 1
-    for (Size term = first; term < end; term += teams.size()) {
-      add(space.locate(sums::kTerms, term, origin));
-    }
-    return;
   }
-  const sums::Offsets step = sums::Offsets{}.moved(space.axes[axis].stride, teams.size());
-  sums::Offsets at = origin.moved(space.axes[axis].stride, first);
-  const int terms = (end - first + teams.size() - 1) >> teams.size_bits;
-#pragma unroll 4
-  for (int term = 0; term < terms; ++term, at = at.moved(step)) add(at);
 }
 
 template <class Rule>

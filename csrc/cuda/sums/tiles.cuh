@@ -98,7 +98,9 @@ __global__ void __launch_bounds__(kSquareThreads)
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const Left left = lefts[term][own_row + i];
-        if (Rule::wants_terms_of(left)) Rule::add(totals[i], owns[i], left, right);
+        if ((wanted >> i & 1) & Rule::wants_term(totals[i], owns[i], left, right)) {
+          Rule::add(totals[i], owns[i], left, right);
+        }
       }
     }
 #pragma unroll
