@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.networks import lattice
+from tests.networks import lattice, sliced_plan
 from torch_tropical.network import _steps
 
 RANKS = 3
@@ -36,10 +36,10 @@ def compare(net, semiring, dtype, limit):
     assert own_slices < all_slices or limit is None
 
 
-def compare_sums(net, limit):
+def compare_sums(net, held):
     torch.manual_seed(0)
     operands = net.operands(dtype=torch.float64, spread=1)
-    plan = net.plan(operands, memory_limit=limit)
+    plan = sliced_plan(net, operands, labels=held)
 
     def results(group):
         slices = []
@@ -61,8 +61,10 @@ def main(rank, store):
     compare(lattice(8, 8), "or_and", torch.bool, 2**9)
     compare(lattice(6, 6, output=[(0, 0), (5, 5), (2, 3)]), "max_times", torch.float64, 2**11)
     compare(lattice(3, 3), "max_plus", torch.float32, None)
-    compare_sums(lattice(8, 8), 2**12)
-    compare_sums(lattice(7, 7, output=[(0, 0), (6, 6)]), 2**12)
+    corners = [(0, 0), (4, 4)]
+    compare_sums(lattice(5, 5), [(1, 1), (2, 2), (3, 3)])
+    compare_sums(lattice(5, 5, output=corners), [(0, 0), (2, 2)])
+    compare_sums(lattice(5, 5, output=corners), corners)
 
     net = lattice(8, 8)
     with pytest.raises(RuntimeError, match="different plans"):

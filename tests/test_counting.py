@@ -104,6 +104,27 @@ def test_the_runs_follow_the_count_and_not_the_number_of_assignments(device, mon
     assert len(moduli) == 3
 
 
+@pytest.mark.parametrize("count", [32766, 32767, 32768, 2**30])
+def test_the_narrowest_entries_give_way_to_wider_ones(device, monkeypatch, count):
+    widths, run = [], _counting._Counter.run
+    monkeypatch.setattr(_counting._Counter, "run", lambda *x: widths.append(x[2]) or run(*x))
+    monkeypatch.setattr(_counting, "_GAIN_OF_NARROW", 0)
+    free = {32766: [2, 3, 43, 127], 32767: [7, 31, 151], 32768: [128, 256], 2**30: [1024] * 3}[
+        count
+    ]
+    net = Net([list("ab"), list("bc"), list("ca")], [], {"a": 40, "b": 35, "c": 300})
+    operands = [torch.full(net.shape(x), -1000.0, device=device) for x in net.inputs]
+    operands[0][30, 0] = operands[1][0, 7] = 1000
+    operands[2][:, 1::2] = -math.inf
+    net.inputs += [[label] for label in range(len(free))]
+    operands += [torch.zeros(size, device=device) for size in free]
+    for path in every_path_of_sums(device):
+        with forcing(device, path):
+            assert net.plan(operands).count(*operands) == (1000, count)
+    assert widths[0] == torch.int16
+    assert (torch.int32 in widths) == (count >= 32767)
+
+
 def test_the_value_is_differentiable(device):
     net = lattice(3, 3)
     leaves = [x.requires_grad_() for x in net.operands(device=device)]

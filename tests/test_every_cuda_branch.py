@@ -119,3 +119,5 @@ def test_counts_and_samples():
         with forcing("cuda", path):
             assert plan.count(*operands).count == (terms == terms.max()).sum()
     assert plan.sample(*operands, n=300)["k"].max() < 35
+    long = torch.zeros(5000, device="cuda")
+    assert tt.plan("k->", long).sample(long, n=300)["k"].max() < 5000

@@ -60,16 +60,17 @@ def test_small_networks(device, net, rules, zeros, slices, data):
         assert_matches_brute_force(net, lambda xs: plan.contract(*xs, **LOG), tensors, 1e-11)
 
 
-@given(net=small_nets())
-def test_small_networks_step_by_step(device, net):
+@given(net=small_nets(), zeros=st.sampled_from([0, 0.2]))
+def test_small_networks_step_by_step(device, net, zeros):
     """Forward mode takes them apart into products."""
 
     def contract(tensors):
+        tangents = tuple(map(torch.ones_like, tensors))
         return torch.func.jvp(
-            lambda *xs: tt.einsum(*net.arguments(xs), **LOG), (*tensors,), (*tensors,)
+            lambda *xs: tt.einsum(*net.arguments(xs), **LOG), (*tensors,), tangents
         )[0]
 
-    tensors = [x / 3 for x in net.operands(dtype=torch.float64, device=device)]
+    tensors = [x / 3 for x in net.operands(dtype=torch.float64, device=device, zeros=zeros)]
     assert_matches_brute_force(net, contract, tensors, 1e-11)
 
 
@@ -136,6 +137,17 @@ def test_every_task_keeps_to_its_forecast_and_the_limit(device, task, limit, out
     measured, forecast = peak_bytes(run, device), plan.peak_bytes(task, n=20, **LOG)
     assert measured <= min(1.1 * forecast, limit or math.inf)
     assert forecast < 5 * measured
+
+
+@pytest.mark.parametrize(
+    ("task", "limit"), [("contract", 450_000), ("contract", 400_000), ("sample", 2_100_000)]
+)
+def test_a_large_output_leaves_little_room(device, task, limit):
+    tensors = [torch.zeros(x, device=device) for x in [(300, 40), (40, 40), (40, 300)]]
+    plan = tt.plan("ab,bc,cd->ad", *tensors, memory_limit=limit)
+    run = partial(plan.contract, **LOG) if task == "contract" else plan.sample
+    measured = peak_bytes(partial(run, *tensors), device)
+    assert measured <= min(1.1 * plan.peak_bytes(task, **LOG), limit)
 
 
 def test_empty_labels(device):

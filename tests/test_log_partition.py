@@ -188,3 +188,14 @@ def test_autocast_and_the_meta_device(device):
         total = tt.log_partition(emissions.bfloat16(), transitions)
     torch.testing.assert_close(total, emissions.new_full((2,), 5 + 3 * math.log(4)))
     assert tt.log_partition(emissions.to("meta"), transitions.to("meta")).shape == (2,)
+
+
+def test_an_offset_of_the_emissions_costs_no_accuracy(device):
+    emissions, *others = tensors_on(device, (2, 40, 5))
+    assert_matches(recursion, [emissions - 1e4, *others], tolerance=2e-5)
+
+
+def test_second_derivatives_of_a_single_step(device):
+    transitions = torch.zeros(2, 2, device=device, requires_grad=True)
+    total = tt.log_partition(transitions.new_zeros(2, 1, 2), transitions).sum()
+    assert not torch.autograd.grad(total, transitions, create_graph=True)[0].any()

@@ -161,6 +161,10 @@ def test_gradients_of_any_size(device, size):
         expected = torch.autograd.grad(values, leaves, retain_graph=True)
         actual = [x / size for x in torch.autograd.grad(values * size, leaves)]
         torch.testing.assert_close(actual, list(expected), rtol=1e-4, atol=1e-5)
+        if size > 1:
+            tangents = torch.full_like(a, size), torch.zeros_like(b)
+            change = torch.func.jvp(lambda *x: tt.matmul(*x, "log"), (a, b), tangents)[1]
+            torch.testing.assert_close(change / size, torch.ones_like(change), rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=name_of)

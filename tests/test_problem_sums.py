@@ -91,8 +91,12 @@ def test_marginals_in_inference_mode():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_decimal_weights_tie_as_they_are_written(dtype):
+    path = [(0, 1), (1, 2)]
     weights = torch.tensor([0.1, 0.3, 0.2], dtype=dtype)
-    assert independent_set([(0, 1), (1, 2)], weights).count() == (weights[1], 2)
+    assert independent_set(path, weights).count() == (weights[1], 2)
+    # The many digits of one weight must not bring out the others' binary rounding.
+    for row in [0.1, 2.1, 2, 0.1234567], [100.1, 300.3, 200.2, 1e-5], [1.1, 3.3, 2.2, 1 / 8.1]:
+        assert independent_set(path, torch.tensor(row, dtype=dtype)).count().count == 2
 
 
 def test_refusals():

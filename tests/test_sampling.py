@@ -36,7 +36,7 @@ def seeded(device, seed=0):
     return torch.Generator(device).manual_seed(seed)
 
 
-@pytest.mark.parametrize("held", [[], [(1, 1)], [(0, 0), (1, 1), (2, 1)]], ids=str)
+@pytest.mark.parametrize("held", [[], [(0, 0)], [(0, 0), (1, 1), (2, 1)]], ids=str)
 @pytest.mark.parametrize("output", [[], [(0, 0), (2, 2)]], ids=["closed", "open"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)
 def test_chi_squared(device, held, output, dtype):
@@ -63,6 +63,15 @@ def test_steps_that_sum_several_labels(device, rules):
     operands = [x / 8 for x in net.operands(device=device)]
     with ruled(rules):
         samples = net.plan(operands).sample(*operands, n=30_000, generator=seeded(device))
+    assert p_value(net, operands, samples) > 1e-3
+
+
+def test_long_sums_are_drawn_in_blocks(device):
+    torch.manual_seed(0)
+    net = Net([list("abc"), list("ba")], ["c"], {"a": 41, "b": 53, "c": 2})
+    operands = [x / 8 for x in net.operands(device=device, zeros=0.1)]
+    operands[1][:, 7:20] = -math.inf
+    samples = net.plan(operands).sample(*operands, n=100_000, generator=seeded(device))
     assert p_value(net, operands, samples) > 1e-3
 
 
@@ -97,6 +106,10 @@ def test_errors_and_no_samples(device, held):
         plan.sample(x, n=-1)
     with pytest.raises(TypeError, match=r"n is 2\.5"):
         plan.sample(x, n=2.5)
+    with pytest.raises(TypeError, match="generator is 3"):
+        plan.sample(x, generator=3)
+    with pytest.raises(RuntimeError, match="sample cannot be used under"):
+        torch.func.vmap(plan.sample)(x[None])
     with pytest.raises(ValueError, match="NaN or"):
         plan.sample(x / 0)
     with pytest.raises(ValueError, match="no assignment is feasible"):

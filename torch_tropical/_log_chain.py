@@ -37,7 +37,8 @@ def _step_by_step(initial: Tensor, emissions: Tensor, transitions: Tensor) -> tu
     """The alphas and the shifts, from products that have every mode of differentiation."""
     first, *later = emissions.unbind(-2)
     matrices = transitions.unbind(-3)
-    alpha, alphas, shifts = initial + first, [], []
+    link = transitions[..., :0].sum()  # 0, for a single step, whose transitions get zero gradient.
+    alpha, alphas, shifts = initial + first + link, [], []
     for step in range(len(later) + 1):
         shifts.append(alpha.detach().amax(-1))
         alphas.append(alpha - shifts[-1].nan_to_num(0, 0, 0)[..., None])

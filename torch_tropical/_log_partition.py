@@ -26,7 +26,9 @@ def log_partition(
         emissions, transitions, initial, final, lengths
     )
     batch, time, states = emissions.shape
-    scores = widened(emissions)
+    # What all states of a step share would only take digits from their differences.
+    offsets = widened(emissions.detach().amax(2)).nan_to_num(0, 0, 0)
+    scores = emissions - offsets[..., None]
     first, last = (
         (scores.new_zeros(()) if x is None else widened(x)).expand(batch, states)
         for x in (initial, final)
@@ -39,6 +41,7 @@ def log_partition(
     steps = (ends - 1).clamp(0, time - 1)[None]
     alpha = alphas.gather(0, steps[..., None].expand(1, batch, states))[0]
     is_within = torch.arange(time, device=scores.device)[:, None] < ends
-    shift = torch.where(is_within & shifts.isfinite(), shifts, 0).sum(0, dtype=torch.float64)
+    lowered = shifts.nan_to_num(0, 0, 0).double() + offsets.T
+    shift = torch.where(is_within, lowered, 0).sum(0)
     total = MATMUL(alpha[:, None], last[..., None], "log")[:, 0, 0] + shift
     return torch.where(is_valid, total, torch.nan).to(emissions.dtype)

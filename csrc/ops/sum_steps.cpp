@@ -9,11 +9,13 @@ sums::Job kind_of_sum(const Tensor& value, int64_t modulus) {
   if (dtype == widened_dtype(value)) {
     return {.task = sums::Task::kLog, .dtype = check_dtype(value, kLog)};
   }
-  TT_CHECK(dtype == ScalarType::ComplexFloat || dtype == ScalarType::ComplexDouble,
-           "steps cannot be summed in ", name_of(dtype));
+  TT_CHECK(
+      dtype == ScalarType::Int || dtype == ScalarType::Long || dtype == ScalarType::ComplexDouble,
+      "steps cannot be summed in ", name_of(dtype));
   TT_CHECK(modulus >= 0 && modulus < sums::kCountLimit, "the modulus is out of range");
+  const Dtype wide = dtype == ScalarType::Long ? Dtype::kInt32 : Dtype::kInt64;
   return {.task = sums::Task::kCount,
-          .dtype = dtype == ScalarType::ComplexFloat ? Dtype::kInt32 : Dtype::kInt64,
+          .dtype = dtype == ScalarType::Int ? Dtype::kInt16 : wide,
           .modulus = static_cast<unsigned>(modulus)};
 }
 

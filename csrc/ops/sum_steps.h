@@ -1,8 +1,9 @@
 // The private operator that runs a tensor network's steps as sums.
 //
-// Floats are in the log semiring. A complex dtype stands for pairs of integers, a value and its
-// count. With `grad` the steps then run backwards, and add to the operands' `gradients`. With
-// `states`, of shape (summed labels, samples, *output), they draw samples instead.
+// Floats are in the log semiring. An entry of int32, int64 or complex128 stands for two integers of
+// half its width, a value and its count. With `grad` the steps then run backwards, and add to the
+// operands' `gradients`. With `states`, of shape (summed labels, samples, *output), they draw
+// samples instead.
 #pragma once
 
 #include "../steps/sum_run.h"
@@ -30,6 +31,16 @@ void pass_back(const Sums& device, const steps::SumRun& run, const steps::Step& 
   for (int side = 0; side < 2 && step.inputs[side] != steps::kAbsent; ++side) {
     with_normalizers(run.backward(step, side, gradients));
   }
+}
+
+template <class Sums>
+void draw_states(const Sums& device, const steps::SumRun& run, const steps::Step& step,
+                 Size samples, const Tensor& value, Size scratch_bytes) {
+  const Size sum_bytes = kNormalizerSize * static_cast<Size>(value.element_size());
+  sums::Draw draw = run.draw(step, samples * value.numel(), real(scratch_bytes) / real(sum_bytes));
+  Scratch scratch(value);
+  if (draw.blocks > 1) draw.block_sums = scratch(draw.entries * draw.blocks * sum_bytes);
+  device.draw(draw, check_dtype(value, kLog));
 }
 
 // Like run_steps. The places after the last step go through the steps again, in reverse.
@@ -69,7 +80,7 @@ std::tuple<int64_t, double> sum_steps(const Tensor& arena, const Tensor& value,
     } else if (grad) {
       pass_back(device, run, step, bound, value, scratch_bytes);
     } else if (step.k > 1 && samples > 0) {
-      device.draw(run.draw(step, samples * value.numel()), kind.dtype);
+      draw_states(device, run, step, samples, value, scratch_bytes);
     }
     terms += next < count || grad ? step.terms() : 0;
     next = (next + 1) % places;

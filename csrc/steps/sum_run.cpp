@@ -1,5 +1,6 @@
 #include "sum_run.h"
 
+#include <cmath>
 #include <ranges>
 
 namespace tropical::steps {
@@ -60,13 +61,21 @@ sums::Job SumRun::backward(const Step& step, int side, const Gradients& gradient
   return job;
 }
 
-sums::Draw SumRun::draw(const Step& step, Size columns) const {
+sums::Draw SumRun::draw(const Step& step, Size columns, double most_block_sums) const {
+  constexpr double kFewTerms = 256;
+  const bool has_blocks = step.k > kFewTerms && step.entries <= real(columns);
+  const double blocks = has_blocks ? lesser(std::sqrt(step.k), most_block_sums / step.entries) : 1;
+  // No block is left empty.
+  const auto terms = static_cast<Size>(step.k);
+  const Size length = ceil_div(terms, greater<Size>(static_cast<Size>(blocks), 1));
   const auto [a, b] = inputs_of(step);
   sums::Draw draw{.a = a.data,
                   .b = step.inputs[1] == kAbsent ? nullptr : b.data,
                   .states = memory().states,
                   .columns = columns,
-                  .terms = static_cast<Size>(step.k),
+                  .terms = terms,
+                  .entries = static_cast<Size>(step.entries),
+                  .blocks = ceil_div(terms, length),
                   .known = static_cast<int>(step.layout.size())};
   for (const Labels* labels : {&step.layout, &step.summed}) {
     for (const int label : *labels) {

@@ -22,8 +22,8 @@ class SumRun : public Binding {
 
   // The rest need kept values.
   sums::Job backward(const Step& step, int side, const Gradients& gradients) const;
-  // For a step that sums over something.
-  sums::Draw draw(const Step& step, Size columns) const;
+  // For a step that sums over something. The caller provides the memory for its block sums.
+  sums::Draw draw(const Step& step, Size columns, double most_block_sums) const;
 
  private:
   sums::Job job_for(const Step& step, const View& a, const View& b, const View& x) const;

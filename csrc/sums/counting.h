@@ -22,6 +22,7 @@ template <class Integer>
 struct CountingRule : RuleDefaults {
   using Left = Counted<Integer>;
   using Right = Left;
+  using Value = Widened<Integer>;
   using Count = unsigned long long;
   struct Sum {
     Size value;
@@ -31,38 +32,39 @@ struct CountingRule : RuleDefaults {
   const Left* a;
   const Left* b;  // If null, the semiring's one.
   Left* values;
-  unsigned modulus;  // With 0, counts saturate just below the limit instead.
+  unsigned modulus;  // With 0, counts saturate instead. Otherwise they are not of 16 bits.
 
   TT_INLINE Left left(const Offsets& at) const { return a[at[kA]]; }
   TT_INLINE Left right(const Offsets& at) const { return entry_or(b, at[kB], Left{0, 1}); }
   static TT_INLINE Sum empty() { return {lowest<Integer>(), 0}; }
 
   static TT_INLINE void add(Sum& sum, Own /*own*/, const Left& x, const Left& y) {
-    offer(sum, x.value + y.value,
-          Count{static_cast<unsigned>(x.count)} * static_cast<unsigned>(y.count));
+    const Value value = x.value + y.value;
+    const auto best = static_cast<Value>(sum.value);
+    const auto ways = static_cast<unsigned>(value < best ? 0 : Value{x.count});
+    const Count kept = value > best ? 0 : sum.count;
+    sum = {greater(best, value), kept + Count{ways} * static_cast<unsigned>(Value{y.count})};
   }
   TT_INLINE void settle(Sum& sum) const {
     if (sum.count >> 62 != 0) sum.count = reduced(sum.count);
   }
   TT_INLINE void merge(Sum& sum, const Sum& other) const {
-    offer(sum, static_cast<Integer>(other.value), other.count);
+    const Count kept = other.value > sum.value ? 0 : sum.count;
+    sum = {greater(sum.value, other.value), kept + (other.value < sum.value ? 0 : other.count)};
     settle(sum);
   }
 
   TT_INLINE void store(const Offsets& at, const Sum& sum) const {
     const auto value = static_cast<Integer>(sum.value);
-    values[at[kOutput]] = {value < lowest<Integer>() / 4 ? lowest<Integer>() / 2 : value,
-                           static_cast<Integer>(reduced(sum.count))};
+    values[at[kOutput]] = {
+        static_cast<Integer>(value < lowest<Integer>() / 4 ? lowest<Integer>() / 2 : value),
+        static_cast<Integer>(reduced(sum.count))};
   }
 
  private:
-  static TT_INLINE void offer(Sum& sum, Integer value, Count count) {
-    const auto best = static_cast<Integer>(sum.value);
-    sum = {greater(best, value), (value > best ? 0 : sum.count) + (value < best ? 0 : count)};
-  }
-
   TT_INLINE Count reduced(Count count) const {
-    if (modulus == 0) return lesser<Count>(count, kCountLimit - 1);
+    if (modulus == 0)
+      return lesser<Count>(count, lesser<Value>(kCountLimit - 1, highest<Integer>()));
     return count < modulus ? count : count % modulus;
   }
 };

@@ -161,7 +161,11 @@ struct FinishWeights {
   TT_INLINE Input read(const Offsets& at) const { return {products.first(at), factor.read(at)}; }
   TT_INLINE void write(const Offsets& at, const Input& input) const {
     const auto sum = static_cast<S>(products.with_the_rest(at, input.first));
-    rule.put(at[Result], factor(at, input.of_factor) * unscale * sum);
+    const S left_out = factor(at, input.of_factor);
+    // Scaled factors overflow with weights that a term's own would not.
+    const bool needs_repair = Result == kOutput && !is_finite(sum);
+    if (needs_repair) rule.repairs.mark(at, true);
+    rule.put(at[Result], needs_repair ? 0 : left_out * unscale * sum);
   }
 };
 

@@ -5,9 +5,31 @@
 
 namespace tropical::sums {
 
+// An exponential below this counts as 0.
+template <class S>
+constexpr S kLeastExponent = kSame<S, float> ? -87 : -708;
+
+template <class S>
+using BitsOf = Either<sizeof(S) == sizeof(unsigned), unsigned, unsigned long long>;
+
+// Of conditional expressions the host's compiler makes branches, and then vectorizes no loop.
+template <class S>
+TT_INLINE S either(bool first, S x, S y) {
+#ifdef __CUDA_ARCH__
+  return first ? x : y;
+#else
+  const BitsOf<S> mask = -BitsOf<S>{first};
+  return bit_cast<S>((bit_cast<BitsOf<S> >(x) & mask) | (bit_cast<BitsOf<S> >(y) & ~mask));
+#endif
+}
+
 template <class S>
 TT_INLINE S magnitude(S x) {
+#ifdef __CUDA_ARCH__
+  return fabs(x);
+#else
   return x < 0 ? -x : x;
+#endif
 }
 
 template <class S>
@@ -24,25 +46,52 @@ TT_INLINE S logarithm(S x) {
 #endif
 }
 
-// The series of exp, from its term of this degree on, over that term.
-template <int Degree, int LastDegree, class S>
-TT_INLINE S series_from(S x) {
-  if constexpr (Degree == LastDegree) {
-    return 1;
-  } else {
-    return 1 + x * (S(1) / (Degree + 1)) * series_from<Degree + 1, LastDegree>(x);
-  }
-}
-
-// On the CPU it has no branch and no call, so that loops vectorize, and gives 0 for subnormals.
 template <class S>
 TT_INLINE S exponential(S x) {
 #ifdef __CUDA_ARCH__
   return exp(x);
 #else
+  // The library is slow to underflow.
+  if (x < kLeastExponent<S>) return 0;
+  return kSame<S, float> ? __builtin_expf(static_cast<float>(x)) : static_cast<S>(__builtin_exp(x));
+#endif
+}
+
+template <int N>
+constexpr double kFactorial = N * kFactorial<N - 1>;
+template <>
+inline constexpr double kFactorial<0> = 1;
+
+// `Count` terms of the series of exp from degree `First` on, over x^First, with the powers
+// ... x^4, x^2, x. The halves do not wait for each other.
+template <int First, int Count, class S, class... Lower>
+TT_INLINE S series(S power, Lower... lower) {
+  constexpr int kHalf = 1 << sizeof...(Lower);
+  if constexpr (sizeof...(Lower) == 0) {
+    const auto first = static_cast<S>(1 / kFactorial<First>);
+    return Count == 1 ? first : first + power * static_cast<S>(1 / kFactorial<First + 1>);
+  } else if constexpr (Count <= kHalf) {
+    return series<First, Count>(lower...);
+  } else {
+    return series<First, kHalf>(lower...) + power * series<First + kHalf, Count - kHalf>(lower...);
+  }
+}
+
+// For an x that cannot overflow. It has no branch and no call, so that the CPU's loops vectorize.
+// On CUDA its relative error grows with the size of x, by about one rounding for each unit.
+template <class S>
+TT_INLINE S quick_exponential(S x) {
   constexpr bool kSingle = kSame<S, float>;
-  using Bits = Either<kSingle, unsigned, unsigned long long>;
-  constexpr S kWidest = kSingle ? 87 : 708;
+#ifdef __CUDA_ARCH__
+  if constexpr (kSingle) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950408889634F));
+    return x;
+  } else {
+    return exp(x);
+  }
+#else
+  using Bits = BitsOf<S>;
+  constexpr int kTerms = kSingle ? 7 : 13;
   // Adding this rounds to a whole number, and leaves it in the lowest bits.
   constexpr S kRounder = kSingle ? 0x1.8p23 : 0x1.8p52;
   // ln 2 in two parts, of which the first has exact multiples.
@@ -51,29 +100,14 @@ TT_INLINE S exponential(S x) {
 
   const S rounded = x * static_cast<S>(1.4426950408889634) + kRounder;
   const S twos = rounded - kRounder;
-  const S rest = series_from<0, kSingle ? 7 : 13>(x - twos * kHead - twos * kTail);
-  const S power =
-      bit_cast<S>(bit_cast<Bits>(S(1)) + (bit_cast<Bits>(rounded) << (kSingle ? 23 : 52)));
-  const S result = x > kWidest ? infinity<S>() : rest * power;
-  return x < -kWidest ? 0 : result;
+  const S small = x - twos * kHead - twos * kTail;
+  const S square = small * small;
+  const S fourth = square * square;
+  const S rest = series<0, kTerms>(fourth * fourth, fourth, square, small);
+  const Bits exponent = bit_cast<Bits>(rounded) << (kSingle ? 23 : 52);
+  return either<S>(x < kLeastExponent<S>, 0, rest * bit_cast<S>(bit_cast<Bits>(S(1)) + exponent));
 #endif
 }
-
-// Its relative error grows with the size of x, by about one rounding for each unit.
-template <class S>
-TT_INLINE S quick_exponential(S x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (kSame<S, float>) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950408889634F));
-    return x;
-  }
-#endif
-  return exponential(x);
-}
-
-// Below this, quick_exponential is 0.
-template <class S>
-constexpr S kLeastExponent = kSame<S, float> ? -88 : -746;
 
 template <class S>
 TT_INLINE S reciprocal(S x) {

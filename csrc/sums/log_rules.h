@@ -57,7 +57,7 @@ struct WeightedOutput {
   // Nothing comes of a weight of 0, even where the output is NaN.
   TT_INLINE S times_weight_of(S x, S y) const {
     const S amount = quick_exponential(ExactSum<S>::of(x, y).minus(shift)) * share * weight;
-    return weight == 0 ? 0 : amount;
+    return either<S>(weight == 0, 0, amount);
   }
 };
 

@@ -17,13 +17,13 @@ struct ExactSum {
     const S high = x + y;
     const S part = high - x;
     const S low = (x - (high - part)) + (y - part);
-    return {high, low == low ? low : 0};
+    return {high, either<S>(low == low, low, 0)};
   }
 
   // Equal infinities count as equal numbers.
   TT_INLINE S minus(ExactSum other) const {
     const S gap = high - other.high;
-    return ((high == other.high ? 0 : gap) + low) - other.low;
+    return (either<S>(high == other.high, 0, gap) + low) - other.low;
   }
 
   // A quick test, which allows for the rounding of both sums.
@@ -71,7 +71,7 @@ struct LogSum {
 
   static TT_INLINE LogSum of_term(S x, S y) {
     const auto term = ExactSum<S>::of(x, y);
-    return {term, {term.high == term.high ? 1 : term.high, 0}};
+    return {term, {either<S>(term.high == term.high, 1, term.high), 0}};
   }
 
   TT_INLINE void add(ExactSum<S> term, S times = 1) {
@@ -79,10 +79,10 @@ struct LogSum {
     constexpr S kSlack = 2;
     const S gap = term.minus(shift);
     const bool moves = gap > kSlack;
-    const S ratio = quick_exponential(moves ? -gap : gap);
-    const S kept = moves ? ratio : 1;
-    shift = {moves ? term.high : shift.high, moves ? term.low : shift.low};
-    scaled = {scaled.sum * kept, scaled.recent * kept + (moves ? 1 : ratio) * times};
+    const S ratio = quick_exponential(either(moves, -gap, gap));
+    const S kept = either<S>(moves, ratio, 1);
+    shift = {either(moves, term.high, shift.high), either(moves, term.low, shift.low)};
+    scaled = {scaled.sum * kept, scaled.recent * kept + either<S>(moves, 1, ratio) * times};
   }
 
   // A GPU gains from a branch: few terms lie so far above the shift that it must move.

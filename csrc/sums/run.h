@@ -77,6 +77,7 @@ void run_counting(const Job& job, Device& device) {
 
 template <class Device>
 void run_on(Device& device, Job job) {
+  if (job.dtype == Dtype::kInt16) return run_counting<short>(job, device);
   if (job.dtype == Dtype::kInt32) return run_counting<int>(job, device);
   if (job.dtype == Dtype::kInt64) return run_counting<Size>(job, device);
   if (job.dtype == Dtype::kFloat64) return run_floats<double>(job, device);

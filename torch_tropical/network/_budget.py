@@ -61,25 +61,37 @@ class Budget:
             return self.summing.keeps_values
         return self.keeps_states and self.outputs > 1
 
+    @property
+    def _converts(self) -> bool:
+        return self.dtypes.given != self.dtypes.working or self.summing == Summing("count")
+
+    def splits_sums(self, part: Network) -> bool:
+        """Whether several slices add to one output."""
+        return any(part.sizes[label] < self.network.sizes[label] for label in self.network.summed)
+
+    @cached_property
+    def in_single_outputs(self) -> Network:
+        return self.network.sliced(self.network.output)
+
     def result_bytes(self, part: Network) -> int:
         """With those of a slice, if the part is one."""
         given, working = self.dtypes
         is_sliced = part.sizes != self.network.sizes
         rows, samples = len(self.network.summed), self.summing.samples if self.summing else 0
         per_output = working.itemsize + rows * _STATE_BYTES * (self.keeps_states + samples)
-        narrowing = 0 if given == working else given.itemsize + 1
+        narrowing = (given.itemsize + 1) * self._converts
         whole = per_output + self.keeps_states + narrowing
         in_part = (per_output + _MASK_BYTES) * is_sliced
-        if self.summing and (is_sliced or self.summing.task == "count"):
-            whole += _TOTAL_BYTES + _MASK_BYTES
+        if self.summing and (self.splits_sums(part) or self.summing.task == "count"):
+            # Counting holds on to its first results during later runs.
+            whole += _TOTAL_BYTES * (1 + (self.summing.task == "count")) + _MASK_BYTES
             in_part += _MERGING_BYTES + samples * (_STATE_BYTES + 1)
         size = self.outputs * whole + math.prod(part.shape_of(part.output)) * in_part
         return size + (_CUDA_PADDING if self.device == "cuda" else 0)
 
     def fixed_bytes(self, part: Network) -> int:
         """The results, and the operands in the working dtype."""
-        given, working = self.dtypes
-        widened = 0 if given == working else self.operand_entries * working.itemsize
+        widened = self.operand_entries * self.dtypes.working.itemsize * self._converts
         return self.result_bytes(part) + widened
 
     def reserved(self, part: Network) -> int:
@@ -135,7 +147,7 @@ class Budget:
         return best
 
     def _measure(self, path: Path, part: Network, index_budget: float = math.inf) -> Measure:
-        rules = self.dtypes.working.itemsize, self.device, self.limit
+        steps = part, encode_path(path), self.dtypes.working.itemsize, self.device
         if self.summing:
-            return measure_sums(part, encode_path(path), *rules, self.summing)
-        return measure(part, encode_path(path), *rules, index_budget if self.keeps_states else 0)
+            return measure_sums(*steps, self.limit - self.reserved(part), self.summing)
+        return measure(*steps, self.limit, index_budget if self.keeps_states else 0)

@@ -123,7 +123,7 @@ class Contraction:
 
     def feasible_slicing(self, budget: Budget) -> Slicing:
         slicing = self.slicing(budget)
-        too_slow = self.limits.terms is None and slicing.seconds > _MOST_SECONDS
+        too_slow = slicing.fits and self.limits.terms is None and slicing.seconds > _MOST_SECONDS
         if too_slow or slicing.terms > self.limits.terms_on(budget.device):
             width = self.unsliced_cost.width
             raise TooCostlyError(
@@ -148,7 +148,10 @@ class Contraction:
 
     def _is_hopeless(self, budget: Budget) -> bool:
         """Whether no slicing can help. A run is then refused, and that must be quick."""
-        return self.is_too_costly(budget.device) or budget.reserved(budget.network) >= budget.limit
+        extremes = budget.network, budget.in_single_outputs
+        return (
+            self.is_too_costly(budget.device) or min(map(budget.reserved, extremes)) >= budget.limit
+        )
 
     def _slice(self, budget: Budget) -> Slicing:
         sliced = self.sliced

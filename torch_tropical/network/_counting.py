@@ -6,6 +6,7 @@ their residues, in as many further runs as their size calls for.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical.network import _ranks, _steps
-from torch_tropical.network._budget import Dtypes
+from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import narrowed
 from torch_tropical.network._extremes import extremes
@@ -22,9 +23,14 @@ from torch_tropical.network._slices import Options, Slices
 from torch_tropical.network._steps import Summing
 from torch_tropical.network._summing import log_value
 
-# As in csrc/sums/counting.h. A complex entry holds two integers: a value, and its count.
-_SATURATED = 2**28 - 1
-PAIR_DTYPES = {torch.int32: torch.complex64, torch.int64: torch.complex128}
+# As in csrc/sums/counting.h. An entry holds two integers: a value, and its count.
+PAIR_DTYPES = {torch.int16: torch.int32, torch.int32: torch.int64, torch.int64: torch.complex128}
+_COUNT_LIMIT = 2**28
+_GAIN_OF_NARROW = 1.5  # It must be this much quicker, because its counts may saturate.
+
+
+def _saturated(integer: torch.dtype) -> int:
+    return min(_COUNT_LIMIT - 1, torch.iinfo(integer).max)
 
 
 def count_optima(
@@ -37,10 +43,14 @@ def count_optima(
         return value, torch.zeros_like(value, dtype=torch.int64).tolist()
     contraction.check_cost(_steps.kind_of(like.device))
     counter = _Counter(contraction, operands, semiring, options)
-    best, counts = counter.run(0)
+    for integer in counter.integers:
+        best, counts = counter.run(0, integer)
+        is_saturated = bool(((counts == _saturated(integer)) & (best >= -counter.bound)).any())
+        if not is_saturated:
+            break
     is_infeasible = best < -counter.bound
     numbers = counts.masked_fill_(is_infeasible, 0).flatten().tolist()
-    if _SATURATED in numbers:
+    if is_saturated:
         numbers = counter.from_residues(counter.log_bound(best, counts), is_infeasible)
 
     value = best.neg_() if semiring.minimizes else best
@@ -68,29 +78,39 @@ class _Counter:
                 f"the operands' entries may add up to a size of {self.bound:.3g}, but counting "
                 f"takes less than 2**60. Use {self._zero} for what is forbidden"
             )
-        self._integer = torch.int32 if self.bound < 2**28 else torch.int64
+        # The widths to try. The narrowest is worth a run only where it needs fewer slices.
+        self.integers = [torch.int32 if self.bound < 2**28 else torch.int64]
+        if self.bound < 2**12:
+            narrow, wide = (
+                contraction.slicing(self._budget(x)) for x in (torch.int16, torch.int32)
+            )
+            self.integers[:0] = [torch.int16] * (_GAIN_OF_NARROW * narrow.seconds < wide.seconds)
 
-    def run(self, modulus: int) -> tuple[Tensor, Tensor]:
+    def _budget(self, integer: torch.dtype) -> Budget:
+        like, contraction = self._operands[0], self._contraction
+        dtypes = Dtypes(like.dtype, PAIR_DTYPES[integer])
+        return contraction.limits.budget(
+            contraction.network, False, dtypes, like.device, Summing("count")
+        )
+
+    def run(self, modulus: int, integer: torch.dtype) -> tuple[Tensor, Tensor]:
         """The best values and their counts. With a modulus of 0 these saturate."""
 
         def merge(own: Sequence[Tensor], other: Sequence[Tensor]) -> None:
             (best, count), (value, more) = own, other
             count.masked_fill_(value > best, 0).add_(more.masked_fill(value < best, 0))
-            count.remainder_(modulus) if modulus else count.clamp_(max=_SATURATED)
+            count.remainder_(modulus) if modulus else count.clamp_(max=_saturated(integer))
             best.clamp_(min=value)
 
         like, network, options = self._operands[0], self._contraction.network, self._options
-        dtypes = Dtypes(like.dtype, PAIR_DTYPES[self._integer])
-        limits = self._contraction.limits
-        budget = limits.budget(network, False, dtypes, like.device, Summing("count"))
-        with Slices(self._contraction, budget, like, options) as slices:
-            operands = mapped(self._as_pairs, self._operands)
+        with Slices(self._contraction, self._budget(integer), like, options) as slices:
+            operands = mapped(partial(self._as_pairs, integer), self._operands)
             shape = network.shape_of(network.output)
             best = like.new_full(shape, torch.iinfo(torch.int64).min, dtype=torch.int64)
             counts = torch.zeros_like(best)
             part_shape = slices.first.network.shape_of(network.output)
-            part = like.new_empty((*part_shape, 2), dtype=self._integer)
-            buffers = slices.arena, part.view(dtypes.working), None, None, ()
+            part = like.new_empty((*part_shape, 2), dtype=integer)
+            buffers = slices.arena, part.view(PAIR_DTYPES[integer]), None, None, ()
             for starts, block in slices:
                 inputs = slices.first.network, slices.path, slices.moved(operands, starts)
                 slices.follow(_steps.run_sums(*inputs, slices.first.measured, buffers, modulus))
@@ -110,10 +130,15 @@ class _Counter:
         beta = self._sign * (of_all + 1)
 
         def as_exponents(stack: Tensor) -> Tensor:
-            return stack.double().mul(beta).masked_fill_(stack == self._zero, -math.inf)
+            return (
+                stack.to(torch.float64, copy=True)
+                .mul_(beta)
+                .masked_fill_(stack == self._zero, -math.inf)
+            )
 
-        total = log_value(self._contraction, mapped(as_exponents, self._operands), self._options)
-        excess = (total - abs(beta) * best.double())[counts > 0].max().item()
+        exponents = mapped(as_exponents, self._operands)
+        total = log_value(self._contraction, exponents, self._options, "count")
+        excess = total.sub_(best, alpha=abs(beta)).masked_fill_(counts == 0, 0).max().item()
         rounding = 8 * len(self._operands) * abs(beta) * self.bound * 2**-52
         return min(of_all, excess + rounding) + 1
 
@@ -121,20 +146,20 @@ class _Counter:
         """By the Chinese remainder theorem, one prime at a time."""
         numbers, modulus = [0] * is_infeasible.numel(), 1
         for prime in _primes():
-            residues = self.run(prime)[1].masked_fill_(is_infeasible, 0).flatten().tolist()
+            residues = self.run(prime, self.integers[-1])[1].masked_fill_(is_infeasible, 0)
             inverse = pow(modulus, -1, prime)
-            pairs = zip(numbers, residues, strict=True)
+            pairs = zip(numbers, residues.flatten().tolist(), strict=True)
             numbers = [x + (residue - x) * inverse % prime * modulus for x, residue in pairs]
             modulus *= prime
             if math.log(modulus) > log_bound:
                 break
         return numbers
 
-    def _as_pairs(self, stack: Tensor) -> Tensor:
-        pairs = stack.new_ones((*stack.shape, 2), dtype=self._integer)
+    def _as_pairs(self, integer: torch.dtype, stack: Tensor) -> Tensor:
+        pairs = stack.new_ones((*stack.shape, 2), dtype=integer)
         values = pairs[..., 0].copy_(stack).mul_(self._sign)
-        values.masked_fill_(stack == self._zero, torch.iinfo(self._integer).min // 2)
-        return pairs.view(PAIR_DTYPES[self._integer])[..., 0]
+        values.masked_fill_(stack == self._zero, torch.iinfo(integer).min // 2)
+        return pairs.view(PAIR_DTYPES[integer])[..., 0]
 
 
 def _check_whole(operands: Sequence[Tensor], zero: float) -> None:
@@ -152,7 +177,7 @@ def _check_whole(operands: Sequence[Tensor], zero: float) -> None:
 
 
 def _primes() -> Iterator[int]:
-    for number in range(_SATURATED, 2, -2):
+    for number in range(_COUNT_LIMIT - 1, 2, -2):
         if all(number % divisor for divisor in range(3, math.isqrt(number) + 1, 2)):
             yield number
 

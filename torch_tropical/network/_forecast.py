@@ -59,12 +59,9 @@ def _of_sums(blueprint: Blueprint, summing: Summing) -> Iterator[float]:
 
 
 def _of_counting(blueprint: Blueprint) -> Iterator[float]:
-    """Large counts also take a run in the log semiring."""
+    """Large counts also take a run in float64. Converting an operand takes a mask of its zeros."""
     slicings = [
-        blueprint.slicing(False, Dtypes(blueprint.dtype, pair), Summing("count"))
-        for pair in PAIR_DTYPES.values()
+        blueprint.slicing(False, Dtypes(blueprint.dtype, working), Summing("count"))
+        for working in (*PAIR_DTYPES.values(), torch.float64)
     ]
-    bounding = blueprint.slicing(False, summing_dtypes(torch.float64), Summing("contract"))
-    budget = bounding.budget
-    yield from (x.peak_bytes + 2 * budget.operand_entries for x in _feasible(slicings))
-    yield bounding.peak_bytes + 17 * (budget.operand_entries + budget.outputs)
+    return (x.peak_bytes + x.budget.operand_entries for x in _feasible(slicings))

@@ -57,7 +57,8 @@ def step_by_step(contraction: Contraction, operands: Sequence[Tensor]) -> Tensor
         return as_product(Network((left, right), kept, network.sizes), (x, y), "log"), kept
 
     for number, (x, labels) in tensors.items():
-        if own := tuple(label for label in labels if users[label] == 1):
+        own = tuple(label for label in labels if users[label] == 1)
+        if own or len(operands) == 1:  # Only a product keeps the gradient from an entry of -inf.
             users.update(own)
             tensors[number] = product(x, labels, x.new_zeros(network.shape_of(own)), own)
     for number, (left, right) in enumerate(contraction.path, start=len(operands)):

@@ -137,6 +137,7 @@ class Plan:
         """
         if semiring not in ("max_plus", "min_plus"):
             raise ValueError(f"semiring is {semiring!r}, but count takes max_plus or min_plus")
+        _refuse_transforms("count")
         tensors, options = self._checked(operands), Options(False, group, progress)
         algebra, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
         value, count = outside_compiler(count_optima)(
@@ -161,6 +162,9 @@ class Plan:
         Raises:
             ValueError: Some output has no feasible assignment.
         """
+        _refuse_transforms("sample")
+        if generator is not None and not isinstance(generator, torch.Generator):
+            raise TypeError(f"generator is {generator!r:.60}, but must be a torch.Generator")
         tensors = [x.detach() for x in self._checked(operands)]
         check_operands(tensors, LOG.name)
         draw = outside_compiler(draw_samples)
@@ -235,6 +239,13 @@ class Plan:
                     f"{list(shape)}"
                 )
         return operands
+
+
+def _refuse_transforms(method: str) -> None:
+    if torch._C._are_functorch_transforms_active():
+        raise RuntimeError(
+            f"{method} cannot be used under torch.func. For a batch, add a label to the output"
+        )
 
 
 def _as_count(n: Any) -> int:

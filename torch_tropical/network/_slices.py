@@ -43,6 +43,7 @@ class Slices:
         slicing = contraction.feasible_slicing(budget)
         self.first, *self.later = slicing.passes
         self._numbers = range(slicing.first_slices)
+        self.splits_sums = budget.splits_sums(self.first.network)
         self.is_shared = options.group is not None and slicing.first_slices > 1
         if options.group is not None:
             work = self.network, contraction.path, slicing.labels, self.first.network.sizes

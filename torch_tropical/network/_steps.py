@@ -70,14 +70,17 @@ def measure(
 
 
 def measure_sums(
-    network: Network, path: Tensor, entry_bytes: int, device: str, limit: int, summing: Summing
+    network: Network, path: Tensor, entry_bytes: int, device: str, room: int, summing: Summing
 ) -> Measure:
+    """Scratch memory that only adds speed may have half of the room, and whatever else is free."""
     figures, _ = _figures(network, path, entry_bytes, device, 0, summing.keeps_values)
     value_bytes, kept_bytes, terms, _, product_bytes, most_entries = figures
-    optional = min(terms / 16, limit / 16, 2**24)  # For the partial sums of few results.
-    if summing.task != "count":  # The CPU's real products are in float64.
-        optional += product_bytes * (1 + (8 if device == "cpu" else entry_bytes)) / entry_bytes
     normalizers = NORMALIZER_SIZE * entry_bytes * most_entries if summing.task == "backward" else 0
+    useful = min(terms / 16, room / 16, 2**24)  # For the partial sums of few results.
+    if summing.task != "count":  # The CPU's real products are in float64.
+        useful += product_bytes * (1 + (8 if device == "cpu" else entry_bytes)) / entry_bytes
+    free = room - value_bytes - kept_bytes - normalizers
+    optional = max(int(min(useful, max(free, room / 2))), 0)
     return Measure(value_bytes + kept_bytes, 0, optional + normalizers, terms, [], optional)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -41,9 +42,9 @@ class _Total:
     def share_of(self, value: Tensor) -> Tensor:
         return _ratio(value, self.most).div_(self.relative)
 
-    def value(self, dtype: torch.dtype) -> Tensor:
+    def value(self) -> Tensor:
         """Uses the total up."""
-        return self.most.add_(self.relative.log_()).to(dtype)
+        return self.most.add_(self.relative.log_())
 
 
 def _ratio(exponent: Tensor, highest: Tensor) -> Tensor:
@@ -62,8 +63,8 @@ class _Sums(Slices):
         dtypes = summing_dtypes(like.dtype)
         contraction.check_cost(_steps.kind_of(like.device))
         budget = contraction.limits.budget(network, False, dtypes, like.device, summing)
-        is_sliced = bool(contraction.slicing(budget).labels)
-        rounds = 2 + 2 * is_sliced if summing.task == "backward" else 1
+        splits_sums = budget.splits_sums(contraction.slicing(budget).passes[0].network)
+        rounds = 2 + 2 * splits_sums if summing.task == "backward" else 1
         super().__init__(contraction, budget, like, options, rounds)
         self.operands = converted(operands, dtypes.working, LOG)
         self.shape = network.shape_of(network.output)
@@ -90,19 +91,39 @@ class _Sums(Slices):
         return total
 
 
-def log_value(contraction: Contraction, operands: Sequence[Tensor], options: Options) -> Tensor:
+def log_value(
+    contraction: Contraction,
+    operands: Sequence[Tensor],
+    options: Options,
+    purpose: Literal["contract", "count"] = "contract",
+) -> Tensor:
     dtype = operands[0].dtype
-    with _Sums(contraction, operands, Summing("contract"), options) as sums:
+    with _Sums(contraction, operands, Summing(purpose), options) as sums:
         if not sums.first.held:
             return sums.run({}).to(dtype)
-        total = sums.total()
+        if sums.splits_sums:
+            return _value_of_parts(sums, options).to(dtype)
+        value = sums.part.new_full(sums.shape, -math.inf)
+        for starts, block in sums:
+            value[block] = sums.run(starts)
         if sums.is_shared:
-            flat, buffer = (
-                [x.view(-1) for x in total.parts],
-                _Total.empty([sums.part.numel()], sums.part),
-            )
-            _ranks.merge(flat, buffer.parts, lambda x, y: _Total(x).add(*y), options.group)
-        return total.value(dtype)
+            _ranks.merge([value.view(-1)], [sums.part.view(-1)], _keep_larger, options.group)
+        return value.to(dtype)
+
+
+def _keep_larger(own: Sequence[Tensor], other: Sequence[Tensor]) -> None:
+    torch.maximum(own[0], other[0], out=own[0])
+
+
+def _value_of_parts(sums: _Sums, options: Options) -> Tensor:
+    total = sums.total()
+    if sums.is_shared:
+        flat, buffer = (
+            [x.view(-1) for x in total.parts],
+            _Total.empty([sums.part.numel()], sums.part),
+        )
+        _ranks.merge(flat, buffer.parts, lambda x, y: _Total(x).add(*y), options.group)
+    return total.value()
 
 
 def log_gradients(
@@ -112,14 +133,16 @@ def log_gradients(
         return [x.new_zeros(x.shape) for x in operands]
     with _Sums(contraction, operands, Summing("backward"), Options(progress=progress)) as sums:
         gradients = [x.new_zeros(x.shape) for x in sums.operands]
-        if not sums.first.held:
-            sums.run({}, grad=grad.to(sums.part.dtype).contiguous(), gradients=gradients)
+        if sums.splits_sums:
+            _pass_back_parts(sums, grad, gradients)
         else:
-            _pass_back_slices(sums, grad, gradients)
+            for starts, block in sums:
+                seed = grad[block].to(sums.part.dtype).contiguous()
+                sums.run(starts, grad=seed, gradients=gradients)
     return [x.to(grad.dtype) for x in gradients]
 
 
-def _pass_back_slices(sums: _Sums, grad: Tensor, gradients: Sequence[Tensor]) -> None:
+def _pass_back_parts(sums: _Sums, grad: Tensor, gradients: Sequence[Tensor]) -> None:
     total, seed = sums.total(), torch.empty_like(sums.part)
     for starts, block in sums:
         share = total.at(block).share_of(sums.run(starts))
@@ -159,8 +182,13 @@ def draw_samples(
             samples = draw(Slice({}, ()))
             _check_weights(sums.part)
             return samples
-        total = _Total.empty(sums.shape, sums.part)
         samples = sums.part.new_zeros((len(rows), n, *sums.shape), dtype=torch.int64)
+        if not sums.splits_sums:
+            for part in sums:
+                samples[(..., *part.block)] = draw(part)
+                _check_weights(sums.part)
+            return samples
+        total = _Total.empty(sums.shape, sums.part)
         for part in sums:
             # A slice replaces a sample as often as its share of the slices so far.
             states, so_far, kept = draw(part), total.at(part.block), samples[(..., *part.block)]
@@ -173,7 +201,8 @@ def draw_samples(
 
 
 def _check_weights(value: Tensor) -> None:
-    if (value == -math.inf).any():
+    least, most = torch.stack(value.aminmax()).tolist()
+    if least == -math.inf:
         raise ValueError(_INFEASIBLE)
-    if not value.isfinite().all():
+    if not most < math.inf:
         raise ValueError("the network's value is NaN or +inf, so its weights are no distribution")

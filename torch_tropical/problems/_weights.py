@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_tropical.problems._limits import MAX_WHOLE_SUM
 
 Weights = Tensor | Iterable[float | Tensor]
-_MOST_DIGITS = 22  # A float holds no higher power of ten.
+_MOST_PLACES = 22  # A float holds no higher power of ten.
 _MAX_COUNTED_SUM = 2**60
 _TOO_LARGE = "whole weights must sum to less than 2**62, signs aside"
 
@@ -84,23 +84,31 @@ def check_exponents(exponents: Tensor, tables: int) -> None:
 
 def in_decimal_units(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], int]:
     """The weights times the least power of ten that makes them integers, and that power."""
-    floats = {name: x.detach() for name, x in weights.items() if x.is_floating_point()}
+    decimals = {name: _as_decimals(x.detach().cpu()) for name, x in weights.items()}
+    most = max((int(places.max()) for _, places in decimals.values() if len(places)), default=0)
     total = sum(x.detach().double().abs().sum().item() for x in weights.values())
-    for digits in range(_MOST_DIGITS + 1):
-        scale = 10**digits
-        if total * scale >= _MAX_COUNTED_SUM:
-            break
-        units = {name: (x.cpu().double() * float(scale)).round() for name, x in floats.items()}
-        pairs = zip(units.values(), floats.values(), strict=True)
-        if all(torch.equal((x / float(scale)).to(given), given) for x, given in pairs):
-            whole = {name: x.long() * min(scale, 2**62) for name, x in weights.items()}
-            return whole | {
-                name: x.long().to(floats[name].device) for name, x in units.items()
-            }, scale
-    raise OverflowError(
-        "counting needs exact ties, but in units of their last decimal digit the weights sum to "
-        "more than 2**60. Round them to fewer digits"
-    )
+    if most > _MOST_PLACES or total * 10**most >= _MAX_COUNTED_SUM:
+        raise OverflowError(
+            "counting needs exact ties, but in units of their last decimal digit the weights sum "
+            "to more than 2**60. Round them to fewer digits"
+        )
+    units = {
+        name: (digits.long() * 10 ** (most - places)).to(weights[name].device)
+        for name, (digits, places) in decimals.items()
+    }
+    return units, 10**most
+
+
+def _as_decimals(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each number's digits, with the fewest places after the point that round to it."""
+    if not x.is_floating_point():
+        return x, torch.zeros_like(x, dtype=torch.int64)
+    digits, places = x.double(), torch.full_like(x, _MOST_PLACES + 1, dtype=torch.int64)
+    for count in range(_MOST_PLACES, -1, -1):
+        rounded = (x.double() * float(10**count)).round()
+        suffices = (rounded / float(10**count)).to(x.dtype) == x
+        digits, places = torch.where(suffices, rounded, digits), places.masked_fill(suffices, count)
+    return digits, places
 
 
 def narrowed(value: Tensor, dtype: torch.dtype) -> Tensor:

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../../sums/rule.h"
+#include "columns.h"
 #include "cursor.h"
 
 namespace tropical::cpu {
@@ -11,10 +12,10 @@ constexpr int kLanes = 64;
 
 template <class Rule>
 struct Lanes {
-  typename Rule::Sum sums[kLanes];
-  typename Rule::Own owns[kLanes];
-  typename Rule::Left lefts[kLanes];
-  typename Rule::Right rights[kLanes];
+  Columns<typename Rule::Sum, kLanes> sums;
+  Columns<typename Rule::Own, kLanes> owns;
+  Columns<typename Rule::Left, kLanes> lefts;
+  Columns<typename Rule::Right, kLanes> rights;
 };
 
 template <class Rule>
@@ -22,7 +23,7 @@ TT_INLINE void add_in_lanes(Lanes<Rule>& lanes, int count) {
   for (int i = 0; i < count; ++i) {
     auto sum = lanes.sums[i];
     Rule::add(sum, lanes.owns[i], lanes.lefts[i], lanes.rights[i]);
-    lanes.sums[i] = sum;
+    lanes.sums.set(i, sum);
   }
 }
 
@@ -57,8 +58,8 @@ class Run {
   Run(const Rule& rule, const sums::Space& space, int vector_bytes)
       : rule_(rule), space_(space), add_(adder_for<Rule>(vector_bytes)) {}
 
-  void include(const sums::Offsets& at) {
-    if (rule_.wants_result(at)) origins_[results_++] = at;
+  TT_INLINE void include(const sums::Offsets& at) {
+    if (rule_.wants_result(at)) origins_.set(results_++, at);
   }
 
   // `share_left` says that the results differ only in their columns.
@@ -68,9 +69,9 @@ class Run {
     const auto team =
         static_cast<int>(greater<Size>(lesser<Size>(kLanes / results_, terms / kTermsPerMerge), 1));
     for (int lane = 0; lane < team * results_; ++lane) {
-      lanes_.owns[lane] =
-          lane < results_ ? rule_.own(origins_[lane]) : lanes_.owns[lane - results_];
-      lanes_.sums[lane] = Rule::empty();
+      lanes_.owns.set(lane,
+                      lane < results_ ? rule_.own(origins_[lane]) : lanes_.owns[lane - results_]);
+      lanes_.sums.set(lane, Rule::empty());
     }
     Cursor cursor(space_, sums::kTerms, first);
     for (Size turn = 1; terms > 0; ++turn) {
@@ -78,29 +79,45 @@ class Run {
       for (; filled < team * results_ && terms > 0; --terms, cursor.advance()) {
         filled += gather(*cursor, filled, share_left);
       }
-      add_(lanes_, filled);
+      if (turn == 1 && requires { &Rule::sum_of; }) {
+        for (int i = 0; i < filled; ++i) {
+          lanes_.sums.set(
+              i, sums::sum_of_one_term<Rule>(lanes_.owns[i], lanes_.lefts[i], lanes_.rights[i]));
+        }
+      } else {
+        add_(lanes_, filled);
+      }
       if (turn % sums::kTermsBetweenSettling != 0 && terms > 0) continue;
-      for (int lane = 0; lane < team * results_; ++lane) rule_.settle(lanes_.sums[lane]);
+      for (int lane = 0; lane < team * results_; ++lane) {
+        auto sum = lanes_.sums[lane];
+        rule_.settle(sum);
+        lanes_.sums.set(lane, sum);
+      }
     }
     for (int lane = results_; lane < team * results_; ++lane) {
-      rule_.merge(lanes_.sums[lane % results_], lanes_.sums[lane]);
+      auto sum = lanes_.sums[lane % results_];
+      rule_.merge(sum, lanes_.sums[lane]);
+      lanes_.sums.set(lane % results_, sum);
     }
   }
 
   int results() const { return results_; }
-  const sums::Offsets& origin(int result) const { return origins_[result]; }
-  const typename Rule::Sum& sum(int result) const { return lanes_.sums[result]; }
+  sums::Offsets origin(int result) const { return origins_[result]; }
+  typename Rule::Sum sum(int result) const { return lanes_.sums[result]; }
 
  private:
   // Returns how many lanes it filled.
-  TT_INLINE int gather(const sums::Offsets& term, int first_lane, bool share_left) {
+  TT_INLINE int gather(const sums::Offsets term, int first_lane, bool share_left) {
     const Rule rule = rule_;  // The buffers could alias the original.
     const auto shared = rule.left(origins_[0].moved(term));
     if (share_left && !Rule::wants_terms_of(shared)) return 0;
-    for (int i = 0; i < results_; ++i) {
-      const sums::Offsets at = origins_[i].moved(term);
-      lanes_.lefts[first_lane + i] = share_left || i == 0 ? shared : rule.left(at);
-      lanes_.rights[first_lane + i] = rule.right(at);
+    const int count = results_;
+    for (int i = 0; i < count; ++i) {
+      lanes_.rights.set(first_lane + i, rule.right(origins_[i].moved(term)));
+    }
+    for (int i = 0; share_left && i < count; ++i) lanes_.lefts.set(first_lane + i, shared);
+    for (int i = 0; !share_left && i < count; ++i) {
+      lanes_.lefts.set(first_lane + i, rule.left(origins_[i].moved(term)));
     }
     return results_;
   }
@@ -109,7 +126,7 @@ class Run {
   const sums::Space& space_;
   Adder<Rule> add_;
   int results_ = 0;
-  sums::Offsets origins_[kLanes];
+  Columns<sums::Offsets, kLanes> origins_;
   Lanes<Rule> lanes_;
 };
 

@@ -20,7 +20,7 @@ struct Device {
   template <class S>
   using Real = double;
   template <class S>
-  static constexpr sums::Costs kCosts{kSame<S, float> ? 2 : 4, 0.05, 12, 2e4};
+  static constexpr sums::Costs kCosts{kSame<S, float> ? 4 : 6, 0.05, 12, 2e4};
 
   sums::Workspace workspace;
   RealProduct multiply;
@@ -101,8 +101,9 @@ struct Device {
       const Body own = body;  // What it writes could alias the original.
       Cursor row(space, sums::kRows, first_row);
       for (Size done = 0; done < rows; ++done, row.advance()) {
+        const sums::Offsets origin = *row;
         for (Size i = 0; i < columns; ++i) {
-          const sums::Offsets at = (*row).moved(table[i]);
+          const sums::Offsets at = origin.moved(table[i]);
           own.write(at, own.read(at));
         }
       }
@@ -146,12 +147,9 @@ void run(const sums::Job& job, const sums::Workspace& workspace, RealProduct mul
 }
 
 void draw(const sums::Draw& step, Dtype dtype, const Host& host) {
-  const auto in_each_column = [&](const auto& body) {
-    share_out(host, real(step.columns) * real(step.terms) / kWorkPerWorker, step.columns,
-              std::cref(body));
-  };
-  if (dtype == Dtype::kFloat64) return in_each_column(sums::Drawing<double>{step});
-  in_each_column(sums::Drawing<float>{step});
+  sums::visit_bodies(step, dtype, [&](const auto& body, Size count, Size terms) {
+    share_out(host, real(count) * real(terms) / kWorkPerWorker, count, std::cref(body));
+  });
 }
 
 }  // namespace tropical::cpu

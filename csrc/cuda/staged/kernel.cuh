@@ -2,9 +2,15 @@
 // a tiny `b`. A block copies the memory that holds its lines, then gives consecutive
 // outputs to consecutive threads. So every access to global memory is a whole vector or a whole
 // cache line, whatever the shape.
+//
+// A fold decides what becomes of an output's terms. It is made from the position of its block's
+// first output, and has:
+//   start(x, y)                    the state after the first kTermsAtStart terms of these lines
+//   add(state, x, y, k)
+//   include(state, addend)
+//   store_each(offset, for_each)   as in results.cuh
 #pragma once
 
-#include "folds.cuh"
 #include "operand.cuh"
 
 namespace tropical::cuda {

@@ -4,6 +4,7 @@
 #include "../../dispatch.h"
 #include "../launch.cuh"
 #include "../launchers.h"
+#include "best_term.cuh"
 #include "kernel.cuh"
 
 namespace tropical::cuda {

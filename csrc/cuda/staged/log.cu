@@ -1,5 +1,6 @@
 #include "../kernels.h"
 #include "launch.cuh"
+#include "log_of_terms.cuh"
 
 namespace tropical::cuda {
 

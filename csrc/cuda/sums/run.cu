@@ -20,8 +20,8 @@ struct Device {
   using Real = S;
   // Measured on an H100.
   template <class S>
-  static constexpr sums::Costs kCosts =
-      kSame<S, float> ? sums::Costs{1e-3, 5e-5, 1e-2, 3e4} : sums::Costs{4e-3, 1e-4, 2e-2, 3e4};
+  static constexpr sums::Costs kCosts = kSame<S, float> ? sums::Costs{1.4e-3, 5e-5, 8e-3, 3e4}
+                                                        : sums::Costs{3.4e-3, 1.2e-4, 1.1e-2, 3e4};
 
   sums::Workspace workspace;
   Card card;
@@ -87,13 +87,6 @@ struct Device {
   }
 };
 
-template <class S>
-void draw_in(const sums::Draw& step, void* stream) {
-  using Body = sums::Drawing<S>;
-  launch_kernel(visit_numbers<Body>, {ceil_div(step.columns, kEntryThreads)}, kEntryThreads, stream,
-                NumbersLaunch<Body>{{step}, step.columns});
-}
-
 }  // namespace
 
 void run(const sums::Job& job, const sums::Workspace& workspace, const Card& card, void* stream) {
@@ -102,7 +95,10 @@ void run(const sums::Job& job, const sums::Workspace& workspace, const Card& car
 }
 
 void draw(const sums::Draw& step, Dtype dtype, void* stream) {
-  (dtype == Dtype::kFloat64 ? draw_in<double> : draw_in<float>)(step, stream);
+  sums::visit_bodies(step, dtype, [&]<class Body>(const Body& body, Size count, Size /*terms*/) {
+    launch_kernel(visit_numbers<Body>, {ceil_div(count, kEntryThreads)}, kEntryThreads, stream,
+                  NumbersLaunch<Body>{body, count});
+  });
 }
 
 }  // namespace tropical::cuda

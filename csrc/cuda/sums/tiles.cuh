@@ -21,12 +21,12 @@ struct TilesLaunch {
 
 // Calls visit(line, term) for this thread's share of a slab.
 template <int Depth, class Visitor>
-__device__ __forceinline__ void each_in_slab(bool along_terms, int terms, const Visitor& visit) {
-#pragma unroll 2
+__device__ __forceinline__ void each_in_slab(bool along_terms, const Visitor& visit) {
+#pragma unroll
   for (int first = 0; first < Depth * kSquareSide; first += kSquareThreads) {
     const unsigned entry = first + threadIdx.x;
     const int term = along_terms ? entry % Depth : entry / kSquareSide;
-    if (term < terms) visit(along_terms ? entry / Depth : entry % kSquareSide, term);
+    visit(along_terms ? entry / Depth : entry % kSquareSide, term);
   }
 }
 
@@ -36,12 +36,14 @@ __global__ void __launch_bounds__(kSquareThreads)
   using Left = typename Rule::Left;
   using Right = typename Rule::Right;
   using sums::Offsets;
-  constexpr int kDepth = sums::kTermsBetweenSettling / (sizeof(Left) + sizeof(Right) > 32 ? 2 : 1);
+  constexpr int kDepth = sums::kTermsBetweenSettling / (sizeof(Left) + sizeof(Right) >= 32 ? 2 : 1);
   constexpr int kRows = kSquareSide * kSquareSide / kSquareThreads;
-  __shared__ Left lefts[kDepth][kSquareSide + 1];
+  // A thread reads its rows as vectors.
+  __shared__ alignas(kVectorBytes) Left lefts[kDepth][kSquareSide + greater(kVectorWidth<Left>, 1)];
   __shared__ Right rights[kDepth][kSquareSide + 1];
   __shared__ Offsets row_starts[kSquareSide];  // With the batch, as are those of the columns.
   __shared__ Offsets column_starts[kSquareSide];
+  __shared__ Offsets term_steps[2][kDepth];  // Of this slab, and of the next.
   const Rule& rule = launch.rule;
   const sums::Space& space = launch.space;
   if (!rule.has_work()) return;
@@ -55,6 +57,14 @@ __global__ void __launch_bounds__(kSquareThreads)
   const Size first_row = Size{blockIdx.x / across % down} * kSquareSide;
   const Size column = Size{blockIdx.x % across} * kSquareSide + lane;
   const Offsets in_column = space.locate(sums::kColumns, lesser(column, columns - 1));
+  // Terms past the last repeat it, and are read but not added.
+  const auto locate_terms = [&](Size first) {
+    if (const unsigned term = threadIdx.x - kWarpSize; term < kDepth) {
+      term_steps[first / kDepth % 2][term] =
+          space.locate(sums::kTerms, lesser(first + term, space.counts[sums::kTerms] - 1));
+    }
+  };
+  locate_terms(0);
   if (threadIdx.x < kWarpSize) {
     const Offsets batch = space.locate(sums::kBatches, blockIdx.x / across / down);
     row_starts[lane] = space.locate(sums::kRows, lesser(first_row + lane, rows - 1), batch);
@@ -80,28 +90,35 @@ __global__ void __launch_bounds__(kSquareThreads)
 #pragma unroll 1
   for (Size first = 0; first < space.counts[sums::kTerms]; first += kDepth) {
     const int terms = lesser<Size>(kDepth, space.counts[sums::kTerms] - first);
+    const Offsets* const steps = term_steps[first / kDepth % 2];
+    locate_terms(first + kDepth);
     bool has_terms = false;
-    each_in_slab<kDepth>(launch.left_along_terms, terms, [&](int line, int term) {
-      const Left left = rule.left(space.locate(sums::kTerms, first + term, row_starts[line]));
+    each_in_slab<kDepth>(launch.left_along_terms, [&](int line, int term) {
+      const Left left = rule.left(row_starts[line].moved(steps[term]));
       has_terms |= Rule::wants_terms_of(left);
       lefts[term][line] = left;
     });
     if (!__syncthreads_or(has_terms)) continue;
-    each_in_slab<kDepth>(launch.right_along_terms, terms, [&](int line, int term) {
-      rights[term][line] =
-          rule.right(space.locate(sums::kTerms, first + term, column_starts[line]));
+    each_in_slab<kDepth>(launch.right_along_terms, [&](int line, int term) {
+      rights[term][line] = rule.right(column_starts[line].moved(steps[term]));
     });
     __syncthreads();
-#pragma unroll 2
-    for (int term = 0; term < (warp_has_work ? terms : 0); ++term) {
+    const auto add_term = [&](int term) {
       const Right right = rights[term][lane];
+      Left own_lefts[kRows];
+      bool any = false;
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        const Left left = lefts[term][own_row + i];
-        if ((wanted >> i & 1) & Rule::wants_term(totals[i], owns[i], left, right)) {
-          Rule::add(totals[i], owns[i], left, right);
-        }
+        own_lefts[i] = lefts[term][own_row + i];
+        any |= Rule::wants_term(totals[i], owns[i], own_lefts[i], right);
       }
+      if (!any) return;
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) Rule::add(totals[i], owns[i], own_lefts[i], right);
+    };
+    if (warp_has_work) {
+#pragma unroll 4
+      for (int term = 0; term < terms; ++term) add_term(term);
     }
 #pragma unroll
     for (int i = 0; i < kRows; ++i) rule.settle(totals[i]);
