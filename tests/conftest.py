@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -6,6 +8,7 @@ import torch_tropical as tt
 from tests.eager import WAYS_IN
 from tests.operands import ALGEBRAS, FLOATS, SEMIRINGS, name_of
 from tests.paths import CPU_PATHS, CUDA_FLOAT32_PATHS, CUDA_PATHS, OPS, forcing
+from torch_tropical._command import main
 
 settings.register_profile(
     "seeded",
@@ -91,3 +94,17 @@ def dtype(request):
 def algebra(request):
     """Each semiring, paired with each dtype that it takes."""
     return request.param
+
+
+@pytest.fixture
+def solve(tmp_path, monkeypatch, capsys):
+    """Runs the command on a text, for its status, its output and its lines of standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(text, problem, *flags):
+        Path("file").write_text(text)
+        status = main(["solve", "file", "--problem", problem, *flags])
+        out, err = capsys.readouterr()
+        return status, out, err.splitlines()
+
+    return run

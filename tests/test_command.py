@@ -7,23 +7,8 @@ import torch
 
 import torch_tropical as tt
 from tests.processes import run_python
-from torch_tropical._command import main
 
 PATH = "p edge 3 3\ne 1 2\ne 2 3\ne 3 3\n"
-
-
-@pytest.fixture
-def solve(tmp_path, monkeypatch, capsys):
-    """The status, the standard output and the lines of standard error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(text, problem, *flags):
-        Path("file").write_text(text)
-        status = main(["solve", "file", "--problem", problem, *flags])
-        out, err = capsys.readouterr()
-        return status, out, err.splitlines()
-
-    return run
 
 
 def complete_graph(n):

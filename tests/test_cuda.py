@@ -147,3 +147,23 @@ def test_a_build_without_cuda_says_how_to_rebuild():
         "import torch_tropical as tt; a = torch.ones(1).cuda(); tt.matmul(a, a)"
     )
     assert "built without CUDA. Put nvcc on PATH" in run_python("-c", code).stderr
+
+
+@pytest.mark.parametrize(("k", "method"), [(2, "strided"), (16, "tiled"), (16, "factored")])
+def test_a_log_product_of_more_than_2_to_the_31_outputs(k, method):
+    needs_gibibytes(20)
+    a, b = make_operands((2**16 + 1, k), (k, 2**15), "normal", "max_plus", torch.float16, "cuda")
+    with forcing("cuda", {"sums": method}):
+        last_rows = tt.matmul(a, b, "log")[-2:]
+    torch.testing.assert_close(last_rows, (a[-2:, :, None].float() + b).logsumexp(1).half())
+
+
+def test_a_log_product_on_a_side_stream(operands):
+    expected = tt.matmul(*operands, "log")
+    a, b = map(torch.zeros_like, operands)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        actual = tt.matmul(a.copy_(operands[0]), b.copy_(operands[1]), "log")
+    torch.cuda.synchronize()
+    assert torch.equal(actual, expected)

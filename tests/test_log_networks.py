@@ -79,10 +79,10 @@ def test_dtypes_and_large_steps(device, dtype, rules):
     sizes = {"a": 40, "b": 37, "c": 70, "d": 3}
     net = Net([list("abd"), list("cb"), list("dac")], ["a"], sizes)
     tensors = [x / 4 for x in net.operands(dtype=dtype, device=device, zeros=0.1)]
+    tolerance = max(torch.finfo(dtype).eps, 1e-5)
     with ruled(rules):
-        tolerance = max(torch.finfo(dtype).eps, 1e-5)
-        contract = lambda xs: tt.einsum(*net.arguments(xs), **LOG)  # noqa: E731
-        assert_matches_brute_force(net, contract, tensors, tolerance)
+        plan = net.plan(tensors)
+        assert_matches_brute_force(net, lambda xs: plan.contract(*xs, **LOG), tensors, tolerance)
 
 
 @pytest.mark.parametrize("limit", [None, 2**12])

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import torch_tropical as tt
 from tests.problem_files import score
-from tests.test_command import solve  # noqa: F401
 from tests.test_problem_builders import DTYPES, graphs, leaves
 from torch_tropical.problems import independent_set, ising, maxcut
 
@@ -113,7 +112,7 @@ def test_refusals():
 
 
 @pytest.mark.parametrize("beta", [1, 0, 2.5])
-def test_the_command_on_a_model_with_evidence(solve, tmp_path, device, beta):  # noqa: F811
+def test_the_command_on_a_model_with_evidence(solve, tmp_path, device, beta):
     (evidence := tmp_path / "evidence").write_text("1 4 1")
     flags = "--evidence", str(evidence), "--beta", str(beta), "--device", device, "--json"
     log_z, marginals = (solve(MODEL, "uai", "--task", x, *flags)[1] for x in ("logz", "marginals"))
@@ -131,7 +130,7 @@ def test_the_command_on_a_model_with_evidence(solve, tmp_path, device, beta):  #
     assert json.loads(marginals) == {"marginals": expected}
 
 
-def test_the_command_counts(solve):  # noqa: F811
+def test_the_command_counts(solve):
     _, out, _ = solve("1 2 0.3\n1 1 0.1\n1 1 0.2\n2 2 0.3\n", "ising", "--task", "count", "--json")
     assert out == '{"value": -0.3, "count": 3}\n'
     _, out, _ = solve("20000 1\n1 2 1\n", "maxcut", "--task", "count")
@@ -141,13 +140,13 @@ def test_the_command_counts(solve):  # noqa: F811
     assert "count is refused for a UAI model" in error
 
 
-def test_the_command_names_each_variable(solve):  # noqa: F811
+def test_the_command_names_each_variable(solve):
     _, out, _ = solve("7 3 1\n", "ising", "--task", "marginals", "--beta", "0")
     assert out == "3: 0.5 0.5\n7: 0.5 0.5\n"
 
 
 @pytest.mark.parametrize("task", ["logz", "marginals"])
-def test_probability_zero_is_an_error(solve, tmp_path, task):  # noqa: F811
+def test_probability_zero_is_an_error(solve, tmp_path, task):
     (tmp_path / "evidence").write_text("1 0 1")
     status, out, err = solve(
         "MARKOV 1 2 1 1 0 2 1 0", "uai", "--evidence", "evidence", "--task", task

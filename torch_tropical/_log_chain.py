@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKeySet
 
-from torch_tropical._dispatch import is_transformed, records_graph, redispatch
+from torch_tropical._dispatch import below_autograd, is_transformed, records_graph, redispatch
 from torch_tropical._library import MATMUL, NORMALIZER_SIZE, REGISTRATIONS
 from torch_tropical._recomputing import pulled_back, suits_kernels
 
@@ -62,7 +62,8 @@ class _LogChain(torch.autograd.Function):
         wanted = ctx.needs_input_grad[1:]
         if not suits_kernels(grad):
             return None, *pulled_back(lambda *x: _step_by_step(*x)[0], inputs, wanted, grad)
-        adjoints, of_transitions = _BACKWARD(grad, alphas, normalizers, inputs[2], wanted[2])
+        arguments = grad, alphas, normalizers, inputs[2], wanted[2]
+        adjoints, of_transitions = below_autograd(_BACKWARD, *arguments)
         return None, adjoints[0], adjoints.movedim(0, -2), of_transitions if wanted[2] else None
 
 

@@ -62,7 +62,7 @@ struct OperandFactor {
   TT_INLINE S operator()(const Offsets& /*at*/, const Input& input) const {
     const auto [entry, shift, weight] = input;
     const S factor = greater(exponential(entry - shift) * scale, floor);
-    return is_finite(shift) & (entry > -infinity<S>()) ? factor * weight : 0;
+    return is_finite(shift) && (entry > -infinity<S>()) ? factor * weight : 0;
   }
 };
 
@@ -83,9 +83,8 @@ struct OutputFactor {
     const auto [output, shift] = input;
     const S ratio = exponential(shift.minus(output.shift)) * output.share;
     const S factor = ratio * output.weight;
-    const bool serves = (shift.high < infinity<S>()) &
-                        (greater(ratio, magnitude(factor)) <= Range<S>::kLargestRatio) &
-                        is_finite(factor);
+    const bool serves = shift.high < infinity<S>() && is_finite(factor) &&
+                        greater(ratio, magnitude(factor)) <= Range<S>::kLargestRatio;
     rule.repairs.mark(at, !serves & (output.weight != 0));
     return serves ? factor : 0;
   }

@@ -43,6 +43,6 @@ void expect_cover(const sums::Space& space) {
 }  // namespace
 
 int main() {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   for (int turn = 0; turn < 2000; ++turn) expect_cover(random_space(random));
 }

@@ -185,13 +185,17 @@ def draw_samples(
         samples = sums.part.new_zeros((len(rows), n, *sums.shape), dtype=torch.int64)
         if not sums.splits_sums:
             for part in sums:
-                samples[(..., *part.block)] = draw(part)
+                samples[(slice(None), slice(None), *part.block)] = draw(part)
                 _check_weights(sums.part)
             return samples
         total = _Total.empty(sums.shape, sums.part)
         for part in sums:
             # A slice replaces a sample as often as its share of the slices so far.
-            states, so_far, kept = draw(part), total.at(part.block), samples[(..., *part.block)]
+            states, so_far, kept = (
+                draw(part),
+                total.at(part.block),
+                samples[(slice(None), slice(None), *part.block)],
+            )
             so_far.add(sums.part)
             replaces = uniform(n, *sums.part.shape) < so_far.share_of(sums.part)
             torch.where(replaces, states, kept, out=kept)

@@ -94,10 +94,12 @@ class Run {
         lanes_.sums.set(lane, sum);
       }
     }
-    for (int lane = results_; lane < team * results_; ++lane) {
-      auto sum = lanes_.sums[lane % results_];
-      rule_.merge(sum, lanes_.sums[lane]);
-      lanes_.sums.set(lane % results_, sum);
+    for (int member = 1; member < team; ++member) {
+      for (int i = 0; i < results_; ++i) {
+        auto sum = lanes_.sums[i];
+        rule_.merge(sum, lanes_.sums[member * results_ + i]);
+        lanes_.sums.set(i, sum);
+      }
     }
   }
 

@@ -124,7 +124,7 @@ struct Device {
     const Size results = layout.count(sums::kBatches) * layout.count(sums::kRows) * columns;
     const sums::Face& face = layout.face();
     const bool along_terms =
-        terms >= 4 * kLanes &&
+        terms >= Size{4} * kLanes &&
         layout.runs_along_terms(sums::kGroups, {face.left_source, face.right_source});
     const bool is_forced = workspace.method && workspace.method != sums::Method::kFactored;
     const bool is_large = lesser(columns, terms) >= kLanes / 4;
