@@ -168,3 +168,12 @@ def test_errors(device):
         tt.einsum("ab,bc,ca->", x, x, x, max_terms=2, **LOG)
     with pytest.raises(ValueError, match="the semirings with a closure are"):
         tt.closure(x, "log")
+
+
+def test_what_a_transform_leaves_in_the_caches_serves_outside():
+    """These sizes are new to them."""
+    inputs = operands("cpu", [(21, 4), (4, 5), (5, 21)])
+    contract = partial(tt.einsum, "ab,bc,ca->", **LOG)
+    torch.func.hessian(partial(contract, optimize=[(1, 2), (0, 1)]))(*inputs)
+    compiled = torch.compile(contract, backend="aot_eager")
+    torch.testing.assert_close(compiled(*inputs), eager(*inputs, "log").logsumexp(0))

@@ -116,3 +116,15 @@ def test_errors_and_no_samples(device, held):
         plan.sample(x - x.new_tensor([[math.inf], [0]]))
     with pytest.raises(ValueError, match="no assignment is feasible"):
         tt.plan("ab->a", x[:, :0]).sample(x[:, :0])
+
+
+def test_samples_and_counts_inside_a_compiled_function(device):
+    x = 100 * (1 - torch.eye(2, device=device))
+    plan = tt.plan("ab,bc,ca->", x, x, x)
+
+    def run(x):
+        return plan.count(x + 0, x, x), plan.sample(x + 0, x, x, n=5)
+
+    counted, samples = torch.compile(run, backend="aot_eager")(x)
+    assert counted == (200, 6)
+    assert (sum(samples.values()) % 3 != 0).all()

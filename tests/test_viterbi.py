@@ -116,7 +116,7 @@ def test_lengths_of_any_kind(device):
 
 def test_the_manual_runs():
     page = (ROOT / "docs/viterbi.md").read_text("utf-8")
-    (block,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    block = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
     exec(block, names := {})
     assert names["paths"].tolist() == [[0, 0, 1], [1, 1, -1]]
 

@@ -22,6 +22,7 @@ from torch_tropical.network._groups import mapped, stacks_of
 from torch_tropical.network._slices import Options, Slices
 from torch_tropical.network._steps import Summing
 from torch_tropical.network._summing import log_value
+from torch_tropical.network._untraced import untraced
 
 # As in csrc/sums/counting.h. An entry holds two integers: a value, and its count.
 PAIR_DTYPES = {torch.int16: torch.int32, torch.int32: torch.int64, torch.int64: torch.complex128}
@@ -33,6 +34,7 @@ def _saturated(integer: torch.dtype) -> int:
     return min(_COUNT_LIMIT - 1, torch.iinfo(integer).max)
 
 
+@untraced
 def count_optima(
     contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring, options: Options
 ) -> tuple[Tensor, Any]:

@@ -11,6 +11,7 @@ from torch_tropical._picking import widened
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._network import Labels, Network
 from torch_tropical.network._steps import kind_of
+from torch_tropical.network._untraced import untraced
 
 _MOST_LABELS = 16  # PyTorch's copies on CUDA take a limited number of dimensions.
 
@@ -43,7 +44,7 @@ def as_product(network: Network, operands: Sequence[Tensor], semiring: str) -> T
 def step_by_step(contraction: Contraction, operands: Sequence[Tensor]) -> Tensor:
     """The value in the log semiring, with every intermediate a tensor of its own. Never sliced."""
     network = contraction.network
-    contraction.check_cost(kind_of(operands[0].device))
+    untraced(contraction.check_cost)(kind_of(operands[0].device))
     pairs = zip(operands, network.inputs, strict=True)
     tensors = {n: _distinct(widened(x), labels, network) for n, (x, labels) in enumerate(pairs)}
     users = Counter(label for _, labels in tensors.values() for label in labels)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._dispatch import are_plain, is_eager, outside_compiler, records_graph
+from torch_tropical._dispatch import are_plain, is_eager, records_graph
 from torch_tropical._path_semirings import LOG
 from torch_tropical.network import _plan_file
 from torch_tropical.network._blueprint import Blueprint
@@ -140,9 +140,7 @@ class Plan:
         _refuse_transforms("count")
         tensors, options = self._checked(operands), Options(False, group, progress)
         algebra, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
-        value, count = outside_compiler(count_optima)(
-            self._contraction, constants, algebra, options
-        )
+        value, count = count_optima(self._contraction, constants, algebra, options)
         if wants_derivatives(*tensors):
             value = self._run(tensors, semiring, options)[0]
         return ValueAndCount(value, count)
@@ -167,8 +165,9 @@ class Plan:
             raise TypeError(f"generator is {generator!r:.60}, but must be a torch.Generator")
         tensors = [x.detach() for x in self._checked(operands)]
         check_operands(tensors, LOG.name)
-        draw = outside_compiler(draw_samples)
-        return self._by_name(draw(self._contraction, tensors, _as_count(n), generator, progress))
+        return self._by_name(
+            draw_samples(self._contraction, tensors, _as_count(n), generator, progress)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan as JSON, which every later release can load."""

@@ -13,6 +13,7 @@ from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import converted, summing_dtypes
 from torch_tropical.network._slices import Options, Slice, Slices
 from torch_tropical.network._steps import Summing
+from torch_tropical.network._untraced import untraced
 
 _INFEASIBLE = "no assignment is feasible, so there is nothing to sample"
 
@@ -150,6 +151,7 @@ def _pass_back_parts(sums: _Sums, grad: Tensor, gradients: Sequence[Tensor]) -> 
         sums.run(starts, grad=seed, gradients=gradients)
 
 
+@untraced
 def draw_samples(
     contraction: Contraction,
     operands: Sequence[Tensor],
