@@ -1,4 +1,4 @@
-"""The forward algorithm's operators: their rules for fake tensors, autograd and vmap.
+"""The forward algorithm's operators: their rules for fake tensors and autograd.
 
 csrc/ops/log_chain.h describes their arguments.
 """
@@ -80,14 +80,3 @@ def _with_derivatives(keys: DispatchKeySet, *arguments: Any) -> Any:
 
 
 REGISTRATIONS.impl(LOG_CHAIN, _with_derivatives, "Autograd", with_keyset=True)
-
-
-@torch.library.register_vmap(LOG_CHAIN, lib=REGISTRATIONS)
-def _batched(info: Any, dims: tuple[int | None, ...], *arguments: Any) -> Any:
-    """The mapped dimension becomes the first of the batch."""
-    *scores, transitions = (
-        x[None] if dim is None else x.movedim(dim, 0)
-        for x, dim in zip(arguments[:3], dims, strict=False)
-    )
-    expanded = [x.expand(info.batch_size, *x.shape[1:]) for x in scores]
-    return LOG_CHAIN(*expanded, transitions, arguments[3]), (1, 1, 1)

@@ -59,7 +59,7 @@ class LogProduct(torch.autograd.Function):
         if any(wanted[2:]):
             addend = _addend_terms(normalizers, inputs[2])
             sums.append(addend.summed(ONTO_A, (None, None, weights[2][..., None, None]))[..., 0, 0])
-        return None, *(x if x is None else x.to(grad.dtype) for x in sums), None
+        return None, *(x if x is None else x.to(grad.dtype) for x in sums)
 
 
 _record = super(torch.autograd.Function, LogProduct).apply

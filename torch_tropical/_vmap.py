@@ -16,6 +16,7 @@ from torch_tropical._library import (
     PRODUCTS,
     REGISTRATIONS,
 )
+from torch_tropical._log_chain import LOG_CHAIN
 from torch_tropical._log_weights import ONTO_A, ONTO_B, ONTO_OUTPUTS
 
 
@@ -111,6 +112,12 @@ def _log_weights(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any
     return result.view((a, b)[onto].shape), 0
 
 
+def _log_chain(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
+    *scores, transitions = map(_stacked, args[:3], dims)
+    expanded = [_expanded(x, info.batch_size) for x in scores]
+    return LOG_CHAIN(*expanded, transitions, args[3]), (1, 1, 1)
+
+
 def _gradients(
     stacks: Sequence[Tensor], size: int, semiring: str, *flags: bool
 ) -> tuple[Tensor, Tensor]:
@@ -146,4 +153,5 @@ for _operator in PRODUCTS:
 torch.library.register_vmap(MATMUL_BACKWARD, _backward, lib=REGISTRATIONS)
 torch.library.register_vmap(LOG_PRODUCT, _log_product, lib=REGISTRATIONS)
 torch.library.register_vmap(LOG_WEIGHTS, _log_weights, lib=REGISTRATIONS)
+torch.library.register_vmap(LOG_CHAIN, _log_chain, lib=REGISTRATIONS)
 REGISTRATIONS.impl(MATMUL_BACKWARD, _legacy_backward, "Batched")

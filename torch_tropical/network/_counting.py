@@ -17,7 +17,7 @@ from torch_tropical.network import _ranks, _steps
 from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import narrowed
-from torch_tropical.network._extremes import extremes
+from torch_tropical.network._extremes import largest_sum
 from torch_tropical.network._groups import mapped, stacks_of
 from torch_tropical.network._slices import Options, Slices
 from torch_tropical.network._steps import Summing
@@ -47,13 +47,14 @@ def count_optima(
     counter = _Counter(contraction, operands, semiring, options)
     for integer in counter.integers:
         best, counts = counter.run(0, integer)
-        is_saturated = bool(((counts == _saturated(integer)) & (best >= -counter.bound)).any())
+        is_infeasible = best < -counter.bound
+        is_saturated = bool((counts.masked_fill_(is_infeasible, 0) == _saturated(integer)).any())
         if not is_saturated:
             break
-    is_infeasible = best < -counter.bound
-    numbers = counts.masked_fill_(is_infeasible, 0).flatten().tolist()
     if is_saturated:
         numbers = counter.from_residues(counter.log_bound(best, counts), is_infeasible)
+    else:
+        numbers = counts.flatten().tolist()
 
     value = best.neg_() if semiring.minimizes else best
     value.masked_fill_(is_infeasible, semiring.zero(torch.int64))
@@ -73,8 +74,7 @@ class _Counter:
         self._contraction, self._operands, self._options = contraction, operands, options
         self._zero, self._sign = semiring.zero(operands[0].dtype), -1 if semiring.minimizes else 1
         _check_whole(operands, self._zero)
-        least, most = zip(*extremes(operands, self._zero), strict=True)
-        self.bound = max(sum(int(x) for x in most if x > 0), -sum(int(x) for x in least if x < 0))
+        self.bound = largest_sum(operands, self._zero)
         if self.bound >= 2**60:
             raise OverflowError(
                 f"the operands' entries may add up to a size of {self.bound:.3g}, but counting "

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_tropical._path_semirings import PathSemiring, dtype_name
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._extremes import extremes
+from torch_tropical.network._extremes import extremes, largest_sum
 from torch_tropical.network._groups import mapped
 
 _HALVES = torch.float16, torch.bfloat16
@@ -47,13 +47,13 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int
     if given.is_floating_point:
         return possible_dtypes(given, len(operands))[0].working
 
-    least, most = zip(*extremes(operands, semiring.zero(given)), strict=True)
+    zero = semiring.zero(given)
     if semiring.path_weight == "product":
         # A product that saturates stays so, or becomes 0 as it would anyway, so int64 always does.
-        bits = sum(math.log2(x) for x in most if x > 1)
+        bits = sum(math.log2(x) for _, x in extremes(operands, zero) if x > 1)
         bound = min(2 ** math.ceil(bits + 1), 2**62)
     else:
-        bound = max(sum(x for x in most if x > 0), -sum(x for x in least if x < 0))
+        bound = largest_sum(operands, zero)
     has_room = 8 * sum(x.numel() for x in operands) <= limit // 4
     if bound < torch.iinfo(given).max and (given.itemsize < 4 or not has_room):
         return given
@@ -62,7 +62,7 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int
             return dtype
     raise OverflowError(
         f"the operands' entries may add up to a size of {bound}, which does not fit in int64. "
-        f"Use float64, or {semiring.zero(given)} for what is forbidden"
+        f"Use float64, or {zero} for what is forbidden"
     )
 
 

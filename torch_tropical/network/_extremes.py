@@ -26,6 +26,12 @@ def extremes(operands: Sequence[Tensor], ignored: float) -> list[tuple[float, fl
     return pairs + (list(map(tuple, torch.cat(small).tolist())) if small else [])
 
 
+def largest_sum(operands: Sequence[Tensor], ignored: float) -> int:
+    """No sum of whole entries, at most one from each operand, has a larger size."""
+    least, most = zip(*extremes(operands, ignored), strict=True)
+    return max(sum(int(x) for x in most if x > 0), -sum(int(x) for x in least if x < 0))
+
+
 def checking_bytes(budget: Budget) -> int:
     """The most that `extremes` holds. Floats need it only in max_times, and are left out."""
     if budget.dtypes.given.is_floating_point or len(budget.network.inputs) < 3:
