@@ -113,6 +113,12 @@ struct Product {
     return (batch * a.lines + row) * b.lines + column;
   }
 
+  template <class T>
+  TT_INLINE T addend_of(Size position) const {
+    const Size row = position / b.lines;
+    return addend.matrix<const T>(row / a.lines)[addend.offset(row % a.lines, position % b.lines)];
+  }
+
   // The same product over a range of k.
   TT_INLINE Product with_terms(Size first, Size count) const {
     Product part = *this;

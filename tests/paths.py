@@ -28,12 +28,13 @@ CUDA_FLOAT32_PATHS = [
     )
 ]
 _SUMS = _combinations(sums=["strided", "tiled", "factored"], split=SPLITS)
+_NARROW_CUDA = [*_combinations(kernel=["strip", "stack"], split=SPLITS), {"kernel": "staged"}]
 
 
 def every_path_of_sums(device_type):
     """Those of the log semiring and of counting. The instruction sets take turns at splitting."""
     if device_type == "cuda":
-        return [AUTOMATIC, *_SUMS, {"kernel": "staged"}]
+        return [AUTOMATIC, *_SUMS, *_NARROW_CUDA]
     paths = [{**path, "isa": isa} for isa in OPS._cpu_isas() for path in _SUMS]
     return [
         AUTOMATIC,

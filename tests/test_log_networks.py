@@ -1,5 +1,6 @@
 """Networks in the log semiring: values, gradients and memory."""
 
+import io
 import math
 from functools import partial
 
@@ -118,6 +119,51 @@ def test_compile(device, way):
                 for f in (compiled, eager)
             )
         torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("way", ["einsum", "pairs", "sliced plan"])
+def test_an_exported_program_is_saved_loaded_and_differentiated(device, way):
+    class Model(torch.nn.Module):
+        def forward(self, x, y, z):
+            return LOG_WAYS[way](x, y, z, "log")
+
+    dynamic, rows, file = way != "sliced plan", torch.export.Dim("rows"), io.BytesIO()
+    shapes = ({0: rows}, None, {1: rows}) if dynamic else None
+    program = torch.export.export(Model(), (*operands(device),), dynamic_shapes=shapes)
+    torch.export.save(program, file)
+    inputs = operands(device, [(9, 4), (4, 5), (5, 9)] if dynamic else SHAPES)
+    torch.testing.assert_close(
+        backward(torch.export.load(file).module(), *inputs),
+        backward(lambda *xs: eager(*xs, "log"), *inputs),
+    )
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("way", LOG_WAYS)
+def test_a_cuda_graph_captures_values_and_gradients(way):
+    inputs, graph = operands("cuda"), torch.cuda.CUDAGraph()
+    run = partial(backward, lambda *xs: LOG_WAYS[way](*xs, "log"), *inputs)
+    run()
+    with torch.cuda.graph(graph):
+        captured = run()
+    inputs[1].mul_(-5000)
+    graph.replay()
+    torch.testing.assert_close(captured, backward(lambda *xs: eager(*xs, "log"), *inputs))
+
+
+@pytest.mark.cuda
+def test_reduced_overhead():
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    compiled = torch.compile(WAYS["einsum"], fullgraph=True, mode="reduce-overhead")
+    for scale in 1, 2, 300, -5000:
+        torch.compiler.cudagraph_mark_step_begin()
+        inputs = [scale * x for x in operands("cuda")]
+        ours, theirs = (
+            backward(lambda *xs, f=f: f(*xs, "log"), *inputs) for f in (compiled, eager)
+        )
+        torch.testing.assert_close(ours, theirs)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
 
 
 @pytest.mark.parametrize("limit", [None, 2**21])

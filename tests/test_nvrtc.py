@@ -12,10 +12,10 @@ SOURCE = b"""
 #include "cuda/backward/in_global.cuh"
 #include "cuda/backward/in_shared.cuh"
 #include "cuda/direct/kernel.cuh"
+#include "cuda/folds/best_term.cuh"
+#include "cuda/merge_log_splits.cuh"
 #include "cuda/merge_splits.cuh"
-#include "cuda/staged/best_term.cuh"
 #include "cuda/staged/kernel.cuh"
-#include "cuda/staged/log_of_terms.cuh"
 #include "cuda/steps/convoy.cuh"
 #include "cuda/steps/narrow.cuh"
 #include "cuda/sums/entries.cuh"
@@ -35,7 +35,9 @@ KERNELS = [
     b"tiled_product<Words<Scoring<Times, float>>, Tile<float, 32, 32, 4, 2, 16, 4, 8, 7, 4>>",
     b"tiled_product<Words<Scoring<Plus, BFloat16>>, Tile<int, 32, 32, 4, 2, 16, 2, 0, 4>>",
     b"pack<Words<Scoring<Plus, short>>>",
-    b"direct_product<Scoring<Times, long long>, Patch::kStrip, true>",
+    b"direct_product<BestTerm<Scoring<Times, long long>, true>, Patch::kStrip>",
+    b"direct_product<LogOfTerms<double>, Patch::kStack>",
+    b"merge_log_splits<float>",
     b"staged_product<BestTerm<Scoring<Lesser, Float16>, false>>",
     b"staged_product<LogOfTerms<BFloat16>>",
     b"narrow_step<Scoring<Plus, float>, 2, true>",

@@ -42,12 +42,7 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
   const bool with_indices = product.indices.data != nullptr;
   if (with_indices) best.k = launch.partial_indices[best.k * outputs + position];
   const Results<Scoring> results(launch.pass, position);
-  if (results.has_addend()) {
-    const Size row = position / product.b.lines;
-    best =
-        results.with_addend(best, *results.addend_at(row / product.a.lines, row % product.a.lines,
-                                                     position % product.b.lines));
-  }
+  if (results.has_addend()) best = results.with_addend(best, product.addend_of<T>(position));
   if (with_indices) {
     results.template store<true>(0, best);
   } else {

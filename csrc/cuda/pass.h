@@ -12,6 +12,7 @@ struct Pass {
   Size first_k;
   int split_k;
   bool minimizes;
+  void* normalizers;  // Of the log product, laid out like the values. May be null.
 
   TT_INLINE Size splits() const { return ceil_div(product.k, split_k); }
 

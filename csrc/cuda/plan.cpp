@@ -25,4 +25,13 @@ Plan choose_plan(const Product& product, const Card& card, const Overrides& over
   return best;
 }
 
+std::optional<Plan> choose_log_plan(const Product& product, const Card& card,
+                                    const Overrides& overrides) {
+  const Plan plan = choose_plan(product, card, overrides);
+  if (plan.kernel == Kernel::kTiled || plan.pass_k < product.k) return std::nullopt;
+  // The sums of a square would not fit in registers, and its exponentials outweigh its loads.
+  if (plan.kernel != Kernel::kSquare) return plan;
+  return plan_direct(product, card, Kernel::kStrip, overrides.split);
+}
+
 }  // namespace tropical::cuda

@@ -60,6 +60,9 @@ struct Plan {
 };
 
 Plan choose_plan(const Product& product, const Card& card, const Overrides& overrides);
+// Nothing, unless the product is narrow.
+std::optional<Plan> choose_log_plan(const Product& product, const Card& card,
+                                    const Overrides& overrides);
 
 // The best plan for each kernel.
 Plan plan_tiled(const Product& product, const Card& card, const Overrides& overrides);

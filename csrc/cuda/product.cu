@@ -57,13 +57,12 @@ void multiply(const Product& product, const Plan& plan, const Card& card, void* 
   const ScratchLayout layout(product, plan);
   const auto run = [&](const Pass& pass) {
     if (plan.kernel == Kernel::kTiled) {
-      run_tiled(pass, plan.tiled, layout, static_cast<char*>(scratch), stream);
-    } else if (plan.kernel == Kernel::kStaged) {
-      visit_type(EntryTypes{}, static_cast<int>(product.dtype),
-                 [&]<class T>(T) { launch_staged<T>(pass, plan.staged, stream); });
-    } else {
-      run_direct(pass, plan.direct, stream);
+      return run_tiled(pass, plan.tiled, layout, static_cast<char*>(scratch), stream);
     }
+    visit_type(EntryTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
+      if (plan.kernel == Kernel::kStaged) return launch_staged<T>(pass, plan.staged, stream);
+      launch_direct<T>(describe_direct(pass, plan.direct), stream);
+    });
   };
   for (Size first_k = 0; first_k < product.k; first_k += plan.pass_k) {
     const Pass pass = make_pass(product, plan, first_k);

@@ -2,6 +2,7 @@
 // owns a patch of outputs and reads their lines straight from global memory, with any strides. A
 // team of threads may share a patch, each taking every n-th k, so that lines are read in runs and
 // few outputs still fill the card. With no barrier in the loop over k, many loads stay in flight.
+// For folds, see folds/best_term.cuh.
 #pragma once
 
 #include "../memory.cuh"
@@ -9,18 +10,17 @@
 
 namespace tropical::cuda {
 
-template <class Scoring, Patch Shape, bool WithIndices>
+template <class Fold, Patch Shape>
 class PatchProduct {
-  using T = typename Scoring::Entry;
-  using Score = typename Scoring::Score;
+  using T = typename Fold::Entry;
+  using Score = typename Fold::Score;
   static constexpr int kAcross = Shape == Patch::kSquare ? kPatchSide : 1;
   static constexpr int kYLines = Shape == Patch::kStrip ? 1 : kPatchSide;
   static constexpr int kOutputs = kPatchSide * kAcross;
   static constexpr int kTermsInFlight = sizeof(T) == 8 && Shape != Patch::kStrip ? 2 : 4;
 
  public:
-  static constexpr int kSharedBytes =
-      kOutputs * kTeamBlockThreads * (sizeof(Score) + (WithIndices ? sizeof(int) : 0));
+  static constexpr int kSharedBytes = kOutputs * kTeamBlockThreads * Fold::kSharedBytes;
 
   __device__ PatchProduct(const DirectLaunch& launch, const Place<T>& place, int first_k)
       : launch_(launch), place_(place), x_{place.x}, y_{place.y}, k_(first_k) {
@@ -33,7 +33,7 @@ class PatchProduct {
       if constexpr (Shape == Patch::kStack)
         y_[i] = y_[i - 1] + (i < place.left.along ? launch.along.y : 0);
     }
-    each([&](int o) { best_[o] = {lowest<T>(), first_k}; });
+    each([&](int o) { states_[o] = Fold::empty(first_k); });
   }
 
   __device__ void fold(int terms) {
@@ -44,34 +44,27 @@ class PatchProduct {
   }
 
   __device__ void store_alone() {
-    const Results<Scoring> results(launch_.pass, place_.position);
-    if (results.has_addend()) {
-      each([&](int o) {
-        best_[o] = results.with_addend(best_[o], place_.addend[has(o) ? addend_offset(o) : 0]);
-      });
+    const Fold fold(launch_.pass, place_.position);
+    if (has_addend()) {
+      each([&](int o) { fold.include(states_[o], place_.addend[has(o) ? addend_offset(o) : 0]); });
     }
-    results.template store_each<WithIndices>([&](const auto& store) {
-      each([&](int o) { store(output_offset(o), best_[o], has(o)); });
+    fold.store_each(0, [&](const auto& store) {
+      each([&](int o) { store(output_offset(o), states_[o], has(o)); });
     });
   }
 
   // A barrier: the whole block must call it. The members take the outputs in turn.
-  __device__ void store_as_team(Score* scores) const {
-    int* const ks = reinterpret_cast<int*>(scores + kOutputs * kTeamBlockThreads);
-    each([&](int o) {
-      scores[o * kTeamBlockThreads + threadIdx.x] = best_[o].score;
-      if constexpr (WithIndices) ks[o * kTeamBlockThreads + threadIdx.x] = best_[o].k;
-    });
+  __device__ void store_as_team(void* shared) const {
+    each([&](int o) { Fold::template leave<kOutputs>(shared, o, states_[o]); });
     __syncthreads();
     const Teams& teams = launch_.plan.teams;
-    const Results<Scoring> results(launch_.pass, place_.position);
+    const Fold fold(launch_.pass, place_.position);
 #pragma unroll 1
     for (int o = teams.member(); o < kOutputs; o += teams.size()) {
       if (!place_.has_patch() || !has(o)) continue;
-      const int first = o * kTeamBlockThreads;
-      Winner<Score> best = best_of_team<WithIndices>(teams, scores + first, ks + first);
-      if (results.has_addend()) best = results.with_addend(best, place_.addend[addend_offset(o)]);
-      results.template store<WithIndices>(output_offset(o), best);
+      auto state = Fold::template of_team<kOutputs>(teams, shared, o);
+      if (has_addend()) fold.include(state, place_.addend[addend_offset(o)]);
+      fold.store_each(0, [&](const auto& store) { store(output_offset(o), state, true); });
     }
     __syncthreads();
   }
@@ -83,6 +76,7 @@ class PatchProduct {
     for (int o = 0; o < kOutputs; ++o) body(o);
   }
 
+  __device__ bool has_addend() const { return launch_.pass.product.addend.data != nullptr; }
   __device__ bool has(int o) const {
     return (o / kAcross < place_.left.along) & (o % kAcross < place_.left.across);
   }
@@ -95,26 +89,25 @@ class PatchProduct {
 
   template <int Terms>
   __device__ void fold_terms() {
-    const Scoring scoring{launch_.pass.minimizes};
+    const Fold fold(launch_.pass, place_.position);
     Score x[Terms][kPatchSide];
     Score y[Terms][kYLines];
 #pragma unroll
     for (int term = 0; term < Terms; ++term) {
 #pragma unroll
       for (int i = 0; i < kPatchSide; ++i) {
-        x[term][i] = scoring.to_score(load_read_only(x_[i]));
+        x[term][i] = fold.read(load_read_only(x_[i]));
         x_[i] += launch_.x_k_step;
         if (i >= kYLines) continue;
-        y[term][i] = scoring.to_score(load_read_only(y_[i]));
+        y[term][i] = fold.read(load_read_only(y_[i]));
         y_[i] += launch_.y_k_step;
       }
     }
 #pragma unroll
     for (int term = 0; term < Terms; ++term, k_ += launch_.plan.teams.size()) {
-      each([&](int o) {
-        offer<WithIndices>(best_[o], scoring.term(x[term][o / kAcross], y[term][o % kYLines]), k_);
-      });
+      each([&](int o) { fold.add(states_[o], x[term][o / kAcross], y[term][o % kYLines], k_); });
     }
+    each([&](int o) { Fold::settle(states_[o]); });
   }
 
   const DirectLaunch& launch_;
@@ -122,23 +115,24 @@ class PatchProduct {
   const T* x_[kPatchSide];
   const T* y_[kYLines];
   int k_;
-  Winner<Score> best_[kOutputs];
+  typename Fold::State states_[kOutputs];
 };
 
-template <class Scoring, Patch Shape, bool WithIndices>
-__global__ void __launch_bounds__(kTeamBlockThreads, Shape == Patch::kSquare ? 2 : 4)
+template <class Fold, Patch Shape>
+__global__ void __launch_bounds__(kTeamBlockThreads,
+                                  Shape == Patch::kSquare || Fold::kIsHeavy ? 2 : 4)
     direct_product(const __grid_constant__ DirectLaunch launch) {
   extern __shared__ __align__(kVectorBytes) unsigned char shared[];
   const Teams& teams = launch.plan.teams;
   const int member = teams.member();
   const int terms = (launch.pass.split_length() - member + teams.size() - 1) >> teams.size_bits;
-  Place<typename Scoring::Entry> place(launch);
+  Place<typename Fold::Entry> place(launch);
 #pragma unroll 1
   for (int round = 0; round < launch.plan.rounds; ++round, place.advance(launch)) {
-    PatchProduct<Scoring, Shape, WithIndices> patch(launch, place, member);
+    PatchProduct<Fold, Shape> patch(launch, place, member);
     if (place.has_patch()) patch.fold(terms);
     if (teams.size_bits > 0) {
-      patch.store_as_team(reinterpret_cast<typename Scoring::Score*>(shared));
+      patch.store_as_team(shared);
     } else if (place.has_patch()) {
       patch.store_alone();
     }

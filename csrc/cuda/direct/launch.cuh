@@ -2,19 +2,19 @@
 #pragma once
 
 #include "../../dispatch.h"
+#include "../folds/best_term.cuh"
 #include "../launch.cuh"
 #include "../launchers.h"
 #include "kernel.cuh"
 
 namespace tropical::cuda {
 
-template <class Scoring, Patch Shape, bool WithIndices>
+template <class Fold, Patch Shape>
 void launch_patches(const DirectLaunch& launch, void* stream) {
   const Teams& teams = launch.plan.teams;
-  launch_kernel(direct_product<Scoring, Shape, WithIndices>,
+  launch_kernel(direct_product<Fold, Shape>,
                 {teams.blocks(launch.plan.all_teams()), launch.pass.splits()}, kTeamBlockThreads,
-                stream, launch,
-                teams.size() > 1 ? PatchProduct<Scoring, Shape, WithIndices>::kSharedBytes : 0);
+                stream, launch, teams.size() > 1 ? PatchProduct<Fold, Shape>::kSharedBytes : 0);
 }
 
 template <class T>
@@ -22,8 +22,8 @@ void launch_direct(const DirectLaunch& launch, void* stream) {
   visit_scoring<T>(launch.pass.product.semiring, [&]<class Scoring>(Scoring) {
     const auto with_patch = [&]<Patch Shape>() {
       const bool with_indices = launch.pass.product.indices.data != nullptr;
-      (with_indices ? launch_patches<Scoring, Shape, true>
-                    : launch_patches<Scoring, Shape, false>)(launch, stream);
+      (with_indices ? launch_patches<BestTerm<Scoring, true>, Shape>
+                    : launch_patches<BestTerm<Scoring, false>, Shape>)(launch, stream);
     };
     if (launch.plan.patch == Patch::kStrip) with_patch.template operator()<Patch::kStrip>();
     if (launch.plan.patch == Patch::kSquare) with_patch.template operator()<Patch::kSquare>();

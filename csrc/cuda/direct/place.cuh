@@ -1,7 +1,6 @@
 // Where a thread of the direct kernel is at work.
 #pragma once
 
-#include "../results.cuh"
 #include "patches.h"
 
 namespace tropical::cuda {

@@ -47,7 +47,6 @@ struct StagedLaunch {
   SmallDivisor rows;
   SmallDivisor columns;
   SmallDivisor terms;
-  void* normalizers;  // Of the log product. May be null.
 };
 
 }  // namespace tropical::cuda

@@ -1,16 +1,10 @@
 // The product for short lines that lie close together: batches of tiny matrices, or a tall `a` with
 // a tiny `b`. A block copies the memory that holds its lines, then gives consecutive
 // outputs to consecutive threads. So every access to global memory is a whole vector or a whole
-// cache line, whatever the shape.
-//
-// A fold decides what becomes of an output's terms. It is made from the position of its block's
-// first output, and has:
-//   start(x, y)                    the state after the first kTermsAtStart terms of these lines
-//   add(state, x, y, k)
-//   include(state, addend)
-//   store_each(offset, for_each)   as in results.cuh
+// cache line, whatever the shape. For folds, see folds/best_term.cuh.
 #pragma once
 
+#include "../../sums/rule.h"
 #include "operand.cuh"
 
 namespace tropical::cuda {
@@ -39,7 +33,7 @@ __global__ void __launch_bounds__(kStagedThreads)
   const T* a = stage_operand(room, launch, product.a, launch.plan.a, first_of_a, matrices, rows);
   const T* b = stage_operand(room, launch, product.b, launch.plan.b,
                              product.b.matrix<const T>(batch), matrices, columns);
-  const Fold fold(launch, product.position(batch, first_row, 0));
+  const Fold fold(launch.pass, product.position(batch, first_row, 0));
   const int outputs = matrices * rows * columns;
   await_staging();
 
@@ -77,9 +71,10 @@ __global__ void __launch_bounds__(kStagedThreads)
 #pragma unroll Fold::kUnrolledTerms
     for (int k = Fold::kTermsAtStart; k < length; ++k) {
       each([&](int i, int) {
-        fold.add(states[i], *moved(x[i], k * launch.plan.a.k), *moved(y[i], k * launch.plan.b.k),
-                 k);
+        fold.add(states[i], fold.read(*moved(x[i], k * launch.plan.a.k)),
+                 fold.read(*moved(y[i], k * launch.plan.b.k)), k);
       });
+      if (k % sums::kTermsBetweenSettling == 0) each([&](int i, int) { fold.settle(states[i]); });
     }
     if (product.addend.data != nullptr) {
       const T* corner = product.addend.matrix<const T>(batch) + product.addend.offset(first_row, 0);

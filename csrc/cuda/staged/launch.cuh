@@ -2,23 +2,22 @@
 #pragma once
 
 #include "../../dispatch.h"
+#include "../folds/best_term.cuh"
 #include "../launch.cuh"
 #include "../launchers.h"
-#include "best_term.cuh"
 #include "kernel.cuh"
 
 namespace tropical::cuda {
 
 template <class Fold>
-void launch_fold(const Pass& pass, const StagedPlan& plan, void* normalizers, void* stream) {
+void launch_fold(const Pass& pass, const StagedPlan& plan, void* stream) {
   const Product& product = pass.product;
   const StagedLaunch launch{pass,
                             plan,
                             Divisor(ceil_div(product.a.lines, plan.rows)),
                             SmallDivisor(plan.rows),
                             SmallDivisor(static_cast<int>(product.b.lines)),
-                            SmallDivisor(static_cast<int>(product.k)),
-                            normalizers};
+                            SmallDivisor(static_cast<int>(product.k))};
   launch_kernel(staged_product<Fold>,
                 {ceil_div(product.batches, plan.matrices) * launch.blocks_in_matrix.value()},
                 kStagedThreads, stream, launch, plan.shared_bytes);
@@ -27,9 +26,8 @@ void launch_fold(const Pass& pass, const StagedPlan& plan, void* normalizers, vo
 template <class T>
 void launch_staged(const Pass& pass, const StagedPlan& plan, void* stream) {
   visit_scoring<T>(pass.product.semiring, [&]<class Scoring>(Scoring) {
-    (pass.product.indices.data
-         ? launch_fold<BestTerm<Scoring, true>>
-         : launch_fold<BestTerm<Scoring, false>>)(pass, plan, nullptr, stream);
+    (pass.product.indices.data ? launch_fold<BestTerm<Scoring, true>>
+                               : launch_fold<BestTerm<Scoring, false>>)(pass, plan, stream);
   });
 }
 

@@ -3,7 +3,6 @@
 
 #include "../../cuda/scratch.h"
 #include "../../cuda/sums/kernels.h"
-#include "../../sums/rule.h"
 #include "../operators.h"
 #include "../setting.h"
 #include "queue.h"
@@ -44,12 +43,12 @@ class CudaSums {
                                     settings().split.forced<When>()};
     cuda::run(job, workspace, queue_.card, queue_.stream);
   }
-  // The log product on the staged kernel, where max_plus would take it too.
   bool multiply_if_narrow(const Product& product, void* normalizers) const {
-    if (product.k > sums::kTermsBetweenSettling || settings().sums.forced()) return false;
-    const cuda::Plan plan = cuda::choose_plan(product, queue_.card, overrides());
-    if (plan.kernel != cuda::Kernel::kStaged) return false;
-    cuda::multiply_log(product, plan.staged, normalizers, queue_.stream);
+    if (settings().sums.forced()) return false;
+    const auto plan = cuda::choose_log_plan(product, queue_.card, overrides());
+    if (!plan) return false;
+    Scratch scratch(like_);
+    cuda::multiply_log(product, *plan, normalizers, queue_.card, std::ref(scratch), queue_.stream);
     return true;
   }
   void draw(const sums::Draw& step, Dtype dtype) const { cuda::draw(step, dtype, queue_.stream); }

@@ -1,6 +1,4 @@
 // Turns a plan for the direct kernel into the steps that its threads take.
-#include "../../dispatch.h"
-#include "../launchers.h"
 #include "../passes.h"
 
 namespace tropical::cuda {
@@ -22,29 +20,26 @@ Step step_along(const Product& product, const DirectPlan& plan, Axis axis, Size 
 
 }  // namespace
 
-void run_direct(const Pass& pass, const DirectPlan& plan, void* stream) {
+DirectLaunch describe_direct(const Pass& pass, const DirectPlan& plan) {
   const Product& product = pass.product;
   const bool x_is_a = plan.long_side != Axis::kColumns;
   const bool by_columns = plan.order == Order::kByColumns;
   const auto in_round = [&](Axis axis) { return axis == plan.round_axis ? plan.side(axis) : 0; };
-  const DirectLaunch launch{
-      .pass = pass,
-      .plan = plan,
-      .inner = Divisor(by_columns ? plan.row_teams : plan.column_teams),
-      .outer =
-          Divisor(by_columns ? ceil_div(plan.column_teams, 1 << plan.run_bits) : plan.row_teams),
-      .batches = share(product.batches, plan.batch_teams),
-      .rows = share(product.a.lines, plan.row_teams),
-      .columns = share(product.b.lines, plan.column_teams),
-      .along = step_along(product, plan, plan.long_side, 1),
-      .across = step_along(product, plan, Axis::kColumns, 1),
-      .round = step_along(product, plan, plan.round_axis, plan.side(plan.round_axis)),
-      .in_round = arrange(plan.long_side, in_round(Axis::kBatches), in_round(Axis::kRows),
-                          in_round(Axis::kColumns)),
-      .x_k_step = plan.teams.size() * (x_is_a ? product.a : product.b).k_stride,
-      .y_k_step = plan.teams.size() * (x_is_a ? product.b : product.a).k_stride};
-  visit_type(EntryTypes{}, static_cast<int>(product.dtype),
-             [&]<class T>(T) { launch_direct<T>(launch, stream); });
+  return {.pass = pass,
+          .plan = plan,
+          .inner = Divisor(by_columns ? plan.row_teams : plan.column_teams),
+          .outer = Divisor(by_columns ? ceil_div(plan.column_teams, 1 << plan.run_bits)
+                                      : plan.row_teams),
+          .batches = share(product.batches, plan.batch_teams),
+          .rows = share(product.a.lines, plan.row_teams),
+          .columns = share(product.b.lines, plan.column_teams),
+          .along = step_along(product, plan, plan.long_side, 1),
+          .across = step_along(product, plan, Axis::kColumns, 1),
+          .round = step_along(product, plan, plan.round_axis, plan.side(plan.round_axis)),
+          .in_round = arrange(plan.long_side, in_round(Axis::kBatches), in_round(Axis::kRows),
+                              in_round(Axis::kColumns)),
+          .x_k_step = plan.teams.size() * (x_is_a ? product.a : product.b).k_stride,
+          .y_k_step = plan.teams.size() * (x_is_a ? product.b : product.a).k_stride};
 }
 
 }  // namespace tropical::cuda
