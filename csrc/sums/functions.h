@@ -12,14 +12,33 @@ constexpr S kLeastExponent = kSame<S, float> ? -87 : -708;
 template <class S>
 using BitsOf = Either<sizeof(S) == sizeof(unsigned), unsigned, unsigned long long>;
 
+// The CPU specializes this for its vectors, which then take the same formulas lane by lane.
+template <class S>
+struct Lanewise {
+  using Number = S;
+  using Bits = BitsOf<S>;
+  using Truth = bool;
+};
+template <class S>
+using NumberOf = typename Lanewise<S>::Number;
+
+template <class S>
+TT_INLINE S constant(NumberOf<S> value) {
+  return value - S{};
+}
+
 // Of conditional expressions the host's compiler makes branches, and then vectorizes no loop.
 template <class S>
-TT_INLINE S either(bool first, S x, S y) {
+TT_INLINE S either(typename Lanewise<S>::Truth first, S x, S y) {
 #ifdef __CUDA_ARCH__
   return first ? x : y;
 #else
-  const BitsOf<S> mask = -BitsOf<S>{first};
-  return bit_cast<S>((bit_cast<BitsOf<S> >(x) & mask) | (bit_cast<BitsOf<S> >(y) & ~mask));
+  if constexpr (kSame<S, NumberOf<S> >) {
+    const BitsOf<S> mask = -BitsOf<S>{first};
+    return bit_cast<S>((bit_cast<BitsOf<S> >(x) & mask) | (bit_cast<BitsOf<S> >(y) & ~mask));
+  } else {
+    return first ? x : y;
+  }
 #endif
 }
 
@@ -42,7 +61,13 @@ TT_INLINE S logarithm(S x) {
 #ifdef __CUDA_ARCH__
   return log(x);
 #else
-  return kSame<S, float> ? __builtin_logf(static_cast<float>(x)) : static_cast<S>(__builtin_log(x));
+  if constexpr (kSame<S, float>) {
+    return __builtin_logf(x);
+  } else if constexpr (kSame<S, double>) {
+    return __builtin_log(x);
+  } else {
+    return Lanewise<S>::logarithm(x);
+  }
 #endif
 }
 
@@ -68,8 +93,8 @@ template <int First, int Count, class S, class... Lower>
 TT_INLINE S series(S power, Lower... lower) {
   constexpr int kHalf = 1 << sizeof...(Lower);
   if constexpr (sizeof...(Lower) == 0) {
-    const auto first = static_cast<S>(1 / kFactorial<First>);
-    return Count == 1 ? first : first + power * static_cast<S>(1 / kFactorial<First + 1>);
+    const S first = constant<S>(1 / kFactorial<First>);
+    return Count == 1 ? first : first + power * constant<S>(1 / kFactorial<First + 1>);
   } else if constexpr (Count <= kHalf) {
     return series<First, Count>(lower...);
   } else {
@@ -81,7 +106,8 @@ TT_INLINE S series(S power, Lower... lower) {
 // On CUDA its relative error grows with the size of x, by about one rounding for each unit.
 template <class S>
 TT_INLINE S quick_exponential(S x) {
-  constexpr bool kSingle = kSame<S, float>;
+  using Number = NumberOf<S>;
+  constexpr bool kSingle = kSame<Number, float>;
 #ifdef __CUDA_ARCH__
   if constexpr (kSingle) {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950408889634F));
@@ -90,22 +116,24 @@ TT_INLINE S quick_exponential(S x) {
     return exp(x);
   }
 #else
-  using Bits = BitsOf<S>;
+  using Bits = typename Lanewise<S>::Bits;
   constexpr int kTerms = kSingle ? 7 : 13;
   // Adding this rounds to a whole number, and leaves it in the lowest bits.
-  constexpr S kRounder = kSingle ? 0x1.8p23 : 0x1.8p52;
+  constexpr Number kRounder = kSingle ? 0x1.8p23 : 0x1.8p52;
   // ln 2 in two parts, of which the first has exact multiples.
-  constexpr auto kHead = static_cast<S>(kSingle ? 0x1.62ep-1 : 0x1.62e42feep-1);
-  constexpr auto kTail = static_cast<S>(kSingle ? 0x1.0bfbe8e7bcd5ep-15 : 0x1.a39ef35793c76p-33);
+  constexpr auto kHead = static_cast<Number>(kSingle ? 0x1.62ep-1 : 0x1.62e42feep-1);
+  constexpr auto kTail =
+      static_cast<Number>(kSingle ? 0x1.0bfbe8e7bcd5ep-15 : 0x1.a39ef35793c76p-33);
 
-  const S rounded = x * static_cast<S>(1.4426950408889634) + kRounder;
+  const S rounded = x * static_cast<Number>(1.4426950408889634) + kRounder;
   const S twos = rounded - kRounder;
   const S small = x - twos * kHead - twos * kTail;
   const S square = small * small;
   const S fourth = square * square;
   const S rest = series<0, kTerms>(fourth * fourth, fourth, square, small);
   const Bits exponent = bit_cast<Bits>(rounded) << (kSingle ? 23 : 52);
-  return either<S>(x < kLeastExponent<S>, 0, rest * bit_cast<S>(bit_cast<Bits>(S(1)) + exponent));
+  const S power_of_two = bit_cast<S>(bit_cast<Bits>(constant<S>(1)) + exponent);
+  return either<S>(x < kLeastExponent<Number>, S{}, rest * power_of_two);
 #endif
 }
 

@@ -32,10 +32,7 @@ struct LogRule : RuleDefaults {
   }
   static TT_INLINE void add(Sum& sum, Own /*own*/, S x, S y) { sum.add_term(x, y); }
   static TT_INLINE void settle(Sum& sum) { sum.scaled.settle(); }
-  static TT_INLINE void merge(Sum& sum, const Sum& other) {
-    sum.add(other.shift, other.scaled.total());
-    settle(sum);
-  }
+  static TT_INLINE void merge(Sum& sum, const Sum& other) { sum.merge(other.normalizer()); }
   TT_INLINE void store(const Offsets& at, const Sum& sum) const { outputs.store(at, sum); }
 };
 

@@ -17,13 +17,13 @@ struct ExactSum {
     const S high = x + y;
     const S part = high - x;
     const S low = (x - (high - part)) + (y - part);
-    return {high, either<S>(low == low, low, 0)};
+    return {high, either<S>(low == low, low, S{})};
   }
 
   // Equal infinities count as equal numbers.
   TT_INLINE S minus(ExactSum other) const {
     const S gap = high - other.high;
-    return (either<S>(high == other.high, 0, gap) + low) - other.low;
+    return (either<S>(high == other.high, S{}, gap) + low) - other.low;
   }
 
   // A quick test, which allows for the rounding of both sums.
@@ -67,22 +67,25 @@ struct LogSum {
   ExactSum<S> shift;
   Compensated<S> scaled;
 
-  static TT_INLINE LogSum empty() { return {{-infinity<S>(), 0}, {}}; }
+  static TT_INLINE LogSum empty() {
+    return {{constant<S>(-infinity<NumberOf<S>>()), S{}}, {S{}, S{}}};
+  }
 
   static TT_INLINE LogSum of_term(S x, S y) {
     const auto term = ExactSum<S>::of(x, y);
-    return {term, {either<S>(term.high == term.high, 1, term.high), 0}};
+    return {term, {either<S>(term.high == term.high, constant<S>(1), term.high), S{}}};
   }
 
-  TT_INLINE void add(ExactSum<S> term, S times = 1) {
+  TT_INLINE void add(ExactSum<S> term, S times = constant<S>(1)) {
     // A shift that followed every new maximum would add up the roundings of all its moves.
-    constexpr S kSlack = 2;
+    constexpr NumberOf<S> kSlack = 2;
+    const S one = constant<S>(1);
     const S gap = term.minus(shift);
-    const bool moves = gap > kSlack;
+    const auto moves = gap > kSlack;
     const S ratio = quick_exponential(either(moves, -gap, gap));
-    const S kept = either<S>(moves, ratio, 1);
+    const S kept = either<S>(moves, ratio, one);
     shift = {either(moves, term.high, shift.high), either(moves, term.low, shift.low)};
-    scaled = {scaled.sum * kept, scaled.recent * kept + either<S>(moves, 1, ratio) * times};
+    scaled = {scaled.sum * kept, scaled.recent * kept + either<S>(moves, one, ratio) * times};
   }
 
   // A GPU gains from a branch: few terms lie so far above the shift that it must move.
@@ -96,6 +99,11 @@ struct LogSum {
     }
 #endif
     add(term);
+  }
+
+  TT_INLINE void merge(const Normalizer<S>& other) {
+    add(other.shift, other.sum);
+    scaled.settle();
   }
 
   TT_INLINE Normalizer<S> normalizer() const { return {shift, scaled.total()}; }
