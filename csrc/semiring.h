@@ -92,5 +92,7 @@ struct OrAnd : SemiringOf<Lesser, false, true> {
 
 // A product names its semiring by the position in this list.
 using Semirings = TypeList<MaxPlus, MinPlus, MaxTimes, MaxMin, MinMax, OrAnd>;
+// The log semiring has no winning term, and comes after them.
+constexpr int kLog = position_of<void>(Semirings{});
 
 }  // namespace tropical

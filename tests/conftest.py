@@ -97,6 +97,13 @@ def algebra(request):
 
 
 @pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def solve(tmp_path, monkeypatch, capsys):
     """Runs the command on a text, for its status, its output and its lines of standard error."""
     monkeypatch.chdir(tmp_path)

@@ -22,13 +22,6 @@ from tests.reference import (
 PRINT_ISA = "import torch_tropical as tt; print(tt.build_info().cpu_isa)"
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def test_the_fastest_instruction_set_is_the_default():
     result = run_python("-c", PRINT_ISA, TORCH_TROPICAL_CPU_ISA="")
     assert result.stdout.strip() == torch.ops.torch_tropical._cpu_isas()[-1]

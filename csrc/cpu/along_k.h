@@ -12,21 +12,21 @@ namespace tropical::cpu {
 namespace {
 
 template <class Operation, class T>
-class LinePair {
+class BestOfLines {
   using S = Widened<T>;
   using Terms = CarefulTerms<Operation, T>;
   static constexpr Size kWidth = kLanes<S>;
-  static constexpr Size kAhead = 2048;  // The processor's own prefetching stops at each page.
 
  public:
-  // Both lines have `count` entries, which fill at least one vector.
-  TT_INLINE LinePair(const T* x, const T* y, Size count, bool minimizes)
-      : entries_(minimizes), x_(x), y_(y), count_(count), terms_{S(minimizes)} {}
+  using Entry = T;
+  using Totals = Results<S>;
 
-  // Folds the lines, which start at `first_k`, into an output. `winner` may be null.
-  TT_INLINE void fold_into(S& score, int* winner, Size first_k) const {
-    const Size segment = winner == nullptr ? count_ : 32 * kWidth;
-    S best = score;
+  TT_INLINE BestOfLines(const T* x, const T* y, Size count, bool minimizes)
+      : entries_(minimizes), x_(x), y_(y), count_(greater(count, kWidth)), terms_{S(minimizes)} {}
+
+  TT_INLINE void fold_into(const Totals& results, Size slot, Size first_k, bool indexed) const {
+    const Size segment = indexed ? 32 * kWidth : count_;
+    S best = results.scores[slot];
     Size best_start = -1;
     for (Size start = 0; start < count_; start += segment) {
       const S candidate = maximum(start, lesser(start + segment, count_));
@@ -34,9 +34,9 @@ class LinePair {
       best = improved ? candidate : best;
       best_start = improved ? start : best_start;
     }
-    score = best;
-    if (winner != nullptr && best_start >= 0)
-      *winner = static_cast<int>(first_k + find(best, best_start));
+    results.scores[slot] = best;
+    if (indexed && best_start >= 0)
+      results.winners[slot] = static_cast<int>(first_k + find(best, best_start));
   }
 
  private:
@@ -51,8 +51,8 @@ class LinePair {
     Vector<S> odd = even;
     Size k = start;
     for (; k + kWidth < last; k += 2 * kWidth) {
-      __builtin_prefetch(ahead_of(x_ + k, kAhead));
-      __builtin_prefetch(ahead_of(y_ + k, kAhead));
+      prefetch_line(x_ + k);
+      prefetch_line(y_ + k);
       even = Terms::fold(draft(k), even);
       odd = Terms::fold(draft(k + kWidth), odd);
     }
@@ -84,25 +84,25 @@ TT_INLINE Runs<const T> view_lines(const Operand& operand, Size batch, Range lin
               buffer);
 }
 
-template <class Operation, class T>
+// A Fold takes two lines of `count` entries, of which the last is repeated if they do not fill a
+// vector. Its fold_into adds their terms, which start at `first_k`, to one slot of the results.
+template <class Fold>
 TT_OUTLINE void multiply_along_k(const Job& job) {
-  using S = Widened<T>;
+  using T = typename Fold::Entry;
+  using Totals = typename Fold::Totals;
   const Product& product = job.product;
   const auto [batches, rows, columns] = job.block;
-  const Patch outputs = job.outputs();
-  const auto results = Results<S>::in_buffers(job);
-  const Size pitch = results.pitch;
+  const auto results = Totals::in_buffers(job);
+  const Slots slots = job.slots(results.pitch);
   const bool indexed = job.wants_indices();
-  results.clear(outputs.runs() * pitch, lowest<T>(), indexed);
+  start_results<T>(job, results);
 
-  // Where an output lies in the results.
-  const Size batch_step = job.lanes == Axis::kBatches ? 1 : outputs.inner.count * pitch;
-  const Size row_step = job.lanes == Axis::kRows      ? 1
-                        : job.lanes == Axis::kColumns ? pitch
-                                                      : columns.count * pitch;
-  const Size column_step = job.lanes == Axis::kColumns ? 1 : pitch;
-  const Size staged_lines = greater(product.a.k_stride == 1 ? 1 : rows.count,
-                                    product.b.k_stride == 1 ? 1 : columns.count);
+  // The last bits of a sum depend on its slabs, so those must not follow the threads' blocks.
+  const auto lines = [](const Operand& operand, Range own) {
+    if (operand.k_stride == 1) return Size{1};
+    return Totals::kIdempotent ? own.count : lesser(operand.lines, kMaxStagedLines);
+  };
+  const Size staged_lines = greater(lines(product.a, rows), lines(product.b, columns));
   const Size depth = kPatchEntries / staged_lines / kMaxLanes * kMaxLanes;
 
   for (Size batch = 0; batch < batches.count; ++batch) {
@@ -114,10 +114,8 @@ TT_OUTLINE void multiply_along_k(const Job& job) {
           view_lines<T>(product.b, batches.first + batch, columns, k, job.buffers.staged[1]);
       for (Size row = 0; row < rows.count; ++row) {
         for (Size column = 0; column < columns.count; ++column) {
-          const Size slot = batch * batch_step + row * row_step + column * column_step;
-          LinePair<Operation, T>(a.at(row), b.at(column), greater(k.count, kLanes<S>),
-                                 job.minimizes)
-              .fold_into(results.scores[slot], indexed ? results.winners + slot : nullptr, first_k);
+          Fold(a.at(row), b.at(column), k.count, job.minimizes)
+              .fold_into(results, slots.of(batch, row, column), first_k, indexed);
         }
       }
     }

@@ -70,20 +70,16 @@ inline void look_at_outputs(const Job& job, Lookahead& lookahead) {
 }
 
 // The operation only enters through `fold`, so the three share this loop.
-template <class T>
-TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
-  using S = Widened<T>;
+template <class T, class Totals>
+TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T, Totals>&)) {
   const Product& product = job.product;
-  RunWork<T> work{.shape = job.outputs(),
-                  .resumes = product.addend.data != nullptr,
-                  .minimizes = job.minimizes,
-                  .results = Results<S>::in_buffers(job),
-                  .outputs = Outputs<T>(job),
-                  .lookahead = Lookahead(job.buffers)};
-  if (work.resumes) {
-    work.results.clear(work.shape.runs() * work.results.pitch, lowest<T>(), job.wants_indices());
-    join_addend<T>(job, work.results);
-  }
+  RunWork<T, Totals> work{.shape = job.outputs(),
+                          .resumes = product.addend.data != nullptr,
+                          .minimizes = job.minimizes,
+                          .results = Totals::in_buffers(job),
+                          .outputs = Outputs<T>(job),
+                          .lookahead = Lookahead(job.buffers)};
+  if (work.resumes) start_results<T>(job, work.results);
 
   const bool along_columns = job.lanes == Axis::kColumns;
   const Factor<T> x(job, along_columns ? Axis::kColumns : Axis::kRows,
@@ -112,7 +108,11 @@ TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T>&)) {
     fold(work);
     work.resumes = true;
   }
-  work.outputs.flush(job);
+  if constexpr (Totals::kIdempotent) {
+    work.outputs.flush(job);
+  } else {
+    write_results<T>(job, work.results);
+  }
 }
 
 template <class Operation, class T, bool WithIndices>
@@ -122,15 +122,16 @@ auto choose_fold(const Job& job) {
   // Only the cheapest terms gain enough from the widest steps to repay compiling them.
   constexpr Size kGain = kIsFloat<T> && !kIsHalf<T> ? 2 : 1;
   if (job.lanes == Axis::kBatches) {
-    return count < kGain * kWidth ? &fold_runs<Operation, T, WithIndices, false, 1>
-                                  : &fold_runs<Operation, T, WithIndices, false, kGain>;
+    return count < kGain * kWidth
+               ? &fold_runs<BestOfVectors<Operation, T, WithIndices, false, 1>>
+               : &fold_runs<BestOfVectors<Operation, T, WithIndices, false, kGain>>;
   }
-  if (count < 2 * kWidth) return &fold_runs<Operation, T, WithIndices, true, 1>;
+  if (count < 2 * kWidth) return &fold_runs<BestOfVectors<Operation, T, WithIndices, true, 1>>;
   // Wide steps would overlap too much in a short, ragged run.
   const bool wide =
       count >= 4 * kWidth && 8 * round_up(count, 4 * kWidth) <= 9 * round_up(count, 2 * kWidth);
-  return wide ? &fold_runs<Operation, T, WithIndices, true, 2 * kGain>
-              : &fold_runs<Operation, T, WithIndices, true, 2>;
+  return wide ? &fold_runs<BestOfVectors<Operation, T, WithIndices, true, 2 * kGain>>
+              : &fold_runs<BestOfVectors<Operation, T, WithIndices, true, 2>>;
 }
 
 template <class Operation, class T>

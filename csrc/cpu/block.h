@@ -32,6 +32,7 @@ constexpr Size kMaxLanes = 16;
 // Those kernels work on this many entries and outputs at a time, which stay in the cache.
 constexpr Size kPatchEntries = 4096;
 constexpr Size kMaxBlockBatches = 1024;
+constexpr Size kMaxStagedLines = 64;  // Of one operand, in a block of the kernel along k.
 constexpr Size kMaxLookahead = 2048;  // Cache lines.
 
 // The packed kernel. Every instruction set's register tile divides kRowUnit and kStripColumns.
@@ -67,6 +68,11 @@ struct Buffers {
   const char* lookahead[kMaxLookahead];
 };
 
+// In the log semiring an output has four numbers while it is summed.
+struct LogBuffers : Buffers {
+  alignas(64) Buffer sums[4];
+};
+
 // Byte offsets of what the packed kernel keeps behind the Buffers. Each is a multiple of 64.
 struct PackedLayout {
   Size rows = sizeof(Buffers);
@@ -91,7 +97,9 @@ struct PackedLayout {
 };
 
 // The same source, block_product.h, compiled once for each instruction set.
-using BlockKernel = void(const Product& product, Method method, const Block& block, char* scratch);
+// `normalizers` is null, or in the log semiring has room for a sums::Normalizer for each output.
+using BlockKernel = void(const Product& product, void* normalizers, Method method,
+                         const Block& block, char* scratch);
 BlockKernel multiply_block_baseline;
 BlockKernel multiply_block_avx2;
 BlockKernel multiply_block_avx512;

@@ -2,6 +2,7 @@
 // roughly: where two estimates are close, so are the times.
 #pragma once
 
+#include "../semiring.h"
 #include "plan.h"
 
 namespace tropical::cpu {
@@ -12,7 +13,8 @@ class Costs {
       : product_(product),
         vector_bytes_(vector_bytes),
         lanes_(vector_bytes / greater(size_of(product.dtype), 4)),
-        indexed_(product.indices.data != nullptr) {}
+        indexed_(product.indices.data != nullptr),
+        is_log_(product.semiring == kLog) {}
 
   double of(const Plan& plan) const {
     if (plan.method.kernel == Kernel::kPacked) return packed(plan);
@@ -100,10 +102,16 @@ class Costs {
     return folding + searching + packing + writing(plan) + 600 * real(plan.blocks());
   }
 
+  // To add one vector of terms to their sums. Closing a vector of sums takes about as long.
+  double log_of_vector() const {
+    return (vector_bytes_ == 64 ? 32 : 28) * (product_.dtype == Dtype::kFloat64 ? 1.25 : 1);
+  }
+
   double along_k(const Plan& plan) const {
     const double vectors = real(ceil_div(product_.k, lanes_));
-    const double per_output =
-        indexed_ ? 35 + 2.1 * vectors + lesser(vectors, 32.0) : 18 + 1.8 * vectors;
+    const double per_output = is_log_    ? 120 + log_of_vector() * vectors
+                              : indexed_ ? 35 + 2.1 * vectors + lesser(vectors, 32.0)
+                                         : 18 + 1.8 * vectors;
     return real(product_.outputs()) * per_output + 20 * real(product_.batches) +
            entries(product_.a, plan.columns) * reading_along_k(product_.a, lanes_) +
            entries(product_.b, plan.rows) * reading_along_k(product_.b, lanes_) + writing(plan) +
@@ -128,15 +136,18 @@ class Costs {
                 entries(a, plan.columns) * scattered(a);
     }
     const double runs = real(product_.outputs()) / real(length);
-    const double vectors = runs * real(length <= lanes_ ? 1 : 2 * ceil_div(length, 2 * lanes_));
-    return vectors * (real(product_.k) * (indexed_ ? 3 : 1.8) + 3) + 6 * runs + reading +
-           writing(plan) + 300 * real(plan.blocks());
+    const Size together = is_log_ || length <= lanes_ ? 1 : 2;
+    const double vectors = runs * real(together * ceil_div(length, together * lanes_));
+    const double per_term = is_log_ ? log_of_vector() : indexed_ ? 3 : 1.8;
+    return vectors * (real(product_.k) * per_term + 3) + 6 * runs + reading + writing(plan) +
+           300 * real(plan.blocks());
   }
 
   const Product& product_;
   Size vector_bytes_;
   Size lanes_;
   bool indexed_;
+  bool is_log_;
 };
 
 }  // namespace tropical::cpu

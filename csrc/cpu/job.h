@@ -6,9 +6,21 @@
 namespace tropical::cpu {
 namespace {
 
+// Where each output of a block lies in its results.
+struct Slots {
+  Size batch_step;
+  Size row_step;
+  Size column_step;
+
+  TT_INLINE Size of(Size batch, Size row, Size column) const {
+    return batch * batch_step + row * row_step + column * column_step;
+  }
+};
+
 // Unless `lanes` is the batches, the block's batches are evenly spaced in every tensor.
 struct Job {
   const Product& product;
+  void* normalizers;
   Block block;
   Axis lanes;
   bool minimizes;
@@ -33,6 +45,13 @@ struct Job {
 
   TT_INLINE Patch outputs() const {
     return patch({block.batches.count, product.a.lines * product.b.lines}, product.b.lines, 1);
+  }
+
+  // For runs of outputs() that lie `pitch` apart.
+  TT_INLINE Slots slots(Size pitch) const {
+    const Size matrix = outputs().inner.count * pitch;
+    if (lanes == Axis::kBatches) return {1, matrix, pitch};
+    return lanes == Axis::kRows ? Slots{matrix, 1, pitch} : Slots{matrix, pitch, 1};
   }
 };
 

@@ -25,7 +25,9 @@ std::vector<std::string> instruction_sets();
 
 // `instruction_set` is a position in instruction_sets().
 int vector_bytes_of(int instruction_set);
-void multiply(const Product& product, int instruction_set, Forced forced, const Host& host);
+// Only the log semiring has normalizers.
+void multiply(const Product& product, int instruction_set, Forced forced, const Host& host,
+              void* normalizers = nullptr);
 
 // Always deterministic.
 void scatter_gradient(const Scatter& scatter, const Host& host);

@@ -15,6 +15,12 @@ TT_INLINE const char* ahead_of(const void* address, Size bytes) {
   return reinterpret_cast<const char*>(reinterpret_cast<__UINTPTR_TYPE__>(address) + bytes);
 }
 
+// For a line that is read from end to end. The processor's own prefetching stops at each page.
+TT_INLINE void prefetch_line(const void* position) {
+  constexpr Size kAhead = 2048;
+  __builtin_prefetch(ahead_of(position, kAhead));
+}
+
 class Lookahead {
  public:
   explicit TT_INLINE Lookahead(Buffers& buffers)

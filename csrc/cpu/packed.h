@@ -139,6 +139,7 @@ class PackedBlock {
     piece.block.columns = {columns.first + strip_.first, strip_.count};
     for (Size row = 0; row < rows.count; row += kRows) {
       piece.block.rows = {rows.first + row, lesser(kRows, rows.count - row)};
+      if (piece.product.addend.data != nullptr) join_addend<T>(piece, results(row));
       write_results<T>(piece, results(row));
     }
   }

@@ -28,14 +28,15 @@ Plan plan_blocks(const Product& product, Method method) {
             {a.lines, kRowUnit, kMaxBlockRows},
             {b.lines, kColumnUnit, kMaxBlockColumns},
             {product.k, 1, kMaxDepth},
-            1};
+            1,
+            infinity<double>()};
   if (method.kernel == Kernel::kPacked) return plan;
 
   constexpr Size kMostRuns = kPatchEntries / kMaxLanes;
   const bool along_k = method.kernel == Kernel::kAlongK;
   if (method.lanes == Axis::kBatches) {
     plan.rows = {a.lines, 1, kMaxLanes};
-    plan.columns = {b.lines, 1, lesser<Size>(kMostRuns / plan.rows.longest(), 64)};
+    plan.columns = {b.lines, 1, lesser<Size>(kMostRuns / plan.rows.longest(), kMaxStagedLines)};
     // The buffers should hold a few k of each line too.
     const Size lines = greater(plan.rows.longest(), plan.columns.longest());
     const bool adjacent = a.batch.strides[0] == 1 && b.batch.strides[0] == 1;
@@ -66,7 +67,7 @@ Plan plan_blocks(const Product& product, Method method) {
 }
 
 // Splitting k pays where there are too few blocks for the workers and merging is next to free.
-bool should_split(const Product& product, const Plan& plan, double cost) {
+bool should_split(const Product& product, const Plan& plan) {
   constexpr double kMergeCycles = 4;
   constexpr double kMergeShare = 0.05;
   const double partials = static_cast<double>(product.outputs()) * plan.workers;
@@ -74,7 +75,16 @@ bool should_split(const Product& product, const Plan& plan, double cost) {
   const double operand_bytes = static_cast<double>(product.a.lines + product.b.lines) *
                                static_cast<double>(product.k) * size_of(product.dtype);
   return plan.blocks() < plan.workers && partial_bytes <= operand_bytes &&
-         partials * kMergeCycles <= kMergeShare * cost / plan.workers;
+         partials * kMergeCycles <= kMergeShare * plan.cycles / plan.workers;
+}
+
+Size parts_of_k(const Product& product, const Plan& plan, std::optional<When> forced) {
+  if (forced) return forced == When::kAlways ? greater(plan.workers, 3) : 1;
+  if (product.semiring != kLog) return should_split(product, plan) ? plan.workers : 1;
+  // The last bits of a sum depend on its parts, so those must not depend on the threads.
+  constexpr Size kEnoughTasks = 64;
+  constexpr Size kShortestPart = 1 << 12;
+  return greater<Size>(lesser(kEnoughTasks / plan.blocks(), product.k / kShortestPart), 1);
 }
 
 // Large blocks read the least per term, so they shrink only until the workers' shares are even.
@@ -98,24 +108,20 @@ void balance(Plan& plan) {
 Plan choose_plan(const Product& product, Machine machine, Forced forced) {
   const Costs costs(product, machine.vector_bytes);
   Plan plan = plan_blocks(product, kMethods[0]);
-  double cost = infinity<double>();
   for (const Method method : kMethods) {
     if (method.kernel != forced.kernel.value_or(method.kernel)) continue;
     if (method.lanes == Axis::kBatches && product.batches == 1) continue;
-    const Plan candidate = plan_blocks(product, method);
-    if (const double own_cost = costs.of(candidate); own_cost < cost) {
-      plan = candidate;
-      cost = own_cost;
-    }
+    if (method.kernel == Kernel::kPacked && product.semiring == kLog) continue;
+    Plan candidate = plan_blocks(product, method);
+    candidate.cycles = costs.of(candidate);
+    if (candidate.cycles < plan.cycles) plan = candidate;
   }
 
   constexpr double kCyclesPerWorker = 30000;  // Less work does not repay waking a thread.
-  plan.workers =
-      static_cast<int>(greater(1.0, lesser<double>(machine.threads, cost / kCyclesPerWorker)));
-  if (forced.split ? forced.split == When::kAlways : should_split(product, plan, cost)) {
-    const Size parts = forced.split ? greater(plan.workers, 3) : plan.workers;
-    plan.k = {product.k, 1, lesser(ceil_div(product.k, parts), kMaxDepth)};
-  }
+  plan.workers = static_cast<int>(
+      greater(1.0, lesser<double>(machine.threads, plan.cycles / kCyclesPerWorker)));
+  const Size parts = parts_of_k(product, plan, forced.split);
+  plan.k = {product.k, 1, lesser(ceil_div(product.k, parts), kMaxDepth)};
   balance(plan);
   plan.workers = static_cast<int>(lesser<Size>(plan.workers, plan.blocks() * plan.k.parts()));
   return plan;

@@ -54,6 +54,7 @@ struct Plan {
   Cut columns;
   Cut k;  // With several parts, each yields a product of its own, and those are merged.
   int workers;
+  double cycles;  // An estimate, for one core.
 
   Size blocks() const { return batches.parts() * rows.parts() * columns.parts(); }
 
@@ -65,7 +66,8 @@ struct Plan {
   }
 };
 
-// Reads sizes, strides, the dtype and whether indices are wanted, but no entries.
+// Reads sizes, strides, the dtype, the semiring and whether indices are wanted, but no entries.
+// The log semiring has no packed kernel, so that must not be forced on it.
 Plan choose_plan(const Product& product, Machine machine, Forced forced);
 
 }  // namespace tropical::cpu

@@ -38,6 +38,7 @@ const std::vector<InstructionSet>& supported() {
 }
 
 Size bytes_per_worker(const Product& product, const Plan& plan) {
+  if (product.semiring == kLog) return sizeof(LogBuffers);
   if (plan.method.kernel != Kernel::kPacked) return sizeof(Buffers);
   return PackedLayout(product, plan.rows.longest(), plan.columns.longest()).bytes;
 }
@@ -57,7 +58,8 @@ std::vector<std::string> instruction_sets() {
 
 int vector_bytes_of(int instruction_set) { return supported().at(instruction_set).vector_bytes; }
 
-void multiply(const Product& product, int instruction_set, Forced forced, const Host& host) {
+void multiply(const Product& product, int instruction_set, Forced forced, const Host& host,
+              void* normalizers) {
   const InstructionSet& set = supported().at(instruction_set);
   Plan plan = choose_plan(product, {host.threads, set.vector_bytes}, forced);
   while (plan.workers > 1 && scratch_bytes(product, plan) > host.most_scratch_bytes) {
@@ -68,16 +70,17 @@ void multiply(const Product& product, int instruction_set, Forced forced, const 
   const Size blocks = plan.blocks();
   if (plan.k.parts() == 1) {
     run_tasks(host, plan.workers, blocks, [&](int worker, Size task) {
-      set.kernel(product, plan.method, plan.block(task), scratch + worker * own_bytes);
+      set.kernel(product, normalizers, plan.method, plan.block(task), scratch + worker * own_bytes);
     });
     return;
   }
   const SplitProduct split(product, plan.k, scratch + plan.workers * own_bytes);
   run_tasks(host, plan.workers, blocks * plan.k.parts(), [&](int worker, Size task) {
-    set.kernel(split.part(task / blocks), plan.method, plan.block(task % blocks),
-               scratch + worker * own_bytes);
+    const Size part = task / blocks;
+    set.kernel(split.part(part), split.normalizers_of_part(part), plan.method,
+               plan.block(task % blocks), scratch + worker * own_bytes);
   });
-  split.merge();
+  split.merge(normalizers);
 }
 
 }  // namespace tropical::cpu

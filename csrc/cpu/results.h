@@ -10,6 +10,8 @@ namespace {
 // The best score of each output of Job::outputs() and its k, in runs of at least one vector.
 template <class S>
 struct Results {
+  static constexpr bool kIdempotent = true;  // Folding a term again changes nothing.
+
   S* scores;
   int* winners;
   Size pitch;
@@ -47,18 +49,23 @@ TT_INLINE void for_each_vector(const Patch patch, Size pitch, const Body& body) 
   }
 }
 
-// Comes before any value of the block is written, because they may be the same memory.
-template <class T, class S>
-TT_OUTLINE void join_addend(const Job& job, const Results<S> results) {
-  using Wide = Widened<T>;
-  constexpr Size kWidth = kLanes<Wide>;
+template <class T>
+TT_INLINE Runs<const T> view_addend(const Job& job) {
   const Operand& addend = job.product.addend;
   const auto [batches, rows, columns] = job.block;
   const Patch patch = job.patch(batch_lanes(addend.batch, batches, job.buffers.batch_offsets[0]),
                                 addend.line_stride, addend.k_stride);
   const T* const corner =
       addend.matrix<const T>(batches.first) + addend.offset(rows.first, columns.first);
-  const Runs<const T> runs = view(corner, patch, kWidth, job.buffers.staged[0]);
+  return view(corner, patch, kLanes<Widened<T>>, job.buffers.staged[0]);
+}
+
+// Comes before any value of the block is written, because they may be the same memory.
+template <class T, class S>
+TT_OUTLINE void join_addend(const Job& job, const Results<S> results) {
+  using Wide = Widened<T>;
+  constexpr Size kWidth = kLanes<Wide>;
+  const Runs<const T> runs = view_addend<T>(job);
   const Entries<T> entries(job.minimizes);
   const bool indexed = job.wants_indices();
 
@@ -71,13 +78,19 @@ TT_OUTLINE void join_addend(const Job& job, const Results<S> results) {
     store(results.winners + slot,
           resize<int>(keep) ? load<int, kWidth>(results.winners + slot) : int{kAddendWon});
   };
-  for_each_vector<kWidth>(patch, results.pitch, join);
+  for_each_vector<kWidth>(job.outputs(), results.pitch, join);
+}
+
+// Before the first term.
+template <class T, class S>
+TT_INLINE void start_results(const Job& job, const Results<S> results) {
+  results.clear(job.outputs().runs() * results.pitch, lowest<T>(), job.wants_indices());
+  if (job.product.addend.data != nullptr) join_addend<T>(job, results);
 }
 
 template <class T, class S>
 TT_OUTLINE void write_results(const Job& job, const Results<S> results) {
   using Wide = Widened<T>;
-  if (job.product.addend.data != nullptr) join_addend<T>(job, results);
   const Outputs<T> outputs(job);
   const bool indexed = job.wants_indices();
   const auto write = [=](Size lane, Size inner, Size outer, Size slot) TT_INLINE_LAMBDA {

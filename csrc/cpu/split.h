@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../dispatch.h"
+#include "../sums/arrays.h"
 #include "plan.h"
 
 namespace tropical::cpu {
@@ -10,15 +11,17 @@ namespace tropical::cpu {
 class SplitProduct {
  public:
   static Size scratch_bytes(const Product& whole, const Cut& k) {
-    const Size indices = whole.indices.data == nullptr ? 0 : whole.outputs() * k.parts();
-    return value_bytes(whole, k) + indices * Size{sizeof(int)};
+    const Size index_bytes = whole.indices.data == nullptr ? 0 : sizeof(int);
+    return value_bytes(whole, k) +
+           whole.outputs() * k.parts() * (index_bytes + normalizer_bytes(whole));
   }
 
   SplitProduct(const Product& whole, const Cut& k, char* scratch)
       : whole_(whole),
         k_(k),
         values_(scratch),
-        indices_(reinterpret_cast<int*>(scratch + value_bytes(whole, k))) {}
+        indices_(reinterpret_cast<int*>(scratch + value_bytes(whole, k))),
+        normalizers_(scratch + value_bytes(whole, k)) {}
 
   Product part(Size number) const {
     const Size bytes = size_of(whole_.dtype);
@@ -32,7 +35,17 @@ class SplitProduct {
     return part;
   }
 
-  void merge() const {
+  // In the log semiring these are merged, because the values are rounded.
+  void* normalizers_of_part(Size number) const {
+    if (whole_.semiring != kLog) return nullptr;
+    return normalizers_ + number * whole_.outputs() * normalizer_bytes(whole_);
+  }
+
+  void merge(void* normalizers) const {
+    if (whole_.semiring == kLog) {
+      return whole_.dtype == Dtype::kFloat64 ? merge_sums<double>(normalizers)
+                                             : merge_sums<float>(normalizers);
+    }
     dispatch(whole_, [&]<class Operation, class T>(Scoring<Operation, T> scoring) {
       // The order of scores does not depend on the operation.
       merge(Scoring<Lesser, T>{scoring.minimizes});
@@ -42,6 +55,26 @@ class SplitProduct {
  private:
   static Size value_bytes(const Product& whole, const Cut& k) {
     return round_up(whole.outputs() * k.parts() * size_of(whole.dtype), sizeof(int));
+  }
+
+  static Size normalizer_bytes(const Product& whole) {
+    if (whole.semiring != kLog) return 0;
+    return whole.dtype == Dtype::kFloat64 ? sizeof(sums::Normalizer<double>)
+                                          : sizeof(sums::Normalizer<float>);
+  }
+
+  template <class S>
+  void merge_sums(void* normalizers) const {
+    using Normalizer = sums::Normalizer<S>;
+    const sums::Floats<S> values{whole_.values, whole_.dtype};
+    for (Size output = 0; output < whole_.outputs(); ++output) {
+      auto sum = sums::LogSum<S>::empty();
+      for (Size part = 0; part < k_.parts(); ++part) {
+        sum.merge(static_cast<const Normalizer*>(normalizers_of_part(part))[output]);
+      }
+      values.store(output, sum.normalizer().value());
+      if (normalizers != nullptr) static_cast<Normalizer*>(normalizers)[output] = sum.normalizer();
+    }
   }
 
   template <class T>
@@ -68,6 +101,7 @@ class SplitProduct {
   const Cut& k_;
   char* values_;
   int* indices_;
+  char* normalizers_;  // No product has both these and indices.
 };
 
 }  // namespace tropical::cpu

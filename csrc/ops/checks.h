@@ -8,9 +8,6 @@
 
 namespace tropical::ops {
 
-// It has no winning term, so it has kernels of its own, and follows those of semiring.h.
-constexpr int kLog = position_of<void>(Semirings{});
-
 void check_readable(const Tensor& tensor, const char* name);
 Geometry check_operands(const Tensor& a, const Tensor& b);
 int find_semiring(const std::string& name);

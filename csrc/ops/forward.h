@@ -98,11 +98,8 @@ class Forward {
 
   void write_log(const Tensor& values, void* normalizers) const {
     const typename Backend::Sums device(a_);
-    if constexpr (requires { &Backend::Sums::multiply_if_narrow; }) {
-      if (geometry_.k > 0 &&
-          device.multiply_if_narrow(folded(as_product(values, {})), normalizers)) {
-        return;
-      }
+    if (geometry_.k > 0 && device.multiply_if_narrow(folded(as_product(values, {})), normalizers)) {
+      return;
     }
     sums::Job job{.task = sums::Task::kLog,
                   .dtype = dtype_,

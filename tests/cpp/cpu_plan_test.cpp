@@ -1,6 +1,7 @@
 #include <random>
 
 #include "../../csrc/cpu/plan.h"
+#include "../../csrc/semiring.h"
 #include "expect.h"
 
 namespace tropical::cpu {
@@ -77,6 +78,21 @@ void a_k_past_32_bits_is_split_even_if_forbidden() {
   EXPECT(plan.k.longest() <= kMaxDepth);
 }
 
+Product in_log(Product product) {
+  product.semiring = kLog;
+  return product;
+}
+
+void log_is_never_packed_and_splits_alike_on_any_machine() {
+  EXPECT(choose_plan(in_log(product(1, 512, 512, 512)), kOneCore, {}).method.kernel !=
+         Kernel::kPacked);
+  EXPECT(choose_plan(in_log(product(1 << 16, 6, 6, 6)), kEightCores, {}).k.parts() == 1);
+  const Product dot = in_log(product(1, 1, 1, 1 << 24));
+  const Plan plan = choose_plan(dot, kEightCores, {});
+  EXPECT(plan.method.kernel == Kernel::kAlongK && plan.workers == 8);
+  EXPECT(plan.k.parts() == choose_plan(dot, kOneCore, {}).k.parts());
+}
+
 void expect_covers(const Cut& cut, Size length) {
   Size end = 0;
   for (Size number = 0; number < cut.parts(); ++number) {
@@ -136,5 +152,6 @@ int main() {
   only_a_long_k_with_few_outputs_is_split();
   threads_are_woken_only_for_enough_work();
   a_k_past_32_bits_is_split_even_if_forbidden();
+  log_is_never_packed_and_splits_alike_on_any_machine();
   every_kernel_can_be_forced_on_any_product();
 }

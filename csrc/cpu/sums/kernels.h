@@ -15,6 +15,9 @@ using RealProduct = void (*)(const sums::Panels<double>& panels);
 void run(const sums::Job& job, const sums::Workspace& workspace, RealProduct multiply,
          int instruction_set, const Host& host);
 
+// Whether cpu::multiply should be done with a log product sooner than the factored sum.
+bool is_narrow(const Product& product, int instruction_set);
+
 void draw(const sums::Draw& step, Dtype dtype, const Host& host);
 
 }  // namespace tropical::cpu

@@ -146,6 +146,22 @@ void run(const sums::Job& job, const sums::Workspace& workspace, RealProduct mul
   sums::run_on(device, job);
 }
 
+bool is_narrow(const Product& product, int instruction_set) {
+  // Device::kCosts are times on two cores at 2 GHz.
+  constexpr double kCyclesPerNanosecond = 4;
+  const auto entries_of = [&](const Operand& operand) {
+    const Size matrices = split_by_broadcast(operand.batch).distinct.count();
+    return real(matrices * operand.lines) * real(product.k);
+  };
+  const double outputs = real(product.outputs());
+  const double entries = entries_of(product.a) + entries_of(product.b) + outputs;
+  constexpr sums::Costs kCosts = Device::kCosts<float>;
+  const double factored = kCosts.launches + entries * kCosts.packed_entry +
+                          outputs * real(product.k) * kCosts.real_term;
+  const Plan plan = choose_plan(product, {1, vector_bytes_of(instruction_set)}, {});
+  return plan.cycles < factored * kCyclesPerNanosecond;
+}
+
 void draw(const sums::Draw& step, Dtype dtype, const Host& host) {
   sums::visit_bodies(step, dtype, [&](const auto& body, Size count, Size terms) {
     share_out(host, real(count) * real(terms) / kWorkPerWorker, count, std::cref(body));

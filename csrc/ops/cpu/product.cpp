@@ -43,6 +43,9 @@ struct MissingBackend {
   struct Sums {
     explicit Sums(const Tensor& like) { refuse_device(like, "the operands are"); }
     static void run(const sums::Job& /*job*/, Size /*most_scratch_bytes*/ = 0) {}
+    static bool multiply_if_narrow(const Product& /*product*/, void* /*normalizers*/) {
+      return false;
+    }
     static void draw(const sums::Draw& /*step*/, Dtype /*dtype*/) {}
   };
 
@@ -82,6 +85,17 @@ void CpuSums::run(const sums::Job& job, Size most_scratch_bytes) const {
                                   settings().sums.forced<sums::Method>(),
                                   settings().split.forced<When>()};
   cpu::run(job, workspace, multiply_panels, chosen_isa(), host);
+}
+
+bool CpuSums::multiply_if_narrow(const Product& product, void* normalizers) const {
+  if (settings().sums.forced()) return false;
+  auto kernel = settings().kernel.forced<cpu::Kernel>();
+  if (kernel == cpu::Kernel::kPacked) kernel.reset();  // It only takes maxima.
+  if (!kernel && !cpu::is_narrow(product, chosen_isa())) return false;
+  Scratch scratch(like_);
+  cpu::multiply(product, chosen_isa(), {kernel, settings().split.forced<When>()},
+                host_with(scratch), normalizers);
+  return true;
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }

@@ -30,6 +30,9 @@ class CpuSums {
   // Heeds the settings that force a method.
   void run(const sums::Job& job, Size most_scratch_bytes = highest<Size>()) const;
 
+  // The log product on the kernels of the other semirings, unless a real product is quicker.
+  bool multiply_if_narrow(const Product& product, void* normalizers) const;
+
   void draw(const sums::Draw& step, Dtype dtype) const {
     Scratch scratch(like_);
     cpu::draw(step, dtype, host_with(scratch));
