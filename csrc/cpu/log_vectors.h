@@ -11,6 +11,14 @@ struct tropical::sums::Lanewise<V> {
   using Bits = cpu::Vector<BitsOf<Number>>;
   using Truth = decltype(V{} < V{});
 
+  static TT_INLINE V multiply_add(V x, V y, V z) {
+#if defined(__FMA__) || defined(__AVX512F__)
+    if constexpr (kSame<Number, float>) return TT_X86(fmadd_ps)(x, y, z);
+    if constexpr (kSame<Number, double>) return TT_X86(fmadd_pd)(x, y, z);
+#endif
+    return x * y + z;
+  }
+
   // For a positive normal number, or NaN.
   static TT_INLINE V logarithm(V x) {
     constexpr bool kSingle = kSame<Number, float>;
@@ -30,7 +38,7 @@ struct tropical::sums::Lanewise<V> {
     V series = constant<V>(Number(2) / (2 * kTerms - 1));
 #pragma GCC unroll 10
     for (int degree = 2 * kTerms - 3; degree > 0; degree -= 2) {
-      series = series * (ratio * ratio) + Number(2) / Number(degree);
+      series = multiply_add(series, ratio * ratio, constant<V>(Number(2) / Number(degree)));
     }
     return cpu::with_nan_of(x, twos * Number(0.6931471805599453) + ratio * series);
   }

@@ -18,6 +18,8 @@ struct Lanewise {
   using Number = S;
   using Bits = BitsOf<S>;
   using Truth = bool;
+
+  static TT_INLINE S multiply_add(S x, S y, S z) { return x * y + z; }
 };
 template <class S>
 using NumberOf = typename Lanewise<S>::Number;
@@ -25,6 +27,11 @@ using NumberOf = typename Lanewise<S>::Number;
 template <class S>
 TT_INLINE S constant(NumberOf<S> value) {
   return value - S{};
+}
+
+template <class S>
+TT_INLINE S multiply_add(S x, S y, S z) {
+  return Lanewise<S>::multiply_add(x, y, z);
 }
 
 // Of conditional expressions the host's compiler makes branches, and then vectorizes no loop.
@@ -94,11 +101,12 @@ TT_INLINE S series(S power, Lower... lower) {
   constexpr int kHalf = 1 << sizeof...(Lower);
   if constexpr (sizeof...(Lower) == 0) {
     const S first = constant<S>(1 / kFactorial<First>);
-    return Count == 1 ? first : first + power * constant<S>(1 / kFactorial<First + 1>);
+    return Count == 1 ? first : multiply_add(power, constant<S>(1 / kFactorial<First + 1>), first);
   } else if constexpr (Count <= kHalf) {
     return series<First, Count>(lower...);
   } else {
-    return series<First, kHalf>(lower...) + power * series<First + kHalf, Count - kHalf>(lower...);
+    return multiply_add(power, series<First + kHalf, Count - kHalf>(lower...),
+                        series<First, kHalf>(lower...));
   }
 }
 
@@ -125,9 +133,10 @@ TT_INLINE S quick_exponential(S x) {
   constexpr auto kTail =
       static_cast<Number>(kSingle ? 0x1.0bfbe8e7bcd5ep-15 : 0x1.a39ef35793c76p-33);
 
-  const S rounded = x * static_cast<Number>(1.4426950408889634) + kRounder;
+  const S rounded = multiply_add(x, constant<S>(Number(1.4426950408889634)), constant<S>(kRounder));
   const S twos = rounded - kRounder;
-  const S small = x - twos * kHead - twos * kTail;
+  const S small =
+      multiply_add(twos, constant<S>(-kTail), multiply_add(twos, constant<S>(-kHead), x));
   const S square = small * small;
   const S fourth = square * square;
   const S rest = series<0, kTerms>(fourth * fourth, fourth, square, small);
