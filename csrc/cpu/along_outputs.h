@@ -69,7 +69,7 @@ inline void look_at_outputs(const Job& job, Lookahead& lookahead) {
   lookahead.add(product.indices.data, job.first_output(), product.indices.bytes, job.outputs());
 }
 
-// The operation only enters through `fold`, so the three share this loop.
+// The operation only enters through `fold`, so all share this loop.
 template <class T, class Totals>
 TT_OUTLINE void fold_block(const Job& job, void (*fold)(const RunWork<T, Totals>&)) {
   const Product& product = job.product;

@@ -102,14 +102,14 @@ class Costs {
     return folding + searching + packing + writing(plan) + 600 * real(plan.blocks());
   }
 
-  // To add one vector of terms to their sums. Closing a vector of sums takes about as long.
+  // To add one vector of terms to their sums.
   double log_of_vector() const {
-    return (vector_bytes_ == 64 ? 32 : 28) * (product_.dtype == Dtype::kFloat64 ? 1.25 : 1);
+    return (vector_bytes_ == 16 ? 48 : 38) * (product_.dtype == Dtype::kFloat64 ? 1.4 : 1);
   }
 
   double along_k(const Plan& plan) const {
     const double vectors = real(ceil_div(product_.k, lanes_));
-    const double per_output = is_log_    ? 120 + log_of_vector() * vectors
+    const double per_output = is_log_    ? 140 + log_of_vector() * vectors
                               : indexed_ ? 35 + 2.1 * vectors + lesser(vectors, 32.0)
                                          : 18 + 1.8 * vectors;
     return real(product_.outputs()) * per_output + 20 * real(product_.batches) +

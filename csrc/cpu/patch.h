@@ -68,7 +68,7 @@ TT_OUTLINE void copy_patch(char* corner, Patch patch, char* buffer, Size pitch) 
 }
 
 // Runs of at least `least` entries in the buffer. Short ones repeat their last entry, which changes
-// no maximum.
+// no maximum. A sum must mask them.
 template <Size Bytes>
 TT_OUTLINE Runs<char> stage_bytes(char* corner, const Patch& patch, Size least, char* buffer) {
   // Following the tensor's own order lets two dimensions merge, and whole tiles be transposed.

@@ -14,6 +14,10 @@ struct Costs {
   double real_term;
   double packed_entry;
   double launches;
+
+  constexpr double of_factoring(double entries, double terms) const {
+    return launches + entries * packed_entry + terms * real_term;
+  }
 };
 
 template <class S, class Device>
@@ -31,8 +35,7 @@ class Factored {
     if (!device.workspace.has_room(entries * (sizeof(Real) + 1) + shifts * sizeof(S))) return false;
     if (device.workspace.method) return device.workspace.method == Method::kFactored;
     const Costs costs = Device::template kCosts<S>;
-    return costs.launches + entries * costs.packed_entry + terms * costs.real_term <
-           terms * costs.exact_term;
+    return costs.of_factoring(entries, terms) < terms * costs.exact_term;
   }
 
   Factored(Device& device, Dimensions dimensions, Face face, const S* a, const S* b)

@@ -147,17 +147,19 @@ void run(const sums::Job& job, const sums::Workspace& workspace, RealProduct mul
 }
 
 bool is_narrow(const Product& product, int instruction_set) {
-  // Device::kCosts are times on two cores at 2 GHz.
-  constexpr double kCyclesPerNanosecond = 4;
   const auto entries_of = [&](const Operand& operand) {
     const Size matrices = split_by_broadcast(operand.batch).distinct.count();
-    return real(matrices * operand.lines) * real(product.k);
+    return real(round_up(operand.lines, sums::kPanelUnit) * matrices) * real(product.k);
   };
   const double outputs = real(product.outputs());
-  const double entries = entries_of(product.a) + entries_of(product.b) + outputs;
-  constexpr sums::Costs kCosts = Device::kCosts<float>;
-  const double factored = kCosts.launches + entries * kCosts.packed_entry +
-                          outputs * real(product.k) * kCosts.real_term;
+  const double terms = outputs * real(product.k);
+  const sums::Costs costs =
+      product.dtype == Dtype::kFloat64 ? Device::kCosts<double> : Device::kCosts<float>;
+  const double factored =
+      costs.of_factoring(entries_of(product.a) + entries_of(product.b) + outputs, terms);
+  if (factored >= terms * costs.exact_term) return true;  // Then run() would not factor either.
+  // A plan counts the cycles of one core, and the costs were fitted on two.
+  constexpr double kCyclesPerNanosecond = 3;
   const Plan plan = choose_plan(product, {1, vector_bytes_of(instruction_set)}, {});
   return plan.cycles < factored * kCyclesPerNanosecond;
 }
