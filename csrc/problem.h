@@ -33,7 +33,7 @@ struct BatchLayout {
   }
 
   TT_INLINE Size offset(Size batch) const {
-    if (rank == 0) return 0;
+    if (rank <= 0) return 0;
     Size offset = 0;
     TT_KEEP_ROLLED
     for (int dim = 0; dim < rank - 1; ++dim) {
