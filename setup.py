@@ -24,7 +24,7 @@ X86_FLAGS = {
     "avx2.cpp": ["-mavx2", "-mfma", "-mf16c"],
     "avx512.cpp": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mf16c"],
 }
-SHARED_SOURCES = "steps/*.cpp", "sums/*.cpp", "ops/*.cpp"
+SHARED_SOURCES = "steps/*.cpp", "sums/*.cpp", "pruning/*.cpp", "ops/*.cpp"
 DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
 
 

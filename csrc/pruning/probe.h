@@ -1,0 +1,119 @@
+// A look at a few outputs decides whether to prune, with how many candidates, and with offsets or
+// without. It only affects speed.
+#pragma once
+
+#include "../problem.h"
+#include "bound.h"
+
+namespace tropical::pruning {
+
+// The threshold of a line is one of the maxima of its groups, where entry k is in group k %
+// kGroups. That needs no sorting of the line, and leaves close to the wanted number of candidates.
+constexpr int kGroups = 512;
+constexpr int kProbedOutputs = 128;
+constexpr int kAveragedLines = 32;
+constexpr int kLevels = 16;
+constexpr int kLevelsToDouble = 4;
+
+// The numbers of candidates to choose from, as places among the maxima from the highest down.
+struct Ladder {
+  short ranks[kLevels];
+  int capacity;  // Ample room for a line's candidates at the last level.
+  bool forced;
+};
+
+// A level has no more than `most` candidates.
+Ladder make_ladder(Size k, double most, bool forced);
+
+struct Verdict {
+  int prunes;
+  int rank;
+  bool has_offsets;
+};
+
+// Scattered, so that no stride in the data lines up with the samples. Of a count past 2^32, only
+// the first part is drawn from.
+TT_INLINE Size sample_of(Size count, int number) {
+  unsigned bits = (number + 1U) * 0x9e3779b9U;
+  bits = (bits ^ bits >> 15) * 0x85ebca6bU;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35U;
+  return static_cast<Size>(
+      static_cast<unsigned long long>(lesser<Size>(count, 0xffffffff)) * bits >> 32);
+}
+
+// Given how many probed outputs stay unsettled at a level and at the last one, the lowest level
+// that is still of use. An unsettled output costs about 15 dense ones, so the aim is one in a few
+// thousand. That is too rare to observe, but doubling the candidates raises the share to about its
+// 4th power.
+TT_INLINE int level_above(int level, int failures, int failures_at_last) {
+  if (failures > kProbedOutputs / 9) return level + 1 + kLevelsToDouble;
+  return greater(failures > failures_at_last ? level + 1 : 0, kLevelsToDouble);
+}
+
+// How the probed outputs fare with offsets, or without.
+struct Way {
+  int level;  // The highest level_above.
+  int failures_at_last;
+};
+
+TT_INLINE Verdict decide(Way plain, Way offset, const Ladder& ladder) {
+  constexpr int kMostFailures = 3;
+  const bool has_offsets = offset.failures_at_last == plain.failures_at_last
+                               ? offset.level < plain.level
+                               : offset.failures_at_last < plain.failures_at_last;
+  const Way way = has_offsets ? offset : plain;
+  return {ladder.forced || way.failures_at_last <= kMostFailures ? 1 : 0,
+          ladder.ranks[lesser(way.level, kLevels - 1)], has_offsets};
+}
+
+// The mean of some lines' entries at one k, leaving out the zero and the extreme ones.
+template <class Scoring>
+struct Mean {
+  using Score = typename Scoring::Score;
+
+  float sum;
+  float count;
+
+  TT_INLINE void add(Score score) {
+    const bool counts = (score > -Bound<Scoring>::limit()) & (score < Bound<Scoring>::limit());
+    sum += counts ? static_cast<float>(score) : 0;
+    count += counts ? 1 : 0;
+  }
+
+  // What `b` gains and `a` loses, so that their means meet.
+  static TT_INLINE Score offset(Mean a, Mean b) {
+    const float half_gap = (a.sum / greater(a.count, 1.0F) - b.sum / greater(b.count, 1.0F)) / 2;
+    const bool fits = greater(half_gap, -half_gap) < static_cast<float>(Bound<Scoring>::limit());
+    return static_cast<Score>(fits ? half_gap : 0);
+  }
+};
+
+template <class T>
+TT_INLINE const T* averaged_line(const Product& product, const Operand& operand, int number) {
+  const int first = 3 * (kProbedOutputs + number);
+  return operand.matrix<const T>(sample_of(product.batches, first)) +
+         operand.offset(sample_of(operand.lines, first + 1), 0);
+}
+
+// The two lines of a probed output, and its addend.
+template <class Scoring>
+struct ProbedOutput {
+  using T = typename Scoring::Entry;
+
+  const T* a;
+  const T* b;
+  typename Scoring::Score addend;
+
+  TT_INLINE ProbedOutput(const Product& product, Scoring scoring, int number) {
+    const Size batch = sample_of(product.batches, 3 * number);
+    const Size row = sample_of(product.a.lines, 3 * number + 1);
+    const Size column = sample_of(product.b.lines, 3 * number + 2);
+    const Operand& c = product.addend;
+    a = product.a.matrix<const T>(batch) + product.a.offset(row, 0);
+    b = product.b.matrix<const T>(batch) + product.b.offset(column, 0);
+    addend = c.data == nullptr ? Bound<Scoring>::zero()
+                               : scoring.to_score(c.matrix<const T>(batch)[c.offset(row, column)]);
+  }
+};
+
+}  // namespace tropical::pruning
