@@ -16,15 +16,25 @@ from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
 from benchmarks.planner import planner
+from benchmarks.pruning import pruning
 from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
 from benchmarks.viterbi import viterbi
+from tests.paths import DENSE, forcing
 
 Part = Callable[[str], Iterator[Record]]
 
 
+def without_pruning(part: Part) -> Part:
+    def run(device: str) -> Iterator[Record]:
+        with forcing(device, DENSE):
+            yield from part(device)
+
+    return run
+
+
 def each_of(cases_for: Callable[[str], list[Case]], run: Callable[[Case, str], Record]) -> Part:
-    return lambda device: (run(case, device) for case in cases_for(device))
+    return without_pruning(lambda device: (run(case, device) for case in cases_for(device)))
 
 
 PARTS: dict[str, Part] = {
@@ -35,9 +45,10 @@ PARTS: dict[str, Part] = {
     "layouts": each_of(cases.layouts, measure.forward),
     "addmm": each_of(cases.addmm, measure.addmm),
     "backward": each_of(cases.backward, measure.backward),
+    "pruning": pruning,
     "log": log_products,
     "overhead": overhead,
-    "sweep": sweep,
+    "sweep": without_pruning(sweep),
     "paths": paths,
     "viterbi": viterbi,
     "partition": partitions,

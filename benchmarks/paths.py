@@ -21,13 +21,19 @@ from examples.dimacs import read_graph
 from tests.graphs import assert_routes_are_right
 
 
+def minnesota() -> Tensor | None:
+    folder = os.environ.get("TORCH_TROPICAL_TEST_DATA")
+    if not folder or not (file := Path(folder, "minnesota.gr")).exists():
+        return None
+    graph = read_graph(file)
+    roads = torch.full((graph.vertices, graph.vertices), math.inf)
+    roads[tuple(zip(*graph.lengths, strict=True))] = torch.tensor([*graph.lengths.values()])
+    return roads
+
+
 def _graphs() -> Iterator[tuple[str, Tensor]]:
     """Whole lengths keep every sum exact."""
-    folder = os.environ.get("TORCH_TROPICAL_TEST_DATA")
-    if folder and (file := Path(folder, "minnesota.gr")).exists():
-        graph = read_graph(file)
-        roads = torch.full((graph.vertices, graph.vertices), math.inf)
-        roads[tuple(zip(*graph.lengths, strict=True))] = torch.tensor([*graph.lengths.values()])
+    if (roads := minnesota()) is not None:
         yield "Minnesota", roads
     torch.manual_seed(0)
     yield "complete", torch.randint(1, 1000, (1024, 1024)).float()

@@ -14,8 +14,23 @@ def _combinations(**options):
 
 
 AUTOMATIC = {}
-CPU_PATHS = _combinations(isa=OPS._cpu_isas(), kernel=OPS._cpu_kernels(), split=SPLITS)
-CUDA_PATHS = _combinations(kernel=["tiled", "strip", "square", "stack", "staged"], split=SPLITS)
+DENSE = {"pruning": "never"}
+PRUNED_PATHS = {
+    "cpu": _combinations(pruning=["always"], isa=OPS._cpu_isas()),
+    # The ways in which the dense kernel takes the tiles that are left to it.
+    "cuda": [
+        {"pruning": "always", "tile": "small", "split": "always"},
+        {"pruning": "always", "tile": "deep", "split": "never", "packing": "always"},
+    ],
+}
+CPU_PATHS = [
+    *_combinations(isa=OPS._cpu_isas(), kernel=OPS._cpu_kernels(), split=SPLITS),
+    *PRUNED_PATHS["cpu"],
+]
+CUDA_PATHS = [
+    *_combinations(kernel=["tiled", "strip", "square", "stack", "staged"], split=SPLITS),
+    *PRUNED_PATHS["cuda"],
+]
 # Only the tiled kernel in float32 has these. They take turns at splitting.
 CUDA_FLOAT32_PATHS = [
     {"kernel": "tiled", "split": SPLITS[turn.bit_count() % 2], **path}

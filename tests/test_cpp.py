@@ -10,7 +10,12 @@ from tests.processes import ROOT
 
 LINKED_WITH = {
     "cpu_plan_test": ["cpu/plan.cpp"],
-    "cuda_plan_test": ["cuda/**/plan.cpp", "cuda/*/estimate.cpp", "sums/layout.cpp"],
+    "cuda_plan_test": [
+        "cuda/**/plan.cpp",
+        "cuda/*/estimate.cpp",
+        "sums/layout.cpp",
+        "pruning/*.cpp",
+    ],
     "spread_test": ["cuda/sums/plan.cpp", "sums/layout.cpp"],
     "patches_test": ["cuda/steps/plan.cpp"],
 }

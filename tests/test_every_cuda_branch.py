@@ -12,7 +12,8 @@ from tests.layouts import LAYOUTS
 from tests.log_reference import assert_log_product_is_right, log_operands
 from tests.networks import Net, assert_solves
 from tests.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
-from tests.paths import every_path_of_sums, forcing
+from tests.paths import PRUNED_PATHS, every_path_of_sums, forcing
+from tests.pruning_kinds import pruning_operands
 from tests.reference import (
     assert_every_path_is_right,
     assert_gradients_are_right,
@@ -53,6 +54,21 @@ def test_dtypes_with_an_addend(dtype):
 def test_operands_that_are_staged_in_runs(batch, m, layout):
     a, b = make_operands((batch, m, 5), (batch, 5, 3), "normal", "max_plus", torch.float32, "cuda")
     assert_every_path_is_right(LAYOUTS[layout](a), LAYOUTS[layout](b), "max_plus")
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "k"),
+    [
+        ("opposed_offsets", torch.float32, 700),
+        ("half_unprunable", torch.float64, 131),
+        ("constant_lines", torch.float16, 260),
+        ("sparse", torch.int32, 1030),
+        ("periodic", torch.int16, 2100),
+    ],
+)
+def test_pruning(kind, dtype, k):
+    a, b = pruning_operands(130, 37, k, kind, "min_plus", dtype, "cuda")
+    assert_product_is_right(a, b, "min_plus", paths=PRUNED_PATHS["cuda"])
 
 
 def test_teams_that_take_several_patches():

@@ -13,7 +13,7 @@ from tests.operands import name_of
 from tests.paths import AUTOMATIC, CPU_PATHS, forcing
 
 INF, NAN = math.inf, math.nan
-PATHS = [path for path in CPU_PATHS if path["kernel"] != "packed"]
+PATHS = [path for path in CPU_PATHS if path.get("kernel", "packed") != "packed"]
 FULL_PRECISION = pytest.mark.parametrize("dtype", TOLERANCES, ids=name_of)
 # Lanes along the batches, the rows and the columns, each with a ragged end.
 RAGGED = [((37, 3, 5), (37, 5, 2)), ((53, 7), (7, 3)), ((2, 19), (19, 41))]

@@ -15,6 +15,9 @@ SOURCE = b"""
 #include "cuda/folds/best_term.cuh"
 #include "cuda/merge_log_splits.cuh"
 #include "cuda/merge_splits.cuh"
+#include "cuda/pruned/kernel.cuh"
+#include "cuda/pruned/probe.cuh"
+#include "cuda/pruned/select.cuh"
 #include "cuda/staged/kernel.cuh"
 #include "cuda/steps/convoy.cuh"
 #include "cuda/steps/narrow.cuh"
@@ -40,6 +43,10 @@ KERNELS = [
     b"merge_log_splits<float>",
     b"staged_product<BestTerm<Scoring<Lesser, Float16>, false>>",
     b"staged_product<LogOfTerms<BFloat16>>",
+    b"find_offsets<Scoring<Plus, int>>",
+    b"probe_outputs<Scoring<Plus, Float16>>",
+    b"select_candidates<Scoring<Times, double>>",
+    b"pruned_product<Scoring<Plus, float>>",
     b"narrow_step<Scoring<Plus, float>, 2, true>",
     b"tiny_steps<Scoring<Times, short>>",
     b"merge_splits<Scoring<Lesser, Bool>>",

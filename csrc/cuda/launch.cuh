@@ -34,6 +34,12 @@ void launch_kernel(void (*kernel)(Argument), Grid grid, int threads, void* strea
                          static_cast<cudaStream_t>(stream)));
 }
 
+// A kernel has to ask for more than 48 KiB.
+template <class Argument>
+void allow_shared_bytes(void (*kernel)(Argument), int bytes) {
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+}
+
 inline void fill_with_zeros(void* memory, Size bytes, void* stream) {
   check(cudaMemsetAsync(memory, 0, bytes, static_cast<cudaStream_t>(stream)));
 }

@@ -26,11 +26,39 @@ __device__ __forceinline__ T load_read_only(const T* address) {
   }
 }
 
+__device__ __forceinline__ unsigned shared_address(const void* shared) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(shared));
+}
+
+// An address that stays in its register. Short of registers, the compiler would derive it anew for
+// each short loop.
+__device__ __forceinline__ unsigned pinned_address(const void* shared) {
+  return __shfl_sync(kWholeWarp, shared_address(shared), threadIdx.x % kWarpSize);
+}
+
+// Of 8 or 16 bytes. nvcc 13.0 can hang on a pointer that is made from such an address.
+template <class T>
+__device__ __forceinline__ T load_shared(unsigned address) {
+  Either<sizeof(T) == kVectorBytes, int4, int2> bits;
+  if constexpr (sizeof(T) == kVectorBytes) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(bits.x), "=r"(bits.y)
+                 : "r"(address)
+                 : "memory");
+  }
+  return bit_cast<T>(bits);
+}
+
 // Before sm_80 the copy is synchronous, and the other resident blocks hide its latency.
 template <int Width, class T>
 __device__ __forceinline__ void start_copy(T* shared, const T* global) {
 #if __CUDA_ARCH__ >= 800
-  const auto target = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  const unsigned target = shared_address(shared);
   if constexpr (Width * sizeof(T) == kVectorBytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global));
   } else {

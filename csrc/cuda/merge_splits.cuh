@@ -26,28 +26,25 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
   const Teams& teams = launch.teams;
   const Size outputs = product.outputs();
   const Size position = lesser(teams.item(), outputs - 1);
+  const bool wanted = launch.pass.leftovers.has_output(product, position);
+  const int wanted_splits = wanted ? launch.splits : 0;
 
   Winner<Score> best{lowest<T>(), teams.member()};
 #pragma unroll 4
-  for (int split = teams.member(); split < launch.splits; split += teams.size()) {
+  for (int split = teams.member(); split < wanted_splits; split += teams.size()) {
     const T value = static_cast<const T*>(launch.partial_values)[split * outputs + position];
     if (beats(scoring.to_score(value), best.score)) best = {scoring.to_score(value), split};
   }
   scores[threadIdx.x] = best.score;
   splits[threadIdx.x] = best.k;
   __syncthreads();
-  if (teams.member() != 0 || teams.item() >= outputs) return;
+  if (teams.member() != 0 || teams.item() >= outputs || !wanted) return;
 
   best = best_of_team<true>(teams, scores, splits);
-  const bool with_indices = product.indices.data != nullptr;
-  if (with_indices) best.k = launch.partial_indices[best.k * outputs + position];
+  if (product.indices.data != nullptr) best.k = launch.partial_indices[best.k * outputs + position];
   const Results<Scoring> results(launch.pass, position);
   if (results.has_addend()) best = results.with_addend(best, product.addend_of<T>(position));
-  if (with_indices) {
-    results.template store<true>(0, best);
-  } else {
-    results.template store<false>(0, best);
-  }
+  results.store_as_wanted(best);
 }
 
 }  // namespace tropical::cuda

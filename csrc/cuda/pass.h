@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../problem.h"
+#include "leftovers.h"
 
 namespace tropical::cuda {
 
@@ -13,6 +14,7 @@ struct Pass {
   int split_k;
   bool minimizes;
   void* normalizers;  // Of the log product, laid out like the values. May be null.
+  Leftovers leftovers;
 
   TT_INLINE Size splits() const { return ceil_div(product.k, split_k); }
 

@@ -1,8 +1,9 @@
 #include "plan.h"
 
 namespace tropical::cuda {
+namespace {
 
-Plan choose_plan(const Product& product, const Card& card, const Overrides& overrides) {
+Plan choose_dense(const Product& product, const Card& card, const Overrides& overrides) {
   std::optional<Kernel> kernel = overrides.kernel;
   if (!kernel && (overrides.loop || overrides.tile || overrides.packing)) kernel = Kernel::kTiled;
   if (kernel == Kernel::kTiled) return plan_tiled(product, card, overrides);
@@ -25,9 +26,18 @@ Plan choose_plan(const Product& product, const Card& card, const Overrides& over
   return best;
 }
 
+}  // namespace
+
+Plan choose_plan(const Product& product, const Card& card, const Overrides& overrides) {
+  const Plan dense = choose_dense(product, card, overrides);
+  const bool steered =
+      overrides.kernel || overrides.split || overrides.loop || overrides.tile || overrides.packing;
+  return steered && !overrides.pruning ? dense : plan_pruned(product, card, overrides, dense);
+}
+
 std::optional<Plan> choose_log_plan(const Product& product, const Card& card,
                                     const Overrides& overrides) {
-  const Plan plan = choose_plan(product, card, overrides);
+  const Plan plan = choose_dense(product, card, overrides);
   if (plan.kernel == Kernel::kTiled || plan.pass_k < product.k) return std::nullopt;
   // The sums of a square would not fit in registers, and its exponentials outweigh its loads.
   if (plan.kernel != Kernel::kSquare) return plan;

@@ -4,10 +4,13 @@
 #include <optional>
 
 #include "direct/patches.h"
+#include "pruned/lists.h"
 #include "staged/block.h"
 #include "tiled/tiles.h"
 
 namespace tropical::cuda {
+
+constexpr Size kLongestPass = Size{1} << 30;
 
 // The middle three are the direct kernel with each Patch, in that order.
 enum class Kernel : unsigned char { kTiled, kStrip, kSquare, kStack, kStaged };
@@ -21,6 +24,8 @@ struct Overrides {
   std::optional<Loop> loop;
   std::optional<TileShape> tile;
   std::optional<When> packing;
+  // Unless this is forced, forcing any of the others switches pruning off.
+  std::optional<When> pruning;
 };
 
 struct OperandPlan {
@@ -44,6 +49,12 @@ struct TiledPlan {
   }
 };
 
+struct PrunedPlan {
+  pruning::Ladder ladder;
+  double affordable_candidates;
+  bool can_stage;  // Whether the card has a copy engine, and room for its slabs.
+};
+
 struct Plan {
   Kernel kernel;
   // K is taken in passes of this length, one after another, so that a pass's k fits an int and its
@@ -54,7 +65,8 @@ struct Plan {
   TiledPlan tiled;
   DirectPlan direct;
   StagedPlan staged;
-  double microseconds;  // An estimate, for choosing among plans.
+  std::optional<PrunedPlan> pruned;  // Runs before the tiled kernel, in each pass.
+  double microseconds;               // An estimate, for choosing among plans.
 
   Size splits() const { return ceil_div(pass_k, split_k); }
 };
@@ -65,7 +77,11 @@ std::optional<Plan> choose_log_plan(const Product& product, const Card& card,
                                     const Overrides& overrides);
 
 // The best plan for each kernel.
-Plan plan_tiled(const Product& product, const Card& card, const Overrides& overrides);
+Plan plan_tiled(const Product& product, const Card& card, const Overrides& overrides,
+                Size longest_pass = kLongestPass);
+// `dense` itself, where pruning cannot pay.
+Plan plan_pruned(const Product& product, const Card& card, const Overrides& overrides,
+                 const Plan& dense);
 // Nothing, if a row of `a` and a matrix of `b` do not fit in shared memory together.
 std::optional<Plan> plan_staged(const Product& product, const Card& card);
 Plan plan_direct(const Product& product, const Card& card, Kernel kernel,

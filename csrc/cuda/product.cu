@@ -55,9 +55,11 @@ Card describe_card(int device) {
 void multiply(const Product& product, const Plan& plan, const Card& card, void* scratch,
               void* stream) {
   const ScratchLayout layout(product, plan);
+  char* const dense_scratch =
+      static_cast<char*>(scratch) + (plan.pruned ? PrunedLayout(product, plan).dense : 0);
   const auto run = [&](const Pass& pass) {
     if (plan.kernel == Kernel::kTiled) {
-      return run_tiled(pass, plan.tiled, layout, static_cast<char*>(scratch), stream);
+      return run_tiled(pass, plan.tiled, layout, dense_scratch, stream);
     }
     visit_type(EntryTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
       if (plan.kernel == Kernel::kStaged) return launch_staged<T>(pass, plan.staged, stream);
@@ -65,11 +67,14 @@ void multiply(const Product& product, const Plan& plan, const Card& card, void* 
     });
   };
   for (Size first_k = 0; first_k < product.k; first_k += plan.pass_k) {
-    const Pass pass = make_pass(product, plan, first_k);
+    Pass pass = make_pass(product, plan, first_k);
+    if (plan.pruned) {
+      pass.leftovers = run_pruned(pass, plan, {product, plan}, static_cast<char*>(scratch), stream);
+    }
     if (pass.splits() == 1) {
       run(pass);
     } else {
-      const Pass partial = into_partials(pass, layout, static_cast<char*>(scratch));
+      const Pass partial = into_partials(pass, layout, dense_scratch);
       run(partial);
       merge(pass, partial, card, stream);
     }

@@ -62,6 +62,11 @@ class Results {
     store_each<WithIndices>([&](const auto& store) { store(offset, winner, true); });
   }
 
+  // With its index, if the product has any.
+  __device__ void store_as_wanted(Winner<Score> winner) const {
+    pass_.product.indices.data == nullptr ? store<false>(0, winner) : store<true>(0, winner);
+  }
+
  private:
   __device__ Scoring scoring() const { return {pass_.minimizes}; }
 

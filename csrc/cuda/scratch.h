@@ -1,23 +1,10 @@
 // What a plan keeps in scratch memory, and where.
 #pragma once
 
+#include "operands.h"
 #include "plan.h"
 
 namespace tropical::cuda {
-
-constexpr Size kLongestPass = Size{1} << 30;
-
-inline Size distinct_matrices(const Operand& operand) {
-  Size count = 1;
-  for (int dim = 0; dim < operand.batch.rank; ++dim) {
-    if (operand.batch.strides[dim] != 0) count *= operand.batch.sizes[dim];
-  }
-  return count;
-}
-
-inline Size distinct_lines(const Operand& operand) {
-  return distinct_matrices(operand) * operand.lines;
-}
 
 // The length of a packed line of k entries, in words.
 inline Size packed_pitch(Dtype dtype, Size k) {
@@ -62,14 +49,23 @@ inline Size split_length(const Product& product, Size pass_k, Size splits, Size 
   return round_up(ceil_div(pass_k, greater<Size>(splits, 1)), unit);
 }
 
-// Offsets in bytes.
-struct ScratchLayout {
+// Hands out the offsets of parts of one buffer.
+struct Offsets {
+  Size bytes = 0;
+
+  Size take(Size size, Size alignment = kVectorBytes) {
+    const Size offset = bytes;
+    bytes += round_up(size, alignment);
+    return offset;
+  }
+};
+
+struct ScratchLayout : Offsets {
   Size packed_a = 0;
   Size packed_b = 0;
   Size extents = 0;
   Size partial_values = 0;
   Size partial_indices = 0;
-  Size bytes = 0;
 
   ScratchLayout(const Product& product, const Plan& plan) {
     if (plan.kernel == Kernel::kTiled) {
@@ -82,13 +78,6 @@ struct ScratchLayout {
     const Size partials = plan.splits() * product.outputs();
     partial_values = take(partials * size_of(product.dtype));
     if (product.indices.data != nullptr) partial_indices = take(partials * Size{sizeof(int)});
-  }
-
- private:
-  Size take(Size size) {
-    const Size offset = bytes;
-    bytes += round_up(size, kVectorBytes);
-    return offset;
   }
 };
 

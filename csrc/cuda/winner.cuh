@@ -33,6 +33,13 @@ __device__ __forceinline__ Score larger(Score best, Score term) {
   }
 }
 
+// The maximum, for scores that are not NaN.
+template <class Score>
+__device__ __forceinline__ Score larger_number(Score x, Score y) {
+  if constexpr (kSame<Score, float>) return fmaxf(x, y);
+  return greater(x, y);
+}
+
 // A plain select would compete with the maximum for its pipe. This runs on the multiply-add pipes,
 // and is exact because integers from 0 to 2^30 are the bit patterns of finite floats.
 __device__ __forceinline__ void assign_if(bool condition, int& target, int value) {
@@ -58,6 +65,24 @@ __device__ __forceinline__ void offer(Winner<Score>& best, Score term, int k) {
   }
 }
 
+// By the tie rule, whichever of the two comes first.
+template <class Score>
+__device__ __forceinline__ Winner<Score> better_of(Winner<Score> best, Winner<Score> rival) {
+  const bool replaces =
+      rival.k < best.k ? !beats(best.score, rival.score) : beats(rival.score, best.score);
+  return replaces ? rival : best;
+}
+
+template <class Score>
+__device__ __forceinline__ Winner<Score> best_of_lanes(Winner<Score> best) {
+#pragma unroll 1
+  for (int gap = 1; gap < kWarpSize; gap *= 2) {
+    best = better_of(best, {__shfl_xor_sync(kWholeWarp, best.score, gap),
+                            __shfl_xor_sync(kWholeWarp, best.k, gap)});
+  }
+  return best;
+}
+
 // The best of a team's candidates, which lie in shared memory by thread number.
 template <bool WithIndices, class Score>
 __device__ __forceinline__ Winner<Score> best_of_team(const Teams& teams, const Score* scores,
@@ -67,10 +92,7 @@ __device__ __forceinline__ Winner<Score> best_of_team(const Teams& teams, const 
   for (int step = 1; step < teams.size(); ++step) {
     const int mate = teams.mate(step);
     if constexpr (WithIndices) {
-      const Winner<Score> rival{scores[mate], ks[mate]};
-      if (rival.k < best.k ? !beats(best.score, rival.score) : beats(rival.score, best.score)) {
-        best = rival;
-      }
+      best = better_of(best, {scores[mate], ks[mate]});
     } else {
       best.score = larger(best.score, scores[mate]);
     }

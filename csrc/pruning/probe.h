@@ -88,11 +88,26 @@ struct Mean {
   }
 };
 
+// Samples come in runs from one batch. A line whose entries lie apart costs a cache line for each,
+// so a run then takes neighbouring lines, which share those.
+constexpr int kSamplesInRun = 4;
+
+TT_INLINE Size sampled_batch(const Product& product, int number) {
+  return sample_of(product.batches, 3 * (number / kSamplesInRun));
+}
+
+TT_INLINE Size sampled_line(const Operand& operand, int side, int number) {
+  if (operand.k_stride <= operand.line_stride)
+    return sample_of(operand.lines, 3 * number + 1 + side);
+  const Size first =
+      sample_of(operand.lines, 3 * (number / kSamplesInRun) + 1 + side) & -kSamplesInRun;
+  return lesser(first + number % kSamplesInRun, operand.lines - 1);
+}
+
 template <class T>
 TT_INLINE const T* averaged_line(const Product& product, const Operand& operand, int number) {
-  const int first = 3 * (kProbedOutputs + number);
-  return operand.matrix<const T>(sample_of(product.batches, first)) +
-         operand.offset(sample_of(operand.lines, first + 1), 0);
+  return operand.matrix<const T>(sampled_batch(product, kProbedOutputs + number)) +
+         operand.offset(sampled_line(operand, 0, kProbedOutputs + number), 0);
 }
 
 // The two lines of a probed output, and its addend.
@@ -105,9 +120,9 @@ struct ProbedOutput {
   typename Scoring::Score addend;
 
   TT_INLINE ProbedOutput(const Product& product, Scoring scoring, int number) {
-    const Size batch = sample_of(product.batches, 3 * number);
-    const Size row = sample_of(product.a.lines, 3 * number + 1);
-    const Size column = sample_of(product.b.lines, 3 * number + 2);
+    const Size batch = sampled_batch(product, number);
+    const Size row = sampled_line(product.a, 0, number);
+    const Size column = sampled_line(product.b, 1, number);
     const Operand& c = product.addend;
     a = product.a.matrix<const T>(batch) + product.a.offset(row, 0);
     b = product.b.matrix<const T>(batch) + product.b.offset(column, 0);

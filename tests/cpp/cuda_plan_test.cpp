@@ -3,7 +3,7 @@
 #include <random>
 
 #include "../../csrc/cuda/backward/plan.h"
-#include "../../csrc/cuda/scratch.h"
+#include "../../csrc/cuda/pruned/layout.h"
 #include "expect.h"
 
 namespace {
@@ -123,6 +123,24 @@ void overrides_are_obeyed() {
   EXPECT(choose_plan(product, kH100, {.tile = TileShape::kDeep}).kernel == Kernel::kTiled);
 }
 
+void only_large_products_are_pruned() {
+  for (const Size side : {2048, 4097, 20'000}) {
+    const Product product = indexed(contiguous(1, side, side, side));
+    const Plan plan = plan_of(product);
+    EXPECT(plan.pruned && plan.pruned->can_stage && plan.pass_k == side);
+    EXPECT(!choose_plan(product, kH100, {.pruning = When::kNever}).pruned);
+    EXPECT(!choose_plan(product, kH100, {.loop = Loop::kPortable}).pruned);
+  }
+  const Plan on_turing = choose_plan(contiguous(1, 4096, 4096, 4096), kT4, {});
+  EXPECT(on_turing.pruned && !on_turing.pruned->can_stage);
+  for (const Product& product :
+       {contiguous(1, 1024, 1024, 1024), contiguous(1, 30'000, 30'000, 32),
+        contiguous(16, 128, 128, 1 << 17), contiguous(1, 4096, 4096, 4096, Dtype::kInt8)}) {
+    EXPECT(!plan_of(product).pruned);
+  }
+  EXPECT(choose_plan(contiguous(1, 1, 1, 1), kH100, {.pruning = When::kAlways}).pruned.has_value());
+}
+
 void gradients_are_summed_as_near_as_they_fit() {
   const auto summing = [](Size m, Size k, bool deterministic) {
     return choose_plan(gradient_of(contiguous(1, m, m, k), true, deterministic), kH100).summing;
@@ -140,7 +158,8 @@ void gradients_are_summed_as_near_as_they_fit() {
 void check_forward(const Product& product, const Card& card) {
   const Plan plan = choose_plan(product, card, {});
   EXPECT(std::isfinite(plan.microseconds) && plan.splits() <= kMaxBlocksInY);
-  EXPECT(static_cast<double>(ScratchLayout(product, plan).bytes) <= product_bytes(product));
+  EXPECT(static_cast<double>(scratch_bytes(product, plan)) <= product_bytes(product));
+  EXPECT(!plan.pruned || (plan.kernel == Kernel::kTiled && plan.pass_k <= kLongestPrunedPass));
   if (plan.kernel == Kernel::kStaged) {
     EXPECT(plan.staged.shared_bytes <= 48 * 1024);
     EXPECT(product.b.lines * plan.staged.rows * plan.staged.matrices <= kSmallDivisorLimit);
@@ -212,6 +231,7 @@ int main() {
   a_long_k_is_split();
   overlapping_entries_are_not_packed_many_times();
   overrides_are_obeyed();
+  only_large_products_are_pruned();
   gradients_are_summed_as_near_as_they_fit();
   every_plan_is_sound();
   divisors_divide();

@@ -31,10 +31,7 @@ void sum_in_shared(ScatterLaunch& launch, const Card& card, void* stream) {
   const auto kernel = launch.plan.summing == Summing::kPrivate ? scatter_in_shared<Scoring, true>
                                                                : scatter_in_shared<Scoring, false>;
   // Always the card's limit, so that launches from several threads cannot undercut each other.
-  if (group.shared_bytes > kModestSharedBytes) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               card.shared_bytes));
-  }
+  if (group.shared_bytes > kModestSharedBytes) allow_shared_bytes(kernel, card.shared_bytes);
   const Size groups = ceil_div(launch.matrices, group.matrices) * launch.groups_in_matrix.value();
   launch_kernel(kernel, {groups, launch.plan.parts}, group.threads, stream, launch,
                 group.shared_bytes);

@@ -24,6 +24,10 @@ __global__ void __launch_bounds__(Tile::kThreads,
     unsigned char winners[Tile::kHasIndices ? sizeof(Winners<Score, Tile>) : 1];
   } shared;
   const TileNumber tile = launch.order.tile(launch.first_batch, blockIdx.x);
+  // The vote tells the compiler that the answer is uniform.
+  if (!__all_sync(kWholeWarp, launch.pass.leftovers.has_tile(tile.batch, tile.down, tile.across))) {
+    return;
+  }
   Either<(Tile::kRim > 0), RimmedPipeline<Words, Tile>, Pipeline<Tile>> pipeline(
       launch, tile, Words::kLanes, shared.stages);
   Accumulator<Tile> accumulator;

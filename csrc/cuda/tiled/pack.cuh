@@ -13,17 +13,6 @@ namespace tropical::cuda {
 
 constexpr int kPackThreads = 256;
 
-struct PackLaunch {
-  Operand source;  // Without its broadcast dimensions.
-  void* target;
-  Extent* extent;  // Starts as zeros.
-  int k;
-  int pitch;  // In words.
-  Size patches;
-  bool swap_pairs;
-  bool minimizes;
-};
-
 template <class Words>
 __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ PackLaunch launch) {
   using Entry = typename Words::Entry;
@@ -34,6 +23,7 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
   // One word of padding puts a column of the patch in different banks.
   __shared__ alignas(Word) Lane patch[kPackLines][kTerms + sizeof(Word) / sizeof(Lane)];
 
+  if (launch.wanted != nullptr && *launch.wanted == 0) return;
   const Operand& source = launch.source;
   const typename Words::Scoring scoring{!Words::kInPlace && launch.minimizes};
   const Size down = ceil_div(source.lines, kPackLines);

@@ -1,8 +1,6 @@
 // Picks the tiled kernel's tile, what to pack, and how far to split K.
 #include "../plan.h"
 
-#include <algorithm>
-#include <cstdint>
 #include <limits>
 
 #include "../estimates.h"
@@ -34,13 +32,6 @@ Loop choose_loop(const Product& product, const Card& card) {
                                                                      : Loop::kHopper;
 }
 
-bool lies_in_vectors(const Operand& operand) {
-  const auto aligned = [&](Size stride) { return stride % kVectorWidth<float> == 0; };
-  return operand.k_stride == 1 && aligned(operand.line_stride) &&
-         reinterpret_cast<std::uintptr_t>(operand.data) % kVectorBytes == 0 &&
-         std::all_of(operand.batch.strides, operand.batch.strides + operand.batch.rank, aligned);
-}
-
 Access entrywise_access(const Operand& operand) {
   if (operand.k_stride == 1) return Access::kAlongK;
   return operand.line_stride == 1 ? Access::kAlongLines : Access::kStrided;
@@ -53,7 +44,7 @@ bool repays_main_loop(const Product& product, const Operand& operand, const Oper
 
 // float32 can be read in place, and is packed only where that repays the copy.
 void choose_packing(const Product& product, std::optional<When> packing, TiledPlan& plan) {
-  const bool a_in_vectors = lies_in_vectors(product.a);
+  const bool a_in_vectors = lies_in_vectors(product.a, product.dtype);
   // The search reads whole vectors at the end of a line too, at offsets that fit an int.
   const bool a_searchable = a_in_vectors && product.k % kVectorWidth<float> == 0 &&
                             product.a.line_stride <= kLongestPackedPass;
@@ -90,11 +81,12 @@ void choose_tile(const Product& product, TileShape tile, TiledPlan& plan) {
   plan.rim = saves ? kWidestRim : 0;
 }
 
-// Sets the passes and splits of a plan whose tile and packing are chosen.
+// Sets the passes and splits of a plan whose tile, packing and longest pass are chosen.
 Plan with_splits(const Product& product, const Card& card, Plan plan, Size splits,
                  std::optional<When> split) {
   const Size unit = k_unit(product.dtype);
-  const Size longest = plan.tiled.a.pack || plan.tiled.b.pack ? kLongestPackedPass : kLongestPass;
+  const bool packs = plan.tiled.a.pack || plan.tiled.b.pack;
+  const Size longest = lesser(plan.pass_k, packs ? kLongestPackedPass : kLongestPass);
   for (Size passes = ceil_div(product.k, longest);; passes += ceil_div(passes, 2)) {
     plan.pass_k = lesser(round_up(ceil_div(product.k, passes), unit), product.k);
     plan.split_k = split_length(product, plan.pass_k, splits, unit, split);
@@ -127,8 +119,10 @@ Plan plan_for_tile(const Product& product, const Card& card, const Plan& start,
 
 }  // namespace
 
-Plan plan_tiled(const Product& product, const Card& card, const Overrides& overrides) {
+Plan plan_tiled(const Product& product, const Card& card, const Overrides& overrides,
+                Size longest_pass) {
   Plan plan{.kernel = Kernel::kTiled,
+            .pass_k = longest_pass,
             .tiled = {.tile = TileShape::kDeep,
                       .loop = overrides.loop.value_or(choose_loop(product, card)),
                       .a = {true, Access::kVectors},

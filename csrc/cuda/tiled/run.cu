@@ -6,36 +6,28 @@
 #include "pack.cuh"
 
 namespace tropical::cuda {
-namespace {
 
-// Packs `operand` into `launch.target`, and describes the copy in words.
-Operand packed(const Pass& pass, const Operand& operand, PackLaunch launch, void* stream) {
-  const Product& product = pass.product;
-  launch.source = operand;
-  launch.source.batch = {};
-  launch.k = static_cast<int>(product.k);
-  launch.pitch = static_cast<int>(packed_pitch(product.dtype, product.k));
-  launch.minimizes = pass.minimizes;
+Operand packed(Dtype dtype, int semiring, const Operand& operand, PackLaunch launch, void* stream) {
+  // Enough to fill any card. More would take long to return where nothing is wanted.
+  constexpr Size kMostBlocksIfUnsure = 1024;
+  launch.source = without_broadcast(operand);
+  launch.pitch = static_cast<int>(packed_pitch(dtype, launch.k));
   Operand copy{launch.target, operand.lines, launch.pitch, 1, {}};
   Size matrices = 1;
   for (int dim = 0; dim < operand.batch.rank; ++dim) {
     const Size size = operand.batch.sizes[dim];
     const bool broadcast = operand.batch.strides[dim] == 0;
     copy.batch.append(size, broadcast ? 0 : matrices * operand.lines * launch.pitch);
-    if (broadcast) continue;
-    launch.source.batch.append(size, operand.batch.strides[dim]);
-    matrices *= size;
+    if (!broadcast) matrices *= size;
   }
   launch.patches = matrices * ceil_div(operand.lines, kPackLines) *
-                   ceil_div(product.k, pack_terms(lanes_in_word(product.dtype)));
-  dispatch(product, [&]<class Scoring>(Scoring) {
-    launch_kernel(pack<Words<Scoring>>, {lesser(launch.patches, kMaxBlocks)}, kPackThreads, stream,
-                  launch);
+                   ceil_div(launch.k, pack_terms(lanes_in_word(dtype)));
+  const Size blocks = lesser(launch.patches, launch.wanted ? kMostBlocksIfUnsure : kMaxBlocks);
+  dispatch(dtype, semiring, [&]<class Scoring>(Scoring) {
+    launch_kernel(pack<Words<Scoring>>, {blocks}, kPackThreads, stream, launch);
   });
   return copy;
 }
-
-}  // namespace
 
 void run_tiled(const Pass& pass, const TiledPlan& plan, const ScratchLayout& layout, char* scratch,
                void* stream) {
@@ -48,15 +40,18 @@ void run_tiled(const Pass& pass, const TiledPlan& plan, const ScratchLayout& lay
                      .quick_loops = plan.loop == Loop::kHopper,
                      .vector_search = plan.vector_search,
                      .extents = extents};
-  if (plan.a.pack) {
-    launch.pass.product.a =
-        packed(pass, product.a, {.target = scratch + layout.packed_a, .extent = extents}, stream);
-  }
-  if (plan.b.pack) {
-    launch.pass.product.b = packed(
-        pass, product.b,
-        {.target = scratch + layout.packed_b, .extent = extents + 1, .swap_pairs = true}, stream);
-  }
+  const auto pack_into = [&](const Operand& operand, Size offset, bool is_b) {
+    return packed(product.dtype, product.semiring, operand,
+                  {.target = scratch + offset,
+                   .extent = extents + (is_b ? 1 : 0),
+                   .k = static_cast<int>(product.k),
+                   .swap_pairs = is_b,
+                   .minimizes = pass.minimizes,
+                   .wanted = pass.leftovers.share},
+                  stream);
+  };
+  if (plan.a.pack) launch.pass.product.a = pack_into(product.a, layout.packed_a, false);
+  if (plan.b.pack) launch.pass.product.b = pack_into(product.b, layout.packed_b, true);
   if (plan.rim > 0) return launch_rimmed(launch, plan.tile, stream);
   visit_type(EntryTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
     const auto run = product.indices.data ? launch_tiled<T, true> : launch_tiled<T, false>;

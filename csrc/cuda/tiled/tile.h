@@ -33,6 +33,18 @@ struct Extent {
   unsigned long long special;
 };
 
+struct PackLaunch {
+  Operand source;  // Without its broadcast dimensions.
+  void* target;
+  Extent* extent;  // Starts as zeros.
+  int k;
+  int pitch;  // In words.
+  Size patches;
+  bool swap_pairs;
+  bool minimizes;
+  const int* wanted;  // If this points to 0, nothing is packed.
+};
+
 TT_INLINE constexpr bool needs_extents(Dtype dtype) {
   return dtype == Dtype::kFloat64 || (!is_float(dtype) && dtype != Dtype::kBool);
 }

@@ -1,7 +1,7 @@
 // Registers the product's CUDA kernels.
 #include <torch/csrc/stable/library.h>
 
-#include "../../cuda/scratch.h"
+#include "../../cuda/pruned/layout.h"
 #include "../../cuda/sums/kernels.h"
 #include "../operators.h"
 #include "../setting.h"
@@ -18,6 +18,7 @@ struct Settings {
   Setting tile{"TORCH_TROPICAL_CUDA_TILE", {"small", "shallow", "deep"}};
   Setting packing{"TORCH_TROPICAL_CUDA_PACKING", {"never", "always"}};
   Setting sums{"TORCH_TROPICAL_CUDA_SUMS", {"strided", "tiled", "factored"}};
+  Setting pruning{"TORCH_TROPICAL_PRUNING", {"never", "always"}};
 };
 
 Settings& settings() {
@@ -28,8 +29,8 @@ Settings& settings() {
 cuda::Overrides overrides() {
   const Settings& all = settings();
   return {all.kernel.forced<cuda::Kernel>(), all.split.forced<When>(),
-          all.loop.forced<cuda::Loop>(), all.tile.forced<cuda::TileShape>(),
-          all.packing.forced<When>()};
+          all.loop.forced<cuda::Loop>(),     all.tile.forced<cuda::TileShape>(),
+          all.packing.forced<When>(),        all.pruning.forced<When>()};
 }
 
 class CudaSums {
@@ -85,8 +86,8 @@ struct CudaBackend {
 
 void force_cuda(const std::string& setting, const std::string& value) {
   Settings& all = settings();
-  force_one({&all.kernel, &all.split, &all.loop, &all.tile, &all.packing, &all.sums}, setting,
-            value);
+  force_one({&all.kernel, &all.split, &all.loop, &all.tile, &all.packing, &all.sums, &all.pruning},
+            setting, value);
 }
 
 }  // namespace
@@ -94,7 +95,7 @@ void force_cuda(const std::string& setting, const std::string& value) {
 void multiply_on_cuda(const Product& product, const Queue& queue, const Tensor& like) {
   const cuda::Plan plan = cuda::choose_plan(product, queue.card, overrides());
   Scratch scratch(like);
-  const Size bytes = cuda::ScratchLayout(product, plan).bytes;
+  const Size bytes = cuda::scratch_bytes(product, plan);
   cuda::multiply(product, plan, queue.card, bytes > 0 ? scratch(bytes) : nullptr, queue.stream);
 }
 

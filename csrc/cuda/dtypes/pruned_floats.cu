@@ -1,0 +1,4 @@
+#include "../pruned/launch.cuh"
+
+TT_INSTANTIATE_PRUNED(float)
+TT_INSTANTIATE_PRUNED(double)

@@ -1,0 +1,79 @@
+// Decides from sizes alone whether a product is worth a look at its data, and lays out its pruning.
+#include "../../dispatch.h"
+#include "../estimates.h"
+#include "layout.h"
+
+namespace tropical::cuda {
+namespace {
+
+// In microseconds, measured on an H100.
+constexpr double kLook = 18;  // What data that cannot be pruned loses.
+constexpr double kAffordableShare = 0.045;
+
+bool can_prune(const Product& product) {
+  bool can = false;
+  dispatch(product, [&]<class Scoring>(Scoring) { can = pruning::kCanPrune<Scoring>; });
+  const Size side = pruned_side(product.dtype);
+  const double tiles = real(product.batches) * real(ceil_div(product.a.lines, side)) *
+                       real(ceil_div(product.b.lines, side));
+  const double lines = real(distinct_lines(product.a)) + real(distinct_lines(product.b));
+  return can && tiles <= kMaxBlocks && lines <= kMostPrunedLines;
+}
+
+// The number of candidates in a line at which pruning takes `microseconds` for a pass of this K.
+double affordable_candidates(const Product& product, const Card& card, Size k,
+                             double microseconds) {
+  constexpr double kTile = 25;
+  constexpr double kSlab = 1.35;
+  constexpr double kCandidate = 0.89;
+  constexpr double kPassesOverOperands = 4;
+  const Size side = pruned_side(product.dtype);
+  const Size tiles =
+      product.batches * ceil_div(product.a.lines, side) * ceil_div(product.b.lines, side);
+  const double entries = real(distinct_lines(product.a) + distinct_lines(product.b)) * real(k);
+  const double preparing =
+      2 * kLook + time_to_move(kPassesOverOperands * entries * size_of(product.dtype), card);
+  const double per_tile = (microseconds - preparing) / real(ceil_div(tiles, card.multiprocessors));
+  return (per_tile - kTile - real(ceil_div(k, kSlabTerms)) * kSlab) / kCandidate;
+}
+
+Plan with_pruning(const Product& product, const Card& card, const Overrides& overrides, Size passes,
+                  double dense_microseconds) {
+  constexpr double kShareOfDense = 0.85;
+  constexpr double kForcedShareOfK = 0.125;
+  Plan plan = plan_tiled(product, card, overrides, ceil_div(product.k, passes));
+  const bool forced = overrides.pruning == When::kAlways;
+  const double most = affordable_candidates(product, card, plan.pass_k,
+                                            kShareOfDense * dense_microseconds / real(passes));
+  plan.pruned = {
+      pruning::make_ladder(plan.pass_k,
+                           greater(most, forced ? kForcedShareOfK * real(plan.pass_k) : 0), forced),
+      most,
+      card.major_version >= 9 &&
+          card.shared_bytes >= kPrunedStages * slab_bytes(product.dtype) + kPrunedStaticBytes};
+  return plan;
+}
+
+}  // namespace
+
+Plan plan_pruned(const Product& product, const Card& card, const Overrides& overrides,
+                 const Plan& dense) {
+  const Size passes = ceil_div(product.k, kLongestPrunedPass);
+  if (overrides.pruning == When::kAlways && can_prune(product)) {
+    return with_pruning(product, card, overrides, passes, dense.microseconds);
+  }
+  if (overrides.pruning || dense.kernel != Kernel::kTiled ||
+      kLook * real(passes) > kAffordableShare * dense.microseconds || !can_prune(product)) {
+    return dense;
+  }
+  // Where the lists outgrow the results, shorter passes leave them room beside the copies.
+  for (const Size count : {passes, passes + 1}) {
+    const Plan plan = with_pruning(product, card, overrides, count, dense.microseconds);
+    // Fewer candidates than this would settle little but sparse data.
+    if (plan.pruned->affordable_candidates < std::sqrt(real(plan.pass_k)) / 2) break;
+    if (real(scratch_bytes(product, plan)) <= product_bytes(product)) return plan;
+  }
+  return dense;
+}
+
+}  // namespace tropical::cuda

@@ -1,0 +1,76 @@
+// Queues a pruned pass: the probe, the copies, the selection and the sweeps.
+#include "../../dispatch.h"
+#include "../launchers.h"
+#include "../passes.h"
+
+namespace tropical::cuda {
+namespace {
+
+// With `length` adjacent entries in each line. Under a minimum, and with no order reversed, a
+// packed word holds its entries as they are.
+Operand copied(Dtype dtype, const Operand& operand, Size length, PackLaunch launch, void* stream) {
+  launch.k = static_cast<int>(length);
+  Operand copy = packed(dtype, position_of<MaxMin>(Semirings{}), operand, launch, stream);
+  copy.line_stride *= lanes_in_word(dtype);
+  for (int dim = 0; dim < copy.batch.rank; ++dim) copy.batch.strides[dim] *= lanes_in_word(dtype);
+  return copy;
+}
+
+}  // namespace
+
+Leftovers run_pruned(Pass pass, const Plan& plan, const PrunedLayout& layout, char* scratch,
+                     void* stream) {
+  const Product& product = pass.product;
+  const Dtype dtype = product.dtype;
+  auto* const control = reinterpret_cast<Control*>(scratch + layout.control);
+  pass.leftovers = {&control->leftover_share,
+                    reinterpret_cast<unsigned char*>(scratch + layout.marks),
+                    tile_side(plan.tiled.tile), plan.tiled.tiles_along(product.a),
+                    plan.tiled.tiles_along(product.b)};
+  visit_type(EntryTypes{}, static_cast<int>(dtype), [&]<class T>(T) {
+    launch_probe<T>({control, scratch + layout.offsets, plan.pruned->ladder, pass}, stream);
+  });
+
+  const Size down = ceil_div(product.a.lines, pruned_side(dtype));
+  const Size across = ceil_div(product.b.lines, pruned_side(dtype));
+  PrunedLaunch launch{.control = control,
+                      .pitch = layout.pitch,
+                      .can_stage = plan.pruned->can_stage,
+                      .order = {down, across},
+                      .pass = pass};
+  SelectLaunch selection{.control = control,
+                         .offsets = scratch + layout.offsets,
+                         .pitch = layout.pitch,
+                         .k = static_cast<int>(product.k),
+                         .minimizes = pass.minimizes};
+  const auto copy_into = [&](Size offset, const Operand& operand, Size length) {
+    return copied(dtype, operand, length,
+                  {.target = scratch + offset,
+                   .extent = reinterpret_cast<Extent*>(scratch + layout.extents),
+                   .wanted = &control->verdict.prunes},
+                  stream);
+  };
+  for (int side = 0; side < 2; ++side) {
+    const PrunedLayout::Side& parts = layout.sides[side];
+    Operand& operand = side == 0 ? launch.pass.product.a : launch.pass.product.b;
+    const Size lines = operand.lines;
+    launch.across[side] =
+        parts.copies_across
+            ? transposed(copy_into(parts.across, transposed(operand, product.k), lines), lines)
+            : operand;
+    if (launch.can_stage) launch.maps[side] = map_slabs(dtype, launch.across[side], product.k);
+    if (parts.copies_along_k) operand = copy_into(parts.along_k, operand, product.k);
+    selection.lists[side] = launch.lists[side] = {
+        scratch + parts.candidates, reinterpret_cast<Bundle*>(scratch + parts.bundles),
+        scratch + parts.cuts, bundles_in_matrix(dtype, operand)};
+    selection.operands[side] = without_broadcast(operand);
+    selection.in_vectors[side] = lies_in_vectors(operand, dtype);
+    selection.bundles[side] = distinct_matrices(operand) * bundles_in_matrix(dtype, operand);
+  }
+  visit_type(EntryTypes{}, static_cast<int>(dtype), [&]<class T>(T) {
+    launch_pruned<T>(selection, launch, product.batches * down * across, stream);
+  });
+  return pass.leftovers;
+}
+
+}  // namespace tropical::cuda

@@ -1,0 +1,111 @@
+"""Pairs of operands that reach the corners of pruning. Each is made in float64 for max_plus."""
+
+import math
+
+import torch
+
+from tests.definition import MINIMIZING, zero_of
+from tests.kinds import sprinkle
+
+INF, NAN = math.inf, math.nan
+
+
+def both(make):
+    return lambda m, n, k: (make(m, k), make(n, k))
+
+
+def normal(lines, k):
+    return 100 * torch.randn(lines, k, dtype=torch.float64)
+
+
+def levels(lines, k):
+    """So few that skipped terms often tie with the best candidate."""
+    return torch.empty(lines, k, dtype=torch.float64).geometric_(0.75)
+
+
+def in_some_lines(x, share, other):
+    return torch.where(torch.rand(len(x), 1) < share, other, x)
+
+
+def opposed(size):
+    def make(m, n, k):
+        offsets = size * torch.randn(k, dtype=torch.float64)
+        return normal(m, k) / 30 + offsets, normal(n, k) / 30 - offsets
+
+    return make
+
+
+def hidden_winners(m, n, k):
+    """Each high entry meets a low one, so the best terms have no candidate."""
+    roles = torch.randint(3, (k,))
+    return (
+        normal(m, k) + torch.tensor([500, -2000, 0])[roles],
+        normal(n, k) + torch.tensor([-2000, 500, 0])[roles],
+    )
+
+
+def in_a_plane(m, n, k):
+    a, b, stops = (1000 * torch.rand(count, 2, dtype=torch.float64) for count in (m, n, k))
+    return -torch.cdist(a, stops), -torch.cdist(b, stops)
+
+
+def sparse(lines, k):
+    return sprinkle(levels(lines, k), 1 - min(3 / k, 0.5), -INF)
+
+
+def banded(lines, k):
+    distance = torch.arange(k) - torch.arange(lines)[:, None] * k // lines
+    return normal(lines, k).masked_fill(distance.abs() > 9, -INF)
+
+
+def periodic(lines, k):
+    """The high entries share a few of the groups from which a threshold is taken."""
+    return normal(lines, k) + 1000 * (torch.arange(k) % 512 < 90)
+
+
+def half_unprunable(m, n, k):
+    a, b = normal(m, k), normal(n, k)
+    a[m // 2 :], b[n // 2 :] = 1, b[n // 2 :].sign()
+    return a, b
+
+
+# The second of a pair is transposed.
+PRUNING_KINDS = {
+    "normal": both(normal),
+    "ties_at_the_threshold": both(levels),
+    "ties_after_rounding": lambda m, n, k: (normal(m, k) + 2.0**30, normal(n, k) / 3),
+    "ties_after_rounding_to_half": lambda m, n, k: (normal(m, k) / 300, normal(n, k) / 99 + 999),
+    "constant_lines": both(lambda *size: in_some_lines(normal(*size), 0.1, 7)),
+    "lines_of_the_zero": both(lambda *size: in_some_lines(normal(*size), 0.3, -INF)),
+    "infinities": both(lambda lines, k: sprinkle(normal(lines, k), 0.03 / k, INF, -INF)),
+    "opposite_infinities": lambda m, n, k: (sparse(m, k), sprinkle(normal(n, k), 0.1 / k, INF)),
+    "nan": both(lambda lines, k: sprinkle(normal(lines, k), 0.02 / k, NAN)),
+    "opposed_offsets": opposed(300),
+    "offsets_that_round": opposed(2**22),
+    "hidden_winners": hidden_winners,
+    "in_a_plane": in_a_plane,
+    "signs": both(lambda *size: normal(*size).sign()),
+    "half_unprunable": half_unprunable,
+    "sparse": both(sparse),
+    "sparse_times_dense": lambda m, n, k: (sparse(m, k), levels(n, k)),
+    "dense_times_banded": lambda m, n, k: (levels(m, k), banded(n, k)),
+    "rising": both(lambda *size: normal(*size).sort().values),
+    "periodic": both(periodic),
+}
+
+
+def _converted(x, semiring, dtype):
+    is_zero = x == -INF
+    if semiring == "max_times":  # A negative entry takes its line out of the bound's reach.
+        x = sprinkle(x - x.nan_to_num(0, 0, 0).min(), 0.02 / x.shape[1], -9000)
+    x = -x if semiring in MINIMIZING else x
+    if not dtype.is_floating_point:
+        limit = min(torch.iinfo(dtype).max, 2**62)
+        x = x.nan_to_num(limit).clamp(-limit, limit).round()
+    return x.to(dtype).masked_fill(is_zero, zero_of(semiring, dtype))
+
+
+def pruning_operands(m, n, k, kind, semiring, dtype, device, seed=0):
+    torch.manual_seed(seed)
+    a, b = (_converted(x, semiring, dtype).to(device) for x in PRUNING_KINDS[kind](m, n, k))
+    return a, b.T.contiguous()
