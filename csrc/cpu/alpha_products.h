@@ -25,7 +25,7 @@ class AlphaProducts {
   void fill() {
     Size longest = 0;
     for (Size i = 0; i < problem_.count; ++i) longest = greater(longest, problem_.length(i));
-    // Every step asks for the same scratch memory, in one piece.
+    // Without pruning, every step asks for the same scratch memory, in one piece.
     void* scratch = nullptr;
     Size capacity = -1;
     const auto reuse = [&](Size bytes) {
@@ -35,7 +35,7 @@ class AlphaProducts {
     const Host frugal_host{host_.threads, host_.run_workers, reuse};
     add_emissions(0);
     for (Size step = 1; step < longest; ++step) {
-      multiply(product_into(step), instruction_set_, {}, frugal_host);
+      multiply(product_into(step), instruction_set_, {.pruning = When::kNever}, frugal_host);
       add_emissions(step);
     }
   }

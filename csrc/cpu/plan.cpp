@@ -88,7 +88,7 @@ Size parts_of_k(const Product& product, const Plan& plan, std::optional<When> fo
 }
 
 // Large blocks read the least per term, so they shrink only until the workers' shares are even.
-void balance(Plan& plan) {
+void shrink_blocks(Plan& plan) {
   constexpr Size kIdleOneIn = 16;
   while (true) {
     const Size tasks = plan.blocks() * plan.k.parts();
@@ -104,6 +104,11 @@ void balance(Plan& plan) {
 }
 
 }  // namespace
+
+void balance(Plan& plan) {
+  shrink_blocks(plan);
+  plan.workers = static_cast<int>(lesser<Size>(plan.workers, plan.blocks() * plan.k.parts()));
+}
 
 Plan choose_plan(const Product& product, Machine machine, Forced forced) {
   const Costs costs(product, machine.vector_bytes);
@@ -123,7 +128,6 @@ Plan choose_plan(const Product& product, Machine machine, Forced forced) {
   const Size parts = parts_of_k(product, plan, forced.split);
   plan.k = {product.k, 1, lesser(ceil_div(product.k, parts), kMaxDepth)};
   balance(plan);
-  plan.workers = static_cast<int>(lesser<Size>(plan.workers, plan.blocks() * plan.k.parts()));
   return plan;
 }
 

@@ -15,6 +15,7 @@ struct Machine {
 struct Forced {
   std::optional<Kernel> kernel;
   std::optional<When> split;
+  std::optional<When> pruning;  // Unless it is set, forcing one of the others means no pruning.
 };
 
 // One side of a product, cut into parts that differ by at most one unit.
@@ -65,6 +66,9 @@ struct Plan {
             columns.part(number % columns.parts())};
   }
 };
+
+// Shares a plan's blocks evenly among its workers, and drops those that get none.
+void balance(Plan& plan);
 
 // Reads sizes, strides, the dtype, the semiring and whether indices are wanted, but no entries.
 // The log semiring has no packed kernel, so that must not be forced on it.

@@ -4,6 +4,7 @@
 #endif
 
 #include "kernels.h"
+#include "pruned/product.h"
 #include "split.h"
 #include "tasks.h"
 
@@ -14,22 +15,24 @@ struct InstructionSet {
   const char* name;
   int vector_bytes;
   BlockKernel* kernel;
+  pruned::StepsOf* pruned_steps;
 };
 
 const std::vector<InstructionSet>& supported() {
   static const auto sets = [] {
-    std::vector<InstructionSet> found{{"baseline", 16, multiply_block_baseline}};
+    std::vector<InstructionSet> found{
+        {"baseline", 16, multiply_block_baseline, pruned::multiply_block_baseline_pruned}};
 #ifdef __x86_64__
     // Not every compiler's __builtin_cpu_supports knows F16C.
     unsigned features[4] = {};
     __get_cpuid(1, &features[0], &features[1], &features[2], &features[3]);
     if ((features[2] & bit_F16C) == 0) return found;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      found.push_back({"avx2", 32, multiply_block_avx2});
+      found.push_back({"avx2", 32, multiply_block_avx2, pruned::multiply_block_avx2_pruned});
     }
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
-      found.push_back({"avx512", 64, multiply_block_avx512});
+      found.push_back({"avx512", 64, multiply_block_avx512, pruned::multiply_block_avx512_pruned});
     }
 #endif
     return found;
@@ -64,6 +67,13 @@ void multiply(const Product& product, int instruction_set, Forced forced, const 
   Plan plan = choose_plan(product, {host.threads, set.vector_bytes}, forced);
   while (plan.workers > 1 && scratch_bytes(product, plan) > host.most_scratch_bytes) {
     plan = choose_plan(product, {plan.workers / 2, set.vector_bytes}, forced);
+  }
+  // The memory of a look that is given up lasts through the dense product.
+  const Size spare_bytes = host.most_scratch_bytes - scratch_bytes(product, plan);
+  const auto pruning = pruned::plan_pruning(product, plan, set.vector_bytes, forced, spare_bytes);
+  if (pruning &&
+      pruned::multiply_if_it_pays(product, *pruning, set.pruned_steps(product), set.kernel, host)) {
+    return;
   }
   char* const scratch = static_cast<char*>(host.allocate(scratch_bytes(product, plan)));
   const Size own_bytes = bytes_per_worker(product, plan);

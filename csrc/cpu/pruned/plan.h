@@ -1,0 +1,37 @@
+// Whether a product is worth a look at its data, and how it is laid out if it is then pruned.
+#pragma once
+
+#include "../plan.h"
+#include "work.h"
+
+namespace tropical::cpu::pruned {
+
+// The scratch memory of one operand, in bytes that are multiples of 64.
+struct ListBytes {
+  Size lines;  // Without those that broadcasting repeats.
+  Size copy_pitch;
+  Size copy;  // None if the entries are adjacent along k.
+  Size cuts;
+  Size candidates;
+
+  ListBytes(const Product& product, const Operand& operand, Size list_pitch);
+  Size total() const { return copy + cuts + candidates; }
+};
+
+struct PrunedPlan {
+  Plan blocks;  // Only its cuts and workers count.
+  Layout layout;
+  pruning::Ladder ladder;
+
+  // Room for a list's candidates at that rank, and for its end.
+  Size list_pitch(int rank) const;
+  Size look_bytes(const Product& product) const;
+  // With the look's, at the last level.
+  Size scratch_bytes(const Product& product) const;
+};
+
+// Like choose_plan, which gives `dense`, it reads no entries.
+std::optional<PrunedPlan> plan_pruning(const Product& product, const Plan& dense, int vector_bytes,
+                                       Forced forced, Size most_scratch_bytes);
+
+}  // namespace tropical::cpu::pruned
