@@ -15,6 +15,7 @@ struct Settings {
   Setting isa{"TORCH_TROPICAL_CPU_ISA", cpu::instruction_sets()};
   Setting kernel{"TORCH_TROPICAL_CPU_KERNEL", {"packed", "along_k", "along_outputs"}};
   Setting split{"TORCH_TROPICAL_CPU_SPLIT", {"never", "always"}};
+  Setting pruning{"TORCH_TROPICAL_PRUNING", {"never", "always"}};
   Setting sums{"TORCH_TROPICAL_CPU_SUMS", {"strided", "tiled", "factored"}};
 };
 
@@ -63,7 +64,7 @@ std::vector<std::string> cpu_kernels() { return settings().kernel.options(); }
 
 void force_cpu(const std::string& setting, const std::string& value) {
   Settings& all = settings();
-  force_one({&all.isa, &all.kernel, &all.split, &all.sums}, setting, value);
+  force_one({&all.isa, &all.kernel, &all.split, &all.sums, &all.pruning}, setting, value);
 }
 
 }  // namespace
@@ -74,7 +75,7 @@ int chosen_isa() {
 
 void multiply_on_cpu(const Product& product, const cpu::Host& host) {
   const cpu::Forced choices{settings().kernel.forced<cpu::Kernel>(),
-                            settings().split.forced<When>()};
+                            settings().split.forced<When>(), settings().pruning.forced<When>()};
   cpu::multiply(product, chosen_isa(), choices, host);
 }
 
