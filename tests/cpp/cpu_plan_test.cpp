@@ -1,6 +1,7 @@
 #include <random>
 
 #include "../../csrc/cpu/plan.h"
+#include "../../csrc/cpu/pruned/plan.h"
 #include "../../csrc/semiring.h"
 #include "expect.h"
 
@@ -143,6 +144,65 @@ void every_kernel_can_be_forced_on_any_product() {
   }
 }
 
+std::optional<pruned::PrunedPlan> pruning_of(const Product& product, Machine machine = kOneCore,
+                                             Forced forced = {}, Size bytes = highest<Size>()) {
+  return pruned::plan_pruning(product, choose_plan(product, machine, forced), machine.vector_bytes,
+                              forced, bytes);
+}
+
+void only_large_products_look_at_their_data() {
+  for (const Machine machine : {kOneCore, kEightCores, Machine{8, 16}, Machine{8, 64}}) {
+    const auto plan = pruning_of(product(1, 2048, 2048, 2048), machine);
+    EXPECT(plan && plan->blocks.workers == machine.threads && !plan->ladder.forced);
+    EXPECT(!pruning_of(product(1, 128, 128, 128), machine));
+    EXPECT(!pruning_of(product(1, 8192, 8192, 16), machine));
+    EXPECT(!pruning_of(product(1, 4, 8192, 8192), machine));
+    EXPECT(!pruning_of(product(1 << 20, 6, 6, 6), machine));
+  }
+}
+
+void pruning_heeds_what_is_forced() {
+  constexpr Forced kAlways{.pruning = When::kAlways};
+  Product large = product(1, 2048, 2048, 2048);
+  EXPECT(!pruning_of(large, kOneCore, {.pruning = When::kNever}));
+  EXPECT(!pruning_of(large, kOneCore, {.kernel = Kernel::kPacked}));
+  EXPECT(!pruning_of(large, kOneCore, {.split = When::kNever}));
+  EXPECT(!pruning_of(large, kOneCore, {}, 1 << 20));
+  EXPECT(pruning_of(product(1, 1, 1, 1), kOneCore, kAlways, 0));
+  const auto small =
+      pruning_of(product(1, 2, 2, 64), kOneCore, {Kernel::kAlongK, {}, When::kAlways});
+  EXPECT(small && small->ladder.forced && small->ladder.ranks[pruning::kLevels - 1] == 64 / 8);
+  EXPECT(!pruning_of(in_log(large), kOneCore, kAlways));
+  large.dtype = Dtype::kInt8;
+  EXPECT(!pruning_of(large, kOneCore, kAlways));
+}
+
+void a_broadcast_operand_has_its_lists_once() {
+  Product shared = product(8, 1024, 1024, 1024);
+  shared.b.batch.strides[0] = 0;
+  EXPECT(pruned::ListBytes(shared, shared.a, 1).lines == 8192);
+  EXPECT(pruned::ListBytes(shared, shared.b, 1).lines == 1024);
+}
+
+void pruning_takes_no_more_memory_than_the_product() {
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): repeatable.
+  const auto size = [&] { return 1 + static_cast<Size>(random() % (256U << random() % 7)); };
+  int pruned_products = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    const Product own = product(1, size(), size(), size(), static_cast<Layout>(random() % 2));
+    const Size allowed = size() << 14;
+    const Machine machine{static_cast<int>(1 + random() % 20), 16 << random() % 3};
+    const auto plan = pruning_of(own, machine, {}, allowed);
+    if (!plan) continue;
+    ++pruned_products;
+    const Size entries = (own.a.lines + own.b.lines) * own.k + own.outputs();
+    EXPECT(plan->scratch_bytes(own) <= lesser(allowed, entries * size_of(own.dtype)));
+    expect_covers(plan->blocks.rows, own.a.lines);
+    expect_covers(plan->blocks.columns, own.b.lines);
+  }
+  EXPECT(pruned_products > 50);
+}
+
 }  // namespace
 }  // namespace tropical::cpu
 
@@ -154,4 +214,8 @@ int main() {
   a_k_past_32_bits_is_split_even_if_forbidden();
   log_is_never_packed_and_splits_alike_on_any_machine();
   every_kernel_can_be_forced_on_any_product();
+  only_large_products_look_at_their_data();
+  pruning_heeds_what_is_forced();
+  a_broadcast_operand_has_its_lists_once();
+  pruning_takes_no_more_memory_than_the_product();
 }
