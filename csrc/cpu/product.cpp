@@ -21,18 +21,18 @@ struct InstructionSet {
 const std::vector<InstructionSet>& supported() {
   static const auto sets = [] {
     std::vector<InstructionSet> found{
-        {"baseline", 16, multiply_block_baseline, pruned::multiply_block_baseline_pruned}};
+        {"baseline", 16, multiply_block_baseline, pruned::steps_for_baseline}};
 #ifdef __x86_64__
     // Not every compiler's __builtin_cpu_supports knows F16C.
     unsigned features[4] = {};
     __get_cpuid(1, &features[0], &features[1], &features[2], &features[3]);
     if ((features[2] & bit_F16C) == 0) return found;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      found.push_back({"avx2", 32, multiply_block_avx2, pruned::multiply_block_avx2_pruned});
+      found.push_back({"avx2", 32, multiply_block_avx2, pruned::steps_for_avx2});
     }
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
-      found.push_back({"avx512", 64, multiply_block_avx512, pruned::multiply_block_avx512_pruned});
+      found.push_back({"avx512", 64, multiply_block_avx512, pruned::steps_for_avx512});
     }
 #endif
     return found;

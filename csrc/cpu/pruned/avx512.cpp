@@ -3,6 +3,6 @@
 
 namespace tropical::cpu::pruned {
 
-Steps multiply_block_avx512_pruned(const Product& product) { return steps_of(product); }
+Steps steps_for_avx512(const Product& product) { return steps_of(product); }
 
 }  // namespace tropical::cpu::pruned

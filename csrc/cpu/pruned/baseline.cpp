@@ -3,6 +3,6 @@
 
 namespace tropical::cpu::pruned {
 
-Steps multiply_block_baseline_pruned(const Product& product) { return steps_of(product); }
+Steps steps_for_baseline(const Product& product) { return steps_of(product); }
 
 }  // namespace tropical::cpu::pruned

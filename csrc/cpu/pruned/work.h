@@ -110,8 +110,8 @@ struct Steps {
 
 // The same source, steps.h, compiled once for each instruction set.
 using StepsOf = Steps(const Product& product);
-StepsOf multiply_block_baseline_pruned;
-StepsOf multiply_block_avx2_pruned;
-StepsOf multiply_block_avx512_pruned;
+StepsOf steps_for_baseline;
+StepsOf steps_for_avx2;
+StepsOf steps_for_avx512;
 
 }  // namespace tropical::cpu::pruned
