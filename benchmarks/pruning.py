@@ -96,9 +96,9 @@ def compare(
     case: Case, a: Tensor, b: Tensor, c: Tensor | None = None, peers: Calls | None = None
 ) -> Record:
     inputs = (a, b, case.semiring) if c is None else (c, a, b, case.semiring)
-    values, with_indices = (
-        (tt.matmul, tt.matmul_with_indices) if c is None else (tt.addmm, OPS._addmm_with_indices)
-    )
+    values, with_indices = tt.matmul, tt.matmul_with_indices
+    if c is not None:
+        values, with_indices = tt.addmm, partial(OPS._addmm_with_indices, index_dtype=torch.int64)
     modes = {"values": lambda: (values(*inputs),), "indices": lambda: with_indices(*inputs)}
     sample = Sample(a[None], b[None], case.semiring, None if c is None else c[None])
     sample.check("pruned", tuple(x[None] for x in modes["indices"]()))

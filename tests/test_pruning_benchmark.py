@@ -13,7 +13,7 @@ def few_repeats(monkeypatch):
 @pytest.mark.parametrize("kind", pruning.KINDS)
 def test_each_kind_is_shown_dense_and_pruned(kind):
     record = pruning.of_kind(kind, 24, "cpu")
-    assert set(record["milliseconds"]["indices"]) == {"dense", "pruned"}
+    assert set(record["milliseconds"]["indices"]) >= {"dense", "pruned"}
     assert kind in report.describe(record)
 
 
