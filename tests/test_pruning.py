@@ -174,9 +174,10 @@ print(scratch_bytes(lambda: tt.matmul(a, a), "{device}"))
 
 
 @pytest.mark.cuda
-def test_one_cuda_graph_serves_all_data():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=name_of)
+def test_one_cuda_graph_serves_all_data(dtype):
     def operands(kind):
-        return pruning_operands(*[LARGE["cuda"]] * 3, kind, "max_plus", torch.float32, "cuda")
+        return pruning_operands(*[LARGE["cuda"]] * 3, kind, "max_plus", dtype, "cuda")
 
     (a, b), graph = operands("signs"), torch.cuda.CUDAGraph()
     tt.matmul_with_indices(a, b)

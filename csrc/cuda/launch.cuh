@@ -34,6 +34,27 @@ void launch_kernel(void (*kernel)(Argument), Grid grid, int threads, void* strea
                          static_cast<cudaStream_t>(stream)));
 }
 
+// The kernel may start before the one ahead of it ends. See overlap.cuh.
+template <class Argument>
+void launch_early(void (*kernel)(Argument), Size blocks, int threads, void* stream,
+                  const Argument& argument, int shared_bytes = 0) {
+  // Code made for an older card does not wait, whichever card runs it.
+  cudaFuncAttributes built;
+  check(cudaFuncGetAttributes(&built, kernel));
+  if (built.ptxVersion < 90 || blocks > kMaxBlocks) {
+    return launch_kernel(kernel, {blocks}, threads, stream, argument, shared_bytes);
+  }
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(blocks),
+                                  dim3(threads),
+                                  static_cast<size_t>(shared_bytes),
+                                  static_cast<cudaStream_t>(stream),
+                                  &early,
+                                  1};
+  check(cudaLaunchKernelEx(&config, kernel, argument));
+}
+
 // A kernel has to ask for more than 48 KiB.
 template <class Argument>
 void allow_shared_bytes(void (*kernel)(Argument), int bytes) {

@@ -3,6 +3,7 @@
 // operand through shared memory.
 #pragma once
 
+#include "../overlap.cuh"
 #include "outcome.cuh"
 #include "slab_ring.cuh"
 #include "sweep.cuh"
@@ -174,6 +175,8 @@ __global__ void __launch_bounds__(kPrunedThreads, 1)
     pruned_product(const __grid_constant__ PrunedLaunch launch) {
   extern __shared__ __align__(128) unsigned char slabs[];
   __shared__ typename PrunedTile<Scoring>::Shared shared;
+  let_next_kernel_start();
+  await_earlier_kernels();
   if (launch.control->verdict.prunes) PrunedTile<Scoring>(launch, shared, slabs).run();
 }
 

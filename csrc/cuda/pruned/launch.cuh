@@ -17,8 +17,8 @@ void launch_probe(const ProbeLaunch& launch, void* stream) {
     if constexpr (pruning::kCanPrune<Scoring>) {
       launch_kernel(find_offsets<Scoring>, {round_up(product.k, pruning::kGroups) / kWarpSize},
                     pruning::kAveragedLines * kWarpSize, stream, launch);
-      launch_kernel(probe_outputs<Scoring>, {pruning::kProbedOutputs}, pruning::kGroups, stream,
-                    launch);
+      launch_early(probe_outputs<Scoring>, pruning::kProbedOutputs, pruning::kGroups, stream,
+                   launch);
     }
   });
 }
@@ -30,13 +30,13 @@ void launch_pruned(const SelectLaunch& selection, const PrunedLaunch& launch, Si
     if constexpr (pruning::kCanPrune<Scoring>) {
       using Tile = PrunedTile<Scoring>;
       static_assert(sizeof(typename Tile::Shared) <= kPrunedStaticBytes);
-      launch_kernel(select_candidates<Scoring>, {selection.bundles[0] + selection.bundles[1]},
-                    kBundleLines<T> * kWarpSize, stream, selection);
+      launch_early(select_candidates<Scoring>, selection.bundles[0] + selection.bundles[1],
+                   kBundleLines<T> * kWarpSize, stream, selection);
       const int bytes =
           greater<int>(sizeof(typename Tile::Exchange),
                        launch.can_stage ? kPrunedStages * slab_bytes(kDtypeOf<T>) : 0);
       allow_shared_bytes(pruned_product<Scoring>, bytes);
-      launch_kernel(pruned_product<Scoring>, {tiles}, kPrunedThreads, stream, launch, bytes);
+      launch_early(pruned_product<Scoring>, tiles, kPrunedThreads, stream, launch, bytes);
     }
   });
 }

@@ -56,9 +56,7 @@ struct Lists {
 constexpr int kListPadding = 2 * kWarpSize + 1;
 
 struct Control {
-  alignas(
-      kVectorBytes) unsigned failures[pruning::kProbedOutputs];  // A bit for each way and level.
-  int finished_probes;
+  int tallies[2 * pruning::kLevels];  // Of the probes, for each way and level.
   pruning::Verdict verdict;
   int leftover_share;
 };

@@ -7,7 +7,7 @@ namespace tropical::cuda {
 namespace {
 
 // In microseconds, measured on an H100.
-constexpr double kLook = 18;  // What data that cannot be pruned loses.
+constexpr double kLook = 20;  // What data that cannot be pruned loses.
 constexpr double kAffordableShare = 0.045;
 
 bool can_prune(const Product& product) {
@@ -20,12 +20,17 @@ bool can_prune(const Product& product) {
   return can && tiles <= kMaxBlocks && lines <= kMostPrunedLines;
 }
 
+// In a tile. Integers take two more instructions a term, and 16-bit floats are rounded.
+double per_candidate(Dtype dtype) {
+  if (!is_float(dtype)) return 1.7;
+  return size_of(dtype) == 2 ? 1.07 : 0.89;
+}
+
 // The number of candidates in a line at which pruning takes `microseconds` for a pass of this K.
 double affordable_candidates(const Product& product, const Card& card, Size k,
                              double microseconds) {
   constexpr double kTile = 25;
   constexpr double kSlab = 1.35;
-  constexpr double kCandidate = 0.89;
   constexpr double kPassesOverOperands = 4;
   const Size side = pruned_side(product.dtype);
   const Size tiles =
@@ -34,7 +39,7 @@ double affordable_candidates(const Product& product, const Card& card, Size k,
   const double preparing =
       2 * kLook + time_to_move(kPassesOverOperands * entries * size_of(product.dtype), card);
   const double per_tile = (microseconds - preparing) / real(ceil_div(tiles, card.multiprocessors));
-  return (per_tile - kTile - real(ceil_div(k, kSlabTerms)) * kSlab) / kCandidate;
+  return (per_tile - kTile - real(ceil_div(k, kSlabTerms)) * kSlab) / per_candidate(product.dtype);
 }
 
 Plan with_pruning(const Product& product, const Card& card, const Overrides& overrides, Size passes,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../memory.cuh"
+#include "../overlap.cuh"
 #include "../winner.cuh"
 #include "lists.h"
 
@@ -14,10 +15,11 @@ __global__ void __launch_bounds__(pruning::kAveragedLines* kWarpSize)
     find_offsets(const __grid_constant__ ProbeLaunch launch) {
   using T = typename Scoring::Entry;
   using Score = typename Scoring::Score;
+  let_next_kernel_start();
   const Product& product = launch.pass.product;
   const Leftovers& leftovers = launch.pass.leftovers;
   const int thread = blockIdx.x * blockDim.x + threadIdx.x;
-  if (thread == 0) launch.control->finished_probes = 0;
+  if (thread < kWarpSize) launch.control->tallies[thread] = 0;
   for (Size tile = thread; tile < product.batches * leftovers.down * leftovers.across;
        tile += gridDim.x * blockDim.x) {
     leftovers.marks[tile] = 0;
@@ -80,18 +82,9 @@ __device__ void sort_in_block(Score (&own)[Series], Score (&shared)[Series][prun
   publish();
 }
 
-// A lane of the warp stands for a way and a level, as does a bit of the failures.
-__device__ __forceinline__ void give_verdict(Control& control, const pruning::Ladder& ladder) {
-  static_assert(pruning::kProbedOutputs == 4 * kWarpSize);
-  const uint4 own = __ldcg(reinterpret_cast<const uint4*>(control.failures) + threadIdx.x);
-  int failures = 0;
-#pragma unroll 4
-  for (int lane = 0; lane < kWarpSize; ++lane) {
-    const auto bit = [&](unsigned bits) {
-      return __shfl_sync(kWholeWarp, bits, lane) >> threadIdx.x & 1;
-    };
-    failures += bit(own.x) + bit(own.y) + bit(own.z) + bit(own.w);
-  }
+// A lane of the warp stands for a way and a level.
+__device__ __forceinline__ void give_verdict(Control& control, const pruning::Ladder& ladder,
+                                             int failures) {
   pruning::Way way{0, __shfl_sync(kWholeWarp, failures, pruning::kLevels - 1, pruning::kLevels)};
   way.level = pruning::level_above(threadIdx.x % pruning::kLevels, failures, way.failures_at_last);
   for (int gap = 1; gap < pruning::kLevels; gap *= 2) {
@@ -114,6 +107,7 @@ __global__ void __launch_bounds__(pruning::kGroups)
   constexpr int kWays = Bound::kHasOffsets ? 2 : 1;
   __shared__ Score sorted[2 * kWays][pruning::kGroups];
   __shared__ Score best_of_warp[pruning::kGroups / kWarpSize];
+  let_next_kernel_start();
   const Product& product = launch.pass.product;
   const Scoring scoring{launch.pass.minimizes};
   const pruning::ProbedOutput<Scoring> output(product, scoring, blockIdx.x);
@@ -122,17 +116,32 @@ __global__ void __launch_bounds__(pruning::kGroups)
   for (Score& maximum : maxima) maximum = Bound::zero();
   Score best = Bound::zero();
   bool covered = true;
-#pragma unroll 4
-  for (int k = threadIdx.x; k < product.k; k += pruning::kGroups) {
-    const Score x = scoring.to_score(load_read_only(output.a + product.a.offset(0, k)));
-    const Score y = scoring.to_score(load_read_only(output.b + product.b.offset(0, k)));
-    covered &= Bound::covers(x) & Bound::covers(y);
-    best = greater(best, scoring.term(x, y));
+  constexpr int kLoadsInFlight = 4;
+#pragma unroll 1
+  for (int first = 0; first < product.k; first += kLoadsInFlight * pruning::kGroups) {
+    const auto k_at = [&](int i) { return first + i * pruning::kGroups + threadIdx.x; };
+    typename Scoring::Entry entries[kLoadsInFlight][2];
 #pragma unroll
-    for (int way = 0; way < kWays; ++way) {
-      const Score offset = way == 0 ? 0 : static_cast<const Score*>(launch.offsets)[k];
-      maxima[2 * way] = greater(maxima[2 * way], Bound::ranked(x, -offset));
-      maxima[2 * way + 1] = greater(maxima[2 * way + 1], Bound::ranked(y, offset));
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const Size k = lesser<Size>(k_at(i), product.k - 1);
+      entries[i][0] = output.a[product.a.offset(0, k)];
+      entries[i][1] = output.b[product.b.offset(0, k)];
+    }
+    await_earlier_kernels();  // For the offsets, while the first entries are on their way.
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const bool counts = k_at(i) < product.k;
+      const Score x = counts ? scoring.to_score(entries[i][0]) : Bound::zero();
+      const Score y = counts ? scoring.to_score(entries[i][1]) : Bound::zero();
+      const Score offset =
+          Bound::kHasOffsets && counts ? static_cast<const Score*>(launch.offsets)[k_at(i)] : 0;
+      covered &= Bound::covers(x) & Bound::covers(y);
+      best = greater(best, scoring.term(x, y));
+#pragma unroll
+      for (int way = 0; way < kWays; ++way) {
+        maxima[2 * way] = greater(maxima[2 * way], way == 0 ? x : Bound::ranked(x, -offset));
+        maxima[2 * way + 1] = greater(maxima[2 * way + 1], way == 0 ? y : Bound::ranked(y, offset));
+      }
     }
   }
   best = best_of_lanes(Winner<Score>{best, 0}).score;
@@ -150,16 +159,14 @@ __global__ void __launch_bounds__(pruning::kGroups)
     return Bound::cut_at(sorted[2 * (way % kWays) + side][launch.ladder.ranks[level]], way % kWays);
   };
   const bool settled = covered && Bound{scoring}.settles(best, output.addend, cut(0), cut(1));
-  const unsigned failures = __ballot_sync(kWholeWarp, !settled);
-  int finished = 0;
-  if (threadIdx.x == 0) {
-    control.failures[blockIdx.x] = failures;
-    __threadfence();
-    finished = atomicAdd(&control.finished_probes, 1);
-    __threadfence();
-  }
-  __syncwarp();
-  if (__shfl_sync(kWholeWarp, finished, 0) + 1 == gridDim.x) give_verdict(control, launch.ladder);
+  // A tally counts the probes beside their failures, so it needs no fence.
+  constexpr int kProbe = 1 << 16;
+  constexpr int kAllProbes = pruning::kProbedOutputs * kProbe;
+  const int own = kProbe + (settled ? 0 : 1);
+  int tally = atomicAdd(&control.tallies[threadIdx.x], own) + own;
+  if (__shfl_sync(kWholeWarp, tally, 0) < kAllProbes) return;
+  while (tally < kAllProbes) tally = atomicAdd(&control.tallies[threadIdx.x], 0);
+  give_verdict(control, launch.ladder, tally - kAllProbes);
 }
 
 }  // namespace tropical::cuda

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../memory.cuh"
+#include "../overlap.cuh"
 #include "threshold.cuh"
 
 namespace tropical::cuda {
@@ -186,6 +187,8 @@ template <class Scoring>
 __global__ void __launch_bounds__(kBundleLines<typename Scoring::Entry>* kWarpSize, 8)
     select_candidates(const __grid_constant__ SelectLaunch launch) {
   __shared__ typename Selection<Scoring>::Shared shared;
+  let_next_kernel_start();
+  await_earlier_kernels();
   const pruning::Verdict& verdict = launch.control->verdict;
   if (!verdict.prunes) return;
   const int side = blockIdx.x < launch.bundles[0] ? 0 : 1;

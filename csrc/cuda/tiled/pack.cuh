@@ -7,6 +7,7 @@
 #pragma once
 
 #include "../memory.cuh"
+#include "../overlap.cuh"
 #include "extent.cuh"
 
 namespace tropical::cuda {
@@ -23,7 +24,11 @@ __global__ void __launch_bounds__(kPackThreads) pack(const __grid_constant__ Pac
   // One word of padding puts a column of the patch in different banks.
   __shared__ alignas(Word) Lane patch[kPackLines][kTerms + sizeof(Word) / sizeof(Lane)];
 
-  if (launch.wanted != nullptr && *launch.wanted == 0) return;
+  if (launch.wanted != nullptr) {
+    let_next_kernel_start();
+    await_earlier_kernels();
+    if (*launch.wanted == 0) return;
+  }
   const Operand& source = launch.source;
   const typename Words::Scoring scoring{!Words::kInPlace && launch.minimizes};
   const Size down = ceil_div(source.lines, kPackLines);

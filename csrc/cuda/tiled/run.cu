@@ -24,7 +24,9 @@ Operand packed(Dtype dtype, int semiring, const Operand& operand, PackLaunch lau
                    ceil_div(launch.k, pack_terms(lanes_in_word(dtype)));
   const Size blocks = lesser(launch.patches, launch.wanted ? kMostBlocksIfUnsure : kMaxBlocks);
   dispatch(dtype, semiring, [&]<class Scoring>(Scoring) {
-    launch_kernel(pack<Words<Scoring>>, {blocks}, kPackThreads, stream, launch);
+    const auto kernel = pack<Words<Scoring>>;
+    if (launch.wanted) return launch_early(kernel, blocks, kPackThreads, stream, launch);
+    launch_kernel(kernel, {blocks}, kPackThreads, stream, launch);
   });
   return copy;
 }
