@@ -41,7 +41,9 @@ def shown(records: Iterable[Record]) -> list[Record]:
 
 def save(part: str, records: list[Record], device: str, folder: Path) -> Path:
     machine = hardware.describe(device)
-    path = folder / ("-".join(re.findall(r"\w+", machine["name"].lower())) + ".json")
+    # Virtual machines give several generations of a processor the same name.
+    name = f"{machine['name']} {machine.get('instruction_set', '')}"
+    path = folder / ("-".join(re.findall(r"\w+", name.lower())) + ".json")
     parts = json.loads(path.read_text()).get("parts", {}) if path.exists() else {}
     parts[part] = {
         "date": datetime.date.today().isoformat(),
