@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import torch_tropical as tt
+from benchmarks.memory import scratch_bytes
 from tests.eager import Eager
 from tests.layouts import LAYOUTS
 from tests.log_reference import LOG_KINDS, TOLERANCES, assert_log_product_is_right, log_operands
@@ -142,3 +143,16 @@ def test_forcing_the_sums_overrides_the_kernel():
     assert not torch.equal(values(kernel="along_k"), values(sums="strided"))
     assert not torch.equal(values(kernel="along_k"), values(kernel="along_outputs"))
     assert torch.equal(values(kernel="packed"), values())
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_factored"), [("normal", True), ("half_zero", True), ("wide", False)]
+)
+def test_a_product_that_needs_much_repair_is_not_factored(dtype, kind, is_factored):
+    a, b = log_operands((300, 300), (300, 300), kind, dtype, "cpu")
+    # Only a real product copies its operands.
+    scratch = scratch_bytes(lambda: tt.matmul(a, b, "log"), "cpu")
+    assert (scratch > 8 * (a.numel() + b.numel())) == is_factored
+    torch.testing.assert_close(
+        tt.matmul(a, b, "log")[:9], Eager.matmul(a[:9].double(), b.double(), "log").to(dtype)
+    )

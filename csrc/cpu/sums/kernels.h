@@ -15,7 +15,8 @@ using RealProduct = void (*)(const sums::Panels<double>& panels);
 void run(const sums::Job& job, const sums::Workspace& workspace, RealProduct multiply,
          int instruction_set, const Host& host);
 
-// Whether cpu::multiply should be done with a log product sooner than the factored sum.
+// Whether cpu::multiply should be done with a log product sooner than the factored sum and
+// its repairs.
 bool is_narrow(const Product& product, int instruction_set);
 
 void draw(const sums::Draw& step, Dtype dtype, const Host& host);

@@ -4,6 +4,7 @@
 #include "../tasks.h"
 #include "kernels.h"
 #include "lanes.h"
+#include "repair_share.h"
 
 namespace tropical::cpu {
 namespace {
@@ -161,7 +162,9 @@ bool is_narrow(const Product& product, int instruction_set) {
   // A plan counts the cycles of one core, and the costs were fitted on two.
   constexpr double kCyclesPerNanosecond = 3;
   const Plan plan = choose_plan(product, {1, vector_bytes_of(instruction_set)}, {});
-  return plan.cycles < factored * kCyclesPerNanosecond;
+  const double narrow = plan.cycles / kCyclesPerNanosecond;
+  return narrow < factored ||
+         narrow < factored + share_to_repair(product) * terms * costs.exact_term;
 }
 
 void draw(const sums::Draw& step, Dtype dtype, const Host& host) {
