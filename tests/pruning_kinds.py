@@ -1,5 +1,6 @@
 """Pairs of operands that reach the corners of pruning. Each is made in float64 for max_plus."""
 
+import itertools
 import math
 
 import torch
@@ -109,3 +110,36 @@ def pruning_operands(m, n, k, kind, semiring, dtype, device, seed=0):
     torch.manual_seed(seed)
     a, b = (_converted(x, semiring, dtype).to(device) for x in PRUNING_KINDS[kind](m, n, k))
     return a, b.T.contiguous()
+
+
+def _extreme_floats(m, n, k, dtype):
+    info = torch.finfo(dtype)
+    # Subnormal entries, sums that overflow, and offsets on either side of the largest allowed.
+    for most in 40 * info.tiny * info.eps, 4 * info.tiny, info.max, 2.0**100, 2.0**102:
+        for size in 0, 9:
+            pair = opposed(size)(m, n, k)
+            yield [x / x.abs().max() * min(most, info.max) for x in pair]
+
+
+def _extreme_integers(m, n, k, dtype):
+    """The bound covers entries smaller than a quarter of the range."""
+    last_covered = torch.iinfo(dtype).max // 4
+
+    def near(end, lines):
+        steps = (torch.randn(lines, k).abs() * 100).long() - (torch.rand(lines, 1) < 0.1).long()
+        return end - steps * (1 if end > 0 else -1)
+
+    for ends in itertools.product([last_covered, -last_covered], repeat=2):
+        yield near(ends[0], m), near(ends[1], n)
+    signs = torch.randint(2, (k,)) * 2 - 1
+    yield near(last_covered, m) * signs, near(-last_covered, n) * signs
+
+
+def extreme_operands(m, n, k, semiring, dtype, device):
+    """Pairs near the ends of the dtype's range, with few entries of the zero and with many."""
+    torch.manual_seed(0)
+    make = _extreme_floats if dtype.is_floating_point else _extreme_integers
+    for pair, share in itertools.product(make(m, n, k, dtype), [0.01, 0.97]):
+        a, b = ((x.abs() if semiring == "max_times" else x).to(dtype) for x in pair)
+        a, b = (sprinkle(x, share, zero_of(semiring, dtype)).to(device) for x in (a, b))
+        yield a, b.T

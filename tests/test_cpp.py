@@ -9,7 +9,7 @@ import pytest
 from tests.processes import ROOT
 
 LINKED_WITH = {
-    "cpu_plan_test": ["cpu/plan.cpp"],
+    "cpu_plan_test": ["cpu/plan.cpp", "cpu/pruned/plan.cpp", "pruning/*.cpp"],
     "cuda_plan_test": [
         "cuda/**/plan.cpp",
         "cuda/*/estimate.cpp",

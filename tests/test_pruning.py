@@ -13,7 +13,7 @@ from tests.layouts import LAYOUTS
 from tests.operands import FLOATS, SEMIRINGS, kinds_for, make_operands, name_of
 from tests.paths import AUTOMATIC, DENSE, PRUNED_PATHS, forcing
 from tests.processes import run_python
-from tests.pruning_kinds import PRUNING_KINDS, pruning_operands
+from tests.pruning_kinds import PRUNING_KINDS, extreme_operands, pruning_operands
 from tests.reference import assert_gradients_are_right, assert_product_is_right, describe, run
 
 INTEGERS = [torch.int16, torch.int32, torch.int64]
@@ -22,6 +22,9 @@ PRUNED_ALGEBRAS = [
     for semiring in SEMIRINGS
     for dtype in FLOATS + INTEGERS * (semiring != "max_times")
 ]
+EVERY_ALGEBRA = pytest.mark.parametrize(
+    ("semiring", "dtype"), PRUNED_ALGEBRAS, ids=lambda x: x if isinstance(x, str) else name_of(x)
+)
 # The smallest at which each device looks at the data, with some to spare.
 LARGE = {"cpu": 1100, "cuda": 2600}
 
@@ -56,12 +59,16 @@ def test_every_kind_matches_the_definition(device, kind):
     assert_product_is_right(a, b, "max_plus", paths=PRUNED_PATHS[device])
 
 
-@pytest.mark.parametrize(
-    ("semiring", "dtype"), PRUNED_ALGEBRAS, ids=lambda x: x if isinstance(x, str) else name_of(x)
-)
+@EVERY_ALGEBRA
 def test_every_kind_in_every_algebra(device, semiring, dtype):
     for kind in PRUNING_KINDS:
         a, b = pruning_operands(131, 70, 530, kind, semiring, dtype, device)
+        assert_same_as_dense(a, b, semiring)
+
+
+@EVERY_ALGEBRA
+def test_the_ends_of_the_range(device, semiring, dtype):
+    for a, b in extreme_operands(70, 37, 530, semiring, dtype, device):
         assert_same_as_dense(a, b, semiring)
 
 
@@ -122,6 +129,19 @@ def test_a_k_of_several_passes(device, kind):
     assert_same_as_dense(a, b, "min_plus")
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int16], ids=name_of)
+def test_a_batch_with_a_k_of_several_passes(device, dtype):
+    a, b = pruning_operands(3 * 9, 12, 2**16 + 700, "constant_lines", "max_plus", dtype, device)
+    assert_same_as_dense(a.view(3, 9, -1), b.expand(3, -1, -1).contiguous(), "max_plus")
+
+
+@pytest.mark.parametrize("threads", [1, 3, 8])
+def test_any_number_of_threads(set_threads, threads):
+    set_threads(threads)
+    a, b = pruning_operands(700, 650, 300, "half_unprunable", "max_plus", torch.float32, "cpu")
+    assert_same_as_dense(a, b, "max_plus")
+
+
 @pytest.mark.parametrize("kind", ["normal", "half_unprunable", "constant_lines", "nan"])
 def test_the_addend_may_be_the_output(device, kind):
     a, b = pruning_operands(260, 140, 300, kind, "max_plus", torch.float32, device)
@@ -146,6 +166,25 @@ def test_the_automatic_choice(device, kind):
     side = LARGE[device]
     a, b = pruning_operands(side + 1, side + 3, side, kind, "max_plus", torch.float32, device)
     assert_same_as_dense(a, b, "max_plus", paths=[AUTOMATIC])
+
+
+@pytest.mark.parametrize(
+    ("semiring", "dtype"),
+    [("min_plus", torch.int32), ("max_min", torch.float64), ("max_times", torch.bfloat16)],
+    ids=str,
+)
+def test_the_automatic_choice_in_other_algebras(device, semiring, dtype):
+    a, b = pruning_operands(*[LARGE[device] + 500] * 3, "normal", semiring, dtype, device)
+    assert_same_as_dense(a, b, semiring, paths=[AUTOMATIC])
+
+
+@pytest.mark.parametrize("strides", [(0, 1), (1, 2)], ids=["expanded", "overlapping"])
+def test_repeated_entries_do_not_raise_the_bound_on_scratch_memory(device, strides):
+    side = LARGE[device]
+    a, storage = torch.randn(side, 2 * side, device=device), torch.randn(4 * side, device=device)
+    b = storage.as_strided((2 * side, side), strides)
+    scratch = scratch_bytes(lambda: tt.matmul(a, b), device)
+    assert scratch <= a.nbytes + storage.nbytes + 4 * side**2
 
 
 def test_large_products_are_pruned_within_the_bound_on_scratch_memory(device):

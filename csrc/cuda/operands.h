@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "../problem.h"
+#include "../footprint.h"
 #include "hardware.h"
 
 namespace tropical::cuda {
@@ -16,18 +16,6 @@ inline Operand without_broadcast(const Operand& operand) {
     if (stride != 0) distinct.batch.append(operand.batch.sizes[dim], stride);
   }
   return distinct;
-}
-
-inline Size distinct_matrices(const Operand& operand) {
-  Size count = 1;
-  for (int dim = 0; dim < operand.batch.rank; ++dim) {
-    if (operand.batch.strides[dim] != 0) count *= operand.batch.sizes[dim];
-  }
-  return count;
-}
-
-inline Size distinct_lines(const Operand& operand) {
-  return distinct_matrices(operand) * operand.lines;
 }
 
 inline Operand transposed(const Operand& operand, Size k) {

@@ -22,9 +22,6 @@ struct Ladder {
   bool forced;
 };
 
-// A level has no more than `most` candidates.
-Ladder make_ladder(Size k, double most, bool forced);
-
 struct Verdict {
   int prunes;
   int rank;

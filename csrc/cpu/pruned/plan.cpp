@@ -1,31 +1,10 @@
 #include "plan.h"
 
-#include <cmath>
-
-#include "../../dispatch.h"
+#include "../../footprint.h"
+#include "../../pruning/choice.h"
 
 namespace tropical::cpu::pruned {
 namespace {
-
-Size distinct_lines(const Operand& operand) {
-  return split_by_broadcast(operand.batch).distinct.count() * operand.lines;
-}
-
-bool can_prune(const Product& product) {
-  bool can = false;
-  dispatch(product, [&]<class Scoring>(Scoring) { can = pruning::kCanPrune<Scoring>; });
-  return can && product.k <= kMaxDepth;
-}
-
-double operand_entries(const Product& product) {
-  return real(distinct_lines(product.a) + distinct_lines(product.b)) * real(product.k);
-}
-
-double product_bytes(const Product& product) {
-  const double outputs = real(product.outputs());
-  return (operand_entries(product) + outputs) * size_of(product.dtype) +
-         (product.indices.data == nullptr ? 0 : outputs * product.indices.bytes);
-}
 
 // Estimates are in the cycles of cost.h. This one is of a look that is given up, which most are
 // after a few outputs.
@@ -48,7 +27,7 @@ double affordable_candidates(const Product& product, const Plan& blocks, int vec
                          real(product.b.lines) * real(blocks.rows.parts()));
   const double lines = real(distinct_lines(product.a) + distinct_lines(product.b));
   const double fixed = 4 * wasted_look(product) + (indexed ? 6 : 3) * outputs +
-                       words * (1.2 * packed + 2 * operand_entries(product) + 2000 * lines);
+                       words * (1.2 * packed + (2 * real(product.k) + 2000) * lines);
   const double per_vector = rounds ? 4 : indexed ? 2.2 : 1.6;
   return (cycles - fixed) / (2 * outputs * words * 4 / vector_bytes * per_vector);
 }
@@ -76,18 +55,12 @@ ListBytes::ListBytes(const Product& product, const Operand& operand, Size list_p
       cuts(round_up(lines * score_size_of(product.dtype), 64)),
       candidates(round_up(lines * list_pitch * 2 * score_size_of(product.dtype), 64)) {}
 
-Size PrunedPlan::list_pitch(int rank) const {
-  constexpr Size kSlack = 8;
-  return ceil_div(Size{ladder.capacity} * (rank + 1), ladder.ranks[pruning::kLevels - 1] + 1) +
-         kSlack;
-}
-
 Size PrunedPlan::look_bytes(const Product& product) const {
   return 2 * padded_line_bytes(product) + blocks.workers * probe_bytes(product);
 }
 
 Size PrunedPlan::scratch_bytes(const Product& product) const {
-  const Size pitch = list_pitch(ladder.ranks[pruning::kLevels - 1]);
+  const Size pitch = list_pitch();
   return look_bytes(product) + ListBytes(product, product.a, pitch).total() +
          ListBytes(product, product.b, pitch).total() + blocks.workers * layout.bytes;
 }
@@ -95,8 +68,6 @@ Size PrunedPlan::scratch_bytes(const Product& product) const {
 std::optional<PrunedPlan> plan_pruning(const Product& product, const Plan& dense, int vector_bytes,
                                        Forced forced, Size most_scratch_bytes) {
   constexpr double kAffordableLoss = 0.04;
-  constexpr double kShareOfDense = 0.85;
-  constexpr double kForcedShareOfK = 0.125;
   constexpr Size kLongestSide = 1024;
   constexpr Size kShortestSide = 128;
   const bool always = forced.pruning == When::kAlways;
@@ -104,20 +75,17 @@ std::optional<PrunedPlan> plan_pruning(const Product& product, const Plan& dense
                   wasted_look(product) > kAffordableLoss * dense.cycles)) {
     return {};
   }
-  if (!can_prune(product)) return {};
+  if (!pruning::can_prune(product) || product.k > kMaxDepth) return {};
 
   // Smaller blocks need less scratch memory.
   for (Size side = kLongestSide; side >= kShortestSide; side /= 2) {
     const Plan blocks = plan_blocks(product, {dense.workers, vector_bytes}, side);
-    const double cycles = kShareOfDense * dense.cycles * blocks.workers / dense.workers;
+    const double cycles = pruning::kShareOfDense * dense.cycles * blocks.workers / dense.workers;
     const double most = affordable_candidates(product, blocks, vector_bytes, cycles);
-    // Fewer candidates than this would settle little but sparse data.
-    if (!always && most < std::sqrt(real(product.k)) / 2) break;
-    const PrunedPlan plan{
-        blocks,
-        {product, vector_bytes, blocks.rows.longest(), blocks.columns.longest()},
-        pruning::make_ladder(
-            product.k, greater(most, always ? kForcedShareOfK * real(product.k) : 0), always)};
+    if (!always && !pruning::is_worth_a_look(product.k, most)) break;
+    const PrunedPlan plan{blocks,
+                          {product, vector_bytes, blocks.rows.longest(), blocks.columns.longest()},
+                          pruning::make_ladder(product.k, most, always)};
     const Size bytes = plan.scratch_bytes(product);
     if (always || (bytes <= most_scratch_bytes && real(bytes) <= product_bytes(product))) {
       return plan;

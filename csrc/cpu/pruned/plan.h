@@ -23,10 +23,10 @@ struct PrunedPlan {
   Layout layout;
   pruning::Ladder ladder;
 
-  // Room for a list's candidates at that rank, and for its end.
-  Size list_pitch(int rank) const;
+  // With room for a list's end. Periodic data has many candidates even at a low level.
+  Size list_pitch() const { return ladder.capacity + 8; }
   Size look_bytes(const Product& product) const;
-  // With the look's, at the last level.
+  // With the look's.
   Size scratch_bytes(const Product& product) const;
 };
 

@@ -41,7 +41,7 @@ bool multiply_if_it_pays(const Product& product, const PrunedPlan& plan, const S
   if (verdict.prunes == 0) return false;
 
   const auto lists_of = [&](const Operand& operand, const char* own_offsets) {
-    return allocate_lists(product, operand, plan.list_pitch(verdict.rank),
+    return allocate_lists(product, operand, plan.list_pitch(),
                           verdict.has_offsets ? own_offsets : nullptr, host);
   };
   const Work work{

@@ -1,5 +1,5 @@
 // Decides from sizes alone whether a product is worth a look at its data, and lays out its pruning.
-#include "../../dispatch.h"
+#include "../../pruning/choice.h"
 #include "../estimates.h"
 #include "layout.h"
 
@@ -11,13 +11,11 @@ constexpr double kLook = 20;  // What data that cannot be pruned loses.
 constexpr double kAffordableShare = 0.045;
 
 bool can_prune(const Product& product) {
-  bool can = false;
-  dispatch(product, [&]<class Scoring>(Scoring) { can = pruning::kCanPrune<Scoring>; });
   const Size side = pruned_side(product.dtype);
   const double tiles = real(product.batches) * real(ceil_div(product.a.lines, side)) *
                        real(ceil_div(product.b.lines, side));
   const double lines = real(distinct_lines(product.a)) + real(distinct_lines(product.b));
-  return can && tiles <= kMaxBlocks && lines <= kMostPrunedLines;
+  return pruning::can_prune(product) && tiles <= kMaxBlocks && lines <= kMostPrunedLines;
 }
 
 // In a tile. Integers take two more instructions a term, and 16-bit floats are rounded.
@@ -44,16 +42,12 @@ double affordable_candidates(const Product& product, const Card& card, Size k,
 
 Plan with_pruning(const Product& product, const Card& card, const Overrides& overrides, Size passes,
                   double dense_microseconds) {
-  constexpr double kShareOfDense = 0.85;
-  constexpr double kForcedShareOfK = 0.125;
   Plan plan = plan_tiled(product, card, overrides, ceil_div(product.k, passes));
   const bool forced = overrides.pruning == When::kAlways;
-  const double most = affordable_candidates(product, card, plan.pass_k,
-                                            kShareOfDense * dense_microseconds / real(passes));
+  const double most = affordable_candidates(
+      product, card, plan.pass_k, pruning::kShareOfDense * dense_microseconds / real(passes));
   plan.pruned = {
-      pruning::make_ladder(plan.pass_k,
-                           greater(most, forced ? kForcedShareOfK * real(plan.pass_k) : 0), forced),
-      most,
+      pruning::make_ladder(plan.pass_k, most, forced), most,
       card.major_version >= 9 &&
           card.shared_bytes >= kPrunedStages * slab_bytes(product.dtype) + kPrunedStaticBytes};
   return plan;
@@ -74,8 +68,7 @@ Plan plan_pruned(const Product& product, const Card& card, const Overrides& over
   // Where the lists outgrow the results, shorter passes leave them room beside the copies.
   for (const Size count : {passes, passes + 1}) {
     const Plan plan = with_pruning(product, card, overrides, count, dense.microseconds);
-    // Fewer candidates than this would settle little but sparse data.
-    if (plan.pruned->affordable_candidates < std::sqrt(real(plan.pass_k)) / 2) break;
+    if (!pruning::is_worth_a_look(plan.pass_k, plan.pruned->affordable_candidates)) break;
     if (real(scratch_bytes(product, plan)) <= product_bytes(product)) return plan;
   }
   return dense;

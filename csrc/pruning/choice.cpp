@@ -1,11 +1,23 @@
+#include "choice.h"
+
 #include <cmath>
 
-#include "probe.h"
+#include "../dispatch.h"
 
 namespace tropical::pruning {
 
-Ladder make_ladder(Size k, double most, bool forced) {
+bool can_prune(const Product& product) {
+  bool can = false;
+  dispatch(product, [&]<class Scoring>(Scoring) { can = kCanPrune<Scoring>; });
+  return can;
+}
+
+bool is_worth_a_look(Size k, double affordable) { return affordable >= std::sqrt(real(k)) / 2; }
+
+Ladder make_ladder(Size k, double affordable, bool forced) {
+  constexpr double kForcedShareOfK = 0.125;
   constexpr double kHighest = 4;  // Times the root of K. Uniform data needs about half of that.
+  const double most = greater(affordable, forced ? kForcedShareOfK * real(k) : 0);
   const double groups = real(lesser<Size>(k, kGroups));
   Ladder ladder{.forced = forced};
   for (int level = 0; level < kLevels; ++level) {
