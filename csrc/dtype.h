@@ -42,8 +42,9 @@ template <class T>
 constexpr Dtype kDtypeOf = static_cast<Dtype>(position_of<T>(EntryTypes{}));
 
 TT_INLINE constexpr int size_of(Dtype dtype) {
-  constexpr int kSizes[] = {4, 8, 2, 2, 1, 2, 4, 8, 1};
-  return kSizes[static_cast<int>(dtype)];
+  if (dtype == Dtype::kFloat64 || dtype == Dtype::kInt64) return 8;
+  if (dtype == Dtype::kFloat32 || dtype == Dtype::kInt32) return 4;
+  return dtype == Dtype::kInt8 || dtype == Dtype::kBool ? 1 : 2;
 }
 
 TT_INLINE constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kBFloat16; }

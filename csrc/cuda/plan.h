@@ -65,8 +65,9 @@ struct Plan {
   TiledPlan tiled;
   DirectPlan direct;
   StagedPlan staged;
-  std::optional<PrunedPlan> pruned;  // Runs before the tiled kernel, in each pass.
-  double microseconds;               // An estimate, for choosing among plans.
+  bool prunes;  // Before the tiled kernel, in each pass.
+  PrunedPlan pruned;
+  double microseconds;  // An estimate, for choosing among plans.
 
   Size splits() const { return ceil_div(pass_k, split_k); }
 };

@@ -56,7 +56,7 @@ void multiply(const Product& product, const Plan& plan, const Card& card, void* 
               void* stream) {
   const ScratchLayout layout(product, plan);
   char* const dense_scratch =
-      static_cast<char*>(scratch) + (plan.pruned ? PrunedLayout(product, plan).dense : 0);
+      static_cast<char*>(scratch) + (plan.prunes ? PrunedLayout(product, plan).dense : 0);
   const auto run = [&](const Pass& pass) {
     if (plan.kernel == Kernel::kTiled) {
       return run_tiled(pass, plan.tiled, layout, dense_scratch, stream);
@@ -68,7 +68,7 @@ void multiply(const Product& product, const Plan& plan, const Card& card, void* 
   };
   for (Size first_k = 0; first_k < product.k; first_k += plan.pass_k) {
     Pass pass = make_pass(product, plan, first_k);
-    if (plan.pruned) {
+    if (plan.prunes) {
       pass.leftovers = run_pruned(pass, plan, {product, plan}, static_cast<char*>(scratch), stream);
     }
     if (pass.splits() == 1) {

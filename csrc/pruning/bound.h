@@ -101,7 +101,9 @@ struct Bound {
   // an addend, pass the zero. Where the bound is the zero, so is every skipped term.
   TT_INLINE bool settles(Score best, Score addend, Score a_cut, Score b_cut) const {
     const Score bound = scoring.term(a_cut, b_cut);
-    return (a_cut != no_cut()) & (b_cut != no_cut()) & ((best > bound) | !beats(bound, addend));
+    const Score none = no_cut();
+    const bool addend_holds = !beats(bound, addend);
+    return (a_cut != none) & (b_cut != none) & ((best > bound) | addend_holds);
   }
 };
 

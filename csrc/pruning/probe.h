@@ -72,7 +72,8 @@ struct Mean {
   float count;
 
   TT_INLINE void add(Score score) {
-    const bool counts = (score > -Bound<Scoring>::limit()) & (score < Bound<Scoring>::limit());
+    const Score limit = Bound<Scoring>::limit();
+    const bool counts = (score > -limit) & (score < limit);
     sum += counts ? static_cast<float>(score) : 0;
     count += counts ? 1 : 0;
   }

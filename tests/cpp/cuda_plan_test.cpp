@@ -127,18 +127,18 @@ void only_large_products_are_pruned() {
   for (const Size side : {2048, 4097, 20'000}) {
     const Product product = indexed(contiguous(1, side, side, side));
     const Plan plan = plan_of(product);
-    EXPECT(plan.pruned && plan.pruned->can_stage && plan.pass_k == side);
-    EXPECT(!choose_plan(product, kH100, {.pruning = When::kNever}).pruned);
-    EXPECT(!choose_plan(product, kH100, {.loop = Loop::kPortable}).pruned);
+    EXPECT(plan.prunes && plan.pruned.can_stage && plan.pass_k == side);
+    EXPECT(!choose_plan(product, kH100, {.pruning = When::kNever}).prunes);
+    EXPECT(!choose_plan(product, kH100, {.loop = Loop::kPortable}).prunes);
   }
   const Plan on_turing = choose_plan(contiguous(1, 4096, 4096, 4096), kT4, {});
-  EXPECT(on_turing.pruned && !on_turing.pruned->can_stage);
+  EXPECT(on_turing.prunes && !on_turing.pruned.can_stage);
   for (const Product& product :
        {contiguous(1, 1024, 1024, 1024), contiguous(1, 30'000, 30'000, 32),
         contiguous(16, 128, 128, 1 << 17), contiguous(1, 4096, 4096, 4096, Dtype::kInt8)}) {
-    EXPECT(!plan_of(product).pruned);
+    EXPECT(!plan_of(product).prunes);
   }
-  EXPECT(choose_plan(contiguous(1, 1, 1, 1), kH100, {.pruning = When::kAlways}).pruned.has_value());
+  EXPECT(choose_plan(contiguous(1, 1, 1, 1), kH100, {.pruning = When::kAlways}).prunes);
 }
 
 void gradients_are_summed_as_near_as_they_fit() {
@@ -159,7 +159,7 @@ void check_forward(const Product& product, const Card& card) {
   const Plan plan = choose_plan(product, card, {});
   EXPECT(std::isfinite(plan.microseconds) && plan.splits() <= kMaxBlocksInY);
   EXPECT(static_cast<double>(scratch_bytes(product, plan)) <= product_bytes(product));
-  EXPECT(!plan.pruned || (plan.kernel == Kernel::kTiled && plan.pass_k <= kLongestPrunedPass));
+  EXPECT(!plan.prunes || (plan.kernel == Kernel::kTiled && plan.pass_k <= kLongestPrunedPass));
   if (plan.kernel == Kernel::kStaged) {
     EXPECT(plan.staged.shared_bytes <= 48 * 1024);
     EXPECT(product.b.lines * plan.staged.rows * plan.staged.matrices <= kSmallDivisorLimit);

@@ -96,7 +96,7 @@ struct Levels {
 
 // What a thread needs to probe: a buffer, and two lines of scores.
 TT_INLINE constexpr Size probe_bytes(const Product& product) {
-  return sizeof(Buffers::Buffer) + 2 * padded_line_bytes(product);
+  return Size{sizeof(Buffers::Buffer)} + 2 * padded_line_bytes(product);
 }
 
 // The steps for one dtype and semiring.

@@ -47,7 +47,7 @@ struct PrunedLayout : Offsets {
   Side sides[2];
 
   PrunedLayout(const Product& product, const Plan& plan)
-      : pitch(bundle_lines(product.dtype) * plan.pruned->ladder.capacity + kListPadding),
+      : pitch(bundle_lines(product.dtype) * plan.pruned.ladder.capacity + kListPadding),
         control(take(sizeof(Control))),
         marks(take(plan.tiled.tiles(product))),
         dense(bytes),
@@ -80,7 +80,7 @@ struct PrunedLayout : Offsets {
 };
 
 inline Size scratch_bytes(const Product& product, const Plan& plan) {
-  return plan.pruned ? PrunedLayout(product, plan).bytes : ScratchLayout(product, plan).bytes;
+  return plan.prunes ? PrunedLayout(product, plan).bytes : ScratchLayout(product, plan).bytes;
 }
 
 }  // namespace tropical::cuda

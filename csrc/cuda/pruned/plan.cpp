@@ -46,6 +46,7 @@ Plan with_pruning(const Product& product, const Card& card, const Overrides& ove
   const bool forced = overrides.pruning == When::kAlways;
   const double most = affordable_candidates(
       product, card, plan.pass_k, pruning::kShareOfDense * dense_microseconds / real(passes));
+  plan.prunes = true;
   plan.pruned = {
       pruning::make_ladder(plan.pass_k, most, forced), most,
       card.major_version >= 9 &&
@@ -68,7 +69,7 @@ Plan plan_pruned(const Product& product, const Card& card, const Overrides& over
   // Where the lists outgrow the results, shorter passes leave them room beside the copies.
   for (const Size count : {passes, passes + 1}) {
     const Plan plan = with_pruning(product, card, overrides, count, dense.microseconds);
-    if (!pruning::is_worth_a_look(plan.pass_k, plan.pruned->affordable_candidates)) break;
+    if (!pruning::is_worth_a_look(plan.pass_k, plan.pruned.affordable_candidates)) break;
     if (real(scratch_bytes(product, plan)) <= product_bytes(product)) return plan;
   }
   return dense;

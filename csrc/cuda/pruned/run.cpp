@@ -28,14 +28,14 @@ Leftovers run_pruned(Pass pass, const Plan& plan, const PrunedLayout& layout, ch
                     tile_side(plan.tiled.tile), plan.tiled.tiles_along(product.a),
                     plan.tiled.tiles_along(product.b)};
   visit_type(EntryTypes{}, static_cast<int>(dtype), [&]<class T>(T) {
-    launch_probe<T>({control, scratch + layout.offsets, plan.pruned->ladder, pass}, stream);
+    launch_probe<T>({control, scratch + layout.offsets, plan.pruned.ladder, pass}, stream);
   });
 
   const Size down = ceil_div(product.a.lines, pruned_side(dtype));
   const Size across = ceil_div(product.b.lines, pruned_side(dtype));
   PrunedLaunch launch{.control = control,
                       .pitch = layout.pitch,
-                      .can_stage = plan.pruned->can_stage,
+                      .can_stage = plan.pruned.can_stage,
                       .order = {down, across},
                       .pass = pass};
   SelectLaunch selection{.control = control,
