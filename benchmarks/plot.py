@@ -29,7 +29,9 @@ def _draw_panel(axes: Axes, report: dict[str, Any], mode: str) -> None:
     axes.bar_label(
         bars, [f"{times[name]:,.{2 if times[name] < 20 else 0}f} ms" for name in names], padding=3
     )
-    axes.set_title(f"{report['hardware']['name']}\n{m} x {n} x {k}, {TITLES[mode]}", fontsize=10)
+    axes.set_title(
+        f"{report['hardware']['name']}\ndense {m} x {n} x {k}, {TITLES[mode]}", fontsize=10
+    )
     axes.set_xlabel("billion terms a second")
     axes.margins(x=0.25)
     axes.spines[["top", "right"]].set_visible(False)
