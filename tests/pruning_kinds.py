@@ -112,6 +112,16 @@ def pruning_operands(m, n, k, kind, semiring, dtype, device, seed=0):
     return a, b.T.contiguous()
 
 
+def operands_whose_ranks_round(m, n, k, dtype, device, seed):
+    """Most lines call for offsets. The rest lie where adding an offset rounds to whole numbers."""
+    torch.manual_seed(seed)
+    far = 1.5 / torch.finfo(dtype).eps
+    offsets = 300 * torch.randn(k, dtype=torch.float64)
+    a, b = normal(m, k) / 200 + offsets, normal(n, k) / 200 - offsets
+    a, b = in_some_lines(a, 0.02, a + 2 * far), in_some_lines(b, 0.02, b - far)
+    return a.to(device, dtype), b.to(device, dtype).T
+
+
 def _extreme_floats(m, n, k, dtype):
     info = torch.finfo(dtype)
     # Subnormal entries, sums that overflow, and offsets on either side of the largest allowed.

@@ -13,7 +13,12 @@ from tests.layouts import LAYOUTS
 from tests.operands import FLOATS, SEMIRINGS, kinds_for, make_operands, name_of
 from tests.paths import AUTOMATIC, DENSE, PRUNED_PATHS, forcing
 from tests.processes import run_python
-from tests.pruning_kinds import PRUNING_KINDS, extreme_operands, pruning_operands
+from tests.pruning_kinds import (
+    PRUNING_KINDS,
+    extreme_operands,
+    operands_whose_ranks_round,
+    pruning_operands,
+)
 from tests.reference import assert_gradients_are_right, assert_product_is_right, describe, run
 
 INTEGERS = [torch.int16, torch.int32, torch.int64]
@@ -120,6 +125,13 @@ def test_a_skipped_term_that_ties_with_the_best_candidate_wins(device):
             values, indices = tt.matmul_with_indices(a, b)
         assert not values.any()
         assert not indices.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
+def test_a_skipped_entry_that_was_rounded_down_to_the_threshold(device, dtype):
+    for seed in range(16):
+        a, b = operands_whose_ranks_round(260, 270, 530, dtype, device, seed)
+        assert_same_as_dense(a, b, "max_plus")
 
 
 @pytest.mark.parametrize("kind", ["ties_at_the_threshold", "half_unprunable", "sparse", "periodic"])
