@@ -121,17 +121,18 @@ def test_indices_past_32_bits():
         assert [x.item() for x in tt.matmul_with_indices(a, ones)] == [height + 1, winner]
 
 
-def test_a_call_works_after_scratch_memory_ran_out():
+@pytest.mark.parametrize(("pruning", "size"), [("never", 2**26), ("always", "[0-9]+")])
+def test_a_call_works_after_scratch_memory_ran_out(pruning, size):
     # In a new process, where the allocator has no spare memory cached.
-    code = """
+    code = f"""
 import pytest, torch, torch_tropical as tt
 a = torch.ones(2048, 8192, dtype=torch.float16, device="cuda")
 torch.cuda.set_per_process_memory_fraction(2 * a.nbytes / torch.cuda.mem_get_info()[1])
-with pytest.raises(torch.OutOfMemoryError, match=f"allocate {2 * a.nbytes} bytes"):
+with pytest.raises(torch.OutOfMemoryError, match="could not allocate {size} bytes"):
     tt.matmul(a, a.T)
-print(tt.matmul(a[:300], a[:300].T).min().item())
+print(tt.matmul(a[:100], a[:100].T).min().item())
 """
-    result = run_python("-c", code)
+    result = run_python("-c", code, TORCH_TROPICAL_PRUNING=pruning)
     assert result.stdout == "2.0\n", result.stderr
 
 
