@@ -42,7 +42,7 @@ lint: .venv/lint-ready
 		-Wall -Wextra -Wno-missing-field-initializers -isystem "$(TORCH_INCLUDE)"
 
 clean:
-	rm -rf build dist *.egg-info torch_tropical/*.so
+	rm -rf build dist *.egg-info torch_tropical/*.so torch_tropical/include
 
 .venv/ready: requirements-dev.txt
 	python3 -m venv .venv

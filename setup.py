@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -17,13 +18,10 @@ from setuptools.command.build_ext import build_ext
 
 TORCH = Path(torch.__file__).parent
 FLAGS = ["-std=c++20", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
-HOST_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math"]
+SHARED_FLAGS = runpy.run_path("torch_tropical/jit/_flags.py")
+HOST_FLAGS, X86_FLAGS = SHARED_FLAGS["HOST_FLAGS"], SHARED_FLAGS["X86_FLAGS"]
 # The level is that of the host's code, which only launches kernels.
 NVCC_FLAGS = ["-O1", "-Xfatbin=-compress-all"]
-X86_FLAGS = {
-    "avx2.cpp": ["-mavx2", "-mfma", "-mf16c"],
-    "avx512.cpp": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mf16c"],
-}
 SHARED_SOURCES = "steps/*.cpp", "sums/*.cpp", "pruning/*.cpp", "ops/*.cpp"
 DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
 
@@ -116,7 +114,7 @@ class BuildLibraries(build_ext):
             command = [NVCC, *flags, *gencodes, *NVCC_FLAGS, f"-Xcompiler={','.join(HOST_FLAGS)}"]
         else:
             command = [*CXX, "-O3", *flags, *HOST_FLAGS, "-DUSE_CUDA"]
-            command += X86_FLAGS.get(Path(source).name, [])
+            command += X86_FLAGS.get(Path(source).stem, [])
         target = Path(self.build_temp, source + ".o")
         target.parent.mkdir(parents=True, exist_ok=True)
         command += ["-MMD", "-MF", f"{target}.d", "-c", source, "-o", str(target)]
@@ -134,10 +132,20 @@ class BuildLibraries(build_ext):
         super().run()
         # Started in this folder, Python prefers it to an installed copy, so it must work too.
         self.copy_extensions_to_source()
+        for folder in (self.build_lib, "."):
+            copy_headers(Path(folder, "torch_tropical", "include"))
         if NVCC:
             announce(f"torch_tropical: built for CPU and CUDA ({' '.join(cuda_architectures())})")
         else:
             announce("torch_tropical: built for CPU only (nvcc not found, or CUDA switched off)")
+
+
+def copy_headers(target: Path) -> None:
+    """Users' semirings are compiled at run time, with the headers that the libraries had."""
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(
+        "csrc", target, ignore=shutil.ignore_patterns("*.cpp", "*.cu", "ops", "planner")
+    )
 
 
 def is_current(target: Path) -> bool:
@@ -156,7 +164,7 @@ CPU_LIBRARY = Extension(
     [
         source
         for source in files("cpu/**/*.cpp", "planner/*.cpp", "ops/cpu/*.cpp", *SHARED_SOURCES)
-        if platform.machine() == "x86_64" or Path(source).name not in X86_FLAGS
+        if platform.machine() == "x86_64" or Path(source).stem not in X86_FLAGS
     ],
     py_limited_api=True,
 )

@@ -53,11 +53,12 @@ inline Product with_batches_as_rows(Product product) {
   return product;
 }
 
-// A single column lies in memory as a single row does, and every operation commutes.
+// A single column lies in memory as a single row does.
 inline Product with_column_as_row(Product product) {
   std::swap(product.a, product.b);
   std::swap(product.addend.line_stride, product.addend.k_stride);
   product.addend.lines = 1;
+  product.user = product.user.mirrored_if(true);
   return product;
 }
 

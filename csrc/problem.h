@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dtype.h"
+#include "jit/user_terms.h"
 
 namespace tropical {
 
@@ -107,6 +108,7 @@ struct Product {
   Operand addend;
   void* values;  // Contiguous: batches x a.lines x b.lines.
   Indices indices;
+  UserTerms user;
 
   TT_INLINE Size outputs() const { return batches * a.lines * b.lines; }
   TT_INLINE Size position(Size batch, Size row, Size column) const {
@@ -146,6 +148,7 @@ struct Scatter {
   bool own_is_left;
   bool deterministic;
   BatchSplit batches;  // Split by the matrix of `gradient` that they add to.
+  UserTerms user;
 
   // The outputs that send to one line of the gradient.
   TT_INLINE Size senders() const { return batches.repeats.count() * other.lines; }

@@ -39,6 +39,14 @@ struct Choice<false, A, B> {
 template <bool First, class A, class B>
 using Either = typename Choice<First, A, B>::Type;
 
+template <Size Bytes>
+using Signed =
+    Either<Bytes == 1, signed char, Either<Bytes == 2, short, Either<Bytes == 4, int, Size>>>;
+template <Size Bytes>
+using Unsigned =
+    Either<Bytes == 1, unsigned char,
+           Either<Bytes == 2, unsigned short, Either<Bytes == 4, unsigned, unsigned long long>>>;
+
 template <class To, class From>
 TT_INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));

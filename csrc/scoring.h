@@ -59,7 +59,7 @@ struct Scoring {
 
   // The score of a term, rounded or saturated to T.
   TT_INLINE Score term(Score x, Score y) const {
-    if constexpr (kSame<Operation, Lesser>) {
+    if constexpr (kSame<Operation, Lesser> || kSame<Operation, UserOperation>) {
       return Operation::apply(x, y);
     } else if constexpr (kIsFloat<T>) {
       return widen(narrow<T>(Operation::apply(x, y)));
@@ -67,6 +67,15 @@ struct Scoring {
       return saturate(absorbing(x) + carry() + absorbing(y));
     } else {
       return saturate(Operation::apply(Exact{x}, Exact{y}));
+    }
+  }
+
+  // An output's score before its first term.
+  static TT_INLINE Score start() {
+    if constexpr (kSums<Operation>) {
+      return Operation::template zero<Score>();
+    } else {
+      return lowest<T>();
     }
   }
 

@@ -63,6 +63,12 @@ struct Lesser {
 };
 // NOLINTEND(misc-redundant-expression)
 
+// A user's operation, which torch_tropical/jit/_source.py writes. Its `apply` gives the finished
+// score of a term. If its semiring adds by a function, it also has `add` and `zero`.
+struct UserOperation;
+template <class Operation>
+constexpr bool kSums = requires { Operation::add(0, 0); };
+
 template <class Multiply, bool Minimizes, bool Logical = false>
 struct SemiringOf {
   using Operation = Multiply;
@@ -92,7 +98,9 @@ struct OrAnd : SemiringOf<Lesser, false, true> {
 
 // A product names its semiring by the position in this list.
 using Semirings = TypeList<MaxPlus, MinPlus, MaxTimes, MaxMin, MinMax, OrAnd>;
-// The log semiring has no winning term, and comes after them.
+constexpr int kMaxMin = position_of<MaxMin>(Semirings{});
+constexpr int kMinMax = position_of<MinMax>(Semirings{});
+// The log semiring has no winning term, and comes after the list.
 constexpr int kLog = position_of<void>(Semirings{});
 
 }  // namespace tropical

@@ -6,7 +6,10 @@ from torch_tropical._library import BuildInfo, build_info
 from torch_tropical._log_partition import log_partition
 from torch_tropical._paths import ShortestPaths, closure, shortest_paths
 from torch_tropical._product import ValuesAndIndices, addmm, matmul, matmul_with_indices
+from torch_tropical._reduce import reduce
+from torch_tropical._user_semirings import Semiring, define_semiring
 from torch_tropical._viterbi import ScoresAndPaths, viterbi
+from torch_tropical.jit import _operators  # noqa: F401
 from torch_tropical.network import Plan, Solution, TooCostlyError, ValueAndCount, einsum, plan
 
 __version__ = "0.1.0"
@@ -14,6 +17,7 @@ __all__ = [
     "BuildInfo",
     "Plan",
     "ScoresAndPaths",
+    "Semiring",
     "ShortestPaths",
     "Solution",
     "TooCostlyError",
@@ -22,6 +26,7 @@ __all__ = [
     "addmm",
     "build_info",
     "closure",
+    "define_semiring",
     "einsum",
     "log_partition",
     "matmul",
@@ -29,6 +34,7 @@ __all__ = [
     "nn",
     "plan",
     "problems",
+    "reduce",
     "shortest_paths",
     "viterbi",
 ]

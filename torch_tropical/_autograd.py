@@ -5,6 +5,7 @@ through WinningTerms instead: torch.library.register_autograd would give them a 
 The log semiring has no indices, and a module of its own.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,7 +23,8 @@ from torch_tropical._library import (
     REGISTRATIONS,
 )
 from torch_tropical._log_product import log_product
-from torch_tropical._semirings import find_semiring
+from torch_tropical._no_gradient import without_gradient
+from torch_tropical._semirings import adds_by_function, find_semiring
 from torch_tropical._winning_terms import WinningTerms
 
 
@@ -42,10 +44,17 @@ def _with_indices(
     return values, indices
 
 
+def _summed(operator: Any, keys: DispatchKeySet, inputs: tuple[Tensor, ...], semiring: str) -> Any:
+    compute = partial(redispatch, operator, keys, *inputs, semiring)
+    return without_gradient(compute, inputs, find_semiring(semiring).name)
+
+
 def _matmul(keys: DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:
     if records_graph(a, b) or is_transformed(a, b):
         if semiring == "log":
             return log_product(keys, None, a, b)[0]
+        if adds_by_function(semiring):
+            return _summed(MATMUL, keys, (a, b), semiring)
         return _with_indices(keys, (a, b), semiring, narrowest_index_dtype(a))[0]
     return redispatch(MATMUL, keys, a, b, semiring)
 
@@ -67,6 +76,8 @@ def _addmm(
     if records_graph(c, a, b) or is_transformed(c, a, b):
         if semiring == "log":
             return log_product(keys, c, a, b)[0]
+        if adds_by_function(semiring):
+            return _summed(ADDMM, keys, (c, a, b), semiring)
         return _with_indices(keys, (c, a, b), semiring, narrowest_index_dtype(a))[0]
     return redispatch(ADDMM, keys, c, a, b, semiring)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_tropical._semirings import find_semiring
+from torch_tropical._semirings import adds_by_function, find_semiring
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -26,12 +26,12 @@ def check_alike(a: Tensor, other: Tensor, name: str) -> None:
 
 
 def _check_dtype(a: Tensor, semiring: str) -> None:
-    accepted = find_semiring(semiring).dtypes
-    if a.dtype not in accepted:
+    algebra = find_semiring(semiring)
+    if a.dtype not in algebra.dtypes:
         hint = ". The semiring for bool is or_and" if a.dtype == torch.bool else ""
         raise RuntimeError(
-            f"a and b have dtype {_name(a.dtype)}, but the accepted dtypes in {semiring} are "
-            f"{', '.join(map(_name, accepted))}{hint}"
+            f"a and b have dtype {_name(a.dtype)}, but the accepted dtypes in {algebra.name} are "
+            f"{', '.join(map(_name, algebra.dtypes))}{hint}"
         )
 
 
@@ -76,6 +76,11 @@ def check_product(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tupl
 
 
 def check_has_indices(semiring: str) -> None:
+    if adds_by_function(semiring):
+        raise ValueError(
+            "the semiring adds by a function, so it has no winning term and no indices. "
+            "Those need add='max' or add='min'"
+        )
     if not find_semiring(semiring).has_winner:
         raise ValueError(
             f"semiring is '{semiring}', which has no winning term and so no indices. "

@@ -48,6 +48,15 @@ def records_graph(*tensors: Tensor) -> bool:
     return is_grad_enabled() and _any_requires_grad(*tensors)
 
 
+def may_be_differentiated(x: Tensor) -> bool:
+    """Errs on the safe side, in a way that the compiler can trace."""
+    return x.is_floating_point() and (
+        (x.requires_grad and torch.is_grad_enabled())
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
 def is_eager(tensors: tuple[Tensor, ...]) -> bool:
     """Whether no compiler, tracer, override, transform or forward mode has a say in a call."""
     return not (

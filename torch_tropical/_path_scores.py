@@ -62,3 +62,8 @@ def link_sum(entries: Tensor, used: Tensor, dim: int = 1) -> Tensor:
     """
     entries = torch.where(used, entries, 0)
     return (entries - entries.detach().nan_to_num(0, 0, 0)).sum(dim)
+
+
+def with_derivatives_of(similar: Tensor, values: Tensor) -> Tensor:
+    """The values, with the derivatives of a tensor that equals them but for rounding."""
+    return torch.where(similar.isfinite(), values + (similar - similar.detach()), similar)

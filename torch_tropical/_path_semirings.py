@@ -1,22 +1,22 @@
 """The semirings that have a closure, and the matrices that they take."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-_NUMBERS = (
-    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.int8, torch.int16, torch.int32, torch.int64),
-)
+from torch_tropical._semirings import find_semiring, is_definition
+from torch_tropical.jit._definition import Definition
+from torch_tropical.jit._program import Program, nearest
 
 
 @dataclass(frozen=True)
 class PathSemiring:
-    name: str
-    path_weight: Literal["sum", "product", "bottleneck"]
+    name: str  # As the operators take it.
+    path_weight: Literal["sum", "product", "bottleneck", "defined"]
     no_path: float
     empty_path: float
 
@@ -24,19 +24,23 @@ class PathSemiring:
     def minimizes(self) -> bool:
         return self.no_path > 0
 
+    @property
+    def zero_is_no_path(self) -> bool:
+        return self.path_weight != "product"
+
     def zero(self, dtype: torch.dtype) -> float:
-        return _nearest(self.no_path, dtype)
+        return nearest(self.no_path, dtype)
 
     def one(self, dtype: torch.dtype) -> float:
-        return _nearest(self.empty_path, dtype)
+        return nearest(self.empty_path, dtype)
 
     def unbeatable(self, dtype: torch.dtype) -> float:
         """Where ever better paths end up."""
-        return _nearest(-math.inf if self.minimizes else math.inf, dtype)
+        return nearest(-math.inf if self.minimizes else math.inf, dtype)
 
     def worst(self, dtype: torch.dtype) -> float:
         """Nothing is worse, not even a negative product."""
-        return dtype != torch.bool and _nearest(math.inf if self.minimizes else -math.inf, dtype)
+        return dtype != torch.bool and nearest(math.inf if self.minimizes else -math.inf, dtype)
 
     def converted(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """A contiguous copy. Each integer dtype has its own number for the zero."""
@@ -49,10 +53,57 @@ class PathSemiring:
         """A weight that a narrower integer dtype cannot hold, if there is one."""
         limits = torch.iinfo(dtype)
         for weight in torch.stack(weights.aminmax()).tolist():
-            means_no_path = self.path_weight == "sum" and weight == self.zero(dtype)
+            means_no_path = self._zero_is_out_of_reach and weight == self.zero(dtype)
             if means_no_path or not limits.min <= weight <= limits.max:
                 return int(weight)
         return None
+
+    @property
+    def _zero_is_out_of_reach(self) -> bool:
+        return self.path_weight == "sum"
+
+
+@dataclass(frozen=True)
+class UserPathSemiring(PathSemiring):
+    definition: Definition
+
+    @property
+    def minimizes(self) -> bool:
+        return self.definition.add == "min"
+
+    @property
+    def sums(self) -> bool:
+        return self.definition.addition == "function"
+
+    @property
+    def zero_is_no_path(self) -> bool:
+        return math.isinf(self.no_path)
+
+    @property
+    def _zero_is_out_of_reach(self) -> bool:
+        return self.definition.absorbs
+
+    def worst(self, dtype: torch.dtype) -> float:
+        return self.zero(dtype) if self.sums else super().worst(dtype)
+
+    def add(self, s: Tensor, t: Tensor) -> Tensor:
+        assert isinstance(self.definition.add, Program)
+        return self.definition.add(s, t)
+
+    def is_identity(self, x: Tensor) -> Tensor:
+        return (x == self.zero(x.dtype)) | (x == self.one(x.dtype))
+
+    def check_domain(self, tensors: Iterable[Tensor], what: str) -> None:
+        """The laws cannot hold for an entry that loses to the zero."""
+        if self.sums or self.zero_is_no_path:
+            return
+        worst = torch.stack([x.amax() if self.minimizes else x.amin() for x in tensors])
+        beyond = worst[worst > self.no_path if self.minimizes else worst < self.no_path]
+        if len(beyond) > 0:
+            raise ValueError(
+                f"{what} holds {beyond[0].item()}, but {self.definition.name} takes nothing worse "
+                f"than its zero, {self.no_path}"
+            )
 
 
 _SEMIRINGS = {
@@ -71,17 +122,19 @@ _SEMIRINGS = {
 LOG = PathSemiring("log", "sum", -math.inf, 0)
 
 
-def _nearest(value: float, dtype: torch.dtype) -> float:
-    if dtype.is_floating_point or math.isfinite(value):
-        return value
-    return torch.iinfo(dtype).max if value > 0 else torch.iinfo(dtype).min
-
-
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
 def find_path_semiring(name: str) -> PathSemiring:
+    if is_definition(name) and (definition := find_semiring(name).definition):
+        if definition.one is None:
+            raise ValueError(
+                f"the semiring {definition.name!r} was defined without one=, but networks and "
+                "closure need it. It declares that multiply is associative and commutative, has "
+                "that identity and distributes over add"
+            )
+        return UserPathSemiring(name, "defined", definition.zero, definition.one, definition)
     if not isinstance(name, str) or name not in _SEMIRINGS:
         raise ValueError(
             f"semiring is {name!r}, but the semirings with a closure are {', '.join(_SEMIRINGS)}"
@@ -100,11 +153,11 @@ def check_graph(w: Tensor, semiring: PathSemiring) -> None:
         )
     if w.dim() < 2 or w.shape[-1] != w.shape[-2]:
         raise RuntimeError(f"w must have shape (..., n, n), but has {list(w.shape)}")
-    accepted = (torch.bool,) if semiring.name == "or_and" else _NUMBERS
-    if w.dtype not in accepted:
+    algebra = find_semiring(semiring.name)
+    if w.dtype not in algebra.dtypes:
         raise RuntimeError(
-            f"w has dtype {dtype_name(w.dtype)}, but the accepted dtypes in {semiring.name} are "
-            f"{', '.join(map(dtype_name, accepted))}"
+            f"w has dtype {dtype_name(w.dtype)}, but the accepted dtypes in {algebra.name} are "
+            f"{', '.join(map(dtype_name, algebra.dtypes))}"
         )
 
 

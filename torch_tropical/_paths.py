@@ -4,12 +4,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from torch_tropical._best_paths import best_paths
-from torch_tropical._dispatch import outside_compiler
-from torch_tropical._path_semirings import PathSemiring, check_graph, find_path_semiring
+from torch_tropical._dispatch import may_be_differentiated, outside_compiler
+from torch_tropical._no_gradient import without_gradient
+from torch_tropical._path_semirings import (
+    PathSemiring,
+    UserPathSemiring,
+    check_graph,
+    find_path_semiring,
+)
 from torch_tropical._routes import with_derivatives
+from torch_tropical._user_closure import user_closure, with_derivatives_by_squaring
+from torch_tropical._user_semirings import Semiring, as_text
 
 
 class ShortestPaths(NamedTuple):
@@ -19,7 +26,7 @@ class ShortestPaths(NamedTuple):
     predecessors: Tensor
 
 
-def closure(w: Tensor, semiring: str = "min_plus") -> Tensor:
+def closure(w: Tensor, semiring: str | Semiring = "min_plus") -> Tensor:
     """``I ⊕ w ⊕ w² ⊕ …``: the weight of the best path from each vertex to each other.
 
     Each output's gradient goes to one best path, which visits no vertex twice. The call waits for
@@ -28,13 +35,13 @@ def closure(w: Tensor, semiring: str = "min_plus") -> Tensor:
     Args:
         w: Edge weights of shape ``(..., n, n)``, with the semiring's zero where there is no edge.
         semiring: ``"min_plus"``, ``"max_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
-            for bool, ``"or_and"``.
+            for bool, ``"or_and"``. Or one from :func:`define_semiring` that has ``one``.
 
     Raises:
         ValueError: A cycle beats the empty path, or an entry is not a weight, such as NaN.
         OverflowError: An integer result does not fit in the dtype of ``w``.
     """
-    return _solve(w, semiring, with_routes=False)[0]
+    return _solve(w, as_text(semiring), with_routes=False)[0]
 
 
 def shortest_paths(w: Tensor) -> ShortestPaths:
@@ -53,6 +60,8 @@ class _Search(torch.autograd.Function):
 
     @staticmethod
     def forward(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Tensor, Tensor]:
+        if isinstance(semiring, UserPathSemiring):
+            return user_closure(w, semiring), w.new_empty(0, dtype=torch.int64)
         return best_paths(w, semiring, with_routes)
 
     @staticmethod
@@ -65,12 +74,12 @@ class _Search(torch.autograd.Function):
         return results, (0, 0 if with_routes else None)
 
 
-def _may_be_differentiated(w: Tensor) -> bool:
-    return w.is_floating_point() and (
-        (w.requires_grad and torch.is_grad_enabled())
-        or forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-    )
+def _linked(values: Tensor, w: Tensor, predecessors: Tensor, semiring: PathSemiring) -> Tensor:
+    if not isinstance(semiring, UserPathSemiring):
+        return with_derivatives(values, w, predecessors, semiring)
+    if semiring.sums:
+        return without_gradient(lambda: values, [w], semiring.definition.name)
+    return with_derivatives_by_squaring(values, w, semiring)
 
 
 def _solve(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
@@ -81,9 +90,11 @@ def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Ten
     semiring = find_path_semiring(name)
     check_graph(w, semiring)
     wide = w.float() if w.dtype in (torch.float16, torch.bfloat16) else w
-    differentiated = _may_be_differentiated(w)
-    values, predecessors = _Search.apply(wide.detach(), semiring, with_routes or differentiated)
+    differentiated = may_be_differentiated(w)
+    is_users = isinstance(semiring, UserPathSemiring)
+    needs_routes = with_routes or (differentiated and not is_users)
+    values, predecessors = _Search.apply(wide.detach(), semiring, needs_routes)
     if differentiated:
-        values = with_derivatives(values, wide, predecessors, semiring)
+        values = _linked(values, wide, predecessors, semiring)
     autocasts = not w.is_meta and torch.is_autocast_enabled(w.device.type)
     return values if autocasts else values.to(w.dtype), predecessors

@@ -18,6 +18,8 @@ from torch_tropical._dispatch import (
 )
 from torch_tropical._library import ADDMM, ADDMM_WITH_INDICES, MATMUL, MATMUL_WITH_INDICES
 from torch_tropical._out import multiply_into
+from torch_tropical._semirings import adds_by_function
+from torch_tropical._user_semirings import Semiring, as_text
 
 
 class ValuesAndIndices(NamedTuple):
@@ -37,7 +39,8 @@ def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiri
         if not records_graph(*inputs):
             return below_autograd(operator._op, *inputs, semiring)
         # Autocast comes before autograd.
-        if semiring != "log" and are_plain(inputs) and not _is_any_autocast_enabled():
+        has_winner = semiring != "log" and not adds_by_function(semiring)
+        if has_winner and are_plain(inputs) and not _is_any_autocast_enabled():
             *addend, a, b = map(unwrap_if_dead, inputs)
             values, indices = below_autograd(
                 with_indices._op, *inputs, semiring, index_dtype=narrowest_index_dtype(a)
@@ -47,7 +50,7 @@ def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiri
 
 
 def matmul(
-    a: Tensor, b: Tensor, semiring: str = "max_plus", *, out: Tensor | None = None
+    a: Tensor, b: Tensor, semiring: str | Semiring = "max_plus", *, out: Tensor | None = None
 ) -> Tensor:
     """The tropical product: in ``max_plus``, ``c[..., i, j] = max_k a[..., i, k] + b[..., k, j]``.
 
@@ -59,9 +62,11 @@ def matmul(
             strides.
         b: A tensor of shape ``(..., K, N)`` or ``(K,)``, of the same dtype and device.
         semiring: ``"max_plus"``, ``"min_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
-            for floats also ``"log"``, and for bool ``"or_and"``.
+            for floats also ``"log"``, and for bool ``"or_and"``. Or one from
+            :func:`define_semiring`.
         out: Where to write the result, without gradients. It must not overlap ``a`` or ``b``.
     """
+    semiring = as_text(semiring)
     if out is not None:
         return multiply_into(out, None, a, b, semiring)
     values: Tensor = _values(MATMUL, MATMUL_WITH_INDICES, (a, b), semiring)
@@ -69,13 +74,19 @@ def matmul(
 
 
 def addmm(
-    c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus", *, out: Tensor | None = None
+    c: Tensor,
+    a: Tensor,
+    b: Tensor,
+    semiring: str | Semiring = "max_plus",
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """``c ⊕ (a ⊗ b)`` in one pass: in ``max_plus``, ``torch.maximum(c, matmul(a, b))``.
 
     ``c`` broadcasts to the product's shape, and takes the gradient where it ties with the product.
     ``out`` may be ``c``. The other arguments are those of :func:`matmul`.
     """
+    semiring = as_text(semiring)
     if out is not None:
         if c is None:
             raise TypeError("c is None, but must be a tensor")
@@ -85,13 +96,19 @@ def addmm(
 
 
 def matmul_with_indices(
-    a: Tensor, b: Tensor, semiring: str = "max_plus", *, index_dtype: torch.dtype = torch.int64
+    a: Tensor,
+    b: Tensor,
+    semiring: str | Semiring = "max_plus",
+    *,
+    index_dtype: torch.dtype = torch.int64,
 ) -> ValuesAndIndices:
     """Like :func:`matmul`, and also returns the lowest k whose term equals each output.
 
     The index is -1 where nothing won: K is 0, or the output is the semiring's infinite zero or
-    False. ``index_dtype`` is int64, int32 or int16, and must hold K - 1. ``log`` has none.
+    False. ``index_dtype`` is int64, int32 or int16, and must hold K - 1. ``log`` has none,
+    nor has a semiring that adds by a function.
     """
+    semiring = as_text(semiring)
     if can_skip_autograd(a, b):
         result = below_autograd(MATMUL_WITH_INDICES._op, a, b, semiring, index_dtype=index_dtype)
     else:

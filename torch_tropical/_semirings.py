@@ -1,4 +1,4 @@
-"""What Python needs to know of each semiring in csrc/semiring.h."""
+"""What Python needs to know of each semiring: those in csrc/semiring.h, and the users' own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,29 +7,36 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
-_INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
+from torch_tropical.jit._definition import FLOATS, INTEGERS, PREFIX, Definition
 
 
 @dataclass(frozen=True)
-class Semiring:
-    add: Literal["max", "min", "logaddexp"]
+class Algebra:
+    name: str
+    add: Literal["max", "min", "logaddexp", "function"]
     multiply: Callable[[Tensor, Tensor], Tensor]
     # The part of a term's gradient that goes to one side, from (gradient, left, right, side). None
     # stands for all of it, and spares autograd from saving the operands.
     pass_back: Callable[[Tensor, Tensor, Tensor, int], Tensor] | None = None
-    dtypes: tuple[torch.dtype, ...] = _FLOATS + _INTEGERS
+    dtypes: tuple[torch.dtype, ...] = FLOATS + INTEGERS
+    definition: Definition | None = None
+    adding_text: str | None = None
 
     @property
     def has_winner(self) -> bool:
-        return self.add != "logaddexp"
+        return self.add in ("max", "min")
+
+    @property
+    def adding(self) -> str:
+        """A semiring with the same sum. If that has no winner, a term of x and 0 is x."""
+        return self.adding_text or self.name
 
 
 def _times_other(grad: Tensor, left: Tensor, right: Tensor, side: int) -> Tensor:
     return grad * (right if side == 0 else left)
 
 
-def _selecting(add: Literal["max", "min"]) -> Semiring:
+def _selecting(name: str, add: Literal["max", "min"]) -> Algebra:
     """A term is one of its entries. torch.minimum would split the gradient of a tie."""
     prefers = torch.le if add == "max" else torch.ge
 
@@ -43,22 +50,58 @@ def _selecting(add: Literal["max", "min"]) -> Semiring:
         to_left = left_sets_term(left, right)
         return torch.where(to_left if side == 0 else ~to_left, grad, 0)
 
-    return Semiring(add, multiply, pass_back)
+    return Algebra(name, add, multiply, pass_back)
 
 
-_SEMIRINGS = {
-    "max_plus": Semiring("max", torch.add),
-    "min_plus": Semiring("min", torch.add),
-    "max_times": Semiring("max", torch.mul, _times_other),
-    "max_min": _selecting("max"),
-    "min_max": _selecting("min"),
-    "or_and": Semiring("max", torch.logical_and, dtypes=(torch.bool,)),
-    "log": Semiring("logaddexp", torch.add, dtypes=_FLOATS),
+def _defined(definition: Definition) -> Algebra:
+    derivatives = definition.derivatives
+
+    def pass_back(grad: Tensor, left: Tensor, right: Tensor, side: int) -> Tensor:
+        assert derivatives is not None
+        return derivatives[side](grad, left, right)
+
+    return Algebra(
+        definition.name,
+        definition.addition,
+        definition.multiply,
+        pass_back if derivatives else None,
+        definition.dtypes,
+        definition,
+        str(definition.adding),
+    )
+
+
+_BUILT_IN = {
+    algebra.name: algebra
+    for algebra in (
+        Algebra("max_plus", "max", torch.add),
+        Algebra("min_plus", "min", torch.add),
+        Algebra("max_times", "max", torch.mul, _times_other),
+        _selecting("max_min", "max"),
+        _selecting("min_max", "min"),
+        Algebra("or_and", "max", torch.logical_and, dtypes=(torch.bool,)),
+        Algebra("log", "logaddexp", torch.add, dtypes=FLOATS),
+    )
 }
+_DEFINED: dict[str, Algebra] = {}
 
 
-def find_semiring(name: str) -> Semiring:
-    if name not in _SEMIRINGS:
-        accepted = ", ".join(_SEMIRINGS)
-        raise ValueError(f"semiring is '{name}', but the accepted semirings are {accepted}")
-    return _SEMIRINGS[name]
+def is_definition(text: str) -> bool:
+    return isinstance(text, str) and text.startswith(PREFIX)
+
+
+def find_semiring(text: str) -> Algebra:
+    """By its name, or its definition."""
+    if text in _BUILT_IN:
+        return _BUILT_IN[text]
+    if not is_definition(text):
+        accepted = ", ".join(_BUILT_IN)
+        raise ValueError(f"semiring is '{text}', but the accepted semirings are {accepted}")
+    if text not in _DEFINED:
+        _DEFINED[text] = _defined(Definition.parse(text))
+        find_semiring(_DEFINED[text].adding)
+    return _DEFINED[text]
+
+
+def adds_by_function(text: str) -> bool:
+    return is_definition(text) and not find_semiring(text).has_winner

@@ -38,10 +38,12 @@ def _splits(a: Shape, b: Shape) -> Iterator[tuple[Placement, Placement, Placemen
 
 
 def _can_split_k(a: OpStrategy, semiring: str) -> bool:
-    if not find_semiring(semiring).has_winner:  # No backend reduces by logaddexp.
+    algebra = find_semiring(semiring)
+    if not algebra.has_winner:  # The backends reduce by no other sum of these semirings.
         return False
     # A rank with no terms gives the zero, which in max_times would beat a negative result.
-    return semiring != "max_times" or a.shape[-1] % a.mesh.size() == 0
+    zero_may_win = semiring == "max_times" or algebra.definition is not None
+    return not zero_may_win or a.shape[-1] % a.mesh.size() == 0
 
 
 def _product(schema: OpSchema) -> OpStrategy:

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from torch_tropical._library import ADDEND_WON
+from torch_tropical._path_scores import with_derivatives_of
 from torch_tropical._picking import picked, summed_into, widened
-from torch_tropical._semirings import Semiring
+from torch_tropical._semirings import Algebra
 
 
 class WinningTerms:
-    def __init__(self, a: Tensor, b: Tensor, indices: Tensor, semiring: Semiring) -> None:
+    def __init__(self, a: Tensor, b: Tensor, indices: Tensor, semiring: Algebra) -> None:
         self._operands = a, b
         self._indices = indices
         self._semiring = semiring
@@ -38,6 +39,8 @@ class WinningTerms:
     def values(self, detached_values: Tensor, c: Tensor | None = None) -> Tensor:
         if self._has_terms:
             terms = self._semiring.multiply(*self._entries)
+            if self._semiring.definition:  # PyTorch's functions may differ in the last digit.
+                terms = with_derivatives_of(terms, detached_values)
             values = torch.where(self._won, terms, detached_values)
         else:
             values = detached_values + torch.matmul(*self._operands)  # Zeros, linked to a and b.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "../dispatch.h"
+#include "../jit/user_semiring.h"
 #include "gradient_tiles.h"
 #include "kernels.h"
 #include "tasks.h"
@@ -116,8 +117,13 @@ class Backward {
 
 void scatter_gradient(const Scatter& scatter, const Host& host) {
   dispatch(scatter, [&]<class Operation, class T>(Scoring<Operation, T> scoring) {
-    const auto sum = scatter.indices.visit(
+    auto* sum = scatter.indices.visit(
         []<class Index>(const Index*) { return &sum_tile<Operation, T, Index>; });
+    if (scatter.user.semiring != nullptr) {
+      sum = user_kernel<typename Backward<T>::SumTile>(
+          scatter.user, "baseline", "sum_tile<UserOperation, UserEntry, Signed<#>>",
+          scatter.indices.bytes);
+    }
     Backward<T>(scatter, scoring.minimizes, sum, host).run();
   });
 }

@@ -97,7 +97,8 @@ struct PackedLayout {
 };
 
 // The same source, block_product.h, compiled once for each instruction set.
-// `normalizers` is null, or in the log semiring has room for a sums::Normalizer for each output.
+// `normalizers` is null, or has room for each output's sum before it is rounded: in the log
+// semiring a sums::Normalizer, and in a user's a widened entry.
 using BlockKernel = void(const Product& product, void* normalizers, Method method,
                          const Block& block, char* scratch);
 BlockKernel multiply_block_baseline;

@@ -6,16 +6,10 @@
 #include "along_outputs.h"
 #include "log_folds.h"
 #include "packed.h"
+#include "run_block.h"
 
 namespace tropical::cpu {
 namespace {
-
-// How many of an operand's matrices, from `first` on, are one stride apart.
-inline Size evenly_spaced(const Operand& operand, Size first) {
-  const BatchLayout& batch = operand.batch;
-  return operand.data == nullptr || batch.rank < 2 ? kMaxBlockBatches
-                                                   : batch.sizes[0] - first % batch.sizes[0];
-}
 
 template <class T>
 void multiply_logs_along_outputs(const Job& job) {
@@ -49,15 +43,7 @@ inline void multiply_block(const Product& product, void* normalizers, Method met
     });
   }
   if (kernel == nullptr) __builtin_trap();  // The operators refuse a dtype that a semiring lacks.
-  if (method.lanes == Axis::kBatches) return kernel(job);
-  const Size end = block.batches.first + block.batches.count;
-  for (Size first = block.batches.first; first < end; first += job.block.batches.count) {
-    const Size count =
-        lesser(evenly_spaced(product.a, first),
-               lesser(evenly_spaced(product.b, first), evenly_spaced(product.addend, first)));
-    job.block.batches = {first, lesser(count, end - first)};
-    kernel(job);
-  }
+  run_block(job, kernel);
 }
 
 }  // namespace

@@ -4,18 +4,11 @@
 
 #include "../sums/rule.h"
 #include "fold_runs.h"
+#include "lane_masks.h"
 #include "log_results.h"
 
 namespace tropical::cpu {
 namespace {
-
-template <class S>
-TT_INLINE Mask<S> lanes_before(Size end) {
-  using Lane = Signed<sizeof(S)>;
-  static constexpr Lane kNumbers[kMaxLanes] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                               8, 9, 10, 11, 12, 13, 14, 15};
-  return load<Lane>(kNumbers) < static_cast<Lane>(end);
-}
 
 // Settling goes by the term's number, so that a sum does not depend on its slabs.
 template <class V>
@@ -72,12 +65,10 @@ class LogOfLines {
   TT_INLINE void fold_into(const Totals& results, Size slot, Size /*first_k*/,
                            bool /*indexed*/) const {
     // The last vector comes first, without the terms that the whole ones before it will bring.
-    const Size whole = (count_ - 1) / kWidth;
-    const Size last = greater<Size>(count_ - kWidth, 0);
-    const Mask<S> own = lanes_before<S>(count_ - last) & ~lanes_before<S>(whole * kWidth - last);
-    auto lanes = LogSums<S>::of_term(own ? read(x_ + last) : broadcast(lowest<S>()),
-                                     own ? read(y_ + last) : Vector<S>{});
-    for (Size vector = 0; vector < whole; ++vector) {
+    const LastVector<S> last(count_);
+    auto lanes = LogSums<S>::of_term(last.own ? read(x_ + last.start) : broadcast(lowest<S>()),
+                                     last.own ? read(y_ + last.start) : Vector<S>{});
+    for (Size vector = 0; vector < last.terms_before / kWidth; ++vector) {
       const Size k = vector * kWidth;
       prefetch_line(x_ + k);
       prefetch_line(y_ + k);

@@ -60,18 +60,10 @@ TT_OUTLINE void start_results(const Job& job, const LogResults<S> results) {
 
 template <class S>
 TT_OUTLINE void write_normalizers(const Job& job, const LogResults<S> results) {
-  const auto [batches, rows, columns] = job.block;
-  const Slots slots = job.slots(results.pitch);
-  for (Size batch = 0; batch < batches.count; ++batch) {
-    for (Size row = 0; row < rows.count; ++row) {
-      auto* const line =
-          static_cast<sums::Normalizer<S>*>(job.normalizers) +
-          job.product.position(batches.first + batch, rows.first + row, columns.first);
-      for (Size column = 0; column < columns.count; ++column) {
-        line[column] = results.template get<S>(slots.of(batch, row, column)).normalizer();
-      }
-    }
-  }
+  auto* const normalizers = static_cast<sums::Normalizer<S>*>(job.normalizers);
+  for_each_output(job, results.pitch, [&](Size position, Size slot) TT_INLINE_LAMBDA {
+    normalizers[position] = results.template get<S>(slot).normalizer();
+  });
 }
 
 template <class T, class S>

@@ -112,6 +112,7 @@ TT_INLINE V last_draft(const Terms& terms, V x, V y) {
 
 template <class Terms, bool WithIndices, class S = typename Terms::Score>
 TT_OUTLINE void fold_tile(const Terms terms, const TileWork<S>& work) {
+  using Operation = typename Terms::Operation;
   using Chunk = Signed<sizeof(S)>;
   constexpr Size kVectors = kTileRows * kTileVectors;
   const S* const rows = work.rows;
@@ -126,7 +127,11 @@ TT_OUTLINE void fold_tile(const Terms terms, const TileWork<S>& work) {
   alignas(64) Chunk chunks[kTileSize<S>];
 #pragma GCC unroll 32
   for (Size v = 0; v < kVectors; ++v) {
-    best[v] = load<S>(scores + place(v));
+    if constexpr (kSums<Operation>) {
+      best[v] = Operation::template zero<Vector<S>>();  // A sum of sums rounds less.
+    } else {
+      best[v] = load<S>(scores + place(v));
+    }
     if constexpr (WithIndices) store(chunks + v * kLanes<S>, broadcast<Chunk>(-1));
     if constexpr (WithIndices && Terms::kQuick) __builtin_prefetch(work.winners + place(v), 1);
   }
@@ -161,8 +166,12 @@ TT_OUTLINE void fold_tile(const Terms terms, const TileWork<S>& work) {
         const auto improved = Terms::kQuick ? settled > earlier : beats(settled, earlier);
         store(chunk, improved ? broadcast(static_cast<Chunk>(start)) : load<Chunk>(chunk));
       }
-      // An integer from an earlier slab may lie below this one's floor.
-      store(scores + place(v), kIsFloat<S> ? settled : larger(settled, earlier));
+      if constexpr (kSums<Operation>) {
+        store(scores + place(v), Terms::fold(settled, earlier));
+      } else {
+        // An integer from an earlier slab may lie below this one's floor.
+        store(scores + place(v), kIsFloat<S> ? settled : larger(settled, earlier));
+      }
     }
   }
   if (WithIndices && work.winners != nullptr) find_winners(terms, work, chunks);

@@ -11,7 +11,7 @@
 namespace tropical::cpu {
 namespace {
 
-template <class T>
+template <class T, class Totals = Results<Packed<T>>>
 class PackedBlock {
   using S = Packed<T>;
   static constexpr Size kWidth = kTileColumns<S>;
@@ -35,9 +35,7 @@ class PackedBlock {
         strip_.count = lesser(kStripColumns, columns.count - strip_.first);
         in_strip_ = pack_columns(at<S>(layout_.strip),
                                  slab(product.b, {columns.first + strip_.first, strip_.count}));
-        for (Size row = 0; k_.first == 0 && row < padded_rows_; ++row) {
-          results(row).clear(round_up(strip_.count, kWidth), lowest<T>(), job_.wants_indices());
-        }
+        if (k_.first == 0) start_strip();
         fold(*this);
         if (k_.first + k_.count == product.k) write_strip();
       }
@@ -61,6 +59,25 @@ class PackedBlock {
       block.fold_tiles<WithIndices>(Quick{block.prepare_quick_sums()});
     } else {
       block.fold_tiles<WithIndices>(Quick{});
+    }
+  }
+
+  template <bool WithIndices, class Terms>
+  TT_OUTLINE void fold_tiles(const Terms terms) const {
+    const Results<S> strip = results(0);
+    TileWork<S> work{.column_lines = at<S>(layout_.column_lines),
+                     .k = {k_.first / kPerScore, depth()}};
+    for (Size column = 0; column < strip_.count; column += kWidth) {
+      S* const panel = at<S>(layout_.strip) + column * kLinePitch;
+      work.panel = panel;
+      if (strip.winners != nullptr) transpose_panel(at<S>(layout_.column_lines), panel, depth());
+      for (Size row = 0; row < padded_rows_; row += kTileRows) {
+        const Size slot = row * kResultPitch + column;
+        work.rows = at<S>(layout_.rows) + row * kLinePitch;
+        work.scores = strip.scores + slot;
+        work.winners = strip.winners == nullptr ? nullptr : strip.winners + slot;
+        fold_tile<Terms, WithIndices>(terms, work);
+      }
     }
   }
 
@@ -113,35 +130,34 @@ class PackedBlock {
     return static_cast<S>(in_rows_.low + in_strip_.low);
   }
 
-  template <bool WithIndices, class Terms>
-  TT_OUTLINE void fold_tiles(const Terms terms) const {
-    const Results<S> strip = results(0);
-    TileWork<S> work{.column_lines = at<S>(layout_.column_lines),
-                     .k = {k_.first / kPerScore, depth()}};
-    for (Size column = 0; column < strip_.count; column += kWidth) {
-      S* const panel = at<S>(layout_.strip) + column * kLinePitch;
-      work.panel = panel;
-      if (strip.winners != nullptr) transpose_panel(at<S>(layout_.column_lines), panel, depth());
-      for (Size row = 0; row < padded_rows_; row += kTileRows) {
-        const Size slot = row * kResultPitch + column;
-        work.rows = at<S>(layout_.rows) + row * kLinePitch;
-        work.scores = strip.scores + slot;
-        work.winners = strip.winners == nullptr ? nullptr : strip.winners + slot;
-        fold_tile<Terms, WithIndices>(terms, work);
-      }
-    }
-  }
-
-  void write_strip() const {
+  // Calls visit(job, results) for each piece of the strip that the buffers hold.
+  template <class Visitor>
+  TT_INLINE void for_each_piece_of_strip(const Visitor& visit) const {
     constexpr Size kRows = kPatchEntries / kStripColumns;
     const auto [batches, rows, columns] = job_.block;
     Job piece = job_;
     piece.block.columns = {columns.first + strip_.first, strip_.count};
     for (Size row = 0; row < rows.count; row += kRows) {
       piece.block.rows = {rows.first + row, lesser(kRows, rows.count - row)};
-      if (piece.product.addend.data != nullptr) join_addend<T>(piece, results(row));
-      write_results<T>(piece, results(row));
+      visit(piece, Totals{results(row)});
     }
+  }
+
+  // A sum starts from the addend, and a maximum meets it last.
+  void start_strip() const {
+    for (Size row = 0; row < padded_rows_; ++row) {
+      results(row).clear(round_up(strip_.count, kWidth), lowest<T>(), job_.wants_indices());
+    }
+    if constexpr (!Totals::kIdempotent) {
+      for_each_piece_of_strip([](const Job& piece, Totals own) { start_results<T>(piece, own); });
+    }
+  }
+
+  void write_strip() const {
+    for_each_piece_of_strip([](const Job& piece, Totals own) {
+      if (Totals::kIdempotent && piece.product.addend.data != nullptr) join_addend<T>(piece, own);
+      write_results<T>(piece, own);
+    });
   }
 
   const Job& job_;

@@ -80,7 +80,8 @@ bool should_split(const Product& product, const Plan& plan) {
 
 Size parts_of_k(const Product& product, const Plan& plan, std::optional<When> forced) {
   if (forced) return forced == When::kAlways ? greater(plan.workers, 3) : 1;
-  if (product.semiring != kLog) return should_split(product, plan) ? plan.workers : 1;
+  const bool sums = product.semiring == kLog || product.user.sums;
+  if (!sums) return should_split(product, plan) ? plan.workers : 1;
   // The last bits of a sum depend on its parts, so those must not depend on the threads.
   constexpr Size kEnoughTasks = 64;
   constexpr Size kShortestPart = 1 << 12;

@@ -40,6 +40,16 @@ const std::vector<InstructionSet>& supported() {
   return sets;
 }
 
+BlockKernel* kernel_for(const Product& product, const InstructionSet& set, Method method) {
+  if (product.user.semiring == nullptr) return set.kernel;
+  // The kernel along outputs reads its first factor in vectors, and that along k takes indices
+  // at run time.
+  const bool swaps = method.kernel == Kernel::kAlongOutputs && method.lanes == Axis::kColumns;
+  const bool indexed = method.kernel != Kernel::kAlongK && product.indices.data != nullptr;
+  return user_kernel<BlockKernel>(product.user.mirrored_if(swaps), set.name,
+                                  "multiply_user_block<#, #>", method.kernel, indexed);
+}
+
 Size bytes_per_worker(const Product& product, const Plan& plan) {
   if (product.semiring == kLog) return sizeof(LogBuffers);
   if (plan.method.kernel != Kernel::kPacked) return sizeof(Buffers);
@@ -75,20 +85,21 @@ void multiply(const Product& product, int instruction_set, Forced forced, const 
       pruned::multiply_if_it_pays(product, *pruning, set.pruned_steps(product), set.kernel, host)) {
     return;
   }
+  BlockKernel* const kernel = kernel_for(product, set, plan.method);
   char* const scratch = static_cast<char*>(host.allocate(scratch_bytes(product, plan)));
   const Size own_bytes = bytes_per_worker(product, plan);
   const Size blocks = plan.blocks();
   if (plan.k.parts() == 1) {
     run_tasks(host, plan.workers, blocks, [&](int worker, Size task) {
-      set.kernel(product, normalizers, plan.method, plan.block(task), scratch + worker * own_bytes);
+      kernel(product, normalizers, plan.method, plan.block(task), scratch + worker * own_bytes);
     });
     return;
   }
   const SplitProduct split(product, plan.k, scratch + plan.workers * own_bytes);
   run_tasks(host, plan.workers, blocks * plan.k.parts(), [&](int worker, Size task) {
     const Size part = task / blocks;
-    set.kernel(split.part(part), split.normalizers_of_part(part), plan.method,
-               plan.block(task % blocks), scratch + worker * own_bytes);
+    kernel(split.part(part), split.normalizers_of_part(part), plan.method,
+           plan.block(task % blocks), scratch + worker * own_bytes);
   });
   split.merge(normalizers);
 }

@@ -49,6 +49,22 @@ TT_INLINE void for_each_vector(const Patch patch, Size pitch, const Body& body) 
   }
 }
 
+// Calls body(position among the product's outputs, slot in the results) for each output.
+template <class Body>
+TT_INLINE void for_each_output(const Job& job, Size pitch, const Body& body) {
+  const auto [batches, rows, columns] = job.block;
+  const Slots slots = job.slots(pitch);
+  for (Size batch = 0; batch < batches.count; ++batch) {
+    for (Size row = 0; row < rows.count; ++row) {
+      const Size line =
+          job.product.position(batches.first + batch, rows.first + row, columns.first);
+      for (Size column = 0; column < columns.count; ++column) {
+        body(line + column, slots.of(batch, row, column));
+      }
+    }
+  }
+}
+
 template <class T>
 TT_INLINE Runs<const T> view_addend(const Job& job) {
   const Operand& addend = job.product.addend;

@@ -47,13 +47,6 @@ struct VectorType {
 template <class S, Size Lanes = kLanes<S>>
 using Vector = typename VectorType<S, Lanes>::Type;
 
-template <Size Bytes>
-using Signed =
-    Either<Bytes == 1, signed char, Either<Bytes == 2, short, Either<Bytes == 4, int, Size>>>;
-template <Size Bytes>
-using Unsigned =
-    Either<Bytes == 1, unsigned char,
-           Either<Bytes == 2, unsigned short, Either<Bytes == 4, unsigned, unsigned long long>>>;
 template <class S>
 using Mask = Vector<Signed<sizeof(S)>>;
 

@@ -3,10 +3,13 @@
 #pragma once
 
 #include "../dispatch.h"
+#include "../jit/user_semiring.h"
 #include "../sums/arrays.h"
 #include "plan.h"
 
 namespace tropical::cpu {
+
+using SumMerger = void(const void* partial_sums, Size parts, Size outputs, void* values);
 
 class SplitProduct {
  public:
@@ -35,9 +38,9 @@ class SplitProduct {
     return part;
   }
 
-  // In the log semiring these are merged, because the values are rounded.
+  // In a semiring that sums these are merged, because the values are rounded.
   void* normalizers_of_part(Size number) const {
-    if (whole_.semiring != kLog) return nullptr;
+    if (normalizer_bytes(whole_) == 0) return nullptr;
     return normalizers_ + number * whole_.outputs() * normalizer_bytes(whole_);
   }
 
@@ -45,6 +48,11 @@ class SplitProduct {
     if (whole_.semiring == kLog) {
       return whole_.dtype == Dtype::kFloat64 ? merge_sums<double>(normalizers)
                                              : merge_sums<float>(normalizers);
+    }
+    if (whole_.user.sums) {
+      auto* const merger = user_kernel<SumMerger>({whole_.user.semiring}, "baseline",
+                                                  "merge_user_sums<UserOperation>");
+      return merger(normalizers_, k_.parts(), whole_.outputs(), whole_.values);
     }
     dispatch(whole_, [&]<class Operation, class T>(Scoring<Operation, T> scoring) {
       // The order of scores does not depend on the operation.
@@ -58,6 +66,7 @@ class SplitProduct {
   }
 
   static Size normalizer_bytes(const Product& whole) {
+    if (whole.user.sums) return greater<Size>(size_of(whole.dtype), sizeof(int));
     if (whole.semiring != kLog) return 0;
     return whole.dtype == Dtype::kFloat64 ? sizeof(sums::Normalizer<double>)
                                           : sizeof(sums::Normalizer<float>);

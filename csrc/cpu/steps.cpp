@@ -1,123 +1,32 @@
-// A task owns a run of neighbouring outputs. For each k it gathers their entries into two buffers,
-// through tables that all runs share, and folds those in a loop that the compiler vectorizes.
+// Shares the runs of a step's outputs among the threads.
 #include "steps.h"
 
-#include <algorithm>
-#include <array>
-
 #include "../dispatch.h"
+#include "../jit/user_semiring.h"
+#include "step_runs.h"
 #include "tasks.h"
 
 namespace tropical::cpu {
 namespace {
 
-using steps::NarrowStep;
-
-constexpr int kLongestRun = 256;
-constexpr int kShortestBufferedRun = 8;
 constexpr double kWorkPerWorker = 1 << 16;
-
-// Where the outputs of a run find their entries in one input.
-struct Table {
-  std::array<Size, kLongestRun> offsets;
-  bool is_constant = true;
-  bool is_contiguous = true;
-
-  void repeat(int length, int times, Size stride) {
-    if (times == 1) return;
-    is_constant = is_constant && stride == 0;
-    is_contiguous = is_contiguous && stride == length;
-    for (int i = length; i < length * times; ++i) offsets[i] = offsets[i - length] + stride;
-  }
-
-  template <class Scoring, class T, class Score>
-  void read(Scoring scoring, const T* first, int length, Score* scores) const {
-    if (is_constant) {
-      std::fill_n(scores, length, scoring.to_score(*first));
-    } else if (is_contiguous) {
-      for (int i = 0; i < length; ++i) scores[i] = scoring.to_score(first[i]);
-    } else {
-      for (int i = 0; i < length; ++i) scores[i] = scoring.to_score(first[offsets[i]]);
-    }
-  }
-};
-
-// A run covers the innermost axes whole, and a part of the next one.
-struct Runs {
-  Table a;
-  Table b;
-  int longest = 1;
-  Size period = 1;  // The outputs of all the axes that a run touches.
-
-  explicit Runs(const NarrowStep& step) {
-    a.offsets[0] = b.offsets[0] = 0;
-    for (int axis = 0; axis < step.rank && longest == period; ++axis) {
-      const auto [size, a_stride, b_stride] = step.axes[axis];
-      const int times = static_cast<int>(lesser<Size>(size, kLongestRun / longest));
-      a.repeat(longest, times, a_stride);
-      b.repeat(longest, times, b_stride);
-      longest *= times;
-      period *= size;
-    }
-  }
-};
-
-template <class Scoring>
-void fold_run(Scoring scoring, const NarrowStep& step, const Runs& runs, Size first, int length) {
-  using T = typename Scoring::Entry;
-  using Score = typename Scoring::Score;
-  const steps::Offsets start = steps::locate(first, step.axes, step.rank);
-  const T* const a = static_cast<const T*>(step.buffers.a) + start.a;
-  const T* const b = static_cast<const T*>(step.buffers.b) + start.b;
-  const Indices& indices = step.buffers.indices;
-  Score best[kLongestRun];
-  int winners[kLongestRun];
-  std::fill_n(best, length, lowest<T>());
-  std::fill_n(winners, length, 0);
-  const auto offer = [&](int i, Score term, int k) {
-    const bool improves = beats(term, best[i]);
-    winners[i] = improves ? k : winners[i];
-    best[i] = improves ? term : best[i];
-  };
-
-  for (int k = 0; k < step.k.size; ++k) {
-    const T* const a_at_k = a + k * step.k.a;
-    const T* const b_at_k = b + k * step.k.b;
-    if (length < kShortestBufferedRun) {
-      for (int i = 0; i < length; ++i) {
-        const Score x = scoring.to_score(a_at_k[runs.a.offsets[i]]);
-        offer(i, scoring.term(x, scoring.to_score(b_at_k[runs.b.offsets[i]])), k);
-      }
-      continue;
-    }
-    Score x[kLongestRun];
-    Score y[kLongestRun];
-    runs.a.read(scoring, a_at_k, length, x);
-    runs.b.read(scoring, b_at_k, length, y);
-    for (int i = 0; i < length; ++i) offer(i, scoring.term(x[i], y[i]), k);
-  }
-
-  T* const values = static_cast<T*>(step.buffers.values) + first;
-  for (int i = 0; i < length; ++i) values[i] = scoring.from_score(best[i]);
-  const auto store = [&](auto* all) { std::copy_n(winners, length, all + first); };
-  if (indices.bytes == 1) {
-    store(static_cast<unsigned char*>(indices.data));
-  } else if (indices.data != nullptr) {
-    indices.visit(store);
-  }
-}
 
 }  // namespace
 
-void contract(const NarrowStep& step, const Host& host) {
-  const Runs runs(step);
+void contract(const steps::NarrowStep& step, const Host& host) {
+  const StepRuns runs(step);
   const Size in_period = ceil_div(runs.period, runs.longest);
   const Size tasks = step.outputs / runs.period * in_period;
-  dispatch(step.dtype, step.semiring, [&](auto scoring) {
+  dispatch(step.dtype, step.semiring, [&]<class Scoring>(Scoring scoring) {
+    auto* fold = fold_run<Scoring>;
+    if (step.user.semiring != nullptr) {
+      fold =
+          user_kernel<decltype(fold_run<Scoring>)>(step.user, "baseline", "fold_run<UserScoring>");
+    }
     share_out(host, real(step.outputs) * real(step.k.size) / kWorkPerWorker, tasks, [&](Size task) {
       const Size start = task % in_period * runs.longest;
       const int length = static_cast<int>(lesser<Size>(runs.longest, runs.period - start));
-      fold_run(scoring, step, runs, task / in_period * runs.period + start, length);
+      fold(scoring.minimizes, step, runs, task / in_period * runs.period + start, length);
     });
   });
 }

@@ -69,8 +69,8 @@ class Senders {
   }
 
   TT_INLINE bool is_in_tile(Size index) const {
-    using Unsigned = unsigned long long;
-    return Unsigned(index) - Unsigned(k_.first) < Unsigned(k_.count);
+    using Bits = Unsigned<sizeof(Size)>;
+    return Bits(index) - Bits(k_.first) < Bits(k_.count);
   }
 
   TT_INLINE Sum amount(Size index, Size position, Size line, Size other) const {

@@ -2,7 +2,7 @@
 // equal ones wins, so the index is the one that an unsplit pass finds.
 #pragma once
 
-#include "results.cuh"
+#include "folds/sum_of_terms.cuh"
 
 namespace tropical::cuda {
 
@@ -45,6 +45,35 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
   const Results<Scoring> results(launch.pass, position);
   if (results.has_addend()) best = results.with_addend(best, product.addend_of<T>(position));
   results.store_as_wanted(best);
+}
+
+// The same for a user's semiring that adds by a function.
+template <class Scoring>
+__global__ void __launch_bounds__(kTeamBlockThreads)
+    merge_sums(const __grid_constant__ MergeLaunch launch) {
+  using Score = typename Scoring::Score;
+  __shared__ Score sums[kTeamBlockThreads];
+  const Product& product = launch.pass.product;
+  const Teams& teams = launch.teams;
+  const Size outputs = product.outputs();
+  const Size position = lesser(teams.item(), outputs - 1);
+  const auto* const partials = static_cast<const Score*>(launch.partial_values) + position;
+
+  Winner<Score> sum{Scoring::start(), 0};
+#pragma unroll 4
+  for (int split = teams.member(); split < launch.splits; split += teams.size()) {
+    accumulate<Scoring, false>(sum, partials[split * outputs], 0);
+  }
+  sums[threadIdx.x] = sum.score;
+  __syncthreads();
+  if (teams.member() != 0 || teams.item() >= outputs) return;
+
+  sum = sum_of_team<Scoring>(teams, sums);
+  const Results<Scoring> results(launch.pass, position);
+  if (results.has_addend()) {
+    sum = results.with_addend(sum, product.addend_of<typename Scoring::Entry>(position));
+  }
+  results.template store<false>(0, sum);
 }
 
 }  // namespace tropical::cuda

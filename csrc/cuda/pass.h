@@ -15,6 +15,7 @@ struct Pass {
   bool minimizes;
   void* normalizers;  // Of the log product, laid out like the values. May be null.
   Leftovers leftovers;
+  bool stays_wide;  // Whether the values are a user's partial sums, which are not rounded.
 
   TT_INLINE Size splits() const { return ceil_div(product.k, split_k); }
 

@@ -1,10 +1,10 @@
 // Carries out a plan, pass by pass.
 #include "../dispatch.h"
 #include "kernels.h"
-#include "launch.cuh"
 #include "launchers.h"
 #include "merge_splits.cuh"
 #include "passes.h"
+#include "user_kernels.cuh"
 
 namespace tropical::cuda {
 namespace {
@@ -25,6 +25,7 @@ Pass into_partials(Pass pass, const ScratchLayout& layout, char* scratch) {
   pass.first_k = 0;
   pass.product.addend.data = nullptr;
   pass.product.values = scratch + layout.partial_values;
+  pass.stays_wide = pass.product.user.sums;
   if (pass.product.indices.data)
     pass.product.indices = {scratch + layout.partial_indices, sizeof(int)};
   return pass;
@@ -35,9 +36,12 @@ void merge(const Pass& pass, const Pass& partial, const Card& card, void* stream
   const MergeLaunch launch{
       pass, partial.product.values, static_cast<const int*>(partial.product.indices.data),
       static_cast<int>(pass.splits()), teams_for_partials(outputs, pass.splits(), card)};
+  // The order of scores does not depend on the operation.
+  const UserTerms& user = pass.product.user;
+  const UserTerms adding = user.sums ? UserTerms{user.semiring} : UserTerms{};
   dispatch(pass.product, [&]<class Scoring>(Scoring) {
-    launch_kernel(merge_splits<Scoring>, {launch.teams.blocks(outputs)}, kTeamBlockThreads, stream,
-                  launch);
+    launch_kernel(or_users(merge_splits<Scoring>, adding, "merge_sums<UserScoring>"),
+                  {launch.teams.blocks(outputs)}, kTeamBlockThreads, stream, launch);
   });
 }
 

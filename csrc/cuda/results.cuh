@@ -10,6 +10,7 @@ template <class Scoring>
 class Results {
   using T = typename Scoring::Entry;
   using Score = typename Scoring::Score;
+  using Operation = typename Scoring::Operation;
 
  public:
   // Offsets count from the output at `position`.
@@ -31,12 +32,23 @@ class Results {
 
   __device__ Winner<Score> with_addend(Winner<Score> winner, T addend) const {
     const Score score = scoring().to_score(addend);
-    return beats(winner.score, score) ? winner : Winner<Score>{score, kAddendWon};
+    if constexpr (kSums<Operation>) {
+      return {Operation::add(winner.score, score), 0};
+    } else {
+      return beats(winner.score, score) ? winner : Winner<Score>{score, kAddendWon};
+    }
   }
 
   // for_each(store) calls store(offset, winner, whether it exists) for each output.
   template <bool WithIndices, class ForEach>
   __device__ void store_each(const ForEach& for_each) const {
+    if constexpr (kSums<Operation> && !kSame<T, Score>) {
+      if (pass_.stays_wide) {
+        return for_each([&](Size offset, Winner<Score> sum, bool exists) {
+          if (exists) static_cast<Score*>(pass_.product.values)[origin_ + offset] = sum.score;
+        });
+      }
+    }
     T* const values = static_cast<T*>(pass_.product.values) + origin_;
     for_each([&](Size offset, Winner<Score> winner, bool exists) {
       T* const value = values + offset;

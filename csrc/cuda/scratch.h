@@ -11,9 +11,13 @@ inline Size packed_pitch(Dtype dtype, Size k) {
   return round_up(ceil_div(k, lanes_in_word(dtype)), kVectorBytes / word_bytes(dtype));
 }
 
+inline int partial_value_bytes(const Product& product) {
+  return product.user.sums ? word_bytes(product.dtype) : size_of(product.dtype);
+}
+
 inline double bytes_per_split(const Product& product) {
   const int index_bytes = product.indices.data == nullptr ? 0 : sizeof(int);
-  return static_cast<double>(product.outputs()) * (size_of(product.dtype) + index_bytes);
+  return static_cast<double>(product.outputs()) * (partial_value_bytes(product) + index_bytes);
 }
 
 // The length, in whole units, that cuts a pass into about `splits` splits. Their partial results
@@ -54,7 +58,7 @@ struct ScratchLayout : Offsets {
     }
     if (plan.splits() == 1) return;
     const Size partials = plan.splits() * product.outputs();
-    partial_values = take(partials * size_of(product.dtype));
+    partial_values = take(partials * partial_value_bytes(product));
     if (product.indices.data != nullptr) partial_indices = take(partials * Size{sizeof(int)});
   }
 };

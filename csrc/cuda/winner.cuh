@@ -65,6 +65,16 @@ __device__ __forceinline__ void offer(Winner<Score>& best, Score term, int k) {
   }
 }
 
+// The same, but a semiring that adds by a function keeps its sum as the score.
+template <class Scoring, bool WithIndices, class Score>
+__device__ __forceinline__ void accumulate(Winner<Score>& so_far, Score term, int k) {
+  if constexpr (kSums<typename Scoring::Operation>) {
+    so_far.score = Scoring::Operation::add(so_far.score, term);
+  } else {
+    offer<WithIndices>(so_far, term, k);
+  }
+}
+
 // By the tie rule, whichever of the two comes first.
 template <class Score>
 __device__ __forceinline__ Winner<Score> better_of(Winner<Score> best, Winner<Score> rival) {

@@ -19,10 +19,14 @@ std::tuple<Tensor, Tensor> matmul_backward(const Tensor& grad, const Tensor& ind
                                            const std::string& semiring, bool want_a, bool want_b,
                                            bool deterministic) {
   const Geometry geometry = check_operands(a, b);
-  Scatter scatter{
-      .semiring = find_semiring(semiring), .k = geometry.k, .deterministic = deterministic};
-  check_has_indices(scatter.semiring);
-  scatter.dtype = check_dtype(a, scatter.semiring);
+  const ChosenSemiring chosen = choose_semiring(semiring, a);
+  check_has_indices(chosen);
+  // A user's derivative reads entries, which are the scores of a semiring that maximizes.
+  Scatter scatter{.semiring = chosen.defined ? kMaxMin : chosen.number,
+                  .dtype = chosen.dtype,
+                  .k = geometry.k,
+                  .deterministic = deterministic,
+                  .user = chosen.user()};
   TT_CHECK(is_float(scatter.dtype), "a and b have dtype ", name_of(a.scalar_type()),
            ", but the dtypes that have gradients are float16, bfloat16, float32, float64");
   check_like_output(grad, "grad", a, geometry);

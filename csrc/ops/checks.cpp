@@ -104,10 +104,25 @@ Dtype check_dtype(const Tensor& a, int semiring) {
   return result;
 }
 
-void check_has_indices(int semiring) {
-  if (semiring == kLog) {
+ChosenSemiring choose_semiring(const std::string& text, const Tensor& a) {
+  if (!DefinedSemiring::is_definition(text)) {
+    const int number = find_semiring(text);
+    return {number, check_dtype(a, number)};
+  }
+  const DefinedSemiring& defined = DefinedSemiring::find(text, a.scalar_type());
+  const int number = defined.addition() == DefinedSemiring::Addition::kMin ? kMinMax : kMaxMin;
+  return {number, check_dtype(a, number), &defined};
+}
+
+void check_has_indices(const ChosenSemiring& semiring) {
+  if (semiring.number == kLog) {
     throw std::invalid_argument(
         "semiring is 'log', which has no winning term and so no indices. Use max_plus for those");
+  }
+  if (semiring.user().sums) {
+    throw std::invalid_argument(
+        "the semiring adds by a function, so it has no winning term and no indices. "
+        "Those need add='max' or add='min'");
   }
 }
 

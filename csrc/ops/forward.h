@@ -32,8 +32,7 @@ class Forward {
         a_(a),
         b_(b),
         geometry_(check_operands(a, b)),
-        semiring_(find_semiring(semiring)),
-        dtype_(check_dtype(a, semiring_)) {
+        semiring_(choose_semiring(semiring, a)) {
     if (c) check_addend(*c, a, geometry_);
   }
 
@@ -68,13 +67,14 @@ class Forward {
   // `values` is contiguous.
   void write(const Tensor& values, Indices indices = {}) const {
     if (values.numel() == 0) return;
-    if (semiring_ == kLog) return write_log(values, nullptr);
+    if (semiring_.number == kLog) return write_log(values, nullptr);
     Product product = as_product(values, indices);
     if (product.k > 0) return Backend::multiply(folded(product), a_);
 
     // No terms come to the same as one term, zero times zero.
     const Tensor zero = zero_of(product);
     product.k = 1;
+    product.user = {};  // The stand-in's term of two equal entries is that entry.
     for (Operand* operand : {&product.a, &product.b}) {
       *operand = {zero.mutable_data_ptr(), operand->lines, 0, 0, {}};
       operand->batch.append(product.batches, 0);
@@ -84,14 +84,15 @@ class Forward {
 
  private:
   Product as_product(const Tensor& values, Indices indices) const {
-    Product product{.semiring = semiring_,
-                    .dtype = dtype_,
+    Product product{.semiring = semiring_.number,
+                    .dtype = semiring_.dtype,
                     .k = geometry_.k,
                     .a = as_operand(a_, Side::kLeft, geometry_),
                     .b = as_operand(b_, Side::kRight, geometry_),
                     .addend = c_ ? as_addend(*c_, geometry_) : Operand{},
                     .values = values.mutable_data_ptr(),
-                    .indices = indices};
+                    .indices = indices,
+                    .user = semiring_.user()};
     product.batches = product.a.batch.count();
     return product;
   }
@@ -102,7 +103,7 @@ class Forward {
       return;
     }
     sums::Job job{.task = sums::Task::kLog,
-                  .dtype = dtype_,
+                  .dtype = semiring_.dtype,
                   .dimensions = as_dimensions(geometry_, a_, b_, c_, a_, b_),
                   .a = a_.const_data_ptr(),
                   .b = b_.const_data_ptr(),
@@ -127,7 +128,9 @@ class Forward {
   Tensor zero_of(const Product& product) const {
     double value = 0;
     dispatch(product, [&](auto scoring) { value = static_cast<double>(widen(scoring.zero())); });
-    if (dtype_ != Dtype::kInt64 || value <= 0) return scalar(value, a_.scalar_type());
+    // The stand-in for a sum takes a maximum, which leaves c as it is only beside its own zero.
+    if (semiring_.defined && !(c_ && product.user.sums)) value = semiring_.defined->zero();
+    if (product.dtype != Dtype::kInt64 || value < 0x1p63) return scalar(value, a_.scalar_type());
     // A double holds the lowest int64, but not the highest.
     Tensor zero = scalar(static_cast<double>(lowest<long long>()), ScalarType::Long);
     call_in_place("aten::bitwise_not_", "", zero);
@@ -138,8 +141,7 @@ class Forward {
   const Tensor& a_;
   const Tensor& b_;
   Geometry geometry_;
-  int semiring_;
-  Dtype dtype_;
+  ChosenSemiring semiring_;
 };
 
 }  // namespace tropical::ops

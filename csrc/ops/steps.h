@@ -1,5 +1,5 @@
 // The private operator that runs a tensor network's steps, for any backend. A backend is made from
-// a tensor that names the device and the most scratch bytes, and has:
+// a tensor that names the device, the semiring and the most scratch bytes, and has:
 //   void contract(const steps::NarrowStep&);
 //   void multiply(const Product&);
 //   void follow(const steps::Walk&);
@@ -37,12 +37,12 @@ std::tuple<int64_t, double> run_steps(const Tensor& arena, const Tensor& value,
                                       double index_budget, int64_t scratch_bytes, int64_t first,
                                       double enough_terms) {
   const Network network = decode_network(numbers_in(structure));
-  const int semiring = find_semiring(semiring_name);
-  check_has_indices(semiring);
-  const Dtype dtype = check_dtype(value, semiring);
-  const steps::Rules rules{size_of(dtype), longest_narrow_k, least_product_terms,
+  const ChosenSemiring semiring = choose_semiring(semiring_name, value);
+  if (states || !semiring.defined) check_has_indices(semiring);
+  const steps::Rules rules{size_of(semiring.dtype), longest_narrow_k, least_product_terms,
                            states ? index_budget : 0};
-  const steps::Run run(network, decode_path(numbers_in(pairs), network), rules, semiring, dtype,
+  const steps::Run run(network, decode_path(numbers_in(pairs), network), rules, semiring.number,
+                       semiring.user(), semiring.dtype,
                        bind_memory(network, operands, arena, value, states));
   const steps::Schedule& schedule = run.schedule();
   TT_CHECK(schedule.arena_bytes() <= real(arena.numel()), "the arena is too small");

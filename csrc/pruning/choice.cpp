@@ -7,6 +7,7 @@
 namespace tropical::pruning {
 
 bool can_prune(const Product& product) {
+  if (product.user.semiring != nullptr) return false;  // Its terms need not grow with its entries.
   bool can = false;
   dispatch(product, [&]<class Scoring>(Scoring) { can = kCanPrune<Scoring>; });
   return can;

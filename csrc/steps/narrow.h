@@ -30,6 +30,8 @@ struct NarrowStep {
   static constexpr int kMaxRank = BatchLayout::kMaxRank;
 
   int semiring;
+  UserTerms user;
+  bool has_one_input;
   Dtype dtype;
   Buffers buffers;
   Axis k;

@@ -6,9 +6,12 @@
 
 namespace tropical::steps {
 
-Run::Run(const Network& network, const Path& path, const Rules& rules, int semiring, Dtype dtype,
-         Memory memory)
-    : Binding(network, path, rules, std::move(memory)), semiring_(semiring), dtype_(dtype) {}
+Run::Run(const Network& network, const Path& path, const Rules& rules, int semiring, UserTerms user,
+         Dtype dtype, Memory memory)
+    : Binding(network, path, rules, std::move(memory)),
+      semiring_(semiring),
+      user_(user),
+      dtype_(dtype) {}
 
 Indices Run::indices_of(const Step& step) const {
   if (step.index_bytes == 0) return {};
@@ -20,13 +23,20 @@ int Run::semiring_of(const Step& step) const {
   if (step.inputs[1] != kAbsent || dtype_ == Dtype::kBool) return semiring_;
   bool minimizes = false;
   visit_type(Semirings{}, semiring_, [&]<class S>(S) { minimizes = S::kMinimizes; });
-  return minimizes ? position_of<MinMax>(Semirings{}) : position_of<MaxMin>(Semirings{});
+  return minimizes ? kMinMax : kMaxMin;
+}
+
+UserTerms Run::user_of(const Step& step) const {
+  if (step.inputs[1] != kAbsent) return user_;
+  return user_.sums ? UserTerms{user_.semiring, Reading::kFirstAlone, true} : UserTerms{};
 }
 
 NarrowStep Run::narrow_step(const Step& step) const {
   const auto [a, b] = inputs_of(step);
   NarrowStep narrow{
       .semiring = semiring_of(step),
+      .user = user_of(step),
+      .has_one_input = step.inputs[1] == kAbsent,
       .dtype = dtype_,
       .buffers = {a.data, b.data, values_of(step), indices_of(step)},
       .k = {static_cast<Size>(step.k), a.stride_of(step.summed), b.stride_of(step.summed)},
@@ -56,7 +66,8 @@ Product Run::product(const Step& step) const {
                   .a = as_operand(a, sides.first(step.row_labels)),
                   .b = as_operand(b, sides.last(step.column_labels)),
                   .values = values_of(step),
-                  .indices = indices_of(step)};
+                  .indices = indices_of(step),
+                  .user = user_of(step)};
   product.batches = product.a.batch.count();
   return product;
 }

@@ -9,8 +9,8 @@ namespace tropical::steps {
 
 class Run : public Binding {
  public:
-  Run(const Network& network, const Path& path, const Rules& rules, int semiring, Dtype dtype,
-      Memory memory);
+  Run(const Network& network, const Path& path, const Rules& rules, int semiring, UserTerms user,
+      Dtype dtype, Memory memory);
 
   NarrowStep narrow_step(const Step& step) const;
   Product product(const Step& step) const;
@@ -18,9 +18,11 @@ class Run : public Binding {
 
  private:
   int semiring_of(const Step& step) const;
+  UserTerms user_of(const Step& step) const;
   Indices indices_of(const Step& step) const;
 
   int semiring_;
+  UserTerms user_;
   Dtype dtype_;
 };
 

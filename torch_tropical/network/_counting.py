@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._path_semirings import PathSemiring
+from torch_tropical._untraced import untraced
 from torch_tropical.network import _ranks, _steps
 from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
@@ -22,7 +23,6 @@ from torch_tropical.network._groups import mapped, stacks_of
 from torch_tropical.network._slices import Options, Slices
 from torch_tropical.network._steps import Summing
 from torch_tropical.network._summing import log_value
-from torch_tropical.network._untraced import untraced
 
 # As in csrc/sums/counting.h. An entry holds two integers: a value, and its count.
 PAIR_DTYPES = {torch.int16: torch.int32, torch.int32: torch.int64, torch.int64: torch.complex128}

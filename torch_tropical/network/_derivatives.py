@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torch_tropical._dispatch import is_transformed, records_graph
-from torch_tropical._path_scores import link_sum
+from torch_tropical._path_scores import link_sum, with_derivatives_of
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical._picking import widened
 from torch_tropical._semirings import find_semiring
@@ -81,7 +81,10 @@ def linked(
 def _link(value: Tensor, entries: Tensor, semiring: PathSemiring) -> Tensor:
     if semiring.path_weight == "product":
         return _link_product(value, entries.double())
-    is_feasible = value != semiring.zero(value.dtype)
+    is_feasible = (value != semiring.zero(value.dtype)) | (not semiring.zero_is_no_path)
+    if semiring.path_weight == "defined":
+        terms = _multiplied(torch.where(is_feasible, entries, entries.detach()), semiring.name)
+        return torch.where(is_feasible, with_derivatives_of(terms, value), value).to(value.dtype)
     if semiring.path_weight == "sum":
         return (value + link_sum(entries, is_feasible, dim=0)).to(value.dtype)
     return torch.where(is_feasible, _multiplied(entries, semiring.name).to(value.dtype), value)

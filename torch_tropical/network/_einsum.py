@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from torch_tropical._semirings import find_semiring
+from torch_tropical._untraced import untraced
+from torch_tropical._user_semirings import Semiring, as_text
 from torch_tropical.network._blueprint import Blueprint, as_limits, as_seed, as_shape
 from torch_tropical.network._contraction import planned
 from torch_tropical.network._equation import SizeError, parse, split_arguments
@@ -14,12 +16,11 @@ from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._given_paths import from_positions, given_path
 from torch_tropical.network._operator import EINSUM
 from torch_tropical.network._plan import Plan
-from torch_tropical.network._untraced import untraced
 
 
 def einsum(
     *arguments: Any,
-    semiring: str = "max_plus",
+    semiring: str | Semiring = "max_plus",
     optimize: Any = "auto",
     memory_limit: int | None = None,
     max_terms: float | None = None,
@@ -36,6 +37,7 @@ def einsum(
     operands = as_operands(given)
     if not operands:
         raise ValueError("the list of operands is empty")
+    semiring = as_text(semiring)
     find_semiring(semiring)
     path = None
     if isinstance(optimize, list | tuple):

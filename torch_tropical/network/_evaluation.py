@@ -39,7 +39,12 @@ def check_operands(
         raise ValueError(
             "semiring is 'log', which has no best assignment. Solve in max_plus, or call sample"
         )
-    accepted = find_semiring(semiring).dtypes
+    algebra = find_semiring(semiring)
+    if keeps_states and not algebra.has_winner:
+        raise ValueError(
+            f"the semiring {algebra.name!r} adds by a function, so it has no best assignment. "
+            "That needs add='max' or add='min'"
+        )
     dtype, device = operands[0].dtype, operands[0].device
     for position, x in enumerate(operands):
         if x.layout != torch.strided or x.is_nested:
@@ -53,10 +58,10 @@ def check_operands(
                 f"{dtype_name(dtype)} on {device} and operand {position} is {dtype_name(x.dtype)} "
                 f"on {x.device}"
             )
-    if dtype not in accepted:
+    if dtype not in algebra.dtypes:
         raise RuntimeError(
-            f"the operands have dtype {dtype_name(dtype)}, but the accepted dtypes in {semiring} "
-            f"are {', '.join(map(dtype_name, accepted))}"
+            f"the operands have dtype {dtype_name(dtype)}, but the accepted dtypes in "
+            f"{algebra.name} are {', '.join(map(dtype_name, algebra.dtypes))}"
         )
     return LOG if semiring == LOG.name else find_path_semiring(semiring)
 
@@ -78,6 +83,6 @@ def evaluate(
         operands = converted(operands, dtype, semiring)
         contraction, operands = with_signs_kept(contraction, operands, semiring)
         value, states = execute(contraction, operands, Dtypes(like.dtype, dtype), semiring, options)
-        if states is not None and semiring.path_weight != "product":
+        if states is not None and semiring.zero_is_no_path:
             states.masked_fill_(value == semiring.zero(dtype), -1)
         return Results(narrowed(value, like.dtype, semiring, len(operands)), states)

@@ -7,11 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torch_tropical._path_semirings import PathSemiring, dtype_name
+from torch_tropical._path_semirings import PathSemiring, UserPathSemiring, dtype_name
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._extremes import extremes, largest_sum
-from torch_tropical.network._groups import mapped
+from torch_tropical.network._groups import mapped, stacks_of
 
 _HALVES = torch.float16, torch.bfloat16
 # The sizes below which each holds every integer. Floats go first, because they need not saturate.
@@ -40,12 +40,16 @@ def summing_dtypes(dtype: torch.dtype) -> Dtypes:
 
 def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int) -> torch.dtype:
     given = operands[0].dtype
+    if isinstance(semiring, UserPathSemiring) and len(operands) > 1:
+        semiring.check_domain((stack for _, stack in stacks_of(operands)), "an operand")
     if len(operands) < 3 or semiring.path_weight == "bottleneck":
         return given
     if semiring.path_weight == "product":
         _refuse_negatives(operands)
     if given.is_floating_point:
         return possible_dtypes(given, len(operands))[0].working
+    if semiring.path_weight == "defined":  # Nothing bounds its terms.
+        return torch.int64
 
     zero = semiring.zero(given)
     if semiring.path_weight == "product":

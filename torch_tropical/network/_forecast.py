@@ -23,12 +23,12 @@ _CUDA_BLOCK = 512  # Its allocator gives no tensor less.
 def peak_bytes(blueprint: Blueprint, task: str, semiring: str, samples: int) -> int:
     if task not in _TASKS:
         raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
-    has_winner = find_semiring(semiring).has_winner
+    is_log = find_semiring(semiring).add == "logaddexp"
     if task == "count":
         peaks = _of_counting(blueprint)
     elif task == "sample":
         peaks = _of_sums(blueprint, Summing("sample", samples))
-    elif has_winner or task == "solve":
+    elif not is_log or task == "solve":
         peaks = _of_best(blueprint, task)
     else:
         peaks = _of_sums(blueprint, Summing("backward" if task == "backward" else "contract"))

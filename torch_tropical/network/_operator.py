@@ -12,7 +12,10 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dispatch import is_transformed, redispatch
+from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import LOG
+from torch_tropical._semirings import adds_by_function, find_semiring
+from torch_tropical._untraced import untraced
 from torch_tropical.network._contraction import Contraction, Limits, planned
 from torch_tropical.network._derivatives import linked, wants_derivatives
 from torch_tropical.network._equation import Equation, Shape, parse
@@ -23,7 +26,6 @@ from torch_tropical.network._network import Labels, Network, Path
 from torch_tropical.network._pairwise import as_product, is_product, step_by_step
 from torch_tropical.network._slices import Options
 from torch_tropical.network._summing import log_gradients
-from torch_tropical.network._untraced import untraced
 
 _LIBRARY = torch.library.Library("torch_tropical", "FRAGMENT")
 # Exported programs name it, so this never changes. Without with_states, the states come back empty.
@@ -123,6 +125,12 @@ def _with_derivatives(
         return redispatch(EINSUM, keys, operands, *call)
     if semiring is LOG:
         value = _linked_sum(keys, operands, call)
+        return value, value.new_empty(0, dtype=torch.int64)
+    if adds_by_function(call.semiring):
+        name = find_semiring(call.semiring).name
+        value = without_gradient(
+            lambda: redispatch(EINSUM, keys, operands, *call)[0], operands, name
+        )
         return value, value.new_empty(0, dtype=torch.int64)
     detached = [x.detach() for x in operands]
     value, states = redispatch(EINSUM, keys, detached, *call._replace(with_states=True))

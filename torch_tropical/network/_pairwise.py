@@ -8,10 +8,10 @@ from torch import Tensor
 
 from torch_tropical._library import MATMUL
 from torch_tropical._picking import widened
+from torch_tropical._untraced import untraced
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._network import Labels, Network
 from torch_tropical.network._steps import kind_of
-from torch_tropical.network._untraced import untraced
 
 _MOST_LABELS = 16  # PyTorch's copies on CUDA take a limited number of dimensions.
 

@@ -11,7 +11,11 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dispatch import are_plain, is_eager, records_graph
+from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import LOG
+from torch_tropical._semirings import adds_by_function, find_semiring
+from torch_tropical._untraced import untraced
+from torch_tropical._user_semirings import Semiring, as_text
 from torch_tropical.network import _plan_file
 from torch_tropical.network._blueprint import Blueprint
 from torch_tropical.network._contraction import Slicing
@@ -29,7 +33,6 @@ from torch_tropical.network._refusals import format_bytes, format_count
 from torch_tropical.network._slices import Options
 from torch_tropical.network._steps import kind_of
 from torch_tropical.network._summing import draw_samples, log_gradients
-from torch_tropical.network._untraced import untraced
 
 
 class Solution(NamedTuple):
@@ -88,7 +91,9 @@ class Plan:
         return as_positions(self._contraction.path)
 
     @untraced
-    def peak_bytes(self, task: str = "solve", *, semiring: str = "max_plus", n: int = 1) -> int:
+    def peak_bytes(
+        self, task: str = "solve", *, semiring: str | Semiring = "max_plus", n: int = 1
+    ) -> int:
         """The most memory that a task allocates.
 
         Args:
@@ -96,10 +101,14 @@ class Plan:
             semiring: ``"log"`` has needs of its own in ``"contract"`` and ``"backward"``.
             n: The number of samples.
         """
-        return peak_bytes(self._blueprint, task, semiring, _as_count(n))
+        return peak_bytes(self._blueprint, task, as_text(semiring), _as_count(n))
 
     def contract(
-        self, *operands: Any, semiring: str = "max_plus", group: Any = None, progress: bool = False
+        self,
+        *operands: Any,
+        semiring: str | Semiring = "max_plus",
+        group: Any = None,
+        progress: bool = False,
     ) -> Tensor:
         """The network's value. Its gradient marks the assignment that :meth:`solve` gives.
 
@@ -107,7 +116,7 @@ class Plan:
 
         Args:
             operands: Tensors of the planned shapes, with one dtype and device.
-            semiring: Any built-in semiring.
+            semiring: Any built-in semiring, or one from :func:`define_semiring` that has ``one``.
             group: A ``torch.distributed`` process group, whose ranks share the slices. All of them
                 make this call with the same operands, and all get the whole result.
             progress: Whether a long run shows a bar on standard error.
@@ -115,16 +124,20 @@ class Plan:
         Raises:
             TooCostlyError: The plan has more terms than ``max_terms`` allows.
         """
-        return self._run(operands, semiring, Options(False, group, progress))[0]
+        return self._run(operands, as_text(semiring), Options(False, group, progress))[0]
 
     def solve(
-        self, *operands: Any, semiring: str = "max_plus", group: Any = None, progress: bool = False
+        self,
+        *operands: Any,
+        semiring: str | Semiring = "max_plus",
+        group: Any = None,
+        progress: bool = False,
     ) -> Solution:
         """Like :meth:`contract`, and also returns an optimal state of each summed label.
 
         The states are int64, shaped like the value, and -1 where nothing is feasible.
         """
-        value, states = self._run(operands, semiring, Options(True, group, progress))
+        value, states = self._run(operands, as_text(semiring), Options(True, group, progress))
         assert states is not None
         return Solution(value, self._by_name(states))
 
@@ -215,6 +228,9 @@ class Plan:
         semiring = check_operands(operands, name, options.keeps_states)
         if not records_graph(*operands):
             return evaluate(contraction, operands, semiring, options)
+        if adds_by_function(name):
+            value = evaluate(contraction, operands, semiring, options).value
+            return without_gradient(lambda: value, operands, find_semiring(name).name), None
         if semiring is LOG:
             gradients = partial(log_gradients, contraction, progress=options.progress)
             value = evaluate(contraction, operands, semiring, options).value

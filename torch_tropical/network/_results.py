@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._path_semirings import PathSemiring
+from torch_tropical._path_semirings import PathSemiring, UserPathSemiring
 from torch_tropical.network._network import Network
 
 
@@ -32,6 +32,9 @@ class Results(NamedTuple):
 
     def improve(self, later: "Results", semiring: PathSemiring) -> None:
         """The kernels' tie rule: a later term must be strictly better, or the first NaN."""
+        if isinstance(semiring, UserPathSemiring) and semiring.sums:
+            self.value.copy_(semiring.add(self.value, later.value))
+            return
         no_better = torch.ge if semiring.minimizes else torch.le
         stays = no_better(later.value, self.value).logical_or_(self.value.isnan())
         for own, other in zip(self, later, strict=True):

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from torch_tropical._path_semirings import LOG
+from torch_tropical._untraced import untraced
 from torch_tropical.network import _ranks, _steps
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import converted, summing_dtypes
 from torch_tropical.network._slices import Options, Slice, Slices
 from torch_tropical.network._steps import Summing
-from torch_tropical.network._untraced import untraced
 
 _INFEASIBLE = "no assignment is feasible, so there is nothing to sample"
 

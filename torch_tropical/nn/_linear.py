@@ -6,6 +6,7 @@ from torch.types import Device
 
 from torch_tropical._product import addmm, matmul
 from torch_tropical._semirings import find_semiring
+from torch_tropical._user_semirings import Semiring, as_text
 
 # Uniform ranges of the weight and the bias, for inputs of about unit scale. Only a winning term
 # learns, so they are narrow enough for every input to win now and then.
@@ -18,6 +19,7 @@ _INITIAL_RANGES = {
     "log": ((-1.0, 0.0), (-1.0, 0.0)),
     "or_and": ((0.0, 1.0), (0.0, 0.0)),
 }
+_RANGES_OF_OTHERS = (0.0, 1.0), (0.0, 1.0)
 
 
 class TropicalLinear(torch.nn.Module):
@@ -43,17 +45,18 @@ class TropicalLinear(torch.nn.Module):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        semiring: str = "max_plus",
+        semiring: str | Semiring = "max_plus",
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        accepted = find_semiring(semiring).dtypes
+        algebra = find_semiring(as_text(semiring))
+        accepted = algebra.dtypes
         if dtype is None:
             dtype = torch.bool if torch.bool in accepted else torch.get_default_dtype()
         if dtype not in accepted:
             raise ValueError(
-                f"dtype is {dtype}, but the accepted dtypes in {semiring} are "
+                f"dtype is {dtype}, but the accepted dtypes in {algebra.name} are "
                 f"{', '.join(map(str, accepted))}"
             )
         for name, size in ("in_features", in_features), ("out_features", out_features):
@@ -71,7 +74,7 @@ class TropicalLinear(torch.nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        ranges = _INITIAL_RANGES[self.semiring]
+        ranges = _INITIAL_RANGES.get(as_text(self.semiring), _RANGES_OF_OTHERS)
         for parameter, (low, high) in zip((self.weight, self.bias), ranges, strict=True):
             if parameter is None:
                 continue

@@ -3,7 +3,7 @@
 
 #include "../../dispatch.h"
 #include "../kernels.h"
-#include "../launch.cuh"
+#include "../user_kernels.cuh"
 #include "add_partials.cuh"
 #include "both.cuh"
 #include "in_global.cuh"
@@ -28,8 +28,10 @@ void sum_in_shared(ScatterLaunch& launch, const Card& card, void* stream) {
   launch.group_lines = Divisor(group.lines);
   launch.groups_in_matrix = Divisor(ceil_div(launch.scatter.gradient.lines, group.lines));
   launch.reads_runs = can_read_runs(launch.scatter);
-  const auto kernel = launch.plan.summing == Summing::kPrivate ? scatter_in_shared<Scoring, true>
-                                                               : scatter_in_shared<Scoring, false>;
+  const bool is_private = launch.plan.summing == Summing::kPrivate;
+  const auto kernel =
+      or_users(is_private ? scatter_in_shared<Scoring, true> : scatter_in_shared<Scoring, false>,
+               launch.scatter.user, "scatter_in_shared<UserScoring, #>", is_private);
   // Always the card's limit, so that launches from several threads cannot undercut each other.
   if (group.shared_bytes > kModestSharedBytes) allow_shared_bytes(kernel, card.shared_bytes);
   const Size groups = ceil_div(launch.matrices, group.matrices) * launch.groups_in_matrix.value();
@@ -45,9 +47,12 @@ void sum_in_global(const ScatterLaunch& launch, void* stream) {
   const bool by_line = launch.plan.summing == Summing::kByLine;
   const Size threads =
       by_line ? launch.matrices * scatter.gradient.lines * kWarpSize : scatter.outputs();
-  launch_kernel(by_line ? scatter_by_line<Scoring> : scatter_by_output<Scoring>,
-                {ceil_div(threads, kScatterThreads), launch.plan.parts}, kScatterThreads, stream,
-                launch);
+  const auto kernel =
+      by_line
+          ? or_users(scatter_by_line<Scoring>, scatter.user, "scatter_by_line<UserScoring>")
+          : or_users(scatter_by_output<Scoring>, scatter.user, "scatter_by_output<UserScoring>");
+  launch_kernel(kernel, {ceil_div(threads, kScatterThreads), launch.plan.parts}, kScatterThreads,
+                stream, launch);
 }
 
 }  // namespace
@@ -62,9 +67,11 @@ void scatter_both_gradients(const Scatter& left, void* right_gradient, Size matr
                             static_cast<int>(matrices_in_block),
                             SmallDivisor(left.own.lines),
                             SmallDivisor(left.other.lines)};
-    const auto kernel = left.indices.bytes == sizeof(short) ? scatter_both<Scoring, short>
-                        : left.indices.bytes == sizeof(int) ? scatter_both<Scoring, int>
-                                                            : scatter_both<Scoring, Size>;
+    const auto built_in = left.indices.bytes == sizeof(short) ? scatter_both<Scoring, short>
+                          : left.indices.bytes == sizeof(int) ? scatter_both<Scoring, int>
+                                                              : scatter_both<Scoring, Size>;
+    const auto kernel =
+        or_users(built_in, left.user, "scatter_both<UserScoring, Signed<#>>", left.indices.bytes);
     launch_kernel(kernel, {ceil_div(launch.matrices, matrices_in_block)}, kBothThreads, stream,
                   launch, static_cast<int>(shared_bytes_for_both(left, matrices_in_block)));
   });

@@ -3,8 +3,8 @@
 
 #include "../../dispatch.h"
 #include "../folds/best_term.cuh"
-#include "../launch.cuh"
 #include "../launchers.h"
+#include "../user_kernels.cuh"
 #include "kernel.cuh"
 
 namespace tropical::cuda {
@@ -12,9 +12,14 @@ namespace tropical::cuda {
 template <class Fold, Patch Shape>
 void launch_patches(const DirectLaunch& launch, void* stream) {
   const Teams& teams = launch.plan.teams;
-  launch_kernel(direct_product<Fold, Shape>,
-                {teams.blocks(launch.plan.all_teams()), launch.pass.splits()}, kTeamBlockThreads,
-                stream, launch, teams.size() > 1 ? PatchProduct<Fold, Shape>::kSharedBytes : 0);
+  const Product& product = launch.pass.product;
+  const UserTerms user = product.user.mirrored_if(launch.plan.long_side == Axis::kColumns);
+  const auto kernel =
+      or_users(direct_product<Fold, Shape>, user, "direct_product<UserFold<#>, Patch(#)>",
+               product.indices.data != nullptr, Shape);
+  launch_kernel(kernel, {teams.blocks(launch.plan.all_teams()), launch.pass.splits()},
+                kTeamBlockThreads, stream, launch,
+                teams.size() > 1 ? PatchProduct<Fold, Shape>::kSharedBytes : 0);
 }
 
 template <class T>

@@ -63,7 +63,7 @@ struct Share {
 };
 
 // From one of a team's outputs to another. The operand `x` is b if the long side is the columns,
-// and else a: the operations commute.
+// and else a.
 struct Step {
   Size x;
   Size y;

@@ -23,11 +23,11 @@ class BestTerm {
       : scoring_{pass.minimizes}, results_(pass, position) {}
 
   __device__ Score read(Entry entry) const { return scoring_.to_score(entry); }
-  static __device__ State empty(int first_k) { return {lowest<Entry>(), first_k}; }
+  static __device__ State empty(int first_k) { return {Scoring::start(), first_k}; }
   // The state after the first kTermsAtStart terms of two lines.
   static __device__ State start(const Entry* /*x*/, const Entry* /*y*/) { return empty(0); }
   __device__ void add(State& best, Score x, Score y, int k) const {
-    offer<WithIndices>(best, scoring_.term(x, y), k);
+    accumulate<Scoring, WithIndices>(best, scoring_.term(x, y), k);
   }
   // Called at least once in kTermsBetweenSettling terms.
   static __device__ void settle(State& /*best*/) {}
@@ -52,10 +52,12 @@ class BestTerm {
     results_.moved_by(offset).template store_each<WithIndices>(for_each);
   }
 
- private:
+ protected:
   static __device__ Score* scores(void* shared, int row) {
     return static_cast<Score*>(shared) + row * kTeamBlockThreads;
   }
+
+ private:
   template <int Rows>
   static __device__ int* ks(void* shared, int row) {
     return reinterpret_cast<int*>(scores(shared, Rows)) + row * kTeamBlockThreads;

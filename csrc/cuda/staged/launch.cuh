@@ -3,8 +3,8 @@
 
 #include "../../dispatch.h"
 #include "../folds/best_term.cuh"
-#include "../launch.cuh"
 #include "../launchers.h"
+#include "../user_kernels.cuh"
 #include "kernel.cuh"
 
 namespace tropical::cuda {
@@ -18,7 +18,9 @@ void launch_fold(const Pass& pass, const StagedPlan& plan, void* stream) {
                             SmallDivisor(plan.rows),
                             SmallDivisor(static_cast<int>(product.b.lines)),
                             SmallDivisor(static_cast<int>(product.k))};
-  launch_kernel(staged_product<Fold>,
+  const auto kernel = or_users(staged_product<Fold>, product.user, "staged_product<UserFold<#>>",
+                               product.indices.data != nullptr);
+  launch_kernel(kernel,
                 {ceil_div(product.batches, plan.matrices) * launch.blocks_in_matrix.value()},
                 kStagedThreads, stream, launch, plan.shared_bytes);
 }

@@ -1,5 +1,5 @@
 #include "../../dispatch.h"
-#include "../launch.cuh"
+#include "../user_kernels.cuh"
 #include "convoy.cuh"
 #include "kernels.h"
 
@@ -7,7 +7,8 @@ namespace tropical::cuda {
 
 void contract(const Convoy& convoy, void* stream) {
   dispatch(convoy.dtype, convoy.semiring, [&]<class S>(S scoring) {
-    launch_kernel(tiny_steps<S>, {1}, kConvoyThreads, stream, ConvoyLaunch<S>{convoy, scoring});
+    launch_kernel(or_users(tiny_steps<S>, convoy.user, "tiny_steps<UserScoring>"), {1},
+                  kConvoyThreads, stream, ConvoyLaunch<S>{convoy, scoring});
   });
 }
 

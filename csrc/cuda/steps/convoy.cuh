@@ -32,12 +32,12 @@ __global__ void __launch_bounds__(kConvoyThreads)
       const T* a = static_cast<const T*>(step.buffers.a) + start.a;
       const T* b = static_cast<const T*>(step.buffers.b) + start.b;
       const int terms = static_cast<int>(step.k.size);
-      Winner<Score> best{lowest<T>(), 0};
+      Winner<Score> best{Scoring::start(), 0};
 #pragma unroll 2
       for (int k = 0; k < terms; ++k, a += step.k.a, b += step.k.b) {
         const Score x = scoring.to_score(*a);
         const Score term = scoring.term(x, scoring.to_score(*b));
-        offer<true>(best, step.has_one_input ? x : term, k);
+        accumulate<Scoring, true>(best, step.has_one_input ? x : term, k);
       }
       static_cast<T*>(step.buffers.values)[output] = scoring.from_score(best.score);
       auto* const indices = static_cast<unsigned char*>(step.buffers.indices.data);

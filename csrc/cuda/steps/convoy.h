@@ -20,6 +20,7 @@ struct Convoy {
   };
 
   int semiring;
+  UserTerms user;
   Dtype dtype;
   int count = 0;
   int axis_count = 0;
@@ -36,7 +37,7 @@ struct Convoy {
                         static_cast<int>(step.outputs),
                         static_cast<unsigned char>(axis_count),
                         static_cast<unsigned char>(step.rank),
-                        step.semiring != semiring};
+                        step.has_one_input};
     for (int axis = 0; axis < step.rank; ++axis) axes[axis_count++] = step.axes[axis];
   }
 };

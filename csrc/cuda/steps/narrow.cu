@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "../../dispatch.h"
-#include "../launch.cuh"
+#include "../user_kernels.cuh"
 #include "kernels.h"
 #include "narrow.cuh"
 #include "plan.h"
@@ -36,7 +36,10 @@ void contract(const steps::NarrowStep& step, void* stream) {
       std::swap(launch.buffers.a, launch.buffers.b);
       std::swap(launch.k.a, launch.k.b);
     }
-    const auto kernel = kernel_for<S>(plan.patches.columns, step.buffers.indices.data != nullptr);
+    const bool with_indices = step.buffers.indices.data != nullptr;
+    const auto kernel =
+        or_users(kernel_for<S>(plan.patches.columns, with_indices), step.user,
+                 "narrow_step<UserScoring, #, #>", plan.patches.columns, with_indices);
     for (const Spot origin : plan.origins) {
       launch.origin = origin;
       launch_kernel(kernel, {ceil_div(plan.patches.threads, kNarrowThreads)}, kNarrowThreads,

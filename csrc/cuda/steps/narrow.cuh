@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score
 
   Winner<Score> best[kPatchOutputs];
 #pragma unroll
-  for (int o = 0; o < kPatchOutputs; ++o) best[o] = {lowest<T>(), 0};
+  for (int o = 0; o < kPatchOutputs; ++o) best[o] = {Scoring::start(), 0};
   const int terms = static_cast<int>(launch.k.size);
 #pragma unroll(Columns > 1 ? 2 : 1)
   for (int k = 0; k < terms; ++k, a += launch.k.a, b += launch.k.b) {
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score
     }
 #pragma unroll
     for (int o = 0; o < kPatchOutputs; ++o) {
-      offer<WithIndices>(best[o], scoring.term(x[o % kRows], y[o / kOutputsPerY]), k);
+      accumulate<Scoring, WithIndices>(best[o], scoring.term(x[o % kRows], y[o / kOutputsPerY]), k);
     }
   }
 

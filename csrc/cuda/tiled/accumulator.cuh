@@ -62,6 +62,22 @@ class Accumulator {
     }
   }
 
+  // Takes in the first terms of a stage, one by one.
+  template <int Lanes, class Loop>
+  __device__ void fold_singly(const Loop& loop, const Word* stage, int terms) {
+    const Word* a = stage + first_row() * Tile::kPitch;
+    const Word* b = stage + (Tile::kRows + first_column()) * Tile::kPitch;
+#pragma unroll 1
+    for (int k = 0; k < terms; ++k) {
+      const int word = k / Lanes;
+      each([&](int i, int j) {
+        best_[i][j] =
+            loop.fold_lane(best_[i][j], a[i * Tile::kLaneRows * Tile::kPitch + word],
+                           b[j * Tile::kLaneColumns * Tile::kPitch + (word ^ 1)], k % Lanes);
+      });
+    }
+  }
+
   template <class Function>
   __device__ void transform(const Function& function) {
     each([&](int i, int j) { best_[i][j] = function(best_[i][j]); });

@@ -6,6 +6,7 @@
 #include "extent.cuh"
 #include "paired_loop.cuh"
 #include "sign_loops.cuh"
+#include "sum_loop.cuh"
 
 namespace tropical::cuda {
 
@@ -79,10 +80,25 @@ __device__ __forceinline__ auto quick_loop(const TiledLaunch& launch) {
 }
 
 template <class Words, class Tile>
+__device__ __forceinline__ void fold_users_tile(const TiledLaunch& launch,
+                                                Accumulator<Tile>& accumulator, auto& pipeline) {
+  using Operation = typename Words::Operation;
+  if constexpr (kSums<Operation>) {
+    sum_tile<Words>(launch.pass, accumulator, pipeline);
+  } else if constexpr (Words::kInPlace && Operation::kIsLight && Operation::kEndsInArithmetic) {
+    fold_by_signs<Words>(launch, accumulator, pipeline);
+  } else {
+    fold_all(ExactLoop<Words>{}, accumulator, pipeline);
+  }
+}
+
+template <class Words, class Tile>
 __device__ __forceinline__ void fold_tile(const TiledLaunch& launch, Accumulator<Tile>& accumulator,
                                           auto& pipeline) {
   using Score = typename Words::Score;
-  if constexpr (Words::kInPlace) {
+  if constexpr (kSame<typename Words::Operation, UserOperation>) {
+    fold_users_tile<Words>(launch, accumulator, pipeline);
+  } else if constexpr (Words::kInPlace) {
     fold_by_signs<Words>(launch, accumulator, pipeline);
   } else if constexpr (!kNeedsExtents<Words>) {
     fold_all(quick_loop<Words, Tile>(launch), accumulator, pipeline);

@@ -2,15 +2,18 @@
 #pragma once
 
 #include "../../dispatch.h"
-#include "../launch.cuh"
 #include "../launchers.h"
+#include "../user_kernels.cuh"
 #include "kernel.cuh"
 
 namespace tropical::cuda {
 
 template <class Words, class Tile>
-void launch_tiles(TiledLaunch& launch, void* stream) {
+void launch_tiles(TiledLaunch& launch, TileShape shape, void* stream) {
   const Product& product = launch.pass.product;
+  const auto kernel =
+      or_users(tiled_product<Words, Tile>, product.user, "tiled_product<UserWords, UserTile<#, #>>",
+               Tile::kHasIndices, shape);
   const Size down = pieces_of(product.a.lines, Tile::kRows, Tile::kRim);
   const Size across = pieces_of(product.b.lines, Tile::kColumns, Tile::kRim);
   launch.order = TileOrder(down, across);
@@ -18,8 +21,8 @@ void launch_tiles(TiledLaunch& launch, void* stream) {
   for (launch.first_batch = 0; launch.first_batch < product.batches;
        launch.first_batch += batches_per_grid) {
     const Size batches = lesser(batches_per_grid, product.batches - launch.first_batch);
-    launch_kernel(tiled_product<Words, Tile>, {batches * down * across, launch.pass.splits()},
-                  Tile::kThreads, stream, launch);
+    launch_kernel(kernel, {batches * down * across, launch.pass.splits()}, Tile::kThreads, stream,
+                  launch);
   }
 }
 
@@ -32,10 +35,10 @@ void launch_tiles_of(TiledLaunch& launch, TileShape shape, void* stream) {
     } else if constexpr (Words<Rules>::kInPlace) {
       visit_type(Float32Tiles<WithIndices>{}, static_cast<int>(shape), [&]<class Tile>(Tile) {
         launch_tiles<Words<Rules, Semiring::kMinimizes>, typename Tile::template WithRim<Rim>>(
-            launch, stream);
+            launch, shape, stream);
       });
     } else {
-      launch_tiles<Words<Rules>, PackedTile<T, WithIndices>>(launch, stream);
+      launch_tiles<Words<Rules>, PackedTile<T, WithIndices>>(launch, shape, stream);
     }
   });
 }

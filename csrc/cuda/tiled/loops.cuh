@@ -15,7 +15,12 @@ namespace tropical::cuda {
 // the maximum, which leaves time to spare for running a loop.
 template <class Words>
 TT_INLINE constexpr int worth_unrolling(int words) {
-  return kSame<typename Words::Operation, Lesser> ? lesser(words, 8) : words;
+  using Operation = typename Words::Operation;
+  if constexpr (kSame<Operation, UserOperation>) {
+    return Operation::kIsLight ? words : kVectorWidth<typename Words::Word>;
+  } else {
+    return kSame<Operation, Lesser> ? lesser(words, 8) : words;
+  }
 }
 
 // Right for all entries, on every card.

@@ -5,7 +5,8 @@
 // add reads both in one cycle.
 //
 // Lines and k past the edge repeat real ones. A repeated term cannot change a maximum or be the
-// first to reach it, whereas the semiring's zero would be wrong for signed max_times.
+// first to reach it, whereas the semiring's zero would be wrong for signed max_times. A sum must
+// leave those terms out.
 #pragma once
 
 #include "../memory.cuh"

@@ -71,14 +71,15 @@ void choose_packing(const Product& product, std::optional<When> packing, TiledPl
   plan.vector_search = with_indices && pack_b && (pack_a || a_searchable);
 }
 
-// The kernel without a rim is a little faster, where a rim would save no tile or slab.
+// The kernel without a rim is a little faster, where a rim would save no tile or slab. A user's
+// semiring has none, which spares it a compilation for each tile.
 void choose_tile(const Product& product, TileShape tile, TiledPlan& plan) {
   const auto spills = [](Size length, int piece) { return rim_of(length, piece, kWidestRim) > 0; };
   const bool saves = spills(product.a.lines, tile_side(tile)) ||
                      spills(product.b.lines, tile_side(tile)) ||
                      (product.k < kLongestShallowK && spills(product.k, slab_depth(tile)));
   plan.tile = tile;
-  plan.rim = saves ? kWidestRim : 0;
+  plan.rim = saves && product.user.semiring == nullptr ? kWidestRim : 0;
 }
 
 // Sets the passes and splits of a plan whose tile, packing and longest pass are chosen.

@@ -38,4 +38,9 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
       "Tensor(d!)[] gradients, Tensor[] operands, Tensor network, Tensor path, int modulus, "
       "int longest_narrow_k, float least_product_terms, int scratch_bytes, int first, "
       "float enough_terms) -> (int, float)");
+  // torch_tropical/jit/_operators.py implements these for ops/user_semirings.cpp.
+  m.def("_describe_semiring(str definition, ScalarType dtype) -> str");
+  m.def(
+      "_compile_kernel(str definition, ScalarType dtype, str target, int reading, str name) -> "
+      "str");
 }

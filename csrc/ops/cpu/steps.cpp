@@ -10,7 +10,7 @@ namespace {
 
 class CpuSteps {
  public:
-  CpuSteps(const Tensor& like, int /*semiring*/, Size scratch_bytes)
+  CpuSteps(const Tensor& like, const ChosenSemiring& /*semiring*/, Size scratch_bytes)
       : like_(like), host_{static_cast<int>(torch::stable::get_num_threads()), run_workers} {
     if (!like.is_cpu()) refuse_device(like, "the operands are");
     host_.most_scratch_bytes = scratch_bytes;

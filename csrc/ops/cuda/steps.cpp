@@ -10,8 +10,8 @@ namespace {
 // Holds tiny steps back, until other work must follow them.
 class CudaSteps {
  public:
-  CudaSteps(const Tensor& like, int semiring, Size /*scratch_bytes*/)
-      : like_(like), queue_(like), convoy_{semiring, check_dtype(like, semiring)} {}
+  CudaSteps(const Tensor& like, const ChosenSemiring& semiring, Size /*scratch_bytes*/)
+      : like_(like), queue_(like), convoy_{semiring.number, semiring.user(), semiring.dtype} {}
 
   void contract(const steps::NarrowStep& step) {
     TT_CHECK(step.k.size <= cuda::kLongestNarrowK, "K is too long for a narrow step");

@@ -1,4 +1,4 @@
-"""Planning calls operators on tensors of its own, which no tracer or transform may see or wrap."""
+"""For work on tensors of its own, such as planning, which no tracer or transform may see."""
 
 import functools
 from collections.abc import Callable

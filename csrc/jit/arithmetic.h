@@ -1,0 +1,203 @@
+// The steps of which a user's functions are made, with the results of PyTorch's operators on the
+// dtype T. V is a number that holds every T or, on the CPU, a vector of such numbers.
+#pragma once
+
+#include "../scoring.h"
+#ifndef __CUDACC__
+#include "../cpu/entries.h"
+#endif
+
+#ifdef __CUDACC__
+#define TT_OUT_OF_LINE __device__ __noinline__
+#define TT_MATH(name, ...) ::name(__VA_ARGS__)
+#else
+#define TT_OUT_OF_LINE __attribute__((noinline))
+#define TT_MATH(name, ...) \
+  S(sizeof(S) == 4 ? __builtin_##name##f(__VA_ARGS__) : __builtin_##name(__VA_ARGS__))
+#endif
+
+namespace tropical::jit {
+
+template <class V>
+struct LanesOf {
+  static constexpr bool kIsVector = false;
+  using Lane = V;
+  using Bits = Unsigned<greater<Size>(sizeof(V), sizeof(int))>;
+};
+
+#ifndef __CUDACC__
+template <class V>
+  requires requires(V x) { x[0]; }
+struct LanesOf<V> {
+  static constexpr bool kIsVector = true;
+  using Lane = decltype([](V x) { return x[0]; }(V{}));
+  using Bits = cpu::Vector<Unsigned<sizeof(Lane)>>;
+};
+#endif
+
+// NOLINTBEGIN(misc-redundant-expression): comparing a value with itself tests for NaN.
+template <class T, class V>
+class Arithmetic {
+  using S = typename LanesOf<V>::Lane;
+  using Bits = typename LanesOf<V>::Bits;
+  using Wrapping = Either<kIsFloat<T>, V, Bits>;
+  static constexpr int kWidth = 8 * sizeof(T);
+
+ public:
+  // Of a float constant, the bits of its value as a Widened<T>.
+  static TT_INLINE V constant(long long bits) {
+    if constexpr (!kIsFloat<T>) {
+      return static_cast<S>(bits) - V{};
+    } else {
+      return bit_cast<S>(static_cast<Signed<sizeof(S)>>(bits)) - V{};
+    }
+  }
+
+  static TT_INLINE V add(V x, V y) { return fit(V(Wrapping(x) + Wrapping(y))); }
+  static TT_INLINE V sub(V x, V y) { return fit(V(Wrapping(x) - Wrapping(y))); }
+  static TT_INLINE V mul(V x, V y) { return fit(V(Wrapping(x) * Wrapping(y))); }
+  static TT_INLINE V div(V x, V y) { return fit(x / y); }
+  static TT_INLINE V neg(V x) { return kIsFloat<T> ? V(-Wrapping(x)) : sub(V{}, x); }
+
+  static TT_INLINE V abs(V x) {
+    if constexpr (!kIsFloat<T>) {
+      return x < 0 ? neg(x) : x;
+    } else if constexpr (LanesOf<V>::kIsVector) {
+      return V(Bits(x) & ~Bits(-V{}));
+    } else {
+      return TT_MATH(fabs, x);
+    }
+  }
+
+  static TT_INLINE V minimum(V x, V y) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kSame<V, float>) asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    if constexpr (kSame<V, float>) return x;
+#endif
+    return ((x < y) | (x != x)) ? x : y;
+  }
+  static TT_INLINE V maximum(V x, V y) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kSame<V, float>) asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    if constexpr (kSame<V, float>) return x;
+#endif
+    return ((x > y) | (x != x)) ? x : y;
+  }
+
+  // A truth is a bool, or a mask of lanes.
+  static TT_INLINE auto lt(V x, V y) { return x < y; }
+  static TT_INLINE auto le(V x, V y) { return x <= y; }
+  static TT_INLINE auto eq(V x, V y) { return x == y; }
+  using Truth = decltype(V{} < V{});
+  static TT_INLINE Truth both(Truth p, Truth q) { return p & q; }
+  static TT_INLINE Truth either(Truth p, Truth q) { return p | q; }
+  static TT_INLINE Truth differ(Truth p, Truth q) { return p ^ q; }
+  static TT_INLINE Truth unless(Truth p) { return p == 0; }
+  static TT_INLINE V where(Truth p, V x, V y) { return p ? x : y; }
+
+#define TT_FUNCTION(name)                                           \
+  static TT_INLINE V name(V x) {                                    \
+    return by_lanes(x, x, [](S s, S) { return TT_MATH(name, s); }); \
+  }
+  TT_FUNCTION(exp)
+  TT_FUNCTION(expm1)
+  TT_FUNCTION(log)
+  TT_FUNCTION(log1p)
+  TT_FUNCTION(sqrt)
+  TT_FUNCTION(tanh)
+#undef TT_FUNCTION
+
+  static TT_INLINE V pow(V x, V y) {
+    return by_lanes(x, y, [](S base, S exponent) {
+      if constexpr (kIsFloat<T>) {
+        return TT_MATH(pow, base, exponent);
+      } else {
+        if (exponent < 0 && base != 1 && base != -1) return S(0);
+        using Word = typename LanesOf<S>::Bits;
+        Word power = 1;
+        Word square = base;
+        for (Word rest = exponent < 0 ? exponent & 1 : exponent; rest != 0; rest /= 2) {
+          if (rest % 2 != 0) power *= square;
+          square *= square;
+        }
+        return S(power);
+      }
+    });
+  }
+
+  // With the sign of y. For integers, a division by 0 gives 0.
+  static TT_INLINE V remainder(V x, V y) {
+    return by_lanes(x, y, [](S s, S t) {
+      const S rest = truncated_rest(s, t);
+      return S(rounds_up(rest, t) ? rest + t : rest);
+    });
+  }
+  static TT_INLINE V floordiv(V x, V y) {
+    return by_lanes(x, y, [](S s, S t) {
+      const S rest = truncated_rest(s, t);
+      if constexpr (kIsFloat<T>) {
+        return t == 0 ? s / t : TT_MATH(rint, (s - rest) / t - S(rounds_up(rest, t)));
+      } else if (t == 0 || t == -1) {
+        return S(typename LanesOf<S>::Bits(s) * t);
+      } else {
+        return S(s / t - rounds_up(rest, t));
+      }
+    });
+  }
+
+  static TT_INLINE V andbits(V x, V y) { return x & y; }
+  static TT_INLINE V orbits(V x, V y) { return x | y; }
+  static TT_INLINE V xorbits(V x, V y) { return x ^ y; }
+  static TT_INLINE V invert(V x) { return ~x; }
+  // A count that is negative, or not below the dtype's width, shifts every bit out.
+  static TT_INLINE V lshift(V x, V count) {
+    return is_count(count) ? fit(V(Bits(x) << Bits(count & (kWidth - 1)))) : V{};
+  }
+  static TT_INLINE V rshift(V x, V count) {
+    return x >> (is_count(count) ? count : constant(kWidth - 1));
+  }
+
+ private:
+  // Rounds a float to T, and wraps an integer.
+  static TT_INLINE V fit(V x) {
+    if constexpr (sizeof(T) == sizeof(S)) {
+      return x;
+    } else if constexpr (!kIsFloat<T>) {
+      constexpr int kSpare = 8 * sizeof(S) - kWidth;
+      return V(Bits(x) << kSpare) >> kSpare;
+    } else if constexpr (!LanesOf<V>::kIsVector) {
+      return widen(narrow<T>(x));
+    } else {
+#ifndef __CUDACC__
+      return cpu::round_to<T>(x);
+#endif
+    }
+  }
+
+  template <class Function>
+  static TT_INLINE V by_lanes(V x, V y, const Function& function) {
+    if constexpr (LanesOf<V>::kIsVector) {
+      for (unsigned lane = 0; lane < sizeof(V) / sizeof(S); ++lane) {
+        x[lane] = function(x[lane], y[lane]);
+      }
+      return fit(x);
+    } else {
+      return fit(function(x, y));
+    }
+  }
+
+  static TT_INLINE Truth is_count(V count) { return (count >= 0) & (count < S(kWidth)); }
+  static TT_INLINE bool rounds_up(S rest, S divisor) {
+    return rest != 0 && (rest < 0) != (divisor < 0);
+  }
+  static TT_INLINE S truncated_rest(S s, S t) {
+    if constexpr (kIsFloat<T>) {
+      return TT_MATH(fmod, s, t);
+    } else {
+      return t == 0 || t == -1 ? 0 : s % t;
+    }
+  }
+};
+// NOLINTEND(misc-redundant-expression)
+
+}  // namespace tropical::jit

@@ -1,0 +1,114 @@
+"""A semiring's sum along dimensions of one tensor."""
+
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_tropical._dispatch import may_be_differentiated
+from torch_tropical._product import matmul
+from torch_tropical._semirings import Algebra, find_semiring
+from torch_tropical._user_semirings import Semiring, as_text
+
+
+def reduce(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    semiring: str | Semiring = "max_plus",
+    *,
+    keepdim: bool = False,
+) -> Tensor:
+    """The semiring's ⊕ of the entries along ``dim``: in ``max_plus``, :func:`torch.amax`.
+
+    No entries give the semiring's zero. The gradient of a maximum or a minimum goes whole to the
+    first entry that attains it.
+
+    Args:
+        x: A tensor with any strides.
+        dim: One dimension or several. None, or an empty list, stands for all.
+        semiring: Any that :func:`matmul` takes.
+        keepdim: Whether the reduced dimensions stay, with size 1.
+    """
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x is {type(x).__name__}, but must be a tensor")
+    adding = find_semiring(as_text(semiring)).adding
+    algebra = find_semiring(adding)
+    if x.dtype not in algebra.dtypes:
+        given, *accepted = [str(d).removeprefix("torch.") for d in (x.dtype, *algebra.dtypes)]
+        raise RuntimeError(
+            f"x has dtype {given}, but the accepted dtypes in {algebra.name} are "
+            f"{', '.join(accepted)}"
+        )
+    dims = _as_dims(dim, max(x.dim(), 1))
+    entries = x if x.dim() > 0 else x[None]
+    if any(entries.shape[d] == 0 for d in dims):
+        sums = _summed_along_last(_flattened(entries, dims), adding)
+    elif algebra.has_winner:
+        sums = _best(entries, dims, algebra)
+    else:
+        sums = _summed(entries, dims, adding)
+    if not keepdim:
+        return sums
+    return sums.reshape([1 if d in dims else size for d, size in enumerate(x.shape)])
+
+
+def _as_dims(dim: int | Sequence[int] | None, rank: int) -> list[int]:
+    listed = [] if dim is None else dim if isinstance(dim, Sequence) else [dim]
+    given = [operator.index(d) for d in listed]
+    for d in given:
+        if not -rank <= d < rank:
+            raise IndexError(f"dim is {d}, but must be in the range [{-rank}, {rank - 1}]")
+    dims = sorted({d % rank for d in given})
+    if len(dims) < len(given):
+        raise RuntimeError(f"dim is {given}, but may name each dimension only once")
+    return dims or list(range(rank))
+
+
+def _flattened(x: Tensor, dims: list[int]) -> Tensor:
+    """With those dimensions as one last."""
+    kept = [d for d in range(x.dim()) if d not in dims]
+    return x.permute(*kept, *dims).flatten(len(kept))
+
+
+def _best(x: Tensor, dims: list[int], algebra: Algebra) -> Tensor:
+    maximizes = algebra.add == "max"
+    if not may_be_differentiated(x):
+        return x.amax(dims) if maximizes else x.amin(dims)
+    # amax would share the gradient among ties.
+    line, dim = (x, dims[0]) if len(dims) == 1 else (_flattened(x, dims), -1)
+    best = (line.max(dim) if maximizes else line.min(dim)).values
+    return torch.where(best.isneginf() if maximizes else best.isposinf(), best.detach(), best)
+
+
+def _summed(x: Tensor, dims: list[int], adding: str) -> Tensor:
+    """Copies nothing: each pass takes the largest run of dimensions that memory holds as one."""
+    while dims:
+        runs = [_run_from(x, d, dims) for d in dims]
+        run = runs[0]
+        for other in runs[1:]:
+            run = other if _entries(x, other) > _entries(x, run) else run
+        x = _summed_along_last(_flattened(x, run), adding)
+        dims = [d - sum(gone < d for gone in run) for d in dims if d not in run]
+    return x
+
+
+def _run_from(x: Tensor, innermost: int, dims: list[int]) -> list[int]:
+    run = [innermost]
+    for _ in dims:
+        span = x.stride(innermost) * _entries(x, run)
+        outer = [d for d in dims if d not in run and (x.shape[d] == 1 or x.stride(d) == span)]
+        run = outer[:1] + run
+    return run
+
+
+def _entries(x: Tensor, dims: list[int]) -> int:
+    count = 1
+    for d in dims:
+        count *= x.shape[d]
+    return count
+
+
+def _summed_along_last(x: Tensor, adding: str) -> Tensor:
+    """The product with a vector that leaves each entry as it is, and takes no memory."""
+    return matmul(x, x.new_zeros(()).expand(x.shape[-1]), adding)

@@ -1,0 +1,71 @@
+"""The closure in a user's semiring."""
+
+import torch
+from torch import Tensor
+
+from torch_tropical._floyd_warshall import close
+from torch_tropical._path_scores import with_derivatives_of
+from torch_tropical._path_semirings import UserPathSemiring, dtype_name
+from torch_tropical._product import addmm, matmul
+
+_MOST_DOUBLINGS = 64
+
+
+def user_closure(w: Tensor, semiring: UserPathSemiring) -> Tensor:
+    """Checked, and without derivatives."""
+    if w.numel() == 0 or w.is_meta:
+        return w.new_empty(w.shape)
+    if w.isnan().any():
+        raise ValueError(f"w holds NaN, but must hold weights, and {semiring.no_path} for no edge")
+    semiring.check_domain([w], "w")
+    edges = semiring.converted(w, w.dtype if w.is_floating_point() else torch.int64)
+    paths = _series(edges, semiring) if semiring.sums else _best(edges, semiring)
+    if paths.dtype == w.dtype:
+        return paths
+    is_one = paths == semiring.one(paths.dtype)
+    weights = paths.masked_fill(is_one | (paths == semiring.zero(paths.dtype)), 0)
+    if (weight := semiring.misfit(weights, w.dtype)) is not None:
+        raise OverflowError(
+            f"the closure of w holds {weight}, which does not fit in {dtype_name(w.dtype)}. "
+            "Use a wider dtype"
+        )
+    return semiring.converted(paths, w.dtype).masked_fill_(is_one, semiring.one(w.dtype))
+
+
+def with_derivatives_by_squaring(values: Tensor, w: Tensor, semiring: UserPathSemiring) -> Tensor:
+    """A path that is known keeps the gradient of a tie, so none takes a needless cycle."""
+    n = w.shape[-1]
+    paths = w.masked_fill(torch.eye(n, dtype=torch.bool, device=w.device), semiring.empty_path)
+    for _ in range(max(n - 2, 0).bit_length()):
+        paths = addmm(paths, paths, paths, semiring.name)
+    return with_derivatives_of(torch.where(values == semiring.no_path, values, paths), values)
+
+
+def _best(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
+    one, loops = semiring.one(edges.dtype), edges.diagonal(0, -2, -1)
+    (loops.clamp_max_ if semiring.minimizes else loops.clamp_min_)(one)
+    paths = close(edges, semiring.name)
+    if (paths.diagonal(0, -2, -1) != one).any() or paths.isnan().any():
+        raise ValueError("w has a cycle that beats the empty path, so no path through it is best")
+    return paths
+
+
+def _series(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
+    """Doubles the length of the paths that are summed, until longer ones change nothing."""
+    if not edges.is_floating_point() and torch.float64 in semiring.definition.dtypes:
+        # Integers that wrap can seem to settle.
+        rough = _series(semiring.converted(edges, torch.float64), semiring)
+        if (rough.isfinite() & (rough.abs() >= 2.0**63)).any():
+            raise OverflowError("the closure of w does not fit in int64. Use float64")
+    sums, power = edges, edges
+    for _ in range(_MOST_DOUBLINGS):
+        longer, power = addmm(sums, power, sums, semiring.name), matmul(power, power, semiring.name)
+        if longer.isnan().any() or (longer.isinf() & ~semiring.is_identity(longer)).any():
+            break
+        # Terms that cancel leave the sums as they are too.
+        if torch.equal(longer, sums) and torch.equal(semiring.add(sums, power), sums):
+            loops = longer.diagonal(0, -2, -1)
+            loops.copy_(semiring.add(torch.full_like(loops, semiring.one(edges.dtype)), loops))
+            return longer
+        sums = longer
+    raise ValueError("the sum over ever longer paths in w does not converge, so it has no closure")

@@ -1,0 +1,105 @@
+"""The public face of the semirings that users define."""
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor
+
+from torch_tropical._semirings import find_semiring
+from torch_tropical._untraced import untraced
+from torch_tropical.jit._definition import Definition
+from torch_tropical.jit._laws import checked
+from torch_tropical.jit._tracing import trace
+
+_Function = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True, repr=False)
+class Semiring:
+    """What :func:`define_semiring` returns. It can be pickled, copied, compared and hashed.
+
+    Attributes:
+        definition: All of it as text, which the operators in ``torch.ops.torch_tropical`` take as
+            their ``semiring``. ``Semiring(definition)`` gives it back, in any later release.
+    """
+
+    definition: str
+
+    def __post_init__(self) -> None:
+        Definition.parse(self.definition)
+        find_semiring(self.definition)  # The compiler can look it up, but cannot trace the parsing.
+
+    @property
+    def name(self) -> str:
+        return find_semiring(self.definition).name
+
+    def __repr__(self) -> str:
+        return f"Semiring({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Semiring, (self.definition,)
+
+
+def as_text(semiring: str | Semiring) -> str:
+    """As the operators take it."""
+    return semiring.definition if isinstance(semiring, Semiring) else semiring
+
+
+@untraced
+def define_semiring(
+    name: str,
+    add: Literal["max", "min"] | _Function,
+    multiply: _Function,
+    zero: float,
+    one: float | None = None,
+) -> Semiring:
+    """A semiring of your own, which runs on the built-in kernels. Each is compiled on first use.
+
+    The functions are traced once, here. They work entry by entry, and may use arithmetic,
+    comparisons, ``where``, ``minimum``, ``maximum``, ``clamp``, ``abs``, ``exp``, ``log``,
+    ``sqrt``, powers and, for integers, bit operations.
+
+    Args:
+        name: What messages call it.
+        add: ``"max"`` or ``"min"``, which give indices and gradients, or an associative and
+            commutative function of two terms, which gives neither.
+        multiply: The term of an entry of ``a`` and one of ``b``.
+        zero: The identity of ``add``, and so the sum of no terms.
+        one: The identity of ``multiply``. Giving it declares that ``multiply`` is associative and
+            commutative and distributes over ``add``, which networks and :func:`closure` need.
+
+    Raises:
+        ValueError: A function cannot be traced, or one of these laws fails on sample values.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"name is {type(name).__name__}, but must be a str")
+    if isinstance(add, str) and add not in ("max", "min"):
+        raise ValueError(f"add is {add!r}, but must be 'max', 'min' or a function")
+    definition = Definition(
+        name,
+        add if isinstance(add, str) else trace(add, "add"),
+        trace(multiply, "multiply"),
+        _as_identity(zero, "zero"),
+        None if one is None else _as_identity(one, "one"),
+    )
+    return Semiring(str(checked(definition)))
+
+
+def _as_identity(given: Any, role: str) -> float:
+    number = given.item() if isinstance(given, Tensor) and given.numel() == 1 else given
+    if not isinstance(number, numbers.Real):
+        raise TypeError(f"{role} is {given!r:.60}, but must be a number")
+    if number != number:
+        raise ValueError(f"{role} is NaN, which is the identity of nothing")
+    if not isinstance(number, numbers.Integral):
+        return float(number)
+    # It reaches the operators as a float.
+    if abs(number) > 2**53 and number not in (-(2**63), 2**63 - 1):
+        raise ValueError(
+            f"{role} is {number}, but an integer past 2**53 must be an extreme of int64, for which "
+            f"{math.inf} and {-math.inf} also stand"
+        )
+    return int(number)

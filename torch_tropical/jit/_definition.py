@@ -1,0 +1,107 @@
+"""All that there is to a user's semiring, and the text in which operators are given it.
+
+The text stands on its own, so a program that was exported with it runs in any later process.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+from urllib.parse import parse_qsl, urlencode
+
+import torch
+
+from torch_tropical.jit._derivative import derivatives
+from torch_tropical.jit._program import Builder, Program, as_number, nearest
+
+FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
+PREFIX = "semiring="  # csrc/ops/user_semirings.h looks for it too.
+_VERSION = "1"
+FIRST_INPUT = Program.parse("input_0")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    add: Literal["max", "min"] | Program
+    multiply: Program
+    zero: float
+    one: float | None = None
+    # Whether the zero is infinite and every term with it is the zero. Integers then do the same.
+    absorbs: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Definition":
+        try:
+            fields = dict(parse_qsl(text, keep_blank_values=True, strict_parsing=True))
+            if fields["semiring"] != _VERSION:
+                raise ValueError(f"its format is {fields['semiring']!r:.20}, and not {_VERSION}")
+            add = fields["add"]
+            return cls(
+                fields["name"],
+                "max" if add == "max" else "min" if add == "min" else Program.parse(add),
+                Program.parse(fields["multiply"]),
+                as_number(fields["zero"]),
+                as_number(fields["one"]) if "one" in fields else None,
+                "absorbs" in fields,
+            )
+        except (KeyError, ValueError) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(
+                f"the semiring's definition is damaged, or from a later release: {reason}"
+            ) from None
+
+    def __str__(self) -> str:
+        fields: dict[str, object] = {"semiring": _VERSION, "name": self.name, "add": self.add}
+        fields |= {"multiply": self.multiply, "zero": self.zero}
+        fields |= {"one": self.one, "absorbs": self.absorbs}
+        present = {key: x for key, x in fields.items() if x is not None and x is not False}
+        return urlencode(present, errors="replace")
+
+    @property
+    def addition(self) -> Literal["max", "min", "function"]:
+        return "function" if isinstance(self.add, Program) else self.add
+
+    @cached_property
+    def dtypes(self) -> tuple[torch.dtype, ...]:
+        """Those that have every operation, and hold every constant."""
+        programs = [x for x in (self.multiply, self.add) if isinstance(x, Program)]
+        needs = {operation.only for program in programs for operation in program.operations}
+        constants = [self.zero, self.one or 0, *(x for p in programs for x in p.constants)]
+        finite = [x for x in constants if abs(x) != math.inf]
+
+        def takes(dtype: torch.dtype) -> bool:
+            if dtype.is_floating_point:
+                return "integers" not in needs
+            limits = torch.iinfo(dtype)
+            fit = all(limits.min <= x <= limits.max and x % 1 == 0 for x in finite)
+            return fit and "floats" not in needs
+
+        return tuple(filter(takes, FLOATS + INTEGERS))
+
+    @cached_property
+    def derivatives(self) -> tuple[Program, Program] | None:
+        """None if each side takes the whole gradient, whatever the entries."""
+        sides = derivatives(self.multiply)
+        return None if sides == (FIRST_INPUT, FIRST_INPUT) else sides
+
+    @property
+    def adding(self) -> "Definition":
+        """The same sum, over the entries of the left operand."""
+        return Definition(self.name, self.add, FIRST_INPUT, self.zero)
+
+    def zero_in(self, dtype: torch.dtype) -> float:
+        """A float past the dtype's range is infinite there."""
+        if not dtype.is_floating_point:
+            return float(nearest(self.zero, dtype))
+        return torch.tensor(self.zero, dtype=torch.float64, device="cpu").to(dtype).item()
+
+    def term(self, dtype: torch.dtype) -> Program:
+        if dtype.is_floating_point or not self.absorbs:
+            return self.multiply
+        build = Builder()
+        x, y = build.input(0), build.input(1)
+        has_zero = build("either", build("eq", x, self.zero), build("eq", y, self.zero))
+        term = build.inline(self.multiply, (x, y))[-1]
+        return build.finish(build("where", has_zero, self.zero, term))

@@ -1,0 +1,140 @@
+"""Tries a definition's laws on samples, so that a mistake is an error and not a wrong result.
+
+Many semirings hold only on part of the numbers, such as a t-norm between 0 and 1. So a law is
+tried on each likely domain, and must hold on one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torch_tropical.jit._definition import Definition
+from torch_tropical.jit._program import Builder, Program, nearest
+
+_NUMBERS = 2, 3, -5, 0.25, 1, -0.75, 0, 1.5, -1, 7, -12, 30
+_LARGE_NUMBERS = -1e6, 1e6
+_FRACTIONS = 0.25, 0.75, 0.5, 0.125, 0.875
+_INTEGER_SPAN = 255
+
+
+def checked(definition: Definition) -> Definition:
+    """The definition, completed with what the samples show of its zero."""
+    if not definition.dtypes:
+        raise ValueError(
+            "no dtype suits the semiring: it has bit operations, which need integers, beside an "
+            "operation or a constant that needs floats"
+        )
+    laws = _Laws(definition)
+    definition = replace(definition, absorbs=laws.infinite_zero_absorbs())
+    if isinstance(definition.add, Program):
+        _require(laws.of_sum(terms) for terms in (laws.terms(laws.anywhere), laws.between(0)))
+        definition = replace(definition, add=laws.add_with_neutral_zero(definition.add))
+    else:
+        _require(laws.of_extremum())
+    if definition.one is not None:
+        domains = laws.anywhere, laws.between(definition.one, definition.zero)
+        _require(laws.of_product(domain, definition.one) for domain in domains)
+    return definition
+
+
+def _require(attempts: Iterator[Iterator[str]]) -> None:
+    """Each attempt yields its faults. One that has none is enough."""
+    faults = [next(attempt, None) for attempt in attempts]
+    if None not in faults:
+        raise ValueError(faults[0])
+
+
+def _faults(claim: str, left: Tensor, right: Tensor, *inputs: Tensor) -> Iterator[str]:
+    """`claim` has a place for each input, then for the two sides. A NaN on the right is no test."""
+    same = left.isclose(right, 1e-9, 1e-12) if left.is_floating_point() else left == right
+    wrong = (~same & ~right.isnan()).flatten().nonzero()
+    if len(wrong) > 0:
+        columns = torch.broadcast_tensors(*inputs, left, right)
+        yield claim.format(*(f"{x.flatten()[wrong[0]].item():.12g}" for x in columns))
+
+
+class _Laws:
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
+        self._dtype = torch.float64 if torch.float64 in definition.dtypes else torch.int64
+        self._multiply = definition.multiply
+        extrema: dict[object, Callable[..., Tensor]] = {"max": torch.maximum, "min": torch.minimum}
+        self._add = definition.add if callable(definition.add) else extrema[definition.add]
+        self._zero = self._tensor(definition.zero)
+        self.anywhere = self._tensor(*_NUMBERS)
+
+    def between(self, start: float, end: float = math.inf) -> Tensor:
+        """Towards an infinite end, a short way."""
+        if not math.isfinite(start):
+            return self.between(end, start) if math.isfinite(end) else self.anywhere
+        step = 1 if self._dtype.is_floating_point else _INTEGER_SPAN
+        span = end - start if math.isfinite(end) else math.copysign(step, end)
+        return self._tensor(*(start + span * fraction for fraction in _FRACTIONS), start)
+
+    def terms(self, entries: Tensor) -> Tensor:
+        terms = self._multiply(entries[:, None], entries).flatten()
+        return terms[terms.isfinite()][1::5]
+
+    def infinite_zero_absorbs(self) -> bool:
+        if math.isfinite(self._definition.zero) or not self._dtype.is_floating_point:
+            return False
+        x, zero = self.anywhere, self._zero
+        return bool((torch.cat([self._multiply(x, zero), self._multiply(zero, x)]) == zero).all())
+
+    def of_extremum(self) -> Iterator[Iterator[str]]:
+        """No term may be worse than the zero: anywhere, or beside a zero that absorbs."""
+        entries = torch.cat([self.anywhere, self._tensor(*_LARGE_NUMBERS)])
+        yield self._of_zero(self._multiply(entries[:, None], entries))
+        zero, best = self._definition.zero, math.inf if self._add is torch.maximum else -math.inf
+        x = self.between(zero, best)
+        if math.isfinite(zero) and (self._multiply(self._zero, x[:-1]) == self._zero).all():
+            yield self._of_zero(self._multiply(x[:, None], x))
+
+    def of_sum(self, terms: Tensor) -> Iterator[str]:
+        if len(terms) == 0:
+            yield from self.of_sum(self.anywhere)
+        yield from self._of_zero(terms[terms != self._zero])
+        yield from self._of_order("add", self._add, terms)
+
+    def of_product(self, entries: Tensor, one: float) -> Iterator[str]:
+        add, multiply, unit = self._add, self._multiply, self._tensor(one)
+        claim = "one is {}, but is not the identity of multiply: with {} it gives {}"
+        yield from _faults(claim, multiply(unit, entries), entries, unit, entries)
+        for fault in self._of_order("multiply", multiply, entries):
+            yield f"one is given, but {fault}"
+        x, y, z = entries[:, None, None], entries[:, None], entries
+        claim = "one is given, but multiply does not distribute over add: {}, {}, {} give {} and {}"
+        yield from _faults(
+            claim, multiply(x, add(y, z)), add(multiply(x, y), multiply(x, z)), x, y, z
+        )
+
+    def add_with_neutral_zero(self, add: Program) -> Program:
+        """The kernels also add zero to zero, which a formula may turn into NaN."""
+        if add(self._zero, self._zero) == self._zero:
+            return add
+        build = Builder()
+        s, t = build.input(0), build.input(1)
+        is_empty = build("eq", s, self._definition.zero)
+        return build.finish(build("where", is_empty, t, build.inline(add, (s, t))[-1]))
+
+    def _of_zero(self, terms: Tensor) -> Iterator[str]:
+        claim = "zero is {}, but is not the identity of add: with the term {} it gives {}"
+        for sums in self._add(self._zero, terms), self._add(terms, self._zero):
+            yield from _faults(claim, sums, terms, self._zero, terms)
+
+    @staticmethod
+    def _of_order(role: str, function: Callable[..., Tensor], entries: Tensor) -> Iterator[str]:
+        x, y, z = entries[:, None, None], entries[:, None], entries
+        claim = role + " is not commutative: {} and {} give {} or {}"
+        yield from _faults(claim, function(x, y), function(y, x), x, y)
+        claim = role + " is not associative: {}, {} and {} give {} or {}"
+        yield from _faults(claim, function(function(x, y), z), function(x, function(y, z)), x, y, z)
+
+    def _tensor(self, *numbers: float) -> Tensor:
+        fitting = [nearest(x, self._dtype) for x in numbers]
+        if not self._dtype.is_floating_point:
+            fitting = [min(int(x), 2**63 - 1) for x in fitting]
+        return torch.tensor(fitting, dtype=self._dtype, device="cpu")

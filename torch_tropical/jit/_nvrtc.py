@@ -1,0 +1,61 @@
+"""Compiles and loads one CUDA kernel, with the NVRTC that comes with PyTorch."""
+
+import os
+from typing import Any
+
+from torch_tropical.jit._headers import INCLUDE
+
+# The driver may read a binary as late as the kernel's first launch on each card.
+_LOADED: list[bytes] = []
+
+
+def _result(status: Any, *values: Any) -> Any:
+    if status != 0:
+        raise RuntimeError(f"a semiring's CUDA kernel could not be made: {status.name}")
+    return values[0] if len(values) == 1 else values
+
+
+class Nvrtc:
+    header = "cuda_kernels.cuh"
+
+    def __init__(self, architecture: str) -> None:
+        try:
+            from cuda.bindings import nvrtc
+
+            version = _result(*nvrtc.nvrtcVersion())
+        except (ImportError, OSError, RuntimeError) as error:
+            raise RuntimeError(
+                "a semiring from define_semiring needs the compiler NVRTC on CUDA, but it was not "
+                f"found: {error}. Install cuda-bindings for PyTorch's version of CUDA"
+            ) from error
+        self._nvrtc = nvrtc
+        # A fused multiply-add would round differently from PyTorch, and from one loop to the next.
+        self._flags = ["-std=c++20", "-default-device", "-device-int128", "-fmad=false"]
+        self._flags.append(f"-arch={architecture}")
+        self.identity = [f"NVRTC {version}", *self._flags]
+
+    def compile(self, source: str, kernel: str) -> bytes:
+        nvrtc = self._nvrtc
+        program = _result(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+        try:
+            _result(*nvrtc.nvrtcAddNameExpression(program, kernel.encode()))
+            options = [os.fsencode(flag) for flag in (*self._flags, f"-I{INCLUDE}")]
+            if nvrtc.nvrtcCompileProgram(program, len(options), options)[0] != 0:
+                log = bytearray(_result(*nvrtc.nvrtcGetProgramLogSize(program)))
+                nvrtc.nvrtcGetProgramLog(program, log)
+                said = log[:-1][:4000].decode(errors="replace")
+                raise RuntimeError(f"NVRTC failed on a semiring's kernel. It said:\n{said}")
+            binary = bytearray(_result(*nvrtc.nvrtcGetCUBINSize(program)))
+            _result(*nvrtc.nvrtcGetCUBIN(program, binary))
+            return bytes(binary)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+    @staticmethod
+    def load(binary: bytes) -> int:
+        """The handle of its one kernel, which serves every card of that architecture."""
+        from cuda.bindings import driver
+
+        _LOADED.append(binary)
+        library = _result(*driver.cuLibraryLoadData(binary, [], [], 0, [], [], 0))
+        return int(_result(*driver.cuLibraryEnumerateKernels(1, library))[0])

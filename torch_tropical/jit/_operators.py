@@ -1,0 +1,53 @@
+"""Answers what csrc/ops/user_semirings.cpp asks about a user's semiring."""
+
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_tropical._library import REGISTRATIONS
+from torch_tropical._untraced import untraced
+from torch_tropical.jit._cache import cached
+from torch_tropical.jit._definition import Definition
+from torch_tropical.jit._headers import digest_of_headers
+from torch_tropical.jit._host_compiler import HostCompiler
+from torch_tropical.jit._nvrtc import Nvrtc
+from torch_tropical.jit._source import Reading, source_of
+
+ADDITIONS = "max", "min", "function"
+
+
+def _describe(text: str, dtype: torch.dtype) -> tuple[int, int]:
+    definition = Definition.parse(text)
+    if dtype not in definition.dtypes:
+        given, *accepted = (str(x).removeprefix("torch.") for x in (dtype, *definition.dtypes))
+        raise RuntimeError(
+            f"a and b have dtype {given}, but the accepted dtypes in {definition.name} are "
+            f"{', '.join(accepted)}"
+        )
+    (zero_bits,) = struct.unpack("q", struct.pack("d", definition.zero_in(dtype)))
+    return ADDITIONS.index(definition.addition), zero_bits
+
+
+def _compile(text: str, dtype: torch.dtype, target: str, reading: int, kernel: str) -> tuple[int]:
+    compiler = Nvrtc(target) if target.startswith("sm_") else HostCompiler(target)
+    source = source_of(Definition.parse(text), dtype, Reading(reading), compiler.header)
+    version = sys.modules["torch_tropical"].__version__
+    key = version, digest_of_headers(), *compiler.identity, source, kernel
+    return (compiler.load(cached(key, lambda: compiler.compile(source, kernel))),)
+
+
+def _register(name: str, answer: Callable[..., tuple[int, ...]]) -> None:
+    def kernel(*arguments: Any) -> str:
+        try:
+            return " ".join(map(str, answer(*arguments)))
+        except (Exception, KeyboardInterrupt) as error:
+            return f"!{str(error) or type(error).__name__}"
+
+    REGISTRATIONS.impl(name, untraced(kernel), "CompositeExplicitAutograd")
+
+
+_register("_describe_semiring", _describe)
+_register("_compile_kernel", _compile)

@@ -1,0 +1,219 @@
+"""A function of a few numbers, as a list of the steps in csrc/jit/arithmetic.h."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+MOST_STEPS = 256
+
+
+class Operation(NamedTuple):
+    evaluate: Callable[..., Tensor]
+    signature: str  # A letter for each argument, then for the result: n for a number, t a truth.
+    only: Literal["floats", "integers"] | None = None
+    cost: int = 1  # In instructions, roughly.
+
+
+def _dividing(divide: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
+    if x.is_floating_point():
+        return divide(x, y)
+    return torch.where(y == 0, 0, divide(x, torch.where(y == 0, 1, y)))
+
+
+# Stored definitions hold these names, so none may go or change its meaning.
+OPERATIONS = {
+    "add": Operation(torch.add, "nnn"),
+    "sub": Operation(torch.sub, "nnn"),
+    "mul": Operation(torch.mul, "nnn"),
+    "div": Operation(torch.div, "nnn", "floats", 15),
+    "floordiv": Operation(
+        partial(_dividing, partial(torch.div, rounding_mode="floor")), "nnn", cost=100
+    ),
+    "remainder": Operation(partial(_dividing, torch.remainder), "nnn", cost=100),
+    "pow": Operation(torch.pow, "nnn", cost=100),
+    "neg": Operation(torch.neg, "nn", cost=0),
+    "abs": Operation(torch.abs, "nn"),
+    "minimum": Operation(torch.minimum, "nnn"),
+    "maximum": Operation(torch.maximum, "nnn"),
+    # The same values as the two above, but their first argument takes the gradient of a tie.
+    "atmost": Operation(torch.clamp_max, "nnn"),
+    "atleast": Operation(torch.clamp_min, "nnn"),
+    "exp": Operation(torch.exp, "nn", "floats", 15),
+    "log": Operation(torch.log, "nn", "floats", 30),
+    "log1p": Operation(torch.log1p, "nn", "floats", 30),
+    "sqrt": Operation(torch.sqrt, "nn", "floats", 15),
+    "andbits": Operation(torch.bitwise_and, "nnn", "integers"),
+    "orbits": Operation(torch.bitwise_or, "nnn", "integers"),
+    "xorbits": Operation(torch.bitwise_xor, "nnn", "integers"),
+    "invert": Operation(torch.bitwise_not, "nn", "integers", 0),
+    "lshift": Operation(torch.bitwise_left_shift, "nnn", "integers", 3),
+    "rshift": Operation(torch.bitwise_right_shift, "nnn", "integers", 3),
+    "lt": Operation(torch.lt, "nnt"),
+    "le": Operation(torch.le, "nnt"),
+    "eq": Operation(torch.eq, "nnt"),
+    "both": Operation(torch.logical_and, "ttt"),
+    "either": Operation(torch.logical_or, "ttt"),
+    "differ": Operation(torch.logical_xor, "ttt"),
+    "unless": Operation(torch.logical_not, "tt"),
+    "where": Operation(torch.where, "tnnn"),
+}
+INPUT, CONSTANT = "input", "constant"
+
+
+class Step(NamedTuple):
+    name: str
+    arguments: tuple[int, ...] = ()  # The positions of earlier steps.
+    number: str = ""  # Which input, or the constant. As text, -0.0 is not 0.0 and NaN is itself.
+
+    @property
+    def is_truth(self) -> bool:
+        return self.name in OPERATIONS and OPERATIONS[self.name].signature.endswith("t")
+
+
+def as_number(text: str) -> float:
+    """Integers that a dtype can hold keep every digit."""
+    is_integer = text.lstrip("-").isdigit() and abs(float(text)) <= 2**64
+    return int(text) if is_integer else float(text)
+
+
+def nearest(number: float, dtype: torch.dtype) -> float:
+    """An integer dtype's extremes stand for the infinities."""
+    if dtype.is_floating_point or math.isfinite(number):
+        return number
+    return torch.iinfo(dtype).max if number > 0 else torch.iinfo(dtype).min
+
+
+@dataclass(frozen=True)
+class Program:
+    """The last step is the result, and a number."""
+
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> "Program":
+        """Of two inputs. Whatever passes is safe to write into code."""
+        words = [step.split("_") for step in text.split("~")]
+        if len(words) > MOST_STEPS:
+            raise ValueError(f"it has {len(words)} steps, but may have at most {MOST_STEPS}")
+        steps: list[Step] = []
+        for name, *rest in words:
+            if name == CONSTANT or (name == INPUT and rest in (["0"], ["1"])):
+                (number,) = rest
+                steps.append(Step(name, (), repr(as_number(number))))
+                continue
+            arguments = tuple(map(int, rest))
+            if name not in OPERATIONS or not all(0 <= x < len(steps) for x in arguments):
+                raise ValueError(f"step {len(steps)} is unknown")
+            if (
+                "".join("nt"[steps[x].is_truth] for x in arguments)
+                != (OPERATIONS[name].signature[:-1])
+            ):
+                raise ValueError(f"step {len(steps)} has the wrong arguments")
+            steps.append(Step(name, arguments))
+        if steps[-1].is_truth:
+            raise ValueError("its result is not a number")
+        return cls(tuple(steps))
+
+    def __str__(self) -> str:
+        return "~".join(
+            "_".join([step.name, *(map(str, step.arguments) if step.arguments else [step.number])])
+            for step in self.steps
+        )
+
+    @property
+    def operations(self) -> list[Operation]:
+        return [OPERATIONS[step.name] for step in self.steps if step.arguments]
+
+    @property
+    def constants(self) -> list[float]:
+        return [as_number(step.number) for step in self.steps if step.name == CONSTANT]
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """With PyTorch's operators, and so with all of their derivatives."""
+        inputs = torch.broadcast_tensors(*inputs)
+        like = inputs[0]
+        values: list[Tensor] = []
+        for name, arguments, number in self.steps:
+            if name == INPUT:
+                values.append(inputs[int(number)])
+            elif name == CONSTANT:
+                constant = nearest(as_number(number), like.dtype)
+                values.append(torch.full((), constant, dtype=like.dtype, device=like.device))
+            else:
+                values.append(OPERATIONS[name].evaluate(*(values[x] for x in arguments)))
+        return values[-1].expand_as(like)
+
+
+@dataclass(frozen=True)
+class Value:
+    """The result of a step that a Builder holds."""
+
+    position: int
+    step: Step
+
+
+Term = Value | float
+
+
+class Builder:
+    """Collects steps, each only once. Numbers become constants, and truths count as 1 or 0."""
+
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+        self._known: dict[Step, Value] = {}
+
+    def input(self, position: int) -> Value:
+        return self._value_of(Step(INPUT, (), str(position)))
+
+    def __call__(self, name: str, *terms: Term) -> Value:
+        kinds = OPERATIONS[name].signature[:-1]
+        arguments = [
+            self.truth(term) if kind == "t" else self.number(term)
+            for kind, term in zip(kinds, terms, strict=True)
+        ]
+        return self._value_of(Step(name, tuple(x.position for x in arguments)))
+
+    def number(self, term: Term) -> Value:
+        if isinstance(term, Value):
+            return self("where", term, 1, 0) if term.step.is_truth else term
+        return self._value_of(Step(CONSTANT, (), repr(+term)))
+
+    def truth(self, term: Term) -> Value:
+        return term if is_truth(term) else self("unless", self("eq", term, 0))  # type: ignore[return-value]
+
+    def inline(self, program: Program, inputs: Sequence[Term]) -> list[Value]:
+        """Returns the value of each of its steps."""
+        values: list[Value] = []
+        for step in program.steps:
+            if step.name == INPUT:
+                values.append(self.number(inputs[int(step.number)]))
+            else:
+                arguments = tuple(values[x].position for x in step.arguments)
+                values.append(self._value_of(step._replace(arguments=arguments)))
+        return values
+
+    def finish(self, result: Term) -> Program:
+        """Leaves out the steps that the result does not need."""
+        needed = {self.number(result).position}
+        for value in reversed(self.values):
+            if value.position in needed:
+                needed.update(value.step.arguments)
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        steps = (self.values[old].step for old in moved)
+        return Program(
+            tuple(x._replace(arguments=tuple(moved[old] for old in x.arguments)) for x in steps)
+        )
+
+    def _value_of(self, step: Step) -> Value:
+        if step not in self._known:
+            self.values.append(self._known.setdefault(step, Value(len(self.values), step)))
+        return self._known[step]
+
+
+def is_truth(term: Term) -> bool:
+    return isinstance(term, Value) and term.step.is_truth

@@ -1,0 +1,90 @@
+"""Records what a user's function does with two values, as a program."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, fx
+from torch.fx.proxy import GraphAppendingTracer
+
+from torch_tropical.jit._lowering import LOWERINGS
+from torch_tropical.jit._program import MOST_STEPS, Builder, Program, Value
+
+_SUPPORTED = (
+    "arithmetic, comparisons, where, minimum, maximum, clamp, abs, exp, log, sqrt, powers and bit "
+    "operations"
+)
+
+
+class _Tracer(GraphAppendingTracer):
+    def __init__(self, role: str) -> None:
+        super().__init__(fx.Graph())
+        self._role = role
+
+    def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
+        if len(self.graph.nodes) >= MOST_STEPS:
+            raise ValueError(f"{self._role} has more than {MOST_STEPS} operations")
+        return super().create_node(*args, **kwargs)
+
+    def create_arg(self, a: Any) -> Any:
+        if not isinstance(a, Tensor):
+            # NumPy's scalars have .item() too.
+            return super().create_arg(a.item() if hasattr(type(a), "item") else a)
+        if a.numel() != 1 or a.requires_grad:
+            raise ValueError(
+                f"{self._role} uses a tensor of its own, but may only use constant numbers"
+            )
+        return a.item()
+
+    def to_bool(self, obj: fx.Proxy) -> bool:
+        raise ValueError(
+            f"{self._role} branches on a value, in a Python if, and, or, not, min or max. Only one "
+            "branch would be compiled: use torch.where, &, |, ~, torch.minimum or torch.maximum"
+        )
+
+
+def trace(function: Callable[..., Any], role: str) -> Program:
+    """`role` names the function in errors."""
+    if not callable(function):
+        raise TypeError(f"{role} is {function!r:.60}, but must be a function of two values")
+    tracer = _Tracer(role)
+    inputs = [fx.Proxy(tracer.graph.placeholder(name), tracer) for name in "xy"]
+    try:
+        result = tracer.create_arg(function(*inputs))
+    except (TypeError, NotImplementedError, fx.proxy.TraceError) as error:
+        raise ValueError(
+            f"{role} cannot be traced: {error}. It must take two values, and may use PyTorch's "
+            f"{_SUPPORTED}"
+        ) from error
+
+    build = Builder()
+    values: dict[fx.Node, Any] = {x.node: build.input(side) for side, x in enumerate(inputs)}
+    for node in list(tracer.graph.nodes)[len(inputs) :]:
+        arguments: Any = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        values[node] = _lower(build, node, *arguments, role)
+    result = values[result] if isinstance(result, fx.Node) else result
+    if not isinstance(result, Value | int | float):
+        raise ValueError(f"{role} returns {type(result).__name__}, but must return one value")
+    program = build.finish(result)
+    if len(program.steps) > MOST_STEPS:
+        raise ValueError(f"{role} has more than {MOST_STEPS} operations")
+    return program
+
+
+def _lower(
+    build: Builder, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any], role: str
+) -> Any:
+    name = node.target if isinstance(node.target, str) else node.target.__name__
+    # An operator with a tensor on its left comes as that tensor's special method.
+    if name.startswith("__"):
+        name = next((x for x in (name.strip("_"), name[2:-1]) if x in LOWERINGS), name)
+    if name not in LOWERINGS:
+        raise ValueError(f"{role} uses {name}, which is not supported. It may use {_SUPPORTED}")
+    if name == "where" and node.op == "call_method":
+        args = (*args[1:2], args[0], *args[2:])
+    try:
+        if name in ("min", "max") and not all(isinstance(x, Value) for x in args):
+            raise TypeError("it would reduce along a dimension. Use clamp")
+        return LOWERINGS[name](build, *args, **kwargs)
+    except TypeError as error:
+        reason = str(error).rpartition("() ")[2]
+        raise ValueError(f"{role} uses {name} in a way that is not supported: {reason}") from None
