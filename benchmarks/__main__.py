@@ -19,6 +19,7 @@ from benchmarks.planner import planner
 from benchmarks.pruning import pruning
 from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
+from benchmarks.user_semirings import reductions, user_products
 from benchmarks.viterbi import viterbi
 from tests.paths import DENSE, forcing
 
@@ -47,6 +48,8 @@ PARTS: dict[str, Part] = {
     "backward": each_of(cases.backward, measure.backward),
     "pruning": pruning,
     "log": log_products,
+    "defined": without_pruning(user_products),
+    "reduce": reductions,
     "overhead": overhead,
     "sweep": without_pruning(sweep),
     "paths": paths,

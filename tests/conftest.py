@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,12 @@ def pytest_runtest_setup(item):
 
 def pytest_report_header():
     return f"torch {torch.__version__}, {tt.build_info()}, instruction sets: {OPS._cpu_isas()}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_kernel_cache(tmp_path_factory):
+    """Leaves the user's cache alone. Naming a folder saves compiling the kernels again."""
+    os.environ.setdefault("TORCH_TROPICAL_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

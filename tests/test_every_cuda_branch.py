@@ -12,7 +12,7 @@ from tests.layouts import LAYOUTS
 from tests.log_reference import assert_log_product_is_right, log_operands
 from tests.networks import Net, assert_solves
 from tests.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
-from tests.paths import PRUNED_PATHS, every_path_of_sums, forcing
+from tests.paths import CUDA_PATHS, PRUNED_PATHS, every_path_of_sums, forcing
 from tests.pruning_kinds import pruning_operands
 from tests.reference import (
     assert_every_path_is_right,
@@ -20,6 +20,7 @@ from tests.reference import (
     assert_product_is_right,
 )
 from tests.sequences import assert_same, make_sequences, moved, textbook
+from tests.user_semirings import LOPSIDED, LOPSIDED_SUM, assert_is_as_written, whole_numbers
 
 pytestmark = pytest.mark.cuda
 
@@ -137,3 +138,12 @@ def test_counts_and_samples():
     assert plan.sample(*operands, n=300)["k"].max() < 35
     long = torch.zeros(5000, device="cuda")
     assert tt.plan("k->", long).sample(long, n=300)["k"].max() < 5000
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
+@pytest.mark.parametrize("written", [LOPSIDED, LOPSIDED_SUM], ids=lambda x: x.name)
+def test_users_semirings(written, dtype):
+    a, b = (whole_numbers(*shape, dtype=dtype, device="cuda") for shape in [(65, 201), (201, 3)])
+    for path in CUDA_PATHS:
+        with forcing("cuda", path):
+            assert_is_as_written(written, a, b, b[0])

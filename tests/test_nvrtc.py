@@ -1,8 +1,13 @@
 """The kernel headers need no standard library, so they can be compiled at run time."""
 
 import pytest
+import torch
 
 from tests.processes import ROOT
+from tests.user_semirings import BITS, CAPPED, LOPSIDED, MANHATTAN
+from torch_tropical.jit._definition import Definition
+from torch_tropical.jit._nvrtc import Nvrtc
+from torch_tropical.jit._source import Reading, source_of
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -79,3 +84,24 @@ def test_kernels_compile(architecture):
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+
+
+@pytest.mark.parametrize(
+    ("written", "dtype", "architecture", "kernel"),
+    [
+        (LOPSIDED, torch.float32, "sm_90", "tiled_product<UserWords, UserTile<1, 0>>"),
+        (LOPSIDED, torch.int8, "sm_75", "tiled_product<UserWords, UserTile<0, 2>>"),
+        (LOPSIDED, torch.float64, "sm_80", "direct_product<UserFold<1>, Patch(0)>"),
+        (LOPSIDED, torch.float16, "sm_75", "scatter_both<UserScoring, Signed<2>>"),
+        (CAPPED, torch.float32, "sm_75", "narrow_step<UserScoring, 2, 1>"),
+        (MANHATTAN, torch.bfloat16, "sm_75", "tiled_product<UserWords, UserTile<0, 2>>"),
+        (MANHATTAN, torch.int64, "sm_80", "staged_product<UserFold<0>>"),
+        (MANHATTAN, torch.float16, "sm_90", "merge_sums<UserScoring>"),
+        (BITS, torch.int16, "sm_90", "tiny_steps<UserScoring>"),
+    ],
+    ids=lambda x: getattr(x, "name", str(x)),
+)
+def test_users_kernels_compile(written, dtype, architecture, kernel):
+    compiler, definition = Nvrtc(architecture), Definition.parse(written.semiring.definition)
+    source = source_of(definition, dtype, Reading.AS_WRITTEN, compiler.header)
+    assert kernel.partition("<")[0].encode() in compiler.compile(source, kernel)

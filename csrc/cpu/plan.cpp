@@ -85,7 +85,10 @@ Size parts_of_k(const Product& product, const Plan& plan, std::optional<When> fo
   // The last bits of a sum depend on its parts, so those must not depend on the threads.
   constexpr Size kEnoughTasks = 64;
   constexpr Size kShortestPart = 1 << 12;
-  return greater<Size>(lesser(kEnoughTasks / plan.blocks(), product.k / kShortestPart), 1);
+  const Size most = greater<Size>(product.k / kShortestPart, 1);
+  // That kernel adds each term to one plain sum, which loses digits as it grows.
+  if (product.user.sums && plan.method.kernel == Kernel::kAlongOutputs) return most;
+  return greater<Size>(lesser(kEnoughTasks / plan.blocks(), most), 1);
 }
 
 // Large blocks read the least per term, so they shrink only until the workers' shares are even.

@@ -18,6 +18,7 @@ _NUMBERS = 2, 3, -5, 0.25, 1, -0.75, 0, 1.5, -1, 7, -12, 30
 _LARGE_NUMBERS = -1e6, 1e6
 _FRACTIONS = 0.25, 0.75, 0.5, 0.125, 0.875
 _INTEGER_SPAN = 255
+_SHORT_WAY = 2**-6
 
 
 def checked(definition: Definition) -> Definition:
@@ -35,8 +36,11 @@ def checked(definition: Definition) -> Definition:
     else:
         _require(laws.of_extremum())
     if definition.one is not None:
-        domains = laws.anywhere, laws.between(definition.one, definition.zero)
-        _require(laws.of_product(domain, definition.one) for domain in domains)
+        one, zero = definition.one, definition.zero
+        if one == zero:
+            raise ValueError(f"one and zero are both {one}, but must differ")
+        domains = laws.anywhere, laws.between(one, zero), laws.between(one, zero, _SHORT_WAY)
+        _require(laws.of_product(domain, one) for domain in domains)
     return definition
 
 
@@ -66,11 +70,11 @@ class _Laws:
         self._zero = self._tensor(definition.zero)
         self.anywhere = self._tensor(*_NUMBERS)
 
-    def between(self, start: float, end: float = math.inf) -> Tensor:
-        """Towards an infinite end, a short way."""
+    def between(self, start: float, end: float = math.inf, way: float = 1) -> Tensor:
+        """Towards an infinite end, that far."""
         if not math.isfinite(start):
-            return self.between(end, start) if math.isfinite(end) else self.anywhere
-        step = 1 if self._dtype.is_floating_point else _INTEGER_SPAN
+            return self.between(end, start, way) if math.isfinite(end) else self.anywhere
+        step = way * (1 if self._dtype.is_floating_point else _INTEGER_SPAN)
         span = end - start if math.isfinite(end) else math.copysign(step, end)
         return self._tensor(*(start + span * fraction for fraction in _FRACTIONS), start)
 
@@ -85,12 +89,16 @@ class _Laws:
         return bool((torch.cat([self._multiply(x, zero), self._multiply(zero, x)]) == zero).all())
 
     def of_extremum(self) -> Iterator[Iterator[str]]:
-        """No term may be worse than the zero: anywhere, or beside a zero that absorbs."""
+        """No term may be worse than the zero: anywhere, or on its own side.
+
+        The second counts for bits and for a zero that absorbs, and so not for 0 in max-plus.
+        """
         entries = torch.cat([self.anywhere, self._tensor(*_LARGE_NUMBERS)])
         yield self._of_zero(self._multiply(entries[:, None], entries))
         zero, best = self._definition.zero, math.inf if self._add is torch.maximum else -math.inf
         x = self.between(zero, best)
-        if math.isfinite(zero) and (self._multiply(self._zero, x[:-1]) == self._zero).all():
+        absorbs = (self._multiply(self._zero, x[:-1]) == self._zero).all()
+        if math.isfinite(zero) and (absorbs or not self._dtype.is_floating_point):
             yield self._of_zero(self._multiply(x[:, None], x))
 
     def of_sum(self, terms: Tensor) -> Iterator[str]:

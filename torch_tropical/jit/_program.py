@@ -181,6 +181,8 @@ class Builder:
     def number(self, term: Term) -> Value:
         if isinstance(term, Value):
             return self("where", term, 1, 0) if term.step.is_truth else term
+        if not isinstance(term, int | float):
+            raise TypeError(f"a constant must be a real number, and not {type(term).__name__}")
         return self._value_of(Step(CONSTANT, (), repr(+term)))
 
     def truth(self, term: Term) -> Value:

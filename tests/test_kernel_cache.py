@@ -1,0 +1,138 @@
+"""The cache of compiled kernels, and the compilers."""
+
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import torch_tropical as tt
+from tests.processes import run_python
+from tests.user_semirings import INF
+from torch_tropical.jit import _operators
+from torch_tropical.jit._cache import cache_folder, cached
+
+# Prints a product, and whether anything was compiled for it.
+SCRIPT = """
+import sys, torch, torch_tropical as tt
+from torch_tropical.jit import _host_compiler, _nvrtc
+compiled = set()
+for compiler in _host_compiler.HostCompiler, _nvrtc.Nvrtc:
+    compiler.compile = lambda *x, own=compiler.compile: compiled.add(x) or own(*x)
+semiring = tt.define_semiring(sys.argv[1], "max", lambda x, y: (x - y).abs(), 0)
+x = torch.tensor([1.0, 5.0], device=sys.argv[2])
+print(tt.matmul(x, x.flip(0), semiring).item(), bool(compiled))
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_TROPICAL_CACHE_DIR", str(tmp_path / "kernels"))
+    return tmp_path / "kernels"
+
+
+def test_processes_share_kernels_and_mend_them(device, folder):
+    def run(name):
+        result = run_python("-c", SCRIPT, name, device)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.split()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [x[0] for x in pool.map(run, ["../first", "second"])] == ["4.0"] * 2
+    (entry,) = folder.iterdir()
+    assert list(folder.parent.iterdir()) == [folder]
+    assert run("third") == ["4.0", "False"]
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[: len(whole) // 2])
+    assert run("fourth") == ["4.0", "True"]
+    assert entry.stat().st_size == len(whole)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda x: b"", lambda x: x[:-1], lambda x: b"K" + x[1:], lambda x: x + b"\n"],
+    ids=["empty", "short", "changed", "long"],
+)
+def test_a_damaged_entry_is_made_again(folder, damage):
+    assert cached(["key"], lambda: b"kernel") == cached(["key"], pytest.fail) == b"kernel"
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cached(["key"], lambda: b"again") == cached(["key"], pytest.fail) == b"again"
+
+
+def test_an_entry_under_another_name_is_not_used(folder):
+    cached(["key"], lambda: b"kernel")
+    (first,) = folder.iterdir()
+    cached(["other"], lambda: b"other")
+    shutil.copy(first, *(set(folder.iterdir()) - {first}))
+    assert cached(["other"], lambda: b"again") == b"again"
+
+
+def test_only_the_user_may_write_kernels(folder):
+    cached(["key"], lambda: b"kernel")
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_folder_that_cannot_be_written_only_warns(folder):
+    folder.touch()
+    with pytest.warns(UserWarning, match="could not be saved.*TORCH_TROPICAL_CACHE_DIR"):
+        assert cached(["key"], lambda: b"kernel") == b"kernel"
+
+
+def test_the_default_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("TORCH_TROPICAL_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", "")
+    assert cache_folder() == tmp_path / ".cache" / "torch_tropical"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache_folder() == tmp_path / "torch_tropical"
+
+
+def test_whatever_changes_a_kernel_changes_its_entry(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(_operators.HostCompiler, "compile", lambda *_: b"kernel")
+    monkeypatch.setattr(_operators.HostCompiler, "load", lambda *_: 0)
+    compiler = tmp_path / "c++"
+    compiler.touch(0o700)
+    monkeypatch.setenv("CXX", str(compiler))
+
+    def entries_after(multiply=torch.sub, dtype=torch.float32, target="baseline", reading=0):
+        definition = tt.define_semiring("name", "max", multiply, -INF).definition
+        _operators._compile(definition, dtype, target, reading, "kernel")
+        return len(list(folder.iterdir()))
+
+    counts = [entries_after(), entries_after(), entries_after(torch.add)]
+    counts += [
+        entries_after(dtype=torch.int8),
+        entries_after(target="avx2"),
+        entries_after(reading=1),
+    ]
+    os.utime(compiler, (0, 0))
+    counts.append(entries_after())
+    monkeypatch.setattr(tt, "__version__", "99")
+    counts.append(entries_after())
+    monkeypatch.setattr(_operators, "digest_of_headers", lambda: "edited")
+    assert [*counts, entries_after()] == [1, 1, 2, 3, 4, 5, 6, 7, 8]
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize(
+    ("compiler", "message"),
+    [
+        ("no-such-compiler", r"needs a C\+\+ compiler on the CPU, but 'no-such-compiler' was not"),
+        ("c++ -include no-such-header.h", "(?s)failed on a semiring's kernel.*no-such-header"),
+    ],
+)
+def test_a_compiler_that_is_missing_or_fails(monkeypatch, compiler, message):
+    monkeypatch.setenv("CXX", compiler)
+    with pytest.raises(RuntimeError, match=message):
+        tt.matmul(
+            torch.ones(2), torch.ones(2), tt.define_semiring(compiler, "max", torch.sub, -INF)
+        )
+
+
+def test_a_missing_nvrtc(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(RuntimeError, match=r"needs the compiler NVRTC.*Install cuda-bindings"):
+        _operators.Nvrtc("sm_90")

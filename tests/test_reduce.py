@@ -1,0 +1,123 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import torch_tropical as tt
+from tests.definition import MINIMIZING, zero_of
+from tests.layouts import LAYOUTS
+from tests.reference import assert_identical
+from tests.user_semirings import BITS, CHEBYSHEV, INF, LOPSIDED, MANHATTAN, whole_numbers
+
+REFERENCES = {
+    "max_plus": torch.amax,
+    "min_max": torch.amin,
+    "log": torch.logsumexp,
+    CHEBYSHEV.semiring: torch.amax,
+    LOPSIDED.semiring: torch.amin,
+    MANHATTAN.semiring: torch.sum,
+}
+
+
+@given(
+    shape=st.lists(st.sampled_from([1, 2, 3, 17, 40]), min_size=1, max_size=4),
+    layout=st.sampled_from(list(LAYOUTS.values())),
+    keepdim=st.booleans(),
+    data=st.data(),
+)
+def test_any_dimensions_of_any_layout(device, shape, layout, keepdim, data):
+    torch.manual_seed(0)
+    x = layout(whole_numbers(*shape, device=device, low=0))
+    dims = data.draw(st.lists(st.integers(-len(shape), -1), min_size=1, unique=True))
+    for semiring, reference in REFERENCES.items():
+        actual = tt.reduce(x, dims, semiring, keepdim=keepdim)
+        expected = reference(x.double(), dims, keepdim).float()
+        torch.testing.assert_close(actual, expected, rtol=1e-6 * (semiring == "log"), atol=0)
+
+
+def test_every_built_in_semiring_and_dtype(device, algebra):
+    semiring, dtype = algebra
+    x = torch.tensor([[1, 0, 1], [0, 0, 0]], device=device).to(dtype)
+    expected = [0, 0] if semiring in MINIMIZING else [1, 0]
+    assert_identical(tt.reduce(x, 1, semiring), torch.tensor(expected).to(dtype))
+    assert tt.reduce(x[:, :0], 1, semiring).tolist() == [zero_of(semiring, dtype)] * 2
+
+
+@pytest.mark.parametrize("semiring", REFERENCES, ids=str)
+def test_all_dimensions_and_none(device, semiring):
+    x = whole_numbers(3, 4, device=device)
+    for dim in None, ():
+        torch.testing.assert_close(tt.reduce(x, dim, semiring), REFERENCES[semiring](x, (0, 1)))
+    assert_identical(tt.reduce(x[0, 0], 0, semiring, keepdim=True), x[0, 0])
+    assert tt.reduce(x[:0], 1, semiring).shape == (0,)
+
+
+def test_no_entries_give_the_zero(device):
+    x = torch.empty(2, 0, 3, device=device)
+    for semiring, zero in ("log", -INF), (CHEBYSHEV.semiring, 0), (MANHATTAN.semiring, 0):
+        assert tt.reduce(x, (1, 2), semiring, keepdim=True).tolist() == [[[zero]]] * 2
+
+
+def test_a_sum_takes_the_dtypes_that_its_add_takes(device):
+    x = torch.tensor([[1, 2, 8], [4, 4, 0]], device=device)
+    assert tt.reduce(x, 1, BITS.semiring).tolist() == [11, 4]
+    ratios = tt.define_semiring("ratios", lambda s, t: s + t, lambda x, y: x / y, 0)
+    assert tt.reduce(x, 1, ratios).tolist() == [11, 8]
+
+
+def test_nan_spreads(device):
+    x = torch.tensor([[1, math.nan, 2], [1, 3, 2]], device=device)
+    for semiring in REFERENCES:
+        assert tt.reduce(x, 1, semiring).isnan().tolist() == [True, False]
+
+
+def test_a_long_sum_stays_accurate(device):
+    x = torch.full((2**22 + 1,), 0.1, device=device)
+    expected = x.double().sum().float()
+    torch.testing.assert_close(tt.reduce(x, 0, MANHATTAN.semiring), expected, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("dim", [(1, 2), (2, 1)])
+def test_the_first_best_entry_takes_the_gradient(device, dim):
+    x = torch.tensor([[[1, 5], [5, 0]], [[-INF, -INF]] * 2], device=device, requires_grad=True)
+    (gradient,) = torch.autograd.grad(tt.reduce(x, dim).sum(), x)
+    assert gradient.tolist() == [[[0, 1], [0, 0]], [[0, 0], [0, 0]]]
+    assert_identical(torch.func.jacfwd(lambda x: tt.reduce(x, dim).sum())(x), gradient)
+
+
+def test_the_other_gradients(device):
+    x = torch.randn(4, 5, 6, device=device, requires_grad=True)
+    sums = tt.reduce(x, (0, 2), "log"), x.logsumexp((0, 2))
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in sums))
+    with pytest.raises(NotImplementedError, match="has no gradient"):
+        tt.reduce(x, 1, MANHATTAN.semiring).sum().backward()
+
+
+@pytest.mark.parametrize("semiring", ["min_plus", "log", MANHATTAN.semiring], ids=str)
+def test_vmap_and_compile(device, semiring):
+    x = whole_numbers(4, 5, 6, device=device)
+
+    def reduce(x):
+        return tt.reduce(x, (-2, -1), semiring, keepdim=True)
+
+    compiled = torch.compile(reduce, backend="aot_eager", fullgraph=True, dynamic=True)
+    torch.testing.assert_close(torch.vmap(reduce)(x), reduce(x))
+    torch.testing.assert_close(compiled(x), reduce(x))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (([1.0], 0), TypeError, "x is list"),
+        ((torch.ones(2), 1), IndexError, r"dim is 1, but must be in the range \[-1, 0\]"),
+        ((torch.ones(2), 0.0), TypeError, "integer"),
+        ((torch.ones(2), (0, -1)), RuntimeError, "each dimension only once"),
+        ((torch.ones(2), 0, "sum"), ValueError, "accepted semirings"),
+        ((torch.ones(2), 0, "or_and"), RuntimeError, "accepted dtypes in or_and are bool"),
+    ],
+)
+def test_errors(arguments, error, message):
+    with pytest.raises(error, match=message):
+        tt.reduce(*arguments)

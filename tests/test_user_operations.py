@@ -1,0 +1,167 @@
+"""Each operation that a semiring may use gives what PyTorch's gives, and so does its derivative."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+import torch_tropical as tt
+from tests.operands import FLOATS, INTEGERS, name_of
+from tests.reference import assert_identical
+from tests.user_semirings import INF
+from torch_tropical.jit._derivative import derivatives
+from torch_tropical.jit._program import Program
+from torch_tropical.jit._tracing import trace
+
+FOR_ALL = [
+    operator.add,
+    lambda x, y: torch.sub(x, y, alpha=3) + (2 - x),
+    lambda x, y: -x * +y,
+    lambda x, y: abs(x) + y.abs() * x.sign(),
+    torch.minimum,
+    lambda x, y: torch.max(x, y),
+    lambda x, y: x.clamp(-1, 2) + y.clip(max=1) + torch.clamp_min(x, y),
+    lambda x, y: functional.relu(x) + x.square() + y**3,
+    lambda x, y: torch.where((x < y) & ~(x == 1) | (y >= 3), x, y.where(x != y, 5)),
+    lambda x, y: (x > y).to(x.dtype) + ((x <= 0) ^ (y > 0)) * y + ((x > 0) + (y > 0)) * x,
+    lambda x, y: torch.logical_and(x, y).type_as(x) - torch.logical_not(x).type_as(x),
+    lambda x, y: torch.full_like(x, 2) * torch.ones_like(y) + torch.zeros_like(x) + x,
+    lambda x, y: torch.tensor(2) * x + y * np.int64(3),
+]
+FOR_FLOATS = [
+    operator.truediv,
+    lambda x, y: x * 0.25 + y.reciprocal(),
+    lambda x, y: x**-2,
+    lambda x, y: torch.where(x.isnan(), y, x.clamp(min=0.1)),
+]
+INEXACT = [
+    lambda x, y: x.exp(),
+    lambda x, y: torch.log(y),
+    lambda x, y: x.log1p(),
+    lambda x, y: x.sqrt() + y**0.5,
+    lambda x, y: x.rsqrt(),
+    operator.pow,
+    lambda x, y: 2**x + y**1.5,
+    operator.mod,
+    lambda x, y: torch.div(x, y, rounding_mode="floor"),
+    torch.logaddexp,
+]
+FOR_INTEGERS = [
+    lambda x, y: (x & y) + (x | 5) + (~x ^ y),
+    operator.lshift,
+    operator.rshift,
+    lambda x, y: x // torch.where((y == 0) | (y == -1), 3, y),
+    lambda x, y: x % torch.where((y == 0) | (y == -1), 3, y),
+    lambda x, y: x ** (y & 63) + y**5,
+]
+
+
+def samples(dtype):
+    if dtype.is_floating_point:
+        numbers = [0, -0.0, 1, -1, 2, 3, 0.1, -2.5, 7.3, 1e-3, 250, INF, -INF, math.nan]
+    else:
+        low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        numbers = [0, 1, -1, 2, 3, -7, 7, 8, 15, 31, 63, 64, 100, low, low + 1, high]
+    return torch.tensor(numbers, dtype=dtype)
+
+
+def pairs(dtype):
+    return [x.contiguous() for x in torch.meshgrid(samples(dtype), samples(dtype), indexing="ij")]
+
+
+def gradients(function, x, y):
+    leaves = x.clone().requires_grad_(), y.clone().requires_grad_()
+    return torch.autograd.grad((function(*leaves) + 0 * sum(leaves)).sum(), leaves)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        *((f, torch.float64) for f in FOR_ALL + FOR_FLOATS + INEXACT),
+        *((f, torch.int16) for f in FOR_ALL + FOR_INTEGERS),
+    ],
+)
+def test_the_program_does_what_the_function_does(function, dtype):
+    program, (x, y) = trace(function, "multiply"), pairs(dtype)
+    assert Program.parse(str(program)) == program
+    torch.testing.assert_close(program(x, y), function(x, y), rtol=1e-14, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("function", FOR_ALL + FOR_FLOATS + INEXACT)
+def test_the_derivatives_are_those_of_autograd_at_ties_and_kinks(function):
+    numbers = torch.tensor([0, 1, -1, 2, 3, 0.1, -2.5], dtype=torch.float64)
+    x, y = torch.meshgrid(numbers, numbers, indexing="ij")
+    is_smooth = function(x, y).isfinite()
+    programs = derivatives(trace(function, "multiply"))
+    for program, expected in zip(programs, gradients(function, x, y), strict=True):
+        actual = program(torch.ones_like(x), x, y)
+        torch.testing.assert_close(actual[is_smooth], expected[is_smooth], equal_nan=True)
+
+
+def _combined(children):
+    def combine(outer, left, right):
+        return lambda x, y: outer(left(x, y), right(x, y))
+
+    return st.builds(combine, st.sampled_from(FOR_ALL), children, children)
+
+
+@given(st.recursive(st.sampled_from([lambda x, y: x, lambda x, y: y]), _combined, max_leaves=6))
+def test_any_expression(function):
+    x, y = torch.randint(-3, 4, (2, 50), generator=torch.Generator().manual_seed(0)).double()
+    program = trace(function, "multiply")
+    assert_identical(program(x, y), function(x, y))
+    for side, expected in zip(derivatives(program), gradients(function, x, y), strict=True):
+        torch.testing.assert_close(side(torch.ones_like(x), x, y), expected)
+
+
+def all_at_once(functions, dtype):
+    """One kernel for all. A wrong result of any of them shows in the total."""
+
+    def tamed(value):
+        is_float = dtype.is_floating_point
+        return torch.where(value != value, 0.75, value.clamp(-9, 11)) if is_float else value
+
+    def multiply(x, y):
+        total = tamed(functions[0](x, y))
+        for function in functions[1:]:
+            total = tamed(function(x, y)) - total
+        return total
+
+    return multiply
+
+
+def outer_product(multiply, dtype, device):
+    semiring = tt.define_semiring("operations", "max", multiply, -INF)
+    x = samples(dtype).to(device)
+    return tt.matmul(x[:, None], x[None], semiring).cpu()
+
+
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=name_of)
+def test_the_kernels_round_and_wrap_as_pytorch_does(device, dtype):
+    functions = FOR_ALL + (FOR_FLOATS if dtype.is_floating_point else FOR_INTEGERS)
+    if dtype.itemsize == 2 and dtype.is_floating_point:
+        # PyTorch's own rounding of these depends on the device.
+        functions = [*FOR_ALL[2:7], *FOR_ALL[8:], *FOR_FLOATS[:2], lambda x, y: x * 0.1 - y]
+    multiply = all_at_once(functions, dtype)
+    assert_identical(outer_product(multiply, dtype, device), multiply(*pairs(dtype)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
+def test_the_kernels_functions_are_close_to_pytorchs(device, dtype):
+    multiply = all_at_once(INEXACT, dtype)
+    tolerance = 100 * torch.finfo(dtype).eps
+    actual, expected = outer_product(multiply, dtype, device), multiply(*pairs(dtype))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
+
+
+def test_no_integer_division_crashes(device):
+    semiring = tt.define_semiring("division", "max", lambda x, y: x // y + x % y, -INF)
+    low = torch.iinfo(torch.int64).min
+    a, b = torch.tensor([[low + 1], [7]]), torch.tensor([[0, -1]])
+    assert tt.matmul(a.to(device), b.to(device), semiring).tolist() == [[0, -low - 1], [0, -7]]
+    assert tt.matmul(a.to(device) - 1, b.to(device), semiring)[0].tolist() == [0, low]
