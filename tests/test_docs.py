@@ -4,7 +4,7 @@ import pytest
 
 from tests.processes import ROOT
 
-PAGES = ["api", "log", "pytorch", "paths", "viterbi", "networks", "problems"]
+PAGES = ["api", "log", "semirings", "pytorch", "paths", "viterbi", "networks", "problems"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])

@@ -73,10 +73,13 @@ def test_nan_spreads(device):
         assert tt.reduce(x, 1, semiring).isnan().tolist() == [True, False]
 
 
-def test_a_long_sum_stays_accurate(device):
-    x = torch.full((2**22 + 1,), 0.1, device=device)
-    expected = x.double().sum().float()
-    torch.testing.assert_close(tt.reduce(x, 0, MANHATTAN.semiring), expected, rtol=1e-5, atol=0)
+@pytest.mark.parametrize("shape", [(2**22,), (3, 2**22 + 77)], ids=str)
+def test_long_sums_stay_accurate(device, shape):
+    x = torch.full(shape, 0.1, device=device)
+    x[..., 0], x[..., -1] = 14, 15
+    for semiring in MANHATTAN.semiring, "log":
+        expected = REFERENCES[semiring](x.double(), -1).float()
+        torch.testing.assert_close(tt.reduce(x, -1, semiring), expected, rtol=3e-6, atol=0)
 
 
 @pytest.mark.parametrize("dim", [(1, 2), (2, 1)])

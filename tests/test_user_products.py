@@ -16,6 +16,7 @@ from tests.paths import OPS, every_path, forcing
 from tests.reference import assert_identical
 from tests.user_semirings import (
     BITS,
+    CAPPED,
     CHEBYSHEV,
     INF,
     LOPSIDED,
@@ -96,12 +97,14 @@ def test_special_values(device, written, special):
     )
 
 
+@pytest.mark.parametrize("written", [LOPSIDED, CAPPED, CHEBYSHEV], ids=lambda x: x.name)
 @pytest.mark.parametrize("shift", [-40, 0, 40])
-def test_terms_of_one_sign_with_a_late_nan(device, shift):
+def test_terms_of_one_sign_with_a_late_nan(device, written, shift):
     a, b = whole_numbers(2, 130, 700, device=device)
     a = a + shift
     a[3, 650], b[70, 300] = math.nan, -math.nan
-    assert_is_as_written(LOPSIDED, a, b.mT)
+    with forcing(device, {"kernel": "tiled" if device == "cuda" else "packed"}):
+        assert_is_as_written(written, a, b.mT)
 
 
 def test_an_output_of_the_worst_value_has_no_index(device):

@@ -11,6 +11,8 @@ from torch_tropical._product import matmul
 from torch_tropical._semirings import Algebra, find_semiring
 from torch_tropical._user_semirings import Semiring, as_text
 
+_LONG_LINE, _FEW_LINES, _FOLDED_LINES = 2**22, 16, 4096
+
 
 def reduce(
     x: Tensor,
@@ -111,4 +113,12 @@ def _entries(x: Tensor, dims: list[int]) -> int:
 
 def _summed_along_last(x: Tensor, adding: str) -> Tensor:
     """The product with a vector that leaves each entry as it is, and takes no memory."""
-    return matmul(x, x.new_zeros(()).expand(x.shape[-1]), adding)
+    unit, length = x.new_zeros(()).expand, x.shape[-1]
+    # The kernel takes several lines at once, so a few long ones are first folded into many. Half
+    # precision would round their sums.
+    if x.is_cuda and x.itemsize >= 4 and length >= _LONG_LINE and x.numel() < _FEW_LINES * length:
+        rows, rest = length // _FOLDED_LINES, length % _FOLDED_LINES
+        folded = x[..., : length - rest].unflatten(-1, (rows, _FOLDED_LINES))
+        sums = matmul(folded.mT, unit(rows), adding)
+        x = torch.cat([sums, x[..., length - rest :]], -1) if rest > 0 else sums
+    return matmul(x, unit(x.shape[-1]), adding)

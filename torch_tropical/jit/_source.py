@@ -27,6 +27,7 @@ _TYPES = {
     torch.int64: "long long",
 }
 _ALIASES = {"atleast": "maximum", "atmost": "minimum"}
+_OPPOSITES = {"atleast": "minimum", "maximum": "minimum", "atmost": "maximum", "minimum": "maximum"}
 # In half precision PyTorch gives these a constant in float32, and the others a rounded one.
 _TAKE_WIDE_CONSTANTS = "add", "sub", "mul", "div"
 # Loops are unrolled in full up to the first cost. Past the second, a function is called.
@@ -58,6 +59,7 @@ def source_of(definition: Definition, dtype: torch.dtype, reading: Reading, head
         "kGradientReadsOperands": derivatives is not None,
         "kIsLight": cost <= _LIGHT_COST,
         "kEndsInArithmetic": _ends_in_arithmetic(score),
+        "kEndsInExtremum": score.steps[-1].name in _OPPOSITES,
     }
     return "\n".join(
         [
@@ -98,6 +100,8 @@ def _negated(build: Builder, value: Value) -> Value:
             return build("sub", *arguments[::-1])
         case "mul":
             return build("mul", build("neg", arguments[0]), arguments[1])
+        case name if name in _OPPOSITES:
+            return build(_OPPOSITES[name], *(build("neg", x) for x in arguments))
     return build("neg", value)
 
 

@@ -21,6 +21,10 @@ class PatchProduct {
 
  public:
   static constexpr int kSharedBytes = kOutputs * kTeamBlockThreads * Fold::kSharedBytes;
+  // A heavy strip of floats spills a little with four, but keeps more loads in flight.
+  static constexpr int kBlocksPerSm =
+      Shape == Patch::kSquare || (Fold::kIsHeavy && (Shape == Patch::kStack || sizeof(T) == 8)) ? 2
+                                                                                                : 4;
 
   __device__ PatchProduct(const DirectLaunch& launch, const Place<T>& place, int first_k)
       : launch_(launch), place_(place), x_{place.x}, y_{place.y}, k_(first_k) {
@@ -119,8 +123,7 @@ class PatchProduct {
 };
 
 template <class Fold, Patch Shape>
-__global__ void __launch_bounds__(kTeamBlockThreads,
-                                  Shape == Patch::kSquare || Fold::kIsHeavy ? 2 : 4)
+__global__ void __launch_bounds__(kTeamBlockThreads, PatchProduct<Fold, Shape>::kBlocksPerSm)
     direct_product(const __grid_constant__ DirectLaunch launch) {
   extern __shared__ __align__(kVectorBytes) unsigned char shared[];
   const Teams& teams = launch.plan.teams;

@@ -83,9 +83,11 @@ template <class Words, class Tile>
 __device__ __forceinline__ void fold_users_tile(const TiledLaunch& launch,
                                                 Accumulator<Tile>& accumulator, auto& pipeline) {
   using Operation = typename Words::Operation;
+  constexpr bool kHasOneNaN =
+      Operation::kEndsInArithmetic || (Operation::kEndsInExtremum && kHasMaximum<float>);
   if constexpr (kSums<Operation>) {
     sum_tile<Words>(launch.pass, accumulator, pipeline);
-  } else if constexpr (Words::kInPlace && Operation::kIsLight && Operation::kEndsInArithmetic) {
+  } else if constexpr (Words::kInPlace && Operation::kIsLight && kHasOneNaN) {
     fold_by_signs<Words>(launch, accumulator, pipeline);
   } else {
     fold_all(ExactLoop<Words>{}, accumulator, pipeline);
