@@ -42,6 +42,14 @@ CUDA_FLOAT32_PATHS = [
         )
     )
 ]
+# Nothing forces a backward kernel, but these take each.
+CUDA_BACKWARD_SHAPES = [
+    ((301, 3, 5), (301, 5, 4)),
+    ((3, 1, 70, 6), (2, 6, 45)),
+    ((3000, 3), (3, 4)),
+    ((600, 100), (100, 3)),
+    ((140, 1100), (1100, 9)),
+]
 _SUMS = _combinations(sums=["strided", "tiled", "factored"], split=SPLITS)
 _NARROW_CUDA = [*_combinations(kernel=["strip", "stack"], split=SPLITS), {"kernel": "staged"}]
 

@@ -13,6 +13,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 import torch_tropical as tt
 from tests.eager import WAYS_IN, Eager, every_product, random_inputs
 from tests.operands import SEMIRINGS
+from tests.user_semirings import LOPSIDED, LOPSIDED_SUM
 
 WHOLE = Replicate()
 # For random_inputs: the placements of c, a and b, and of the product. Rows and columns are odd.
@@ -74,6 +75,16 @@ def along_k(mesh):
     assert_gathers_to([values], [Eager.matmul(*entries[1:], "max_times")])
 
 
+def users_semirings(mesh):
+    inputs = [x.round() for x in random_inputs("cpu")]
+    for written, placements in itertools.product(
+        (LOPSIDED, LOPSIDED_SUM), (ALONG_K, WITHOUT_COMMUNICATION[2][0])
+    ):
+        c, a, b = inputs
+        values = tt.addmm(*spread(mesh, inputs, placements), written.semiring)
+        assert_gathers_to([values], [written.product(a, b, c)])
+
+
 def any_placements(mesh):
     torch.manual_seed(0)
     shapes = [
@@ -130,6 +141,7 @@ def compiled_layer(mesh):
 CHECKS = [
     batch_rows_and_columns,
     along_k,
+    users_semirings,
     any_placements,
     log_semiring,
     index_dtypes,

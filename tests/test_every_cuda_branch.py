@@ -12,7 +12,7 @@ from tests.layouts import LAYOUTS
 from tests.log_reference import assert_log_product_is_right, log_operands
 from tests.networks import Net, assert_solves
 from tests.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
-from tests.paths import CUDA_PATHS, PRUNED_PATHS, every_path_of_sums, forcing
+from tests.paths import CUDA_BACKWARD_SHAPES, CUDA_PATHS, PRUNED_PATHS, every_path_of_sums, forcing
 from tests.pruning_kinds import pruning_operands
 from tests.reference import (
     assert_every_path_is_right,
@@ -79,16 +79,7 @@ def test_teams_that_take_several_patches():
 
 @pytest.mark.usefixtures("either_mode")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=name_of)
-@pytest.mark.parametrize(
-    "shapes",
-    [
-        ((301, 3, 5), (301, 5, 4)),
-        ((3, 1, 70, 6), (2, 6, 45)),
-        ((3000, 3), (3, 4)),
-        ((600, 100), (100, 3)),
-        ((140, 1100), (1100, 9)),
-    ],
-)
+@pytest.mark.parametrize("shapes", CUDA_BACKWARD_SHAPES)
 def test_backward(dtype, shapes):
     a, b = make_operands(*shapes, "ties", "max_times", dtype, "cuda")
     assert_gradients_are_right(a, b, "max_times")

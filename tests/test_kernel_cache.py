@@ -132,6 +132,16 @@ def test_a_compiler_that_is_missing_or_fails(monkeypatch, compiler, message):
         )
 
 
+@pytest.mark.usefixtures("folder")
+def test_an_interrupt_stays_one(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_operators.HostCompiler, "compile", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tt.matmul(torch.ones(2), torch.ones(2), tt.define_semiring("cut", "max", torch.sub, -INF))
+
+
 def test_a_missing_nvrtc(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(RuntimeError, match=r"needs the compiler NVRTC.*Install cuda-bindings"):

@@ -5,6 +5,7 @@ import math
 import pickle
 import re
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -45,6 +46,7 @@ def endless(x, y):
         (lambda x, y: x if x > y else y, "branches on a value, in a Python if"),
         (lambda x, y: max(x, y), "branches on a value.*torch.maximum"),
         (lambda x, y: x > 0 and y > 0, "branches on a value"),
+        (lambda x, y: np.abs(x - y), "multiply cannot be traced"),
         (lambda x, y: math.exp(x), "multiply cannot be traced"),
         (lambda x: x, "multiply cannot be traced.*must take two values"),
         (lambda x, y: x * torch.ones(3), "uses a tensor of its own"),
@@ -65,6 +67,9 @@ def test_a_function_that_cannot_be_compiled(multiply, message):
     [
         (torch.add, gap, 1, None, "zero is 1, but is not the identity of add"),
         (torch.mul, gap, 0, None, "zero is 0, but is not the identity"),
+        (torch.maximum, torch.add, 0, None, "zero is 0, but .* A zero of -inf suits"),
+        (lambda s, t: s.where(s > t, t), lambda x, y: -gap(x, y), 0, None, "not the identity"),
+        ("min", torch.add, 1, None, "zero is 1, but is not the identity"),
         (torch.maximum, torch.add, INF, None, "zero is inf, but is not the identity"),
         (torch.bitwise_and, torch.add, 0, None, "zero is 0, but is not the identity"),
         ("max", gap, 1, None, "zero is 1, but is not the identity"),
@@ -109,7 +114,11 @@ def test_a_law_that_fails(add, multiply, zero, one, message):
         (lambda s, t: s + t - s * t, torch.mul, 0, None),
         (lambda s, t: (s + t).clamp(max=1), torch.mul, 0, None),
         (lambda s, t: (s * s + t * t).sqrt(), gap, 0, None),
-        (torch.maximum, gap, 0, None),
+        (torch.logical_or, torch.logical_and, 0, 1),
+        (lambda s, t: (s + t) % 2, torch.mul, 0, 1),
+        ("min", lambda x, y: torch.where(x <= y, 1, y), 1, None),
+        ("min", lambda x, y: 1 - x + x * y, 1, None),
+        ("max", lambda x, y: (x + y) / 2, 0, None),
         (torch.logaddexp, torch.add, -INF, 0),
         (torch.add, torch.ne, 0, None),
         (torch.bitwise_xor, torch.bitwise_and, 0, 1),
@@ -142,6 +151,7 @@ def test_arguments_of_the_wrong_type(arguments, message):
         (gap, torch.bool, "float16, bfloat16, float32, float64, int8, int16, int32, int64"),
         (lambda x, y: x / y, torch.int32, "float16, bfloat16, float32, float64$"),
         (lambda x, y: x * 0.5, torch.int32, "float16, bfloat16, float32, float64$"),
+        (lambda x, y: x.clamp(max=1e9), torch.float16, "bfloat16, float32, float64, int32, int64"),
         (lambda x, y: x & 1000, torch.int8, "int16, int32, int64"),
     ],
 )
@@ -178,9 +188,15 @@ def test_semirings_of_one_name_stay_apart():
     assert (tt.matmul(x, y, first), tt.matmul(x, y, second)) == (4, 5)
 
 
-def test_it_is_a_value():
+def test_maximum_as_a_function_has_indices():
+    assert tt.define_semiring("chebyshev", torch.maximum, gap, 0) == CHEBYSHEV.semiring
+
+
+def test_it_is_a_value(tmp_path):
     semiring = LOPSIDED.semiring
     copies = pickle.loads(pickle.dumps(semiring)), copy.deepcopy(semiring)
+    torch.save(semiring, tmp_path / "saved.pt")
+    assert torch.load(tmp_path / "saved.pt") == semiring
     assert {semiring, *copies, tt.Semiring(semiring.definition)} == {semiring}
     assert repr(semiring) == "Semiring('lopsided')"
 
@@ -195,7 +211,7 @@ def test_it_is_a_value():
         ),
         (
             "semiring=1&name=own+max_plus&add=max&multiply=input_0~input_1~add_0_1"
-            "&zero=-inf&one=0&absorbs=True",
+            "&zero=-inf&one=0&with_zero=-inf",
             MAX_PLUS,
         ),
         (

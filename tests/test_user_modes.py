@@ -6,6 +6,7 @@ from torch.autograd import forward_ad
 
 import torch_tropical as tt
 from tests.operands import name_of
+from tests.paths import CUDA_BACKWARD_SHAPES
 from tests.processes import run_python
 from tests.reference import assert_identical
 from tests.user_semirings import (
@@ -54,16 +55,7 @@ def test_gradients(device, written, create_graph):
 @pytest.mark.cuda
 @pytest.mark.usefixtures("either_mode")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=name_of)
-@pytest.mark.parametrize(
-    "shapes",
-    [
-        ((301, 3, 5), (301, 5, 4)),
-        ((3, 1, 70, 6), (2, 6, 45)),
-        ((3000, 3), (3, 4)),
-        ((140, 1100), (1100, 9)),
-        ((3, 70_000), (70_000, 4)),
-    ],
-)
+@pytest.mark.parametrize("shapes", [*CUDA_BACKWARD_SHAPES, ((3, 70_000), (70_000, 4))])
 def test_every_backward_kernel(dtype, shapes):
     a, b = (whole_numbers(*shape, dtype=dtype, device="cuda") for shape in shapes)
     assert_gradients_are_as_written(KINKED, a, b)

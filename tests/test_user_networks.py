@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 
 import pytest
 import torch
@@ -160,7 +161,7 @@ def test_what_a_sum_cannot_give():
 def test_an_entry_that_is_worse_than_the_zero_is_refused():
     x = torch.tensor([[0.5, -1], [0, 0]])
     with pytest.raises(ValueError, match=r"holds -1\.0, but Łukasiewicz takes nothing worse"):
-        tt.einsum("ab,bc,ca->", x, x, x, semiring=LUKASIEWICZ.semiring)
+        tt.einsum("ab,bc,ca->", *[x.where(x != 0, math.nan)] * 3, semiring=LUKASIEWICZ.semiring)
     with pytest.raises(ValueError, match=r"w holds -1\.0"):
         tt.closure(x, LUKASIEWICZ.semiring)
 
@@ -195,7 +196,9 @@ def test_the_closure_in_max_plus_equals_the_built_in_one(device, dtype):
 def test_the_closure_of_real_numbers_is_an_inverse(device):
     w = torch.randn(2, 20, 20, device=device) / 9
     expected = torch.linalg.inv(torch.eye(20) - w.cpu())
-    torch.testing.assert_close(tt.closure(w, REAL.semiring).cpu(), expected)
+    closure = functools.partial(tt.closure, semiring=REAL.semiring)
+    for actual in closure(w), torch.vmap(closure)(w):
+        torch.testing.assert_close(actual.cpu(), expected)
 
 
 def test_a_closure_counts_paths(device):
@@ -213,6 +216,12 @@ def test_a_closure_counts_paths(device):
 def test_a_series_that_does_not_converge(loop):
     with pytest.raises(ValueError, match="does not converge"):
         tt.closure(torch.tensor([[loop]]), REAL.semiring)
+
+
+def test_a_path_whose_weight_is_nan():
+    hamacher = tt.define_semiring("Hamacher", "max", lambda x, y: x * y / (x + y - x * y), 0, 1)
+    with pytest.raises(ValueError, match="multiply gives NaN"):
+        tt.closure(torch.zeros(3, 3), hamacher)
 
 
 def test_a_cycle_that_beats_the_empty_path():

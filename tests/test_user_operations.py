@@ -30,13 +30,16 @@ FOR_ALL = [
     lambda x, y: torch.where((x < y) & ~(x == 1) | (y >= 3), x, y.where(x != y, 5)),
     lambda x, y: (x > y).to(x.dtype) + ((x <= 0) ^ (y > 0)) * y + ((x > 0) + (y > 0)) * x,
     lambda x, y: torch.logical_and(x, y).type_as(x) - torch.logical_not(x).type_as(x),
-    lambda x, y: torch.full_like(x, 2) * torch.ones_like(y) + torch.zeros_like(x) + x,
-    lambda x, y: torch.tensor(2) * x + y * np.int64(3),
+    lambda x, y: (
+        torch.full_like(x, 2) * torch.ones_like(y) + torch.zeros_like(x, dtype=x.dtype) + x
+    ),
+    lambda x, y: torch.tensor(2) * x + np.int64(3) * y,
 ]
 FOR_FLOATS = [
     operator.truediv,
     lambda x, y: x * 0.25 + y.reciprocal(),
     lambda x, y: x**-2,
+    lambda x, y: 0.7 / x + y.isinf(),
     lambda x, y: torch.where(x.isnan(), y, x.clamp(min=0.1)),
 ]
 INEXACT = [

@@ -130,6 +130,16 @@ def test_max_plus_equals_the_built_in_one(device, dtype):
     assert_identical(own.indices, built_in.indices)
 
 
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [(CAPPED, [[2], [12]]), (Written("min-times", "min", torch.mul, INF, 1), [[1], [2**31 - 1]])],
+    ids=["capped", "min-times"],
+)
+def test_an_integer_zero_acts_as_infinity_does(device, written, expected):
+    a = torch.tensor([[2**31 - 1, 1], [2**31 - 1] * 2], dtype=torch.int32, device=device)
+    assert tt.matmul(a, a.new_tensor([[4], [1]]), written.semiring).tolist() == expected
+
+
 def test_it_is_never_pruned(device):
     a, b = torch.randn(2, 200, 200, device=device)
     with forcing(device, {"pruning": "always"}):

@@ -83,10 +83,12 @@ def outside_compiler(function: _Function) -> _Function:
     return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
 
-def _raise_if_out_of_memory(error: RuntimeError) -> None:
-    """Code built on the stable ABI cannot raise this type itself."""
+def _raise_as_own_type(error: RuntimeError) -> None:
+    """Code built on the stable ABI cannot raise these types itself."""
     if str(error).startswith("CUDA out of memory"):
         raise torch.OutOfMemoryError(str(error)) from None
+    if str(error) == "KeyboardInterrupt":  # While a user's kernel was compiled.
+        raise KeyboardInterrupt from None
 
 
 def below_autograd(operator: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -94,7 +96,7 @@ def below_autograd(operator: Callable[..., Any], *args: Any, **kwargs: Any) -> A
         with _AutoDispatchBelowAutograd():
             return operator(*args, **kwargs)
     except RuntimeError as error:
-        _raise_if_out_of_memory(error)
+        _raise_as_own_type(error)
         raise
 
 
@@ -103,5 +105,5 @@ def redispatch(operator: Any, keys: torch._C.DispatchKeySet, *args: Any, **kwarg
         with _AutoDispatchBelowAutograd():
             return operator._handle.redispatch_boxed(keys & _after_autograd_keyset, *args, **kwargs)
     except RuntimeError as error:
-        _raise_if_out_of_memory(error)
+        _raise_as_own_type(error)
         raise

@@ -81,7 +81,7 @@ class UserPathSemiring(PathSemiring):
 
     @property
     def _zero_is_out_of_reach(self) -> bool:
-        return self.definition.absorbs
+        return self.definition.with_zero == self.no_path
 
     def worst(self, dtype: torch.dtype) -> float:
         return self.zero(dtype) if self.sums else super().worst(dtype)
@@ -97,13 +97,17 @@ class UserPathSemiring(PathSemiring):
         """The laws cannot hold for an entry that loses to the zero."""
         if self.sums or self.zero_is_no_path:
             return
-        worst = torch.stack([x.amax() if self.minimizes else x.amin() for x in tensors])
-        beyond = worst[worst > self.no_path if self.minimizes else worst < self.no_path]
-        if len(beyond) > 0:
-            raise ValueError(
-                f"{what} holds {beyond[0].item()}, but {self.definition.name} takes nothing worse "
-                f"than its zero, {self.no_path}"
-            )
+        is_worse = torch.gt if self.minimizes else torch.lt
+        for x in tensors:
+            worst = x.amax() if self.minimizes else x.amin()
+            # The mask is made only where it is needed. A NaN hides the other entries.
+            if is_worse(worst, self.no_path) | worst.isnan() and len(
+                beyond := x[is_worse(x, self.no_path)]
+            ):
+                raise ValueError(
+                    f"{what} holds {beyond[0].item()}, but {self.definition.name} takes nothing "
+                    f"worse than its zero, {self.no_path}"
+                )
 
 
 _SEMIRINGS = {

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from torch_tropical._best_paths import best_paths
 from torch_tropical._dispatch import may_be_differentiated, outside_compiler
-from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import (
     PathSemiring,
     UserPathSemiring,
     check_graph,
     find_path_semiring,
 )
+from torch_tropical._product import addmm
 from torch_tropical._routes import with_derivatives
 from torch_tropical._user_closure import user_closure, with_derivatives_by_squaring
 from torch_tropical._user_semirings import Semiring, as_text
@@ -77,8 +77,8 @@ class _Search(torch.autograd.Function):
 def _linked(values: Tensor, w: Tensor, predecessors: Tensor, semiring: PathSemiring) -> Tensor:
     if not isinstance(semiring, UserPathSemiring):
         return with_derivatives(values, w, predecessors, semiring)
-    if semiring.sums:
-        return without_gradient(lambda: values, [w], semiring.definition.name)
+    if semiring.sums:  # Adds no terms, and refuses derivatives as any product does.
+        return addmm(values, w[..., :0], w[..., :0, :], semiring.name)
     return with_derivatives_by_squaring(values, w, semiring)
 
 

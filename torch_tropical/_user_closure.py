@@ -45,7 +45,9 @@ def _best(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
     one, loops = semiring.one(edges.dtype), edges.diagonal(0, -2, -1)
     (loops.clamp_max_ if semiring.minimizes else loops.clamp_min_)(one)
     paths = close(edges, semiring.name)
-    if (paths.diagonal(0, -2, -1) != one).any() or paths.isnan().any():
+    if paths.isnan().any():
+        raise ValueError("multiply gives NaN for a path in w, as 0 / 0 or inf - inf would")
+    if (paths.diagonal(0, -2, -1) != one).any():
         raise ValueError("w has a cycle that beats the empty path, so no path through it is best")
     return paths
 

@@ -1,11 +1,11 @@
 """The public face of the semirings that users define."""
 
-import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from torch_tropical._semirings import find_semiring
@@ -41,6 +41,10 @@ class Semiring:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Semiring, (self.definition,)
+
+
+Semiring.__module__ = "torch_tropical"  # Pickles store it.
+torch.serialization.add_safe_globals([Semiring])
 
 
 def as_text(semiring: str | Semiring) -> str:
@@ -97,9 +101,6 @@ def _as_identity(given: Any, role: str) -> float:
     if not isinstance(number, numbers.Integral):
         return float(number)
     # It reaches the operators as a float.
-    if abs(number) > 2**53 and number not in (-(2**63), 2**63 - 1):
-        raise ValueError(
-            f"{role} is {number}, but an integer past 2**53 must be an extreme of int64, for which "
-            f"{math.inf} and {-math.inf} also stand"
-        )
+    if abs(int(number)) > 2**53 and number not in (-(2**63), 2**63 - 1):
+        raise ValueError(f"{role} is {number}, but past 2**53 only the extremes of int64 are taken")
     return int(number)

@@ -100,11 +100,9 @@ class Arithmetic {
     return by_lanes(x, x, [](S s, S) { return TT_MATH(name, s); }); \
   }
   TT_FUNCTION(exp)
-  TT_FUNCTION(expm1)
   TT_FUNCTION(log)
   TT_FUNCTION(log1p)
   TT_FUNCTION(sqrt)
-  TT_FUNCTION(tanh)
 #undef TT_FUNCTION
 
   static TT_INLINE V pow(V x, V y) {

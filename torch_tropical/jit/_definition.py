@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlencode
 import torch
 
 from torch_tropical.jit._derivative import derivatives
-from torch_tropical.jit._program import Builder, Program, as_number, nearest
+from torch_tropical.jit._program import Builder, Program, as_number
 
 FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
@@ -28,8 +28,8 @@ class Definition:
     multiply: Program
     zero: float
     one: float | None = None
-    # Whether the zero is infinite and every term with it is the zero. Integers then do the same.
-    absorbs: bool = False
+    # What every term with an infinite zero in it comes to, if they agree. Integers do the same.
+    with_zero: float | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Definition":
@@ -43,8 +43,7 @@ class Definition:
                 "max" if add == "max" else "min" if add == "min" else Program.parse(add),
                 Program.parse(fields["multiply"]),
                 as_number(fields["zero"]),
-                as_number(fields["one"]) if "one" in fields else None,
-                "absorbs" in fields,
+                *(as_number(fields[x]) if x in fields else None for x in ("one", "with_zero")),
             )
         except (KeyError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -55,8 +54,8 @@ class Definition:
     def __str__(self) -> str:
         fields: dict[str, object] = {"semiring": _VERSION, "name": self.name, "add": self.add}
         fields |= {"multiply": self.multiply, "zero": self.zero}
-        fields |= {"one": self.one, "absorbs": self.absorbs}
-        present = {key: x for key, x in fields.items() if x is not None and x is not False}
+        fields |= {"one": self.one, "with_zero": self.with_zero}
+        present = {key: x for key, x in fields.items() if x is not None}
         return urlencode(present, errors="replace")
 
     @property
@@ -68,12 +67,14 @@ class Definition:
         """Those that have every operation, and hold every constant."""
         programs = [x for x in (self.multiply, self.add) if isinstance(x, Program)]
         needs = {operation.only for program in programs for operation in program.operations}
-        constants = [self.zero, self.one or 0, *(x for p in programs for x in p.constants)]
+        constants = [self.zero, self.one or 0, self.with_zero or 0]
+        constants += [x for program in programs for x in program.constants]
         finite = [x for x in constants if abs(x) != math.inf]
 
         def takes(dtype: torch.dtype) -> bool:
             if dtype.is_floating_point:
-                return "integers" not in needs
+                overflow = any(abs(x) > torch.finfo(dtype).max for x in finite)
+                return not overflow and "integers" not in needs
             limits = torch.iinfo(dtype)
             fit = all(limits.min <= x <= limits.max and x % 1 == 0 for x in finite)
             return fit and "floats" not in needs
@@ -91,17 +92,11 @@ class Definition:
         """The same sum, over the entries of the left operand."""
         return Definition(self.name, self.add, FIRST_INPUT, self.zero)
 
-    def zero_in(self, dtype: torch.dtype) -> float:
-        """A float past the dtype's range is infinite there."""
-        if not dtype.is_floating_point:
-            return float(nearest(self.zero, dtype))
-        return torch.tensor(self.zero, dtype=torch.float64, device="cpu").to(dtype).item()
-
     def term(self, dtype: torch.dtype) -> Program:
-        if dtype.is_floating_point or not self.absorbs:
+        if dtype.is_floating_point or self.with_zero is None:
             return self.multiply
         build = Builder()
         x, y = build.input(0), build.input(1)
         has_zero = build("either", build("eq", x, self.zero), build("eq", y, self.zero))
         term = build.inline(self.multiply, (x, y))[-1]
-        return build.finish(build("where", has_zero, self.zero, term))
+        return build.finish(build("where", has_zero, self.with_zero, term))

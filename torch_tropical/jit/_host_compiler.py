@@ -53,4 +53,11 @@ class HostCompiler:
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "kernel.so")
             library.write_bytes(binary)
-            return ctypes.c_size_t.in_dll(ctypes.CDLL(str(library)), "kernel").value
+            try:
+                loaded = ctypes.CDLL(str(library))
+            except OSError as error:
+                raise RuntimeError(
+                    f"a semiring's kernel could not be loaded: {error}. If programs may not run "
+                    "from there, name another folder in TMPDIR"
+                ) from error
+            return ctypes.c_size_t.in_dll(loaded, "kernel").value

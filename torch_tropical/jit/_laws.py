@@ -7,6 +7,7 @@ tried on each likely domain, and must hold on one.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -19,6 +20,12 @@ _LARGE_NUMBERS = -1e6, 1e6
 _FRACTIONS = 0.25, 0.75, 0.5, 0.125, 0.875
 _INTEGER_SPAN = 255
 _SHORT_WAY = 2**-6
+# These functions have a winning term too.
+_EXTREMA: dict[str, Literal["max", "min"]] = {
+    f"input_0~input_1~{name}imum_{order}": name
+    for name in ("max", "min")
+    for order in ("0_1", "1_0")
+}
 
 
 def checked(definition: Definition) -> Definition:
@@ -28,10 +35,11 @@ def checked(definition: Definition) -> Definition:
             "no dtype suits the semiring: it has bit operations, which need integers, beside an "
             "operation or a constant that needs floats"
         )
+    definition = replace(definition, add=_EXTREMA.get(str(definition.add), definition.add))
     laws = _Laws(definition)
-    definition = replace(definition, absorbs=laws.infinite_zero_absorbs())
+    definition = replace(definition, with_zero=laws.term_with_infinite_zero())
     if isinstance(definition.add, Program):
-        _require(laws.of_sum(terms) for terms in (laws.terms(laws.anywhere), laws.between(0)))
+        _require(laws.of_sum(terms) for terms in laws.likely_terms())
         definition = replace(definition, add=laws.add_with_neutral_zero(definition.add))
     else:
         _require(laws.of_extremum())
@@ -39,7 +47,8 @@ def checked(definition: Definition) -> Definition:
         one, zero = definition.one, definition.zero
         if one == zero:
             raise ValueError(f"one and zero are both {one}, but must differ")
-        domains = laws.anywhere, laws.between(one, zero), laws.between(one, zero, _SHORT_WAY)
+        domains = [laws.anywhere, laws.between(one, zero), laws.between(one, zero, _SHORT_WAY)]
+        domains += [laws.bits] * ({one, zero} == {0, 1})
         _require(laws.of_product(domain, one) for domain in domains)
     return definition
 
@@ -68,7 +77,7 @@ class _Laws:
         extrema: dict[object, Callable[..., Tensor]] = {"max": torch.maximum, "min": torch.minimum}
         self._add = definition.add if callable(definition.add) else extrema[definition.add]
         self._zero = self._tensor(definition.zero)
-        self.anywhere = self._tensor(*_NUMBERS)
+        self.anywhere, self.bits = self._tensor(*_NUMBERS), self._tensor(0, 1)
 
     def between(self, start: float, end: float = math.inf, way: float = 1) -> Tensor:
         """Towards an infinite end, that far."""
@@ -78,28 +87,40 @@ class _Laws:
         span = end - start if math.isfinite(end) else math.copysign(step, end)
         return self._tensor(*(start + span * fraction for fraction in _FRACTIONS), start)
 
-    def terms(self, entries: Tensor) -> Tensor:
-        terms = self._multiply(entries[:, None], entries).flatten()
-        return terms[terms.isfinite()][1::5]
+    def likely_terms(self) -> Iterator[Tensor]:
+        for entries in self.anywhere, self.between(0):
+            terms = self._terms(entries).flatten()
+            yield terms[terms.isfinite()][1::5]
+        sums = self._add(self.bits[:, None], self.bits)
+        if torch.isin(torch.cat([sums, self._terms(self.bits)]), self.bits).all():
+            yield self.bits
 
-    def infinite_zero_absorbs(self) -> bool:
-        if math.isfinite(self._definition.zero) or not self._dtype.is_floating_point:
-            return False
-        x, zero = self.anywhere, self._zero
-        return bool((torch.cat([self._multiply(x, zero), self._multiply(zero, x)]) == zero).all())
+    def term_with_infinite_zero(self) -> float | None:
+        zero, one = self._definition.zero, self._definition.one
+        if math.isfinite(zero) or not self._dtype.is_floating_point:
+            return None
+        # Products of weights keep to one side of 0.
+        for x in [self.anywhere] + ([] if one is None else [self.between(one, zero)]):
+            terms = torch.cat([self._multiply(x, self._zero), self._multiply(self._zero, x)])
+            term: float = terms[0].item()
+            if (terms == term).all() and (term == zero or term.is_integer()):
+                return term
+        return None
 
     def of_extremum(self) -> Iterator[Iterator[str]]:
-        """No term may be worse than the zero: anywhere, or on its own side.
-
-        The second counts for bits and for a zero that absorbs, and so not for 0 in max-plus.
-        """
+        """No term may be worse than the zero: anywhere, or else on the zero's own side."""
         entries = torch.cat([self.anywhere, self._tensor(*_LARGE_NUMBERS)])
-        yield self._of_zero(self._multiply(entries[:, None], entries))
         zero, best = self._definition.zero, math.inf if self._add is torch.maximum else -math.inf
+        hint = f". A zero of {-best} suits any terms"
+        yield (fault + hint for fault in self._of_zero(self._terms(entries)))
         x = self.between(zero, best)
-        absorbs = (self._multiply(self._zero, x[:-1]) == self._zero).all()
-        if math.isfinite(zero) and (absorbs or not self._dtype.is_floating_point):
-            yield self._of_zero(self._multiply(x[:, None], x))
+        left, right = self._multiply(self._zero, x[:-1]), self._multiply(x[:-1], self._zero)
+        absorbs = (left == self._zero).all()
+        # The usual mistake is to give the identity of multiply, such as 0 in max-plus.
+        is_one = (left == x[:-1]).all() and (right == x[:-1]).all()
+        is_fuzzy = zero == (0 if best > 0 else 1) and not is_one
+        if math.isfinite(zero) and (absorbs or is_fuzzy or not self._dtype.is_floating_point):
+            yield self._of_zero(self._terms(x))
 
     def of_sum(self, terms: Tensor) -> Iterator[str]:
         if len(terms) == 0:
@@ -127,6 +148,9 @@ class _Laws:
         s, t = build.input(0), build.input(1)
         is_empty = build("eq", s, self._definition.zero)
         return build.finish(build("where", is_empty, t, build.inline(add, (s, t))[-1]))
+
+    def _terms(self, entries: Tensor) -> Tensor:
+        return self._multiply(entries[:, None], entries)
 
     def _of_zero(self, terms: Tensor) -> Iterator[str]:
         claim = "zero is {}, but is not the identity of add: with the term {} it gives {}"

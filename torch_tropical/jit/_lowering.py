@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch_tropical.jit._program import Builder, Term, is_truth
+from torch_tropical.jit._program import Builder, Term, Value, is_truth
 
 OWN_DTYPE = object()  # What x.dtype gives.
 _Lowering = Callable[..., Any]
@@ -35,12 +35,19 @@ def _div(build: Builder, input: Term, other: Term, *, rounding_mode: str | None 
     return build("floordiv" if rounding_mode else "div", input, other)
 
 
+def _truediv(build: Builder, input: Term, other: Term) -> Term:
+    """PyTorch's / multiplies a number on its left by a reciprocal."""
+    if isinstance(input, Value) or input == 1:
+        return build("div", input, other)
+    return build("mul", build("div", 1, other), input)
+
+
 def _pow(build: Builder, input: Term, exponent: Term) -> Term:
     """PyTorch has the same special cases."""
     if exponent in (-2, -1, -0.5):
-        return build("div", 1, _pow(build, input, -exponent))  # type: ignore[operator]
+        return build("div", 1, _pow(build, input, -exponent))
     if exponent in (2, 3):
-        return build("mul", _pow(build, input, exponent - 1), input)  # type: ignore[operator]
+        return build("mul", _pow(build, input, exponent - 1), input)
     if exponent == 0.5:
         return build("sqrt", input)
     return input if exponent == 1 else build("pow", input, exponent)
@@ -52,7 +59,7 @@ def _clamp(build: Builder, input: Term, min: Term | None = None, max: Term | Non
 
 
 def _isinf(build: Builder, input: Term) -> Term:
-    return build("eq", build("abs", input), math.inf)
+    return build("either", build("eq", input, math.inf), build("eq", input, -math.inf))
 
 
 def _logaddexp(build: Builder, input: Term, other: Term) -> Term:
@@ -75,15 +82,18 @@ def _attribute(_: Builder, __: Term, name: str) -> object:
     return OWN_DTYPE
 
 
-def _filled(number: float, _: Builder, input: Term) -> Term:
-    return number
+def _full_like(_: Builder, input: Term, fill_value: Term, *, dtype: Any = OWN_DTYPE) -> Term:
+    if dtype is not OWN_DTYPE:
+        raise TypeError("every value has the operands' dtype")
+    return fill_value
 
 
 _SPELLINGS: dict[str, _Lowering] = {
     "add": _with_alpha(_binary("add", "either")),
     "sub subtract": _with_alpha(_binary("sub")),
     "mul multiply": _binary("mul", "both"),
-    "div divide truediv true_divide": _div,
+    "div divide true_divide": _div,
+    "truediv": _truediv,
     "floordiv floor_divide": _binary("floordiv"),
     "mod remainder": _binary("remainder"),
     "neg negative": _unary("neg"),
@@ -113,6 +123,7 @@ _SPELLINGS: dict[str, _Lowering] = {
     "eq": _binary("eq"),
     "ne not_equal": lambda build, input, other: build("unless", build("eq", input, other)),
     "isnan": lambda build, input: build("unless", build("eq", input, input)),
+    "isinf": _isinf,
     "logical_and": _binary("both"),
     "logical_or": _binary("either"),
     "logical_xor": _binary("differ"),
@@ -125,9 +136,9 @@ _SPELLINGS: dict[str, _Lowering] = {
     ),
     "lshift bitwise_left_shift": _binary("lshift"),
     "rshift bitwise_right_shift": _binary("rshift"),
-    "zeros_like": partial(_filled, 0),
-    "ones_like": partial(_filled, 1),
-    "full_like": lambda _, input, fill_value: fill_value,
+    "zeros_like": partial(_full_like, fill_value=0),
+    "ones_like": partial(_full_like, fill_value=1),
+    "full_like": _full_like,
     "to float double int long": _cast,
     "type_as": lambda build, input, other: build.number(input),
     "getattr": _attribute,

@@ -14,6 +14,7 @@ from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._headers import digest_of_headers
 from torch_tropical.jit._host_compiler import HostCompiler
 from torch_tropical.jit._nvrtc import Nvrtc
+from torch_tropical.jit._program import nearest
 from torch_tropical.jit._source import Reading, source_of
 
 ADDITIONS = "max", "min", "function"
@@ -27,7 +28,7 @@ def _describe(text: str, dtype: torch.dtype) -> tuple[int, int]:
             f"a and b have dtype {given}, but the accepted dtypes in {definition.name} are "
             f"{', '.join(accepted)}"
         )
-    (zero_bits,) = struct.unpack("q", struct.pack("d", definition.zero_in(dtype)))
+    (zero_bits,) = struct.unpack("q", struct.pack("d", nearest(definition.zero, dtype)))
     return ADDITIONS.index(definition.addition), zero_bits
 
 

@@ -186,7 +186,9 @@ class Builder:
         return self._value_of(Step(CONSTANT, (), repr(+term)))
 
     def truth(self, term: Term) -> Value:
-        return term if is_truth(term) else self("unless", self("eq", term, 0))  # type: ignore[return-value]
+        if isinstance(term, Value) and term.step.is_truth:
+            return term
+        return self("unless", self("eq", term, 0))
 
     def inline(self, program: Program, inputs: Sequence[Term]) -> list[Value]:
         """Returns the value of each of its steps."""

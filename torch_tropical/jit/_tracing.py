@@ -15,10 +15,17 @@ _SUPPORTED = (
 )
 
 
+class _Proxy(fx.Proxy):
+    __array_ufunc__ = None  # NumPy's scalars then leave the operator to it.
+
+
 class _Tracer(GraphAppendingTracer):
     def __init__(self, role: str) -> None:
         super().__init__(fx.Graph())
         self._role = role
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
 
     def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
         if len(self.graph.nodes) >= MOST_STEPS:
@@ -47,7 +54,7 @@ def trace(function: Callable[..., Any], role: str) -> Program:
     if not callable(function):
         raise TypeError(f"{role} is {function!r:.60}, but must be a function of two values")
     tracer = _Tracer(role)
-    inputs = [fx.Proxy(tracer.graph.placeholder(name), tracer) for name in "xy"]
+    inputs = [tracer.proxy(tracer.graph.placeholder(name)) for name in "xy"]
     try:
         result = tracer.create_arg(function(*inputs))
     except (TypeError, NotImplementedError, fx.proxy.TraceError) as error:
@@ -60,7 +67,7 @@ def trace(function: Callable[..., Any], role: str) -> Program:
     values: dict[fx.Node, Any] = {x.node: build.input(side) for side, x in enumerate(inputs)}
     for node in list(tracer.graph.nodes)[len(inputs) :]:
         arguments: Any = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-        values[node] = _lower(build, node, *arguments, role)
+        values[node] = _lower(build, node, arguments[0], arguments[1], role)
     result = values[result] if isinstance(result, fx.Node) else result
     if not isinstance(result, Value | int | float):
         raise ValueError(f"{role} returns {type(result).__name__}, but must return one value")
