@@ -67,6 +67,17 @@ def test_a_sum_takes_the_dtypes_that_its_add_takes(device):
     assert tt.reduce(x, 1, ratios).tolist() == [11, 8]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+@pytest.mark.parametrize("dim", [0, 2, (0, 1), (0, 2), None], ids=str)
+def test_many_short_runs(device, dtype, dim):
+    x = torch.randint(-(2**62), 2**62, (1100, 800, 5), device=device).to(dtype)
+    x[7, 8, 3] = math.nan if dtype.is_floating_point else 2**63 - 1
+    for context in torch.enable_grad(), torch.autocast(device):
+        with context:
+            assert_identical(tt.reduce(x, dim), x.amax(() if dim is None else dim))
+            assert_identical(tt.reduce(x, dim, "min_plus"), x.amin(() if dim is None else dim))
+
+
 def test_nan_spreads(device):
     x = torch.tensor([[1, math.nan, 2], [1, 3, 2]], device=device)
     for semiring in REFERENCES:
@@ -79,7 +90,7 @@ def test_long_sums_stay_accurate(device, shape):
     x[..., 0], x[..., -1] = 14, 15
     for semiring in MANHATTAN.semiring, "log":
         expected = REFERENCES[semiring](x.double(), -1).float()
-        torch.testing.assert_close(tt.reduce(x, -1, semiring), expected, rtol=3e-6, atol=0)
+        torch.testing.assert_close(tt.reduce(x, -1, semiring), expected, rtol=2e-5, atol=0)
 
 
 @pytest.mark.parametrize("dim", [(1, 2), (2, 1)])

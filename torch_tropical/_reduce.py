@@ -1,17 +1,20 @@
 """A semiring's sum along dimensions of one tensor."""
 
+import math
 import operator
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from torch_tropical._dispatch import may_be_differentiated
+from torch_tropical._dispatch import is_eager, may_be_differentiated
+from torch_tropical._path_semirings import find_path_semiring
 from torch_tropical._product import matmul
 from torch_tropical._semirings import Algebra, find_semiring
 from torch_tropical._user_semirings import Semiring, as_text
 
 _LONG_LINE, _FEW_LINES, _FOLDED_LINES = 2**22, 16, 4096
+_SHORT_RUN, _MANY_ENTRIES = 64, 2**20
 
 
 def reduce(
@@ -76,6 +79,10 @@ def _flattened(x: Tensor, dims: list[int]) -> Tensor:
 def _best(x: Tensor, dims: list[int], algebra: Algebra) -> Tensor:
     maximizes = algebra.add == "max"
     if not may_be_differentiated(x):
+        if is_eager((x,)) and x.dtype != torch.bool and _has_many_short_runs(x):
+            bottleneck = find_path_semiring("max_min" if maximizes else "min_max")
+            with torch._C._DisableAutocast():
+                return _summed(x, dims, bottleneck.name, bottleneck.one(x.dtype))
         return x.amax(dims) if maximizes else x.amin(dims)
     # amax would share the gradient among ties.
     line, dim = (x, dims[0]) if len(dims) == 1 else (_flattened(x, dims), -1)
@@ -83,14 +90,20 @@ def _best(x: Tensor, dims: list[int], algebra: Algebra) -> Tensor:
     return torch.where(best.isneginf() if maximizes else best.isposinf(), best.detach(), best)
 
 
-def _summed(x: Tensor, dims: list[int], adding: str) -> Tensor:
+def _has_many_short_runs(x: Tensor) -> bool:
+    """amax is several times slower than memory on those."""
+    runs = [size for size, stride in zip(x.shape, x.stride(), strict=True) if stride == 1]
+    return x.numel() >= _MANY_ENTRIES and math.prod(runs) <= _SHORT_RUN
+
+
+def _summed(x: Tensor, dims: list[int], adding: str, one: float = 0) -> Tensor:
     """Copies nothing: each pass takes the largest run of dimensions that memory holds as one."""
     while dims:
         runs = [_run_from(x, d, dims) for d in dims]
         run = runs[0]
         for other in runs[1:]:
             run = other if _entries(x, other) > _entries(x, run) else run
-        x = _summed_along_last(_flattened(x, run), adding)
+        x = _summed_along_last(_flattened(x, run), adding, one)
         dims = [d - sum(gone < d for gone in run) for d in dims if d not in run]
     return x
 
@@ -111,12 +124,12 @@ def _entries(x: Tensor, dims: list[int]) -> int:
     return count
 
 
-def _summed_along_last(x: Tensor, adding: str) -> Tensor:
+def _summed_along_last(x: Tensor, adding: str, one: float = 0) -> Tensor:
     """The product with a vector that leaves each entry as it is, and takes no memory."""
-    unit, length = x.new_zeros(()).expand, x.shape[-1]
-    # The kernel takes several lines at once, so a few long ones are first folded into many. Half
+    unit, length = x.new_full((), one).expand, x.shape[-1]
+    # The kernels take several lines at once, so a few long ones are first folded into many. Half
     # precision would round their sums.
-    if x.is_cuda and x.itemsize >= 4 and length >= _LONG_LINE and x.numel() < _FEW_LINES * length:
+    if x.itemsize >= 4 and length >= _LONG_LINE and x.numel() < _FEW_LINES * length:
         rows, rest = length // _FOLDED_LINES, length % _FOLDED_LINES
         folded = x[..., : length - rest].unflatten(-1, (rows, _FOLDED_LINES))
         sums = matmul(folded.mT, unit(rows), adding)

@@ -91,23 +91,17 @@ TT_INLINE void find_winners(const Terms& terms, const TileWork<S> work,
   }
 }
 
-// A draft that may overwrite x. With AVX2 a sum runs as x + 1 * y, which is exact, because on AMD's
-// Zen cores additions compete with the maximum while the multipliers idle. The ones stay in memory:
-// no register is left for them.
+// A draft that may overwrite x, and whose sums go to the multipliers.
 template <class Terms, class V>
 TT_INLINE V last_draft(const Terms& terms, V x, V y) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (kSame<typename Terms::Operation, Plus> && kIsFloat<typename Terms::Score>) {
-    static constexpr V kOnes = V{} + 1;
-    if constexpr (kSame<V, Floats>) {
-      asm("vfmadd231ps %2, %1, %0" : "+x"(x) : "x"(y), "m"(kOnes));
-    } else {
-      asm("vfmadd231pd %2, %1, %0" : "+x"(x) : "x"(y), "m"(kOnes));
-    }
-    return x;
+  using Operation = typename Terms::Operation;
+  if constexpr (kSame<Operation, UserOperation>) {
+    return Operation::template apply<V, true>(x, y);
+  } else if constexpr (kSame<Operation, Plus> && kIsFloat<typename Terms::Score>) {
+    return add_by_multiplier<1>(x, y);
+  } else {
+    return terms.draft(x, y);
   }
-#endif
-  return terms.draft(x, y);
 }
 
 template <class Terms, bool WithIndices, class S = typename Terms::Score>

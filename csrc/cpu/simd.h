@@ -100,6 +100,24 @@ TT_INLINE V smaller(V x, V y) {
   return x < y ? x : y;
 }
 
+// x + Sign * y for floats. With AVX2 it runs as that multiply-add, which is exact, because on AMD's
+// Zen cores additions compete with the maximum while the multipliers idle. The signs stay in
+// memory: the packed kernel has no register left for them.
+template <int Sign, class V>
+TT_INLINE V add_by_multiplier(V x, V y) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  static constexpr V kSigns = V{} + Sign;
+  if constexpr (kSame<V, Vector<float>>) {
+    asm("vfmadd231ps %2, %1, %0" : "+x"(x) : "x"(y), "m"(kSigns));
+  } else {
+    asm("vfmadd231pd %2, %1, %0" : "+x"(x) : "x"(y), "m"(kSigns));
+  }
+  return x;
+#else
+  return Sign > 0 ? x + y : x - y;
+#endif
+}
+
 // x, but NaN wherever `source` is.
 template <class V>
 TT_INLINE V with_nan_of(V source, V x) {

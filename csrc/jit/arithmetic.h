@@ -36,7 +36,7 @@ struct LanesOf<V> {
 #endif
 
 // NOLINTBEGIN(misc-redundant-expression): comparing a value with itself tests for NaN.
-template <class T, class V>
+template <class T, class V, bool ByMultiplier = false>
 class Arithmetic {
   using S = typename LanesOf<V>::Lane;
   using Bits = typename LanesOf<V>::Bits;
@@ -53,8 +53,8 @@ class Arithmetic {
     }
   }
 
-  static TT_INLINE V add(V x, V y) { return fit(V(Wrapping(x) + Wrapping(y))); }
-  static TT_INLINE V sub(V x, V y) { return fit(V(Wrapping(x) - Wrapping(y))); }
+  static TT_INLINE V add(V x, V y) { return fit(sum<1>(x, y)); }
+  static TT_INLINE V sub(V x, V y) { return fit(sum<-1>(x, y)); }
   static TT_INLINE V mul(V x, V y) { return fit(V(Wrapping(x) * Wrapping(y))); }
   static TT_INLINE V div(V x, V y) { return fit(x / y); }
   static TT_INLINE V neg(V x) { return kIsFloat<T> ? V(-Wrapping(x)) : sub(V{}, x); }
@@ -156,6 +156,14 @@ class Arithmetic {
   }
 
  private:
+  template <int Sign>
+  static TT_INLINE V sum(V x, V y) {
+#ifndef __CUDACC__
+    if constexpr (ByMultiplier && kIsFloat<T>) return cpu::add_by_multiplier<Sign>(x, y);
+#endif
+    return V(Sign > 0 ? Wrapping(x) + Wrapping(y) : Wrapping(x) - Wrapping(y));
+  }
+
   // Rounds a float to T, and wraps an integer.
   static TT_INLINE V fit(V x) {
     if constexpr (sizeof(T) == sizeof(S)) {

@@ -1,5 +1,6 @@
 """Compiles and loads one CUDA kernel, with the NVRTC that comes with PyTorch."""
 
+import ctypes
 import os
 from typing import Any
 
@@ -54,8 +55,13 @@ class Nvrtc:
     @staticmethod
     def load(binary: bytes) -> int:
         """The handle of its one kernel, which serves every card of that architecture."""
-        from cuda.bindings import driver
-
+        # cuda.bindings.driver first looks up every function, which compute-sanitizer reports.
+        driver, library, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t()
         _LOADED.append(binary)
-        library = _result(*driver.cuLibraryLoadData(binary, [], [], 0, [], [], 0))
-        return int(_result(*driver.cuLibraryEnumerateKernels(1, library))[0])
+        no_options = None, None, 0
+        status = driver.cuLibraryLoadData(ctypes.byref(library), binary, *no_options, *no_options)
+        if status := status or driver.cuLibraryEnumerateKernels(ctypes.byref(kernel), 1, library):
+            raise RuntimeError(
+                f"a semiring's kernel could not be loaded: CUDA driver error {status}"
+            )
+        return kernel.value

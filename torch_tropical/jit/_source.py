@@ -142,8 +142,9 @@ def _function(name: str, program: Program, dtype: torch.dtype, inputs: int = 2) 
     inlining = "TT_INLINE" if _cost(program) <= _INLINE_COST else "TT_OUT_OF_LINE"
     parameters = ", ".join(f"V x{position}" for position in range(inputs))
     lines = [
-        f"  template <class V> static {inlining} V {name}({parameters}) {{",
-        f"    using A = jit::Arithmetic<{_TYPES[dtype]}, V>;",
+        "  template <class V, bool ByMultiplier = false>",
+        f"  static {inlining} V {name}({parameters}) {{",
+        f"    using A = jit::Arithmetic<{_TYPES[dtype]}, V, ByMultiplier>;",
     ]
     for position, step in enumerate(program.steps):
         if step.arguments:
