@@ -18,10 +18,11 @@ class UserSemiring {
                        const std::string& name) const = 0;
 };
 
-// The numbers take the places of the signs # in `name`.
+// The numbers take the places of the signs # in the pattern of its name.
 template <class Function, class... Numbers>
-Function* user_kernel(const UserTerms& user, const std::string& target, std::string name,
+Function* user_kernel(const UserTerms& user, const std::string& target, const char* pattern,
                       Numbers... numbers) {
+  std::string name = pattern;  // NOLINT(misc-const-correctness): there may be no numbers.
   (name.replace(name.find('#'), 1, std::to_string(static_cast<int>(numbers))), ...);
   return reinterpret_cast<Function*>(user.semiring->kernel(target, user.reading, name));
 }

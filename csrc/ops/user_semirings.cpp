@@ -49,7 +49,9 @@ const DefinedSemiring& DefinedSemiring::find(const std::string& definition, Scal
   }
   auto semiring = std::make_unique<DefinedSemiring>(definition, dtype);
   const std::scoped_lock lock(mutex);
-  return *known.try_emplace({dtype, definition}, std::move(semiring)).first->second;
+  auto& entry = known[{dtype, definition}];
+  if (!entry) entry = std::move(semiring);  // Another thread may have been first.
+  return *entry;
 }
 
 void* DefinedSemiring::kernel(const std::string& target, Reading reading,
