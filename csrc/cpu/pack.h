@@ -35,6 +35,7 @@ TT_INLINE void for_each_piece(const Slab<T>& slab, Extent lanes, Extent runs, Si
         lanes.stride == 1 && lane < whole ? runs.count : kCapacity / padded / group * group;
     for (Size run = 0; run < runs.count; run += step) {
       const Patch piece{{count, lanes.stride}, {lesser(step, runs.count - run), runs.stride}};
+      // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): only an addend may lack data.
       pack(view(slab.corner + lane * lanes.stride + run * runs.stride, piece, unit, slab.buffer),
            Range{lane, padded}, Range{run, piece.inner.count});
     }

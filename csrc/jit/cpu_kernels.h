@@ -86,9 +86,14 @@ void multiply_user_job(const Job& job) {
 template <int Chosen, bool WithIndices>
 void multiply_user_block(const Product& product, void* partial_sums, Method method,
                          const Block& block, char* scratch) {
-  run_block({product, partial_sums, block, method.lanes, UserOperation::kMinimizes,
-             UserOperation::kZeroIsNoPath, *reinterpret_cast<Buffers*>(scratch)},
-            multiply_user_job<UserOperation, Kernel(Chosen), WithIndices>);
+  const Job job{product,
+                partial_sums,
+                block,
+                method.lanes,
+                UserOperation::kMinimizes,
+                UserOperation::kZeroIsNoPath,
+                *reinterpret_cast<Buffers*>(scratch)};
+  run_block(job, multiply_user_job<UserOperation, Kernel(Chosen), WithIndices>);
 }
 
 // A SumMerger.

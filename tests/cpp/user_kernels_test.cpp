@@ -43,12 +43,9 @@ void each_term_counts_once(Axis lanes) {
   b.fill(1);
   std::array<int, kRows> values{};
   for (Size entry = 0; entry < std::ssize(a); ++entry) a[entry] = static_cast<int>(entry / kTerms);
-  const Product product{.dtype = Dtype::kInt32,
-                        .batches = 1,
-                        .k = kTerms,
-                        .a = {a.data(), kRows, kTerms, 1, {}},
-                        .b = {b.data(), 1, 0, 1, {}},
-                        .values = values.data()};
+  Product product{.dtype = Dtype::kInt32, .batches = 1, .k = kTerms, .values = values.data()};
+  product.a = {a.data(), kRows, kTerms, 1, {}};
+  product.b = {b.data(), 1, 0, 1, {}};
   const auto scratch = std::make_unique<Buffers[]>(3);
   EXPECT(PackedLayout(product, kRows, 1).bytes <= 3 * Size{sizeof(Buffers)});
   multiply_user_block<static_cast<int>(Chosen), false>(product, nullptr, {Chosen, lanes},
