@@ -68,14 +68,14 @@ def test_a_sum_takes_the_dtypes_that_its_add_takes(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
-@pytest.mark.parametrize("dim", [0, 2, (0, 1), (0, 2), None], ids=str)
+@pytest.mark.parametrize("dim", [0, 1, 2, (0, 2)], ids=str)
 def test_many_short_runs(device, dtype, dim):
     x = torch.randint(-(2**62), 2**62, (1100, 800, 5), device=device).to(dtype)
     x[7, 8, 3] = math.nan if dtype.is_floating_point else 2**63 - 1
     for context in torch.enable_grad(), torch.autocast(device):
         with context:
-            assert_identical(tt.reduce(x, dim), x.amax(() if dim is None else dim))
-            assert_identical(tt.reduce(x, dim, "min_plus"), x.amin(() if dim is None else dim))
+            assert_identical(tt.reduce(x, dim), x.amax(dim))
+            assert_identical(tt.reduce(x, dim, "min_plus"), x.amin(dim))
 
 
 def test_nan_spreads(device):

@@ -1,6 +1,5 @@
 """A semiring's sum along dimensions of one tensor."""
 
-import math
 import operator
 from collections.abc import Sequence
 
@@ -14,7 +13,7 @@ from torch_tropical._semirings import Algebra, find_semiring
 from torch_tropical._user_semirings import Semiring, as_text
 
 _LONG_LINE, _FEW_LINES, _FOLDED_LINES = 2**22, 16, 4096
-_SHORT_RUN, _MANY_ENTRIES = 64, 2**20
+_SHORT_RUN, _MANY_ENTRIES = 128, 2**20
 
 
 def reduce(
@@ -79,7 +78,7 @@ def _flattened(x: Tensor, dims: list[int]) -> Tensor:
 def _best(x: Tensor, dims: list[int], algebra: Algebra) -> Tensor:
     maximizes = algebra.add == "max"
     if not may_be_differentiated(x):
-        if is_eager((x,)) and x.dtype != torch.bool and _has_many_short_runs(x):
+        if is_eager((x,)) and x.dtype != torch.bool and _is_slow_for_amax(x, dims):
             bottleneck = find_path_semiring("max_min" if maximizes else "min_max")
             with torch._C._DisableAutocast():
                 return _summed(x, dims, bottleneck.name, bottleneck.one(x.dtype))
@@ -90,10 +89,12 @@ def _best(x: Tensor, dims: list[int], algebra: Algebra) -> Tensor:
     return torch.where(best.isneginf() if maximizes else best.isposinf(), best.detach(), best)
 
 
-def _has_many_short_runs(x: Tensor) -> bool:
-    """amax is several times slower than memory on those."""
-    runs = [size for size, stride in zip(x.shape, x.stride(), strict=True) if stride == 1]
-    return x.numel() >= _MANY_ENTRIES and math.prod(runs) <= _SHORT_RUN
+def _is_slow_for_amax(x: Tensor, dims: list[int]) -> bool:
+    """It falls far behind memory along a short innermost dimension, and on the CPU across one."""
+    short = [d for d in range(x.dim()) if x.stride(d) == 1 and 1 < x.shape[d] <= _SHORT_RUN]
+    if not short or len(dims) > 1 or x.numel() < _MANY_ENTRIES:
+        return False
+    return dims == short or not x.is_cuda
 
 
 def _summed(x: Tensor, dims: list[int], adding: str, one: float = 0) -> Tensor:
