@@ -91,11 +91,11 @@ def test_kernels_compile(architecture):
     [
         (LOPSIDED, torch.float32, "sm_90", "tiled_product<UserWords, UserTile<1, 0>>"),
         (LOPSIDED, torch.int8, "sm_75", "tiled_product<UserWords, UserTile<0, 2>>"),
-        (LOPSIDED, torch.float64, "sm_80", "direct_product<UserFold<1>, Patch(0)>"),
+        (LOPSIDED, torch.float64, "sm_80", "direct_product<BestTerm<UserScoring, 1>, Patch(0)>"),
         (LOPSIDED, torch.float16, "sm_75", "scatter_both<UserScoring, Signed<2>>"),
         (CAPPED, torch.float32, "sm_75", "narrow_step<UserScoring, 2, 1>"),
         (MANHATTAN, torch.bfloat16, "sm_75", "tiled_product<UserWords, UserTile<0, 2>>"),
-        (MANHATTAN, torch.int64, "sm_80", "staged_product<UserFold<0>>"),
+        (MANHATTAN, torch.int64, "sm_80", "staged_product<BestTerm<UserScoring, 0>>"),
         (MANHATTAN, torch.float16, "sm_90", "merge_sums<UserScoring>"),
         (BITS, torch.int16, "sm_90", "tiny_steps<UserScoring>"),
     ],

@@ -44,18 +44,23 @@ def _with_indices(
     return values, indices
 
 
-def _summed(operator: Any, keys: DispatchKeySet, inputs: tuple[Tensor, ...], semiring: str) -> Any:
-    compute = partial(redispatch, operator, keys, *inputs, semiring)
-    return without_gradient(compute, inputs, find_semiring(semiring).name)
+def _differentiable(
+    operator: Any, keys: DispatchKeySet, inputs: tuple[Tensor, ...], semiring: str
+) -> Any:
+    """The values of matmul or addmm."""
+    *addend, a, b = inputs
+    if semiring == "log":
+        return log_product(keys, addend[0] if addend else None, a, b)[0]
+    if adds_by_function(semiring):
+        return without_gradient(
+            partial(redispatch, operator, keys, *inputs, semiring), inputs, semiring
+        )
+    return _with_indices(keys, inputs, semiring, narrowest_index_dtype(a))[0]
 
 
 def _matmul(keys: DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:
     if records_graph(a, b) or is_transformed(a, b):
-        if semiring == "log":
-            return log_product(keys, None, a, b)[0]
-        if adds_by_function(semiring):
-            return _summed(MATMUL, keys, (a, b), semiring)
-        return _with_indices(keys, (a, b), semiring, narrowest_index_dtype(a))[0]
+        return _differentiable(MATMUL, keys, (a, b), semiring)
     return redispatch(MATMUL, keys, a, b, semiring)
 
 
@@ -74,11 +79,7 @@ def _addmm(
     keys: DispatchKeySet, c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus"
 ) -> Any:
     if records_graph(c, a, b) or is_transformed(c, a, b):
-        if semiring == "log":
-            return log_product(keys, c, a, b)[0]
-        if adds_by_function(semiring):
-            return _summed(ADDMM, keys, (c, a, b), semiring)
-        return _with_indices(keys, (c, a, b), semiring, narrowest_index_dtype(a))[0]
+        return _differentiable(ADDMM, keys, (c, a, b), semiring)
     return redispatch(ADDMM, keys, c, a, b, semiring)
 
 

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from torch_tropical._dtypes import dtype_name
 from torch_tropical._floyd_warshall import close
 from torch_tropical._path_semirings import (
     PathSemiring,
     check_entries,
-    dtype_name,
     find_path_semiring,
 )
 from torch_tropical._product import matmul_with_indices
@@ -20,7 +20,7 @@ def best_paths(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Te
     check_entries(w, semiring)
     dtype, may_saturate = _working_dtype(w, semiring)
     edges = semiring.converted(w, dtype)
-    paths = _closure(edges, semiring)
+    paths = unchecked_closure(edges, semiring)
     if semiring.path_weight != "bottleneck":
         _check_cycles(paths, semiring)
         if may_saturate:
@@ -51,7 +51,7 @@ def _working_dtype(w: Tensor, semiring: PathSemiring) -> tuple[torch.dtype, bool
     return torch.int32 if bound < 2**31 else torch.int64, bound >= 2**63
 
 
-def _closure(edges: Tensor, semiring: PathSemiring) -> Tensor:
+def unchecked_closure(edges: Tensor, semiring: PathSemiring) -> Tensor:
     paths, one = edges.clone(), semiring.one(edges.dtype)
     loops = paths.diagonal(0, -2, -1)
     if semiring.path_weight == "bottleneck":
@@ -95,7 +95,7 @@ def _check_routes(
 def _check_saturation(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> None:
     """The parts of a best path are best paths, so all are exact unless one of them saturated."""
     zero = semiring.zero(paths.dtype)
-    reachable = _closure(edges != zero, find_path_semiring("or_and"))
+    reachable = unchecked_closure(edges != zero, find_path_semiring("or_and"))
     if ((paths == semiring.unbeatable(paths.dtype)) | (reachable & (paths == zero))).any():
         raise OverflowError("the weight of a best path in w does not fit in int64. Use float64")
 

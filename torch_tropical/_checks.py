@@ -5,11 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from torch_tropical._dtypes import check_dtype, dtype_name
 from torch_tropical._semirings import adds_by_function, find_semiring
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def check_alike(a: Tensor, other: Tensor, name: str) -> None:
@@ -20,19 +17,15 @@ def check_alike(a: Tensor, other: Tensor, name: str) -> None:
         )
     if a.dtype != other.dtype:
         raise RuntimeError(
-            f"a and {name} must have the same dtype, but a is {_name(a.dtype)} and {name} is "
-            f"{_name(other.dtype)}"
+            f"a and {name} must have the same dtype, but a is {dtype_name(a.dtype)} and {name} is "
+            f"{dtype_name(other.dtype)}"
         )
 
 
 def _check_dtype(a: Tensor, semiring: str) -> None:
     algebra = find_semiring(semiring)
-    if a.dtype not in algebra.dtypes:
-        hint = ". The semiring for bool is or_and" if a.dtype == torch.bool else ""
-        raise RuntimeError(
-            f"a and b have dtype {_name(a.dtype)}, but the accepted dtypes in {algebra.name} are "
-            f"{', '.join(map(_name, algebra.dtypes))}{hint}"
-        )
+    hint = ". The semiring for bool is or_and" if a.dtype == torch.bool else ""
+    check_dtype("a and b have", a.dtype, algebra.name, algebra.dtypes, hint)
 
 
 def check_shapes(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
@@ -93,14 +86,14 @@ def check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
         return
     if index_dtype not in (torch.int16, torch.int32):
         raise RuntimeError(
-            f"index_dtype is {_name(index_dtype)}, but the accepted index dtypes are "
+            f"index_dtype is {dtype_name(index_dtype)}, but the accepted index dtypes are "
             "int16, int32, int64"
         )
     largest = torch.iinfo(index_dtype).max
     torch._check(
         k - 1 <= largest,
         lambda: (
-            f"index_dtype {_name(index_dtype)} holds indices up to {largest}, but the "
+            f"index_dtype {dtype_name(index_dtype)} holds indices up to {largest}, but the "
             f"inner size is {k}. Choose a wider one"
         ),
     )

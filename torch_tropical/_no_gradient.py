@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dispatch import has_tangent, records_graph
+from torch_tropical._semirings import find_semiring
 
 _LIBRARY = torch.library.Library("torch_tropical", "FRAGMENT")
 _LIBRARY.define("_refuse_gradient(Tensor grad, str name) -> Tensor")
@@ -44,9 +45,11 @@ class _WithoutGradient(torch.autograd.Function):
         return None, *(never.expand(shape) for shape in ctx.shapes)
 
 
-def without_gradient(compute: Callable[[], Tensor], inputs: Sequence[Tensor], name: str) -> Tensor:
+def without_gradient(
+    compute: Callable[[], Tensor], inputs: Sequence[Tensor], semiring: str
+) -> Tensor:
     """`compute` must not record a graph of its own."""
-    records = records_graph(*inputs)
+    name, records = find_semiring(semiring).name, records_graph(*inputs)
     if any(map(has_tangent, inputs)) or (records and torch._C._are_functorch_transforms_active()):
         _refuse(None, name)
     result = compute()

@@ -8,9 +8,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from torch_tropical._dtypes import check_dtype, nearest
 from torch_tropical._semirings import find_semiring, is_definition
 from torch_tropical.jit._definition import Definition
-from torch_tropical.jit._program import Program, nearest
+from torch_tropical.jit._program import Program
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,10 @@ class UserPathSemiring(PathSemiring):
         is_worse = torch.gt if self.minimizes else torch.lt
         for x in tensors:
             worst = x.amax() if self.minimizes else x.amin()
-            # The mask is made only where it is needed. A NaN hides the other entries.
-            if is_worse(worst, self.no_path) | worst.isnan() and len(
-                beyond := x[is_worse(x, self.no_path)]
-            ):
+            # A NaN hides the other entries.
+            if not is_worse(worst, self.no_path) | worst.isnan():
+                continue
+            if len(beyond := x[is_worse(x, self.no_path)]) > 0:
                 raise ValueError(
                     f"{what} holds {beyond[0].item()}, but {self.definition.name} takes nothing "
                     f"worse than its zero, {self.no_path}"
@@ -124,10 +125,6 @@ _SEMIRINGS = {
 
 # It has no closure, but networks take it.
 LOG = PathSemiring("log", "sum", -math.inf, 0)
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def find_path_semiring(name: str) -> PathSemiring:
@@ -158,11 +155,7 @@ def check_graph(w: Tensor, semiring: PathSemiring) -> None:
     if w.dim() < 2 or w.shape[-1] != w.shape[-2]:
         raise RuntimeError(f"w must have shape (..., n, n), but has {list(w.shape)}")
     algebra = find_semiring(semiring.name)
-    if w.dtype not in algebra.dtypes:
-        raise RuntimeError(
-            f"w has dtype {dtype_name(w.dtype)}, but the accepted dtypes in {algebra.name} are "
-            f"{', '.join(map(dtype_name, algebra.dtypes))}"
-        )
+    check_dtype("w has", w.dtype, algebra.name, algebra.dtypes)
 
 
 def check_entries(w: Tensor, semiring: PathSemiring) -> None:

@@ -1,5 +1,6 @@
 """A semiring's sum along dimensions of one tensor."""
 
+import math
 import operator
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dispatch import is_eager, may_be_differentiated
+from torch_tropical._dtypes import check_dtype
 from torch_tropical._path_semirings import find_path_semiring
 from torch_tropical._product import matmul
 from torch_tropical._semirings import Algebra, find_semiring
@@ -38,12 +40,7 @@ def reduce(
         raise TypeError(f"x is {type(x).__name__}, but must be a tensor")
     adding = find_semiring(as_text(semiring)).adding
     algebra = find_semiring(adding)
-    if x.dtype not in algebra.dtypes:
-        given, *accepted = [str(d).removeprefix("torch.") for d in (x.dtype, *algebra.dtypes)]
-        raise RuntimeError(
-            f"x has dtype {given}, but the accepted dtypes in {algebra.name} are "
-            f"{', '.join(accepted)}"
-        )
+    check_dtype("x has", x.dtype, algebra.name, algebra.dtypes)
     dims = _as_dims(dim, max(x.dim(), 1))
     entries = x if x.dim() > 0 else x[None]
     if any(entries.shape[d] == 0 for d in dims):
@@ -119,10 +116,7 @@ def _run_from(x: Tensor, innermost: int, dims: list[int]) -> list[int]:
 
 
 def _entries(x: Tensor, dims: list[int]) -> int:
-    count = 1
-    for d in dims:
-        count *= x.shape[d]
-    return count
+    return math.prod([x.shape[d] for d in dims])
 
 
 def _summed_along_last(x: Tensor, adding: str, one: float = 0) -> Tensor:

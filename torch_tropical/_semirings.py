@@ -7,7 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from torch_tropical.jit._definition import FLOATS, INTEGERS, PREFIX, Definition
+from torch_tropical._dtypes import FLOATS, INTEGERS
+from torch_tropical.jit._definition import PREFIX, Definition
 
 
 @dataclass(frozen=True)

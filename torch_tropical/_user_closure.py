@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from torch_tropical._floyd_warshall import close
+from torch_tropical._best_paths import unchecked_closure
+from torch_tropical._dtypes import dtype_name
 from torch_tropical._path_scores import with_derivatives_of
-from torch_tropical._path_semirings import UserPathSemiring, dtype_name
+from torch_tropical._path_semirings import UserPathSemiring
 from torch_tropical._product import addmm, matmul
 
 _MOST_DOUBLINGS = 64
@@ -23,7 +24,7 @@ def user_closure(w: Tensor, semiring: UserPathSemiring) -> Tensor:
     if paths.dtype == w.dtype:
         return paths
     is_one = paths == semiring.one(paths.dtype)
-    weights = paths.masked_fill(is_one | (paths == semiring.zero(paths.dtype)), 0)
+    weights = paths.masked_fill(semiring.is_identity(paths), 0)
     if (weight := semiring.misfit(weights, w.dtype)) is not None:
         raise OverflowError(
             f"the closure of w holds {weight}, which does not fit in {dtype_name(w.dtype)}. "
@@ -42,12 +43,10 @@ def with_derivatives_by_squaring(values: Tensor, w: Tensor, semiring: UserPathSe
 
 
 def _best(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
-    one, loops = semiring.one(edges.dtype), edges.diagonal(0, -2, -1)
-    (loops.clamp_max_ if semiring.minimizes else loops.clamp_min_)(one)
-    paths = close(edges, semiring.name)
+    paths = unchecked_closure(edges, semiring)
     if paths.isnan().any():
         raise ValueError("multiply gives NaN for a path in w, as 0 / 0 or inf - inf would")
-    if (paths.diagonal(0, -2, -1) != one).any():
+    if (paths.diagonal(0, -2, -1) != semiring.one(edges.dtype)).any():
         raise ValueError("w has a cycle that beats the empty path, so no path through it is best")
     return paths
 

@@ -61,7 +61,7 @@ TT_INLINE Vector<S> saturating_product(Vector<S> x, Vector<S> y) {
 // Rounds or clamps scores that are wider than T.
 template <class Operation, class T, class S>
 TT_INLINE Vector<S> fit(Vector<S> scores) {
-  if constexpr (kSame<T, S> || kSame<Operation, Lesser>) {
+  if constexpr (kSame<T, S> || kSame<Operation, Lesser> || kSame<Operation, UserOperation>) {
     return scores;
   } else if constexpr (kIsHalf<T>) {
     return round_to<T>(scores);
@@ -79,7 +79,9 @@ struct CarefulTerms {
   S carry;  // See Scoring::carry.
 
   TT_INLINE Vector<S> draft(Vector<S> x, Vector<S> y) const {
-    if constexpr (kSame<Operation, Lesser>) {
+    if constexpr (kSame<Operation, UserOperation>) {
+      return Operation::apply(x, y);
+    } else if constexpr (kSame<Operation, Lesser>) {
       return with_nan_of(x, smaller(x, y));
     } else if constexpr (kIsFloat<T> || (kSame<Operation, Times> && !kSame<T, S>)) {
       return apply<Operation, S>(x, y);

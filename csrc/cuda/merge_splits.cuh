@@ -2,7 +2,7 @@
 // equal ones wins, so the index is the one that an unsplit pass finds.
 #pragma once
 
-#include "folds/sum_of_terms.cuh"
+#include "results.cuh"
 
 namespace tropical::cuda {
 
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
   __syncthreads();
   if (teams.member() != 0 || teams.item() >= outputs || !wanted) return;
 
-  best = best_of_team<true>(teams, scores, splits);
+  best = best_of_team<Scoring, true>(teams, scores, splits);
   if (product.indices.data != nullptr) best.k = launch.partial_indices[best.k * outputs + position];
   const Results<Scoring> results(launch.pass, position);
   if (results.has_addend()) best = results.with_addend(best, product.addend_of<T>(position));
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
   __syncthreads();
   if (teams.member() != 0 || teams.item() >= outputs) return;
 
-  sum = sum_of_team<Scoring>(teams, sums);
+  sum = best_of_team<Scoring, false>(teams, sums, nullptr);
   const Results<Scoring> results(launch.pass, position);
   if (results.has_addend()) {
     sum = results.with_addend(sum, product.addend_of<typename Scoring::Entry>(position));

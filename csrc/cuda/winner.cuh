@@ -93,8 +93,8 @@ __device__ __forceinline__ Winner<Score> best_of_lanes(Winner<Score> best) {
   return best;
 }
 
-// The best of a team's candidates, which lie in shared memory by thread number.
-template <bool WithIndices, class Score>
+// The best of a team's candidates, or their sum. They lie in shared memory by thread number.
+template <class Scoring, bool WithIndices, class Score>
 __device__ __forceinline__ Winner<Score> best_of_team(const Teams& teams, const Score* scores,
                                                       const int* ks) {
   Winner<Score> best{scores[threadIdx.x], WithIndices ? ks[threadIdx.x] : 0};
@@ -104,7 +104,7 @@ __device__ __forceinline__ Winner<Score> best_of_team(const Teams& teams, const 
     if constexpr (WithIndices) {
       best = better_of(best, {scores[mate], ks[mate]});
     } else {
-      best.score = larger(best.score, scores[mate]);
+      accumulate<Scoring, false>(best, scores[mate], 0);
     }
   }
   return best;

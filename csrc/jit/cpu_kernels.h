@@ -15,21 +15,6 @@ namespace {
 
 using UserEntry = UserScoring::Entry;
 
-template <class T, class S>
-struct CarefulTerms<UserOperation, T, S> {
-  using Operation = UserOperation;
-  using Score = S;
-  static constexpr bool kQuick = false;
-
-  S carry;
-
-  static TT_INLINE Vector<S> draft(Vector<S> x, Vector<S> y) { return Operation::apply(x, y); }
-  static TT_INLINE Vector<S> fold(Vector<S> term, Vector<S> best) {
-    return with_nan_of(term, larger(term, best));
-  }
-  static TT_INLINE Vector<S> settle(Vector<S> draft) { return draft; }
-};
-
 // Sums, and maxima that pass over NaN.
 template <class Operation, class T>
 struct BareTerms : CarefulTerms<Operation, T, Packed<T>> {

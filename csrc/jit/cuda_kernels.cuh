@@ -6,7 +6,7 @@
 #include "../cuda/backward/in_global.cuh"
 #include "../cuda/backward/in_shared.cuh"
 #include "../cuda/direct/kernel.cuh"
-#include "../cuda/folds/sum_of_terms.cuh"
+#include "../cuda/folds/best_term.cuh"
 #include "../cuda/merge_splits.cuh"
 #include "../cuda/staged/kernel.cuh"
 #include "../cuda/steps/convoy.cuh"
@@ -15,10 +15,6 @@
 #include "../cuda/tiled/tiles.h"
 
 namespace tropical::cuda {
-
-template <bool WithIndices>
-using UserFold =
-    Either<kSums<UserOperation>, SumOfTerms<UserScoring>, BestTerm<UserScoring, WithIndices>>;
 
 using UserWords = Words<UserScoring, Words<UserScoring>::kInPlace && UserOperation::kMinimizes>;
 

@@ -11,11 +11,10 @@ from urllib.parse import parse_qsl, urlencode
 
 import torch
 
+from torch_tropical._dtypes import FLOATS, INTEGERS
 from torch_tropical.jit._derivative import derivatives
 from torch_tropical.jit._program import Builder, Program, as_number
 
-FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
-INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
 PREFIX = "semiring="  # csrc/ops/user_semirings.h looks for it too.
 _VERSION = "1"
 FIRST_INPUT = Program.parse("input_0")
@@ -98,5 +97,5 @@ class Definition:
         build = Builder()
         x, y = build.input(0), build.input(1)
         has_zero = build("either", build("eq", x, self.zero), build("eq", y, self.zero))
-        term = build.inline(self.multiply, (x, y))[-1]
+        term = build.inline(self.multiply, (x, y))
         return build.finish(build("where", has_zero, self.with_zero, term))

@@ -64,7 +64,7 @@ def derivatives(program: Program) -> tuple[Program, Program]:
     """From (gradient, x, y), the parts of the gradient that go to x and to y."""
     build = Builder()
     grad, x, y = map(build.input, range(3))
-    result = build.inline(program, (x, y))[-1]
+    result = build.inline(program, (x, y))
     grads: dict[int, Term] = {result.position: grad}
     for value in build.values[::-1]:
         if value.position not in grads or not value.step.arguments:

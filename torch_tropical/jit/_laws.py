@@ -12,8 +12,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from torch_tropical._dtypes import nearest
 from torch_tropical.jit._definition import Definition
-from torch_tropical.jit._program import Builder, Program, nearest
+from torch_tropical.jit._program import Builder, Program
 
 _NUMBERS = 2, 3, -5, 0.25, 1, -0.75, 0, 1.5, -1, 7, -12, 30
 _LARGE_NUMBERS = -1e6, 1e6
@@ -147,7 +148,7 @@ class _Laws:
         build = Builder()
         s, t = build.input(0), build.input(1)
         is_empty = build("eq", s, self._definition.zero)
-        return build.finish(build("where", is_empty, t, build.inline(add, (s, t))[-1]))
+        return build.finish(build("where", is_empty, t, build.inline(add, (s, t))))
 
     def _terms(self, entries: Tensor) -> Tensor:
         return self._multiply(entries[:, None], entries)

@@ -17,8 +17,9 @@ def _unary(name: str) -> _Lowering:
 
 def _binary(name: str, on_truths: str | None = None) -> _Lowering:
     def lowering(build: Builder, input: Term, other: Term) -> Term:
-        logical = on_truths and is_truth(input) and is_truth(other)
-        return build(on_truths if on_truths and logical else name, input, other)
+        if on_truths and is_truth(input) and is_truth(other):
+            return build(on_truths, input, other)
+        return build(name, input, other)
 
     return lowering
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torch_tropical._dtypes import check_dtype, nearest
 from torch_tropical._library import REGISTRATIONS
 from torch_tropical._untraced import untraced
 from torch_tropical.jit._cache import cached
@@ -14,7 +15,6 @@ from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._headers import digest_of_headers
 from torch_tropical.jit._host_compiler import HostCompiler
 from torch_tropical.jit._nvrtc import Nvrtc
-from torch_tropical.jit._program import nearest
 from torch_tropical.jit._source import Reading, source_of
 
 ADDITIONS = "max", "min", "function"
@@ -22,12 +22,7 @@ ADDITIONS = "max", "min", "function"
 
 def _describe(text: str, dtype: torch.dtype) -> tuple[int, int]:
     definition = Definition.parse(text)
-    if dtype not in definition.dtypes:
-        given, *accepted = (str(x).removeprefix("torch.") for x in (dtype, *definition.dtypes))
-        raise RuntimeError(
-            f"a and b have dtype {given}, but the accepted dtypes in {definition.name} are "
-            f"{', '.join(accepted)}"
-        )
+    check_dtype("a and b have", dtype, definition.name, definition.dtypes)
     (zero_bits,) = struct.unpack("q", struct.pack("d", nearest(definition.zero, dtype)))
     return ADDITIONS.index(definition.addition), zero_bits
 

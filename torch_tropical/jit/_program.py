@@ -1,6 +1,5 @@
 """A function of a few numbers, as a list of the steps in csrc/jit/arithmetic.h."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +7,8 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+
+from torch_tropical._dtypes import nearest
 
 MOST_STEPS = 256
 
@@ -79,13 +80,6 @@ def as_number(text: str) -> float:
     """Integers that a dtype can hold keep every digit."""
     is_integer = text.lstrip("-").isdigit() and abs(float(text)) <= 2**64
     return int(text) if is_integer else float(text)
-
-
-def nearest(number: float, dtype: torch.dtype) -> float:
-    """An integer dtype's extremes stand for the infinities."""
-    if dtype.is_floating_point or math.isfinite(number):
-        return number
-    return torch.iinfo(dtype).max if number > 0 else torch.iinfo(dtype).min
 
 
 @dataclass(frozen=True)
@@ -190,8 +184,7 @@ class Builder:
             return term
         return self("unless", self("eq", term, 0))
 
-    def inline(self, program: Program, inputs: Sequence[Term]) -> list[Value]:
-        """Returns the value of each of its steps."""
+    def inline(self, program: Program, inputs: Sequence[Term]) -> Value:
         values: list[Value] = []
         for step in program.steps:
             if step.name == INPUT:
@@ -199,7 +192,7 @@ class Builder:
             else:
                 arguments = tuple(values[x].position for x in step.arguments)
                 values.append(self._value_of(step._replace(arguments=arguments)))
-        return values
+        return values[-1]
 
     def finish(self, result: Term) -> Program:
         """Leaves out the steps that the result does not need."""

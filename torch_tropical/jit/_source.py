@@ -4,8 +4,9 @@ import enum
 
 import torch
 
+from torch_tropical._dtypes import nearest
 from torch_tropical.jit._definition import FIRST_INPUT, Definition
-from torch_tropical.jit._program import CONSTANT, INPUT, Builder, Program, Value, as_number, nearest
+from torch_tropical.jit._program import CONSTANT, INPUT, Builder, Program, Value, as_number
 
 
 class Reading(enum.IntEnum):
@@ -84,9 +85,9 @@ def _score(definition: Definition, dtype: torch.dtype, reading: Reading) -> Prog
     build = Builder()
     entries = [build.input(0), build.input(1)][:: -1 if reading == Reading.MIRRORED else 1]
     if definition.add != "min":
-        return build.finish(build.inline(definition.term(dtype), entries)[-1])
+        return build.finish(build.inline(definition.term(dtype), entries))
     flip = "neg" if dtype.is_floating_point else "invert"
-    term = build.inline(definition.term(dtype), [build(flip, x) for x in entries])[-1]
+    term = build.inline(definition.term(dtype), [build(flip, x) for x in entries])
     return build.finish(_negated(build, term) if flip == "neg" else build(flip, term))
 
 

@@ -81,8 +81,9 @@ def linked(
 def _link(value: Tensor, entries: Tensor, semiring: PathSemiring) -> Tensor:
     if semiring.path_weight == "product":
         return _link_product(value, entries.double())
-    is_feasible = (value != semiring.zero(value.dtype)) | (not semiring.zero_is_no_path)
+    is_feasible = value != semiring.zero(value.dtype)
     if semiring.path_weight == "defined":
+        is_feasible = is_feasible | (not semiring.zero_is_no_path)
         terms = _multiplied(torch.where(is_feasible, entries, entries.detach()), semiring.name)
         return torch.where(is_feasible, with_derivatives_of(terms, value), value).to(value.dtype)
     if semiring.path_weight == "sum":

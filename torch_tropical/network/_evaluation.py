@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tropical._path_semirings import LOG, PathSemiring, dtype_name, find_path_semiring
+from torch_tropical._dtypes import check_dtype, dtype_name
+from torch_tropical._path_semirings import LOG, PathSemiring, find_path_semiring
 from torch_tropical._semirings import find_semiring
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
@@ -58,11 +59,7 @@ def check_operands(
                 f"{dtype_name(dtype)} on {device} and operand {position} is {dtype_name(x.dtype)} "
                 f"on {x.device}"
             )
-    if dtype not in algebra.dtypes:
-        raise RuntimeError(
-            f"the operands have dtype {dtype_name(dtype)}, but the accepted dtypes in "
-            f"{algebra.name} are {', '.join(map(dtype_name, algebra.dtypes))}"
-        )
+    check_dtype("the operands have", dtype, algebra.name, algebra.dtypes)
     return LOG if semiring == LOG.name else find_path_semiring(semiring)
 
 

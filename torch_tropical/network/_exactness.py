@@ -7,7 +7,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torch_tropical._path_semirings import PathSemiring, UserPathSemiring, dtype_name
+from torch_tropical._dtypes import dtype_name
+from torch_tropical._path_semirings import PathSemiring, UserPathSemiring
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._extremes import extremes, largest_sum

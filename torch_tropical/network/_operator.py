@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_tropical._dispatch import is_transformed, redispatch
 from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import LOG
-from torch_tropical._semirings import adds_by_function, find_semiring
+from torch_tropical._semirings import adds_by_function
 from torch_tropical._untraced import untraced
 from torch_tropical.network._contraction import Contraction, Limits, planned
 from torch_tropical.network._derivatives import linked, wants_derivatives
@@ -127,9 +127,8 @@ def _with_derivatives(
         value = _linked_sum(keys, operands, call)
         return value, value.new_empty(0, dtype=torch.int64)
     if adds_by_function(call.semiring):
-        name = find_semiring(call.semiring).name
         value = without_gradient(
-            lambda: redispatch(EINSUM, keys, operands, *call)[0], operands, name
+            lambda: redispatch(EINSUM, keys, operands, *call)[0], operands, call.semiring
         )
         return value, value.new_empty(0, dtype=torch.int64)
     detached = [x.detach() for x in operands]

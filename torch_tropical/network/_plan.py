@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_tropical._dispatch import are_plain, is_eager, records_graph
 from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import LOG
-from torch_tropical._semirings import adds_by_function, find_semiring
+from torch_tropical._semirings import adds_by_function
 from torch_tropical._untraced import untraced
 from torch_tropical._user_semirings import Semiring, as_text
 from torch_tropical.network import _plan_file
@@ -230,7 +230,7 @@ class Plan:
             return evaluate(contraction, operands, semiring, options)
         if adds_by_function(name):
             value = evaluate(contraction, operands, semiring, options).value
-            return without_gradient(lambda: value, operands, find_semiring(name).name), None
+            return without_gradient(lambda: value, operands, name), None
         if semiring is LOG:
             gradients = partial(log_gradients, contraction, progress=options.progress)
             value = evaluate(contraction, operands, semiring, options).value

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torch_tropical._path_semirings import dtype_name
+from torch_tropical._dtypes import dtype_name
 from torch_tropical.network._blueprint import Blueprint, as_limits, as_shape
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._equation import Label, as_label, parse, split_arguments

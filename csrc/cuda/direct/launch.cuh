@@ -14,9 +14,9 @@ void launch_patches(const DirectLaunch& launch, void* stream) {
   const Teams& teams = launch.plan.teams;
   const Product& product = launch.pass.product;
   const UserTerms user = product.user.mirrored_if(launch.plan.long_side == Axis::kColumns);
-  const auto kernel =
-      or_users(direct_product<Fold, Shape>, user, "direct_product<UserFold<#>, Patch(#)>",
-               product.indices.data != nullptr, Shape);
+  const auto kernel = or_users(direct_product<Fold, Shape>, user,
+                               "direct_product<BestTerm<UserScoring, #>, Patch(#)>",
+                               product.indices.data != nullptr, Shape);
   launch_kernel(kernel, {teams.blocks(launch.plan.all_teams()), launch.pass.splits()},
                 kTeamBlockThreads, stream, launch,
                 teams.size() > 1 ? PatchProduct<Fold, Shape>::kSharedBytes : 0);

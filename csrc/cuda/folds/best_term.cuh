@@ -1,4 +1,4 @@
-// The fold of the semirings that have a winning term.
+// The fold of the semirings that have a winning term. A user's sum takes the place of its score.
 //
 // A fold decides what becomes of an output's terms in the staged and direct kernels. It is made
 // from the position of a first output, from which its offsets count.
@@ -43,7 +43,7 @@ class BestTerm {
   }
   template <int Rows>
   static __device__ State of_team(const Teams& teams, void* shared, int row) {
-    return best_of_team<WithIndices>(teams, scores(shared, row), ks<Rows>(shared, row));
+    return best_of_team<Scoring, WithIndices>(teams, scores(shared, row), ks<Rows>(shared, row));
   }
 
   // As in results.cuh.
@@ -52,12 +52,10 @@ class BestTerm {
     results_.moved_by(offset).template store_each<WithIndices>(for_each);
   }
 
- protected:
+ private:
   static __device__ Score* scores(void* shared, int row) {
     return static_cast<Score*>(shared) + row * kTeamBlockThreads;
   }
-
- private:
   template <int Rows>
   static __device__ int* ks(void* shared, int row) {
     return reinterpret_cast<int*>(scores(shared, Rows)) + row * kTeamBlockThreads;

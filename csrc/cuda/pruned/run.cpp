@@ -10,7 +10,7 @@ namespace {
 // packed word holds its entries as they are.
 Operand copied(Dtype dtype, const Operand& operand, Size length, PackLaunch launch, void* stream) {
   launch.k = static_cast<int>(length);
-  Operand copy = packed(dtype, position_of<MaxMin>(Semirings{}), operand, launch, stream);
+  Operand copy = packed(dtype, kMaxMin, operand, launch, stream);
   copy.line_stride *= lanes_in_word(dtype);
   for (int dim = 0; dim < copy.batch.rank; ++dim) copy.batch.strides[dim] *= lanes_in_word(dtype);
   return copy;

@@ -18,8 +18,9 @@ void launch_fold(const Pass& pass, const StagedPlan& plan, void* stream) {
                             SmallDivisor(plan.rows),
                             SmallDivisor(static_cast<int>(product.b.lines)),
                             SmallDivisor(static_cast<int>(product.k))};
-  const auto kernel = or_users(staged_product<Fold>, product.user, "staged_product<UserFold<#>>",
-                               product.indices.data != nullptr);
+  const auto kernel =
+      or_users(staged_product<Fold>, product.user, "staged_product<BestTerm<UserScoring, #>>",
+               product.indices.data != nullptr);
   launch_kernel(kernel,
                 {ceil_div(product.batches, plan.matrices) * launch.blocks_in_matrix.value()},
                 kStagedThreads, stream, launch, plan.shared_bytes);
