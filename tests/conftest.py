@@ -35,6 +35,10 @@ def forced_on(device, paths):
 FORCED_CUDA = forced_on("cuda", CUDA_PATHS + CUDA_FLOAT32_PATHS)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the stress tests at full length")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not HAS_CUDA:
         pytest.skip("needs a GPU and the CUDA kernels")
@@ -48,6 +52,12 @@ def pytest_report_header():
 def own_kernel_cache(tmp_path_factory):
     """Leaves the user's cache alone. Naming a folder saves compiling the kernels again."""
     os.environ.setdefault("TORCH_TROPICAL_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+
+
+@pytest.fixture
+def full(request):
+    """Whether a stress test runs at full length, and not just its quick slice."""
+    return request.config.getoption("--full")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
