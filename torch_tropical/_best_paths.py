@@ -64,11 +64,10 @@ def unchecked_closure(edges: Tensor, semiring: PathSemiring) -> Tensor:
 
 
 def _check_cycles(paths: Tensor, semiring: PathSemiring) -> None:
-    cycle = {
-        "min_plus": "a cycle of negative length",
-        "max_plus": "a cycle of positive weight",
-        "max_times": "a cycle whose product exceeds 1",
-    }[semiring.name]
+    if semiring.path_weight == "product":
+        cycle = "a cycle whose product exceeds 1"
+    else:
+        cycle = f"a cycle of {'negative length' if semiring.minimizes else 'positive weight'}"
     beaten = (paths.diagonal(0, -2, -1) != semiring.empty_path).any()
     best = paths.amin() if semiring.minimizes else paths.amax()
     has_cycle, is_finite = torch.stack([beaten, best.isfinite()]).tolist()

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import check_dtype, nearest
-from torch_tropical._semirings import find_semiring, is_definition
+from torch_tropical._semirings import BUILT_IN, PathWeight, find_semiring, is_definition
 from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._program import Program
 
@@ -17,7 +16,7 @@ from torch_tropical.jit._program import Program
 @dataclass(frozen=True)
 class PathSemiring:
     name: str  # As the operators take it.
-    path_weight: Literal["sum", "product", "bottleneck", "defined"]
+    path_weight: PathWeight
     no_path: float
     empty_path: float
 
@@ -112,19 +111,12 @@ class UserPathSemiring(PathSemiring):
 
 
 _SEMIRINGS = {
-    semiring.name: semiring
-    for semiring in (
-        PathSemiring("max_plus", "sum", -math.inf, 0),
-        PathSemiring("min_plus", "sum", math.inf, 0),
-        PathSemiring("max_times", "product", 0, 1),
-        PathSemiring("max_min", "bottleneck", -math.inf, math.inf),
-        PathSemiring("min_max", "bottleneck", math.inf, -math.inf),
-        PathSemiring("or_and", "bottleneck", False, True),
-    )
+    name: PathSemiring(name, algebra.path_weight, algebra.zero, algebra.one)
+    for name, algebra in BUILT_IN.items()
+    if algebra.path_weight is not None and algebra.one is not None
 }
-
 # It has no closure, but networks take it.
-LOG = PathSemiring("log", "sum", -math.inf, 0)
+LOG = _SEMIRINGS.pop("log")
 
 
 def find_path_semiring(name: str) -> PathSemiring:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
 import torch
@@ -10,11 +11,18 @@ from torch import Tensor
 from torch_tropical._dtypes import FLOATS, INTEGERS
 from torch_tropical.jit._definition import PREFIX, Definition
 
+PathWeight = Literal["sum", "product", "bottleneck", "defined"]
+
 
 @dataclass(frozen=True)
 class Algebra:
     name: str
     add: Literal["max", "min", "logaddexp", "function"]
+    zero: float
+    one: float | None
+    # How a path's edges combine, which tells closures and networks what may overflow. They refuse
+    # None.
+    path_weight: PathWeight | None
     multiply: Callable[[Tensor, Tensor], Tensor]
     # The part of a term's gradient that goes to one side, from (gradient, left, right, side). None
     # stands for all of it, and spares autograd from saving the operands.
@@ -51,7 +59,8 @@ def _selecting(name: str, add: Literal["max", "min"]) -> Algebra:
         to_left = left_sets_term(left, right)
         return torch.where(to_left if side == 0 else ~to_left, grad, 0)
 
-    return Algebra(name, add, multiply, pass_back)
+    zero = -inf if add == "max" else inf
+    return Algebra(name, add, zero, -zero, "bottleneck", multiply, pass_back)
 
 
 def _defined(definition: Definition) -> Algebra:
@@ -64,6 +73,9 @@ def _defined(definition: Definition) -> Algebra:
     return Algebra(
         definition.name,
         definition.addition,
+        definition.zero,
+        definition.one,
+        "defined",
         definition.multiply,
         pass_back if derivatives else None,
         definition.dtypes,
@@ -72,16 +84,17 @@ def _defined(definition: Definition) -> Algebra:
     )
 
 
-_BUILT_IN = {
+# A row for each struct of csrc/semiring.h, and one for log.
+BUILT_IN = {
     algebra.name: algebra
     for algebra in (
-        Algebra("max_plus", "max", torch.add),
-        Algebra("min_plus", "min", torch.add),
-        Algebra("max_times", "max", torch.mul, _times_other),
+        Algebra("max_plus", "max", -inf, 0, "sum", torch.add),
+        Algebra("min_plus", "min", inf, 0, "sum", torch.add),
+        Algebra("max_times", "max", 0, 1, "product", torch.mul, _times_other),
         _selecting("max_min", "max"),
         _selecting("min_max", "min"),
-        Algebra("or_and", "max", torch.logical_and, dtypes=(torch.bool,)),
-        Algebra("log", "logaddexp", torch.add, dtypes=FLOATS),
+        Algebra("or_and", "max", False, True, "bottleneck", torch.logical_and, None, (torch.bool,)),
+        Algebra("log", "logaddexp", -inf, 0, "sum", torch.add, None, FLOATS),
     )
 }
 _DEFINED: dict[str, Algebra] = {}
@@ -93,10 +106,10 @@ def is_definition(text: str) -> bool:
 
 def find_semiring(text: str) -> Algebra:
     """By its name, or its definition."""
-    if text in _BUILT_IN:
-        return _BUILT_IN[text]
+    if text in BUILT_IN:
+        return BUILT_IN[text]
     if not is_definition(text):
-        accepted = ", ".join(_BUILT_IN)
+        accepted = ", ".join(BUILT_IN)
         raise ValueError(f"semiring is '{text}', but the accepted semirings are {accepted}")
     if text not in _DEFINED:
         _DEFINED[text] = _defined(Definition.parse(text))

@@ -42,7 +42,7 @@ def _can_split_k(a: OpStrategy, semiring: str) -> bool:
     if not algebra.has_winner:  # The backends reduce by no other sum of these semirings.
         return False
     # A rank with no terms gives the zero, which in max_times would beat a negative result.
-    zero_may_win = semiring == "max_times" or algebra.definition is not None
+    zero_may_win = algebra.path_weight not in ("sum", "bottleneck")
     return not zero_may_win or a.shape[-1] % a.mesh.size() == 0
 
 
