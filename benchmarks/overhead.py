@@ -26,6 +26,7 @@ def overhead(device: str) -> Iterator[Record]:
         "matmul, out=": lambda: tt.matmul(a, b, out=out),
         "torch.ops matmul": lambda: torch.ops.torch_tropical.matmul(a, b),
         "matmul, recording a graph": lambda: tt.matmul(leaf, b),
+        "matmul_with_indices, recording a graph": lambda: tt.matmul_with_indices(leaf, b).values,
         "torch.ops matmul, recording a graph": lambda: torch.ops.torch_tropical.matmul(leaf, b),
     }
     sample = Sample(a[None], b[None], case.semiring)

@@ -67,6 +67,22 @@ def test_forward_mode_inside_a_compiled_graph(device, semiring):
     torch.testing.assert_close(compiled(a, b, tt.matmul), tangent(a, b, Eager.matmul))
 
 
+def test_forward_and_reverse_mode_inside_a_compiled_graph(device, semiring):
+    def loss(a, b, product):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(a, a.cos())
+            return torch.mul(*forward_ad.unpack_dual(product(dual, b, semiring))).sum()
+
+    a, b = make_operands((3, 4), (4, 5), "normal", semiring, torch.float64, device)
+    inputs = a.requires_grad_(), b.requires_grad_()
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=True, backend="eager")
+    torch.testing.assert_close(
+        torch.autograd.grad(compiled(a, b, tt.matmul), inputs),
+        torch.autograd.grad(loss(a, b, Eager.matmul), inputs),
+    )
+
+
 class Product(torch.nn.Module):
     def forward(self, a, b):
         return tt.matmul_with_indices(tt.addmm(a[0], a, b[:, :4]), b, "min_plus")

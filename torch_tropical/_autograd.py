@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKeySet
 
-from torch_tropical._backward import narrowed, narrowest_index_dtype, record
-from torch_tropical._dispatch import is_transformed, records_graph, redispatch
+from torch_tropical._backward import HasTangentError, narrowed, narrowest_index_dtype, record
+from torch_tropical._dispatch import is_transformed, records_graph, redispatch, seem_untransformed
 from torch_tropical._library import (
     ADDMM,
     ADDMM_WITH_INDICES,
@@ -34,6 +34,12 @@ def _with_indices(
     """The inputs are (a, b) or (c, a, b)."""
     *addend, a, b = inputs
     operator = ADDMM_WITH_INDICES if addend else MATMUL_WITH_INDICES
+    if records_graph(*inputs) and seem_untransformed(inputs):
+        values, indices = redispatch(operator, keys, *inputs, semiring, index_dtype=index_dtype)
+        try:
+            return record((values, narrowed(indices, a), semiring), a, b, *addend), indices
+        except HasTangentError:  # Inside a compiled graph.
+            pass
     transformed = is_transformed(*inputs)
     tensors = [x.detach() for x in inputs] if transformed else inputs
     values, indices = redispatch(operator, keys, *tensors, semiring, index_dtype=index_dtype)

@@ -1,6 +1,6 @@
 """Ordinary reverse mode: what a product saves, and how it calls the backward kernel."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ _LONGEST_K = (torch.int16, 2**15), (torch.int32, 2**31)
 def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
     shape = () if a is None else a.shape  # The kernels have a message for None.
     k = shape[-1] if shape else 0
+    if type(k) is int and k <= 2**15:  # The usual case, at half the cost.
+        return torch.int16
     for dtype, longest in _LONGEST_K:
         fits = k <= longest
         if fits is not True and isinstance(fits, torch.SymBool):
@@ -28,8 +30,14 @@ def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
 
 
 def narrowed(indices: Tensor, a: Tensor) -> Tensor:
+    if indices.dtype is torch.int16:
+        return indices
     narrowest = narrowest_index_dtype(a)
     return indices.to(narrowest) if narrowest.itemsize < indices.dtype.itemsize else indices
+
+
+class HasTangentError(NotImplementedError):
+    """An input of TropicalMatmul is a dual tensor."""
 
 
 class TropicalMatmul(torch.autograd.Function):
@@ -50,6 +58,10 @@ class TropicalMatmul(torch.autograd.Function):
         ctx.call = semiring, a.shape, b.shape, None if c is None else c.shape
         ctx.set_materialize_grads(False)
         return values
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> NoReturn:
+        raise HasTangentError
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -72,6 +72,15 @@ def are_plain(tensors: tuple[Tensor, ...]) -> bool:
     return _PLAIN_TYPES.issuperset(map(type, tensors))
 
 
+def seem_untransformed(tensors: tuple[Tensor, ...]) -> bool:
+    """Cheaper than is_transformed, but blind to forward mode inside a compiled graph."""
+    return (
+        forward_ad._current_level < 0
+        and not _are_functorch_transforms_active()
+        and are_plain(tensors)
+    )
+
+
 def can_skip_autograd(*tensors: Tensor) -> bool:
     """Whether the Autograd kernel would only pass the call on, which costs 10 microseconds."""
     return is_eager(tensors) and not records_graph(*tensors)

@@ -8,11 +8,10 @@ from torch._C import _is_any_autocast_enabled
 from torch._C._functorch import unwrap_if_dead
 from torch.utils._pytree import _register_namedtuple
 
-from torch_tropical._backward import narrowest_index_dtype, record
+from torch_tropical._backward import narrowed, narrowest_index_dtype, record
 from torch_tropical._dispatch import (
     are_plain,
     below_autograd,
-    can_skip_autograd,
     is_eager,
     records_graph,
 )
@@ -33,14 +32,17 @@ class ValuesAndIndices(NamedTuple):
 _register_namedtuple(ValuesAndIndices, serialized_type_name="torch_tropical.ValuesAndIndices")
 
 
+def _can_record(inputs: tuple[Tensor, ...]) -> bool:
+    """Autocast and tensor subclasses come before autograd."""
+    return are_plain(inputs) and not _is_any_autocast_enabled()
+
+
 def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiring: str) -> Any:
     """Where it is safe, does the Autograd kernel's work here, and saves the trip through C++."""
     if is_eager(inputs):
         if not records_graph(*inputs):
             return below_autograd(operator._op, *inputs, semiring)
-        # Autocast comes before autograd.
-        has_winner = semiring != "log" and not adds_by_function(semiring)
-        if has_winner and are_plain(inputs) and not _is_any_autocast_enabled():
+        if semiring != "log" and not adds_by_function(semiring) and _can_record(inputs):
             *addend, a, b = map(unwrap_if_dead, inputs)
             values, indices = below_autograd(
                 with_indices._op, *inputs, semiring, index_dtype=narrowest_index_dtype(a)
@@ -109,8 +111,13 @@ def matmul_with_indices(
     nor has a semiring that adds by a function.
     """
     semiring = as_text(semiring)
-    if can_skip_autograd(a, b):
-        result = below_autograd(MATMUL_WITH_INDICES._op, a, b, semiring, index_dtype=index_dtype)
-    else:
-        result = MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype)
+    if is_eager((a, b)) and (not (records := records_graph(a, b)) or _can_record((a, b))):
+        values, indices = below_autograd(
+            MATMUL_WITH_INDICES._op, a, b, semiring, index_dtype=index_dtype
+        )
+        if records:
+            product = values, narrowed(indices, a), semiring
+            values = record(product, unwrap_if_dead(a), unwrap_if_dead(b))
+        return ValuesAndIndices(values, indices)
+    result = MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype)
     return ValuesAndIndices(result[0], result[1])  # torch.fx cannot unpack with *.
