@@ -274,7 +274,7 @@ def test_a_damaged_file_is_refused_or_usable(tmp_path, key, places, junk):
     ("text", "message"),
     [
         ("", "line 1"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "nested too deeply"),
         ("[]", 'lacks "format"'),
         (json.dumps(STORED | {"version": 2}), "format version 2, but this release reads 1"),
         (json.dumps({"format": "torch_tropical.Plan", "version": 1}), "lacks 'shapes'"),

@@ -10,10 +10,11 @@ import torch
 from torch_tropical._dtypes import dtype_name
 from torch_tropical.network._blueprint import Blueprint, as_limits, as_shape
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._equation import Label, as_label, parse, split_arguments
-from torch_tropical.network._given_paths import as_positions, given_path
+from torch_tropical.network._equation import Label, Shape, as_label, parse, split_arguments
+from torch_tropical.network._given_paths import as_positions, from_positions
 
 _FORMAT, _VERSION = "torch_tropical.Plan", 1
+_LONGEST_CAUSE = 240
 
 
 def save(blueprint: Blueprint, file: str | os.PathLike[str]) -> None:
@@ -38,7 +39,7 @@ def save(blueprint: Blueprint, file: str | os.PathLike[str]) -> None:
 def load(file: str | os.PathLike[str]) -> Blueprint:
     data = pathlib.Path(file).read_bytes()
     try:
-        content = json.loads(data)
+        content = _decoded(data)
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
             raise ValueError(f'it lacks "format": "{_FORMAT}"')
         if content["version"] != _VERSION:
@@ -47,14 +48,33 @@ def load(file: str | os.PathLike[str]) -> Blueprint:
             )
         return _from_version_1(content)
     except KeyError as error:
-        raise ValueError(f"{file} is not a usable plan: it lacks {error}") from None
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{file} is not a usable plan: {error}") from None
+        cause = f"it lacks {error}"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except (ValueError, TypeError) as error:
+        cause = str(error)
+    if len(cause) > _LONGEST_CAUSE:  # What it quotes is in the middle.
+        cause = f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"
+    raise ValueError(f"{file} is not a usable plan: {cause}")
+
+
+def _decoded(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise ValueError(f"it is not JSON: {error}") from None
+    except ValueError:
+        raise ValueError("it has a number of thousands of digits") from None
 
 
 def _from_version_1(content: dict[str, Any]) -> Blueprint:
-    shapes = tuple(as_shape(shape, position) for position, shape in enumerate(content["shapes"]))
+    for key in "shapes", "inputs", "output", "path", "sliced":
+        if not isinstance(content[key], list):
+            raise _misfit(content, key, "a list")
+    shapes = tuple(map(_shape, content["shapes"]))
     inputs = [_labels(labels) for labels in content["inputs"]]
+    if not shapes:
+        raise ValueError("it has no operands")
     if len(inputs) != len(shapes):
         raise ValueError(f"it has {len(shapes)} shapes, but labels for {len(inputs)} operands")
     interleaved = [x for pair in zip(shapes, inputs, strict=True) for x in pair]
@@ -67,18 +87,43 @@ def _from_version_1(content: dict[str, Any]) -> Blueprint:
     sliced = _labels(content["sliced"])
     if len(set(sliced)) < len(sliced) or not number.keys() >= set(sliced):
         raise ValueError("it slices a label twice, or one that no operand has")
-    dtype = getattr(torch, content["dtype"], None)
-    if not isinstance(dtype, torch.dtype):
-        raise ValueError(f"its dtype is {content['dtype']!r}")
     limits = as_limits(content["memory_limit"], content["max_terms"])
     if limits.memory is None:
         raise ValueError("its memory_limit is null")
+    if content["memory_limit_is_default"] not in (True, False):
+        raise _misfit(content, "memory_limit_is_default", "true or false")
     own_limits = as_limits(None, limits.terms) if content["memory_limit_is_default"] else limits
-    path = given_path(list(content["path"]), network)
-    assert path is not None
+    path = from_positions(content["path"], len(shapes))
     contraction = Contraction(network, path, tuple(number[name] for name in sliced), own_limits)
-    device = torch.device(content["device"])
+    dtype, device = _dtype(content), _device(content)
     return Blueprint(equation, text, names, shapes, dtype, device, limits.memory, contraction)
+
+
+def _shape(stored: Any) -> Shape:
+    try:
+        return as_shape(stored, 0)
+    except TypeError:
+        raise ValueError(
+            f"a shape is {stored!r}, but must list integers from 0 to 2**63 - 1"
+        ) from None
+
+
+def _dtype(content: dict[str, Any]) -> torch.dtype:
+    # With getattr, a name could make PyTorch import a module.
+    if isinstance(dtype := vars(torch).get(str(content["dtype"])), torch.dtype):
+        return dtype
+    raise _misfit(content, "dtype", "a name such as 'float32'")
+
+
+def _device(content: dict[str, Any]) -> torch.device:
+    try:
+        return torch.device(str(content["device"]))
+    except (RuntimeError, UnicodeError):
+        raise _misfit(content, "device", "a name such as 'cpu' or 'cuda'") from None
+
+
+def _misfit(content: dict[str, Any], key: str, expected: str) -> ValueError:
+    return ValueError(f"{key} is {content[key]!r}, but must be {expected}")
 
 
 def _labels(stored: Any) -> list[Label]:

@@ -1,0 +1,64 @@
+"""What a plan's file is refused with. tests/stress has the random damage."""
+
+import json
+import re
+import sys
+
+import pytest
+import torch
+
+import torch_tropical as tt
+from tests.test_plans import STORED
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load_bytes(data):
+        (tmp_path / "plan.json").write_bytes(data)
+        return tt.Plan.load(tmp_path / "plan.json")
+
+    return load_bytes
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        *[({key: 5}, f"{key} is 5, but must be a list") for key in ("shapes", "inputs", "path")],
+        ({"shapes": [], "inputs": []}, "it has no operands"),
+        ({"shapes": [[2.5]]}, "a shape is [2.5], but must list integers from 0"),
+        ({"dtype": ["float32"]}, "dtype is ['float32'], but must be a name such as 'float32'"),
+        ({"dtype": "has_cuda"}, "dtype is 'has_cuda', but must be a name"),
+        *[({"device": x}, f"device is {x!r}, but must be a name") for x in (0, None, "gpu", "\n")],
+        ({"memory_limit_is_default": "false"}, "is 'false', but must be true or false"),
+        ({"path": [[0] * 9000]}, "0, 0], but must list different positions"),
+    ],
+    ids=lambda x: str(x)[:24],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_bad_entry_is_named_in_a_short_line(load, changes, cause):
+    with pytest.raises(ValueError, match=f"not a usable plan: .*{re.escape(cause)}") as caught:
+        load(json.dumps(STORED | changes).encode())
+    assert re.fullmatch(".{1,250}", str(caught.value).partition("usable plan: ")[2])
+
+
+@pytest.mark.parametrize("data", [b"\x80\x04\x95", b'{"format": ', b"// a remark\n{}"])
+def test_a_file_that_is_not_json(load, data):
+    with pytest.raises(ValueError, match="not a usable plan: it is not JSON: "):
+        load(data)
+
+
+def test_a_number_that_python_will_not_convert(load):
+    before = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(4300)  # The command lifts the limit.
+    try:
+        with pytest.raises(ValueError, match="it has a number of thousands of digits"):
+            load(b"9" * 5000)
+    finally:
+        sys.set_int_max_str_digits(before)
+
+
+def test_a_plan_for_any_dtype_opens(tmp_path):
+    for dtype in {x for x in vars(torch).values() if isinstance(x, torch.dtype)}:
+        tt.plan("ab,b->", (2, 3), (3,), dtype=dtype, device="meta").save(tmp_path / str(dtype))
+        loaded = tt.Plan.load(tmp_path / str(dtype))._blueprint
+        assert (loaded.dtype, loaded.device.type) == (dtype, "meta")
