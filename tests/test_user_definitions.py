@@ -257,3 +257,27 @@ def test_a_damaged_definition(old, new):
         tt.Semiring(text)
     with torch.inference_mode(), pytest.raises(RuntimeError, match="damaged, or from a later"):
         OPS.matmul(x, x, text)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("with_zero", "with_zer", "it has the unknown field 'with_zer'"),
+        ("&one=0", "&one=0&one=1", "it has a field twice"),
+        ("&zero=-inf", "&zero=nan", "its zero or one is NaN"),
+        ("one=0", "one=" + "x" * 999, f"it has '{'x' * 20}' in place of a number"),
+        ("add_0_1", "add_0_x", "step 2 has the wrong arguments"),
+        ("add_0_1", "constant_1_2", "step 2 is unknown"),
+    ],
+    ids=range(6),
+)
+def test_the_damage_is_named(old, new, cause):
+    with pytest.raises(ValueError, match=f"later release: {cause}$"):
+        tt.Semiring(MAX_PLUS.semiring.definition.replace(old, new))
+
+
+@pytest.mark.parametrize("constant", [2**64, 2**63, -(2**63) - 1])
+def test_a_whole_constant_past_int64_is_a_float(constant):
+    text = f"semiring=1&name=far&add=max&multiply=input_0~constant_{constant}~mul_0_1&zero=-inf"
+    x = torch.tensor(2.0)
+    assert Definition.parse(text).multiply(x, x) == 2.0 * constant

@@ -17,6 +17,7 @@ from torch_tropical.jit._program import Builder, Program, as_number
 
 PREFIX = "semiring="  # csrc/ops/user_semirings.h looks for it too.
 _VERSION = "1"
+_FIELDS = "semiring", "name", "add", "multiply", "zero", "one", "with_zero"
 FIRST_INPUT = Program.parse("input_0")
 
 
@@ -33,16 +34,14 @@ class Definition:
     @classmethod
     def parse(cls, text: str) -> "Definition":
         try:
-            fields = dict(parse_qsl(text, keep_blank_values=True, strict_parsing=True))
-            if fields["semiring"] != _VERSION:
-                raise ValueError(f"its format is {fields['semiring']!r:.20}, and not {_VERSION}")
+            fields = _fields_of(text)
             add = fields["add"]
             return cls(
                 fields["name"],
                 "max" if add == "max" else "min" if add == "min" else Program.parse(add),
                 Program.parse(fields["multiply"]),
-                as_number(fields["zero"]),
-                *(as_number(fields[x]) if x in fields else None for x in ("one", "with_zero")),
+                _identity(fields["zero"]),
+                *(_identity(fields[x]) if x in fields else None for x in ("one", "with_zero")),
             )
         except (KeyError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -99,3 +98,22 @@ class Definition:
         has_zero = build("either", build("eq", x, self.zero), build("eq", y, self.zero))
         term = build.inline(self.multiply, (x, y))
         return build.finish(build("where", has_zero, self.with_zero, term))
+
+
+def _fields_of(text: str) -> dict[str, str]:
+    pairs = parse_qsl(text, keep_blank_values=True)
+    fields = dict(pairs)
+    if fields["semiring"] != _VERSION:
+        raise ValueError(f"its format is {fields['semiring']!r:.20}, and not {_VERSION}")
+    # To pass over a damaged name would drop an optional field, and so change results.
+    if unknown := [key for key in fields if key not in _FIELDS]:
+        raise ValueError(f"it has the unknown field {unknown[0][:20]!r}")
+    if len(fields) < len(pairs):
+        raise ValueError("it has a field twice")
+    return fields
+
+
+def _identity(text: str) -> float:
+    if math.isnan(number := as_number(text)):
+        raise ValueError("its zero or one is NaN")
+    return number

@@ -78,8 +78,11 @@ class Step(NamedTuple):
 
 def as_number(text: str) -> float:
     """Integers that a dtype can hold keep every digit."""
-    is_integer = text.lstrip("-").isdigit() and abs(float(text)) <= 2**64
-    return int(text) if is_integer else float(text)
+    try:
+        is_integer = text.lstrip("-").isdigit() and abs(float(text)) <= 2**64
+        return int(text) if is_integer else float(text)
+    except ValueError:
+        raise ValueError(f"it has {text[:20]!r} in place of a number") from None
 
 
 @dataclass(frozen=True)
@@ -95,20 +98,17 @@ class Program:
         if len(words) > MOST_STEPS:
             raise ValueError(f"it has {len(words)} steps, but may have at most {MOST_STEPS}")
         steps: list[Step] = []
-        for name, *rest in words:
-            if name == CONSTANT or (name == INPUT and rest in (["0"], ["1"])):
-                (number,) = rest
-                steps.append(Step(name, (), repr(as_number(number))))
-                continue
-            arguments = tuple(map(int, rest))
-            if name not in OPERATIONS or not all(0 <= x < len(steps) for x in arguments):
-                raise ValueError(f"step {len(steps)} is unknown")
-            if (
-                "".join("nt"[steps[x].is_truth] for x in arguments)
-                != (OPERATIONS[name].signature[:-1])
-            ):
-                raise ValueError(f"step {len(steps)} has the wrong arguments")
-            steps.append(Step(name, arguments))
+        kinds: dict[str, str] = {}  # As in a signature, by the position as it is written.
+        for position, (name, *rest) in enumerate(words):
+            if (name == CONSTANT and len(rest) == 1) or (name == INPUT and rest in (["0"], ["1"])):
+                steps.append(Step(name, (), repr(as_number(rest[0]))))
+            elif name not in OPERATIONS:
+                raise ValueError(f"step {position} is unknown")
+            elif "".join(kinds.get(x, "?") for x in rest) != OPERATIONS[name].signature[:-1]:
+                raise ValueError(f"step {position} has the wrong arguments")
+            else:
+                steps.append(Step(name, tuple(map(int, rest))))
+            kinds[str(position)] = "t" if steps[-1].is_truth else "n"
         if steps[-1].is_truth:
             raise ValueError("its result is not a number")
         return cls(tuple(steps))
@@ -137,6 +137,8 @@ class Program:
                 values.append(inputs[int(number)])
             elif name == CONSTANT:
                 constant = nearest(as_number(number), like.dtype)
+                if abs(constant) > 2**63:  # PyTorch takes no such integer, even for a float.
+                    constant = float(constant)
                 values.append(torch.full((), constant, dtype=like.dtype, device=like.device))
             else:
                 values.append(OPERATIONS[name].evaluate(*(values[x] for x in arguments)))
