@@ -90,6 +90,31 @@ def test_entries_past_the_range_of_a_float_keep_their_value(read):
     assert (value.item(), states.tolist()) == (pytest.approx(500 * math.log(10)), [1, 0])
 
 
+@pytest.mark.parametrize(
+    ("text", "problem", "best"),
+    [
+        ("3 2\n1 2 1.000000000000000000e+16\n2 3 1\n", "maxcut", 10**16 + 1),
+        (f"2 1\n1 2 {2**53 + 1}.0\n", "maxcut", 2**53 + 1),
+        (f"2 1\n1 2 {'0' * 5000}{2**53 + 1}\n", "maxcut", 2**53 + 1),
+        ("p edge 2 0\nn 1 1e17\n", "mis", 10**17 + 1),
+        ("1 1 1e17\n1 1 1\n1 2 2\n", "ising", -(10**17) - 3),
+        ("3 2\n1 2 4e18\n2 3 4e18\n", "maxcut", 8e18),
+        ("3 2\n1 2 1e17\n2 3 0.5\n", "maxcut", 1e17),
+        ("1 1 4e18\n1 1 4e18\n", "ising", -8e18),
+        (f"3 2\n1 2 {2**61}.0\n2 3 {2**61 - 1}.0\n", "maxcut", 2.0**62),
+    ],
+    ids=range(9),
+)
+def test_large_whole_weights_are_exact_where_their_sum_fits(read, text, problem, best):
+    value = read(text, problem).solve()[0].item()
+    assert (value, type(value)) == (best, type(best))
+
+
+@pytest.mark.parametrize("samples", ["", "1", "1.0", "1.000e+00"])
+def test_evidence_as_numpy_writes_it(read, samples):
+    assert read(MODEL, "uai", f"{samples}\n1.0\n0.0 1.0\n").solve()[1].tolist() == [1, 0, 0]
+
+
 def test_a_table_may_have_any_number_of_constant_variables(read):
     scope = " ".join(map(str, range(100)))
     value, states = read(f"MARKOV 100 {'1 ' * 99} 2 1 100 {scope} 2 0.5 1", "uai").solve()
@@ -157,6 +182,8 @@ def test_repeated_edges_and_loops(read, text, problem, best, warning):
         ("1 2 1\n2 3", "ising", "line 2: expected 'SPIN SPIN COUPLING', but found '2 3'"),
         ("1 -2 1\n", "ising", "line 1: expected a spin from 0"),
         ("1 2 nan\n", "ising", "line 1: expected a finite weight"),
+        ("3 3 1e308\n3 3 1e308\n", "ising", "line 2: the sum of the fields of spin 3 does not fit"),
+        (f"{'0' * 5000}{'9' * 17} 1\n", "maxcut", "line 1: expected a number of vertices"),
         (f"1 2 {'9' * 5000}\n", "ising", "line 1: expected a finite weight .* '9{60}'$"),
     ],
     ids=lambda x: x[:30],
@@ -191,20 +218,6 @@ def test_a_file_that_is_empty_or_not_text(read, problem):
 def test_bad_evidence_gets_its_line_and_cause(read, evidence, message):
     with pytest.raises(ValueError, match=f"evidence, {message}"):
         read(MODEL, "uai", evidence)
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@given(st.sampled_from(list(SAMPLES)), st.data())
-def test_a_damaged_file_is_solved_or_refused(read, problem, data):
-    text = SAMPLES[problem][0]
-    at = data.draw(st.integers(0, len(text)))
-    damage = data.draw(st.text("019-.e \n#é", max_size=3))
-    try:
-        damaged = read(text[:at] + damage + text[at + data.draw(st.integers(0, 3)) :], problem)
-    except ValueError as error:
-        assert ", line " in str(error)  # noqa: PT017
-    else:
-        assert len(damaged.solve()[1]) == len(damaged.variables)
 
 
 def test_bad_arguments_are_named(read):

@@ -130,6 +130,18 @@ def test_the_command_on_a_model_with_evidence(solve, tmp_path, device, beta):
     assert json.loads(marginals) == {"marginals": expected}
 
 
+def test_a_weight_too_fine_to_count_is_named():
+    with pytest.raises(OverflowError, match="a weight has more than 22 places after the point"):
+        maxcut([(0, 1)], [1e-30]).count()
+
+
+def test_a_counted_value_has_a_gradient_without_any_edge():
+    weights = torch.tensor([2.0, -1.0, 0.0], requires_grad=True)
+    value, count = independent_set([], weights).count()
+    assert (value, count) == (2, 2)
+    assert torch.autograd.grad(value, weights)[0].tolist() == [1, 0, 0]
+
+
 def test_the_command_counts(solve):
     _, out, _ = solve("1 2 0.3\n1 1 0.1\n1 1 0.2\n2 2 0.3\n", "ising", "--task", "count", "--json")
     assert out == '{"value": -0.3, "count": 3}\n'

@@ -1,17 +1,21 @@
 """Reads DIMACS graphs, MaxCut lists and Ising lists."""
 
+import sys
 import warnings
 from collections import defaultdict
 from fractions import Fraction
 
 from torch_tropical.problems._builders import INDEPENDENT_SET, ISING, MAXCUT, build, simplified
 from torch_tropical.problems._graph import Edge, Graph, graph_of
-from torch_tropical.problems._limits import MAX_ROWS, MAX_VARIABLES
+from torch_tropical.problems._graph_problem import Objective
+from torch_tropical.problems._limits import MAX_ROWS, MAX_VARIABLES, MAX_WHOLE_SUM
 from torch_tropical.problems._problem import Problem
-from torch_tropical.problems._text import Lines, unexpected, weight, whole
+from torch_tropical.problems._text import Lines, Number, unexpected, weight, whole
 
 # Spins are only names, so their numbers may be far above the number of them.
 _MAX_SPIN_NUMBER = 10**15
+# The limit itself is checked on a rounded sum.
+_SAFE_WHOLE_SUM = MAX_WHOLE_SUM - 2**32
 
 
 def read_dimacs(lines: Lines) -> Problem:
@@ -21,7 +25,7 @@ def read_dimacs(lines: Lines) -> Problem:
         case _:
             raise unexpected("'p edge VERTICES EDGES'", *header)
     edges: list[Edge] = []
-    weights: dict[int, float] = {}
+    weights: dict[int, Number] = {}
     for fields in lines:
         match fields:
             case ["e" | "E", u, v] | ["e" | "E", u, v, _]:
@@ -29,13 +33,14 @@ def read_dimacs(lines: Lines) -> Problem:
                     raise _miscounted(promised, "more")
                 edges.append((_vertex(u, vertices), _vertex(v, vertices)))
             case ["n" | "N", v, w]:
-                if weights.setdefault(_vertex(v, vertices), weight(w)) != weight(w):
-                    raise ValueError(f"vertex {v} already has another weight")
+                vertex = _vertex(v, vertices)
+                if weights.setdefault(vertex, weight(w)) != weight(w):
+                    raise ValueError(f"vertex {vertex + 1} already has another weight")
             case _:
                 raise unexpected("'e VERTEX VERTEX' or 'n VERTEX WEIGHT'", *fields)
     _check_edge_count(edges, promised)
     graph = simplified(Graph(range(1, vertices + 1), edges))
-    return build(INDEPENDENT_SET, graph, {"weights": [weights.get(v, 1) for v in range(vertices)]})
+    return _problem(INDEPENDENT_SET, graph, weights=[weights.get(v, 1) for v in range(vertices)])
 
 
 def read_maxcut(lines: Lines) -> Problem:
@@ -54,13 +59,13 @@ def read_maxcut(lines: Lines) -> Problem:
         weights.append(weight(fields[2]))
     if len(edges) < promised:
         raise _miscounted(promised, f"only {len(edges):,}")
-    return build(MAXCUT, Graph(range(1, vertices + 1), edges), {"weights": weights})
+    return _problem(MAXCUT, Graph(range(1, vertices + 1), edges), weights=weights)
 
 
 def read_ising(lines: Lines) -> Problem:
     spins: set[int] = set()
     edges, couplings = [], []
-    fields: defaultdict[int, list[float]] = defaultdict(list)
+    fields: defaultdict[int, list[Number]] = defaultdict(list)
     for count, row in enumerate(lines, start=1):
         if len(row) != 3:
             raise unexpected("'SPIN SPIN COUPLING'", *row)
@@ -78,15 +83,28 @@ def read_ising(lines: Lines) -> Problem:
     ascending = sorted(spins)
     vectors = {"couplings": couplings}
     if fields:
-        vectors["fields"] = [_decimal_sum(fields[spin]) for spin in ascending]
-    return build(ISING, graph_of(ascending, edges), vectors)
+        vectors["fields"] = [_field(spin, fields[spin]) for spin in ascending]
+    return _problem(ISING, graph_of(ascending, edges), **vectors)
 
 
-def _decimal_sum(numbers: list[float]) -> float:
-    """As the file means it: 0.1 and 0.2 make 0.3."""
-    if len(numbers) < 2 or all(isinstance(x, int) for x in numbers):
-        return sum(numbers)
-    return float(sum(Fraction(repr(x)) for x in numbers))
+def _problem(objective: Objective, graph: Graph, **vectors: list[Number]) -> Problem:
+    """Whole numbers such as 1e18 become integers if the sum fits, and else floats."""
+    numbers = [x for vector in vectors.values() for x in vector]
+    kinds = set(map(type, numbers))
+    may_be_integers = Fraction in kinds and float not in kinds
+    if may_be_integers and sum(abs(int(x)) for x in numbers) < _SAFE_WHOLE_SUM:
+        vectors = {name: list(map(int, vector)) for name, vector in vectors.items()}
+    return build(objective, graph, vectors)
+
+
+def _field(spin: int, parts: list[Number]) -> Number:
+    """Their sum as the file means it: 0.1 and 0.2 make 0.3."""
+    if len(parts) < 2:
+        return sum(parts)
+    total = sum(Fraction(repr(x)) if isinstance(x, float) else x for x in parts)
+    if not -sys.float_info.max <= total <= sys.float_info.max:
+        raise ValueError(f"the sum of the fields of spin {spin} does not fit in float64")
+    return float(total) if float in map(type, parts) else total
 
 
 def _counts(vertices: str, edges: str) -> tuple[int, int]:

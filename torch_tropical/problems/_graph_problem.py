@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_tropical.network._derivatives import wants_derivatives
 from torch_tropical.problems._graph import Graph
-from torch_tropical.problems._problem import Beta, Device, Problem
+from torch_tropical.problems._problem import Beta, Counting, Device, Problem
 from torch_tropical.problems._weights import (
     check_exponents,
     in_decimal_units,
@@ -57,12 +59,18 @@ class GraphProblem(Problem):
         value = value + best.values.sum()
         return narrowed(value, self._dtype), states.new_tensor(self._objective.states)[states]
 
-    def _whole_tables(self, device: Device) -> list[Tensor]:
-        weights = self._whole_weights()[0]
-        return self._tables_of(weights, working_dtype(weights, torch.int64), device)
+    def _counting(self, device: Device) -> Counting:
+        working_dtype(self._weights, self._dtype)  # Refuses weights that have gone bad.
+        weights, scale = in_decimal_units(self._weights)
+        return Counting(
+            self._tables_of(weights, working_dtype(weights, torch.int64), device),
+            partial(self._counted, weights, scale),
+            wants_derivatives(*self._weights.values()),
+        )
 
-    def _counted(self, value: Tensor, count: int) -> tuple[Tensor, int]:
-        weights, scale = self._whole_weights()
+    def _counted(
+        self, weights: dict[str, Tensor], scale: int, value: Tensor, count: int
+    ) -> tuple[Tensor, int]:
         tables = self._isolated_tables(weights, value)
         value = value + self._best_of(tables).values.sum()
         if self._dtype.is_floating_point:
@@ -80,10 +88,6 @@ class GraphProblem(Problem):
         positions = (~self._is_joined).nonzero()[:, 0].tolist()
         probabilities = self._isolated_tables(self._times(beta), like).softmax(1)
         return dict(zip(positions, probabilities.unbind(), strict=True))
-
-    def _whole_weights(self) -> tuple[dict[str, Tensor], int]:
-        working_dtype(self._weights, self._dtype)
-        return in_decimal_units(self._weights)
 
     def _times(self, beta: Beta) -> dict[str, Tensor]:
         dtype = working_dtype(self._weights, self._dtype)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical.problems._limits import MAX_ENTRIES
-from torch_tropical.problems._problem import Beta, Device, Problem
+from torch_tropical.problems._problem import Beta, Counting, Device, Problem
 from torch_tropical.problems._weights import check_exponents
 
 Scope = tuple[int, ...]
@@ -42,6 +42,9 @@ class GraphicalModel(Problem):
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         states[list(self._evidence)] = states.new_tensor(list(self._evidence.values()))
         return value, states.masked_fill(value == -math.inf, -1)
+
+    def _counting(self, device: Device) -> Counting:
+        raise ValueError("count is refused for a UAI model, whose real numbers have no exact ties")
 
     def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
         """What has probability zero stays impossible, whatever β is."""

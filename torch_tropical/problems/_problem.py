@@ -3,10 +3,10 @@
 import abc
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,6 +21,12 @@ TASKS = "best", "count", "logz", "marginals"
 
 class ImpossibleError(ValueError):
     """No configuration has any weight."""
+
+
+class Counting(NamedTuple):
+    tables: list[Tensor]  # In units that make their entries integers.
+    complete: Callable[[Tensor, int], tuple[Tensor, int]]  # From the network's value and count.
+    wants_derivatives: bool
 
 
 class Problem(abc.ABC):
@@ -58,13 +64,9 @@ class Problem(abc.ABC):
     def _marginals_outside(self, beta: Beta, like: Tensor) -> dict[int, Tensor]:
         """By their positions in ``variables``."""
 
-    def _whole_tables(self, device: Device) -> list[Tensor]:
-        """In units that make their entries integers."""
-        raise ValueError("count is refused for a UAI model, whose real numbers have no exact ties")
-
-    def _counted(self, value: Tensor, count: int) -> tuple[Tensor, int]:
-        """Completes the count of the whole tables."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _counting(self, device: Device) -> Counting:
+        """Raises ValueError if ties are not exact."""
 
     def __repr__(self) -> str:
         return f"<Problem of {len(self.variables):,} variables and {len(self.inputs):,} tables>"
@@ -88,7 +90,7 @@ class Problem(abc.ABC):
         if task in ("logz", "marginals"):
             tables = self._exponents(1, device)
         else:
-            tables = self._whole_tables(device) if task == "count" else self._tables(device)
+            tables = self._counting(device).tables if task == "count" else self._tables(device)
         return self._plan(tables, memory_limit, max_terms, seed, optimize)
 
     def solve(
@@ -124,10 +126,10 @@ class Problem(abc.ABC):
         A float weight counts as the shortest decimal that it stands for, so 0.1 + 0.2 ties with
         0.3. The arguments are those of :meth:`solve`. A UAI model is refused.
         """
-        tables = self._whole_tables(device)
+        tables, complete, is_differentiated = self._counting(device)
         options: dict[str, Any] = {"semiring": self._semiring, "group": group, "progress": progress}
-        value, count = self._counted(*self._plan(tables, **planning).count(*tables, **options))
-        if wants_derivatives(*self._tables(device)):
+        value, count = complete(*self._plan(tables, **planning).count(*tables, **options))
+        if is_differentiated:  # The gradient marks an assignment, which counting does not find.
             value = self.solve(device=device, group=group, progress=progress, **planning)[0]
         return network.ValueAndCount(value, count)
 

@@ -5,11 +5,14 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
 from typing import TextIO
 
-from torch_tropical.problems._limits import MAX_LINE_LENGTH
+from torch_tropical.problems._limits import MAX_LINE_LENGTH, MAX_WHOLE_SUM
 
 FilePath = str | os.PathLike[str]
+Number = float | Fraction
 _COMMENT_LINE = re.compile(r"\s*(%|c\b)", re.IGNORECASE)
 
 
@@ -53,26 +56,34 @@ def unexpected(expected: str, *fields: str) -> ValueError:
 
 
 def whole(field: str, what: str, lowest: int, highest: int) -> int:
-    number = _number(field)
+    number = number_in(field)
     if not isinstance(number, int) or not lowest <= number <= highest:
         raise unexpected(f"{what} from {lowest:,} to {highest:,}", field)
     return number
 
 
-def weight(field: str) -> float:
-    """An int if it is whole, so that sums stay exact."""
-    number = _number(field)
-    if not abs(number) < math.inf:
+def weight(field: str) -> Number:
+    number = number_in(field)
+    if not -math.inf < number < math.inf:
         raise unexpected("a finite weight such as -3 or 0.25", field)
     return number
 
 
-def _number(field: str) -> float:
-    """NaN if it is none. NumPy and spreadsheets write whole numbers as 3.0 or 3e+00."""
+def number_in(field: str) -> Number:
+    """NaN if it is none, and an int if it is whole, so that sums stay exact.
+
+    NumPy and spreadsheets write whole numbers as 3.0 or 3e+00. One that is written so, and has more
+    digits than a float holds, is a Fraction: an integer only if the sum of all weights allows it.
+    """
     try:
         number = float(field)
     except ValueError:
         return math.nan
+    if not number.is_integer():
+        return number
     if abs(number) < 2**53:
-        return int(number) if number.is_integer() else number
-    return int(field) if math.isfinite(number) and field.lstrip("+-").isdecimal() else number
+        return int(number)
+    exact = Decimal(field)  # Unlike int, it takes any number of leading zeros.
+    if field.lstrip("+-").isdecimal():
+        return int(exact)
+    return Fraction(int(exact)) if abs(number) < MAX_WHOLE_SUM and exact == int(exact) else number

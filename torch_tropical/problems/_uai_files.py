@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_tropical.problems._limits import MAX_ENTRIES, MAX_ROWS, MAX_VARIABLES
 from torch_tropical.problems._model import GraphicalModel, Scope
 from torch_tropical.problems._problem import Problem
-from torch_tropical.problems._text import FilePath, Lines, lines_of, unexpected, whole
+from torch_tropical.problems._text import FilePath, Lines, lines_of, number_in, unexpected, whole
 
 Tokens = Iterator[str]
 _DECIMALS = decimal.Context(prec=20, traps=[])
@@ -104,7 +104,7 @@ def _read_evidence(lines: Lines, sizes: list[int]) -> dict[int, int]:
 
     tokens = replayed()
     # The older layout has a count of samples in front, which makes the number of tokens even.
-    if held and len(held) % 2 == 0 and (first := next(tokens)) != "1":
+    if held and len(held) % 2 == 0 and number_in(first := next(tokens)) != 1:
         raise unexpected(
             "a count and that many whole pairs 'VARIABLE STATE', or one such sample after a 1",
             first,

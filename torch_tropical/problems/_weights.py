@@ -87,7 +87,12 @@ def in_decimal_units(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], int
     decimals = {name: _as_decimals(x.detach().cpu()) for name, x in weights.items()}
     most = max((int(places.max()) for _, places in decimals.values() if len(places)), default=0)
     total = sum(x.detach().double().abs().sum().item() for x in weights.values())
-    if most > _MOST_PLACES or total * 10**most >= _MAX_COUNTED_SUM:
+    if most > _MOST_PLACES:
+        raise OverflowError(
+            f"counting needs exact ties, but a weight has more than {_MOST_PLACES} places after "
+            "the point. Round the weights, or scale them up"
+        )
+    if total * 10**most >= _MAX_COUNTED_SUM:
         raise OverflowError(
             "counting needs exact ties, but in units of their last decimal digit the weights sum "
             "to more than 2**60. Round them to fewer digits"
