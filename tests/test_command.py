@@ -123,3 +123,11 @@ def test_a_run_that_is_cut_short_has_no_traceback(
     assert (status, out) == (expected, "")
     assert "width" in err[-2]
     assert message in err[-1]
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_long_marginals_are_written_in_pieces(solve, monkeypatch, flags):
+    monkeypatch.setattr(tt._command, "_NUMBERS_PER_WRITE", 3)
+    _, out, _ = solve("MARKOV 2 4 1 0", "uai", "--task", "marginals", *flags)
+    as_json = json.dumps({"marginals": [[0.25] * 4, [1.0]]})
+    assert out == (f"{as_json}\n" if flags else "0: 0.25 0.25 0.25 0.25\n1: 1.0\n")

@@ -18,6 +18,7 @@ from torch_tropical.problems._read import KINDS
 
 _NAME = "torch-tropical"
 _INTERRUPTED = 130
+_NUMBERS_PER_WRITE = 2**16
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -53,7 +54,8 @@ def _solve(options: argparse.Namespace) -> None:
     _tell(f"{len(problem.variables):,} variables on {options.device}; {_cost(plan, options.task)}")
     answer = _answer(problem, options, settings | {"progress": True})
     sys.set_int_max_str_digits(0)  # A count has as many digits as it has.
-    print(json.dumps(answer) if options.json else "\n".join(_lines(answer, problem)), flush=True)
+    sys.stdout.writelines(_text(answer, problem, options.json))
+    sys.stdout.flush()
 
 
 def _cost(plan: tt.Plan, task: str) -> str:
@@ -81,17 +83,33 @@ def _answer(
     if options.task == "logz":
         return {"log_z": float(possible(problem.log_z(options.beta, **settings)))}
     try:
-        return {"marginals": [x.tolist() for x in problem.marginals(options.beta, **settings)]}
+        return {"marginals": problem.marginals(options.beta, **settings)}
     except ImpossibleError:
         raise impossible from None
 
 
-def _lines(answer: dict[str, Any], problem: tt.problems.Problem) -> Iterator[str]:
-    rows = answer.items()
-    if "marginals" in answer:
-        rows = dict(zip(map(str, problem.variables), answer["marginals"], strict=True)).items()
-    for name, row in rows:
-        yield f"{name}: {' '.join(map(str, row)) if isinstance(row, list) else row}"
+def _text(answer: dict[str, Any], problem: tt.problems.Problem, as_json: bool) -> Iterator[str]:
+    if "marginals" not in answer and as_json:
+        yield json.dumps(answer) + "\n"
+    elif "marginals" not in answer:
+        for name, row in answer.items():
+            yield f"{name}: {' '.join(map(str, row)) if isinstance(row, list) else row}\n"
+    elif as_json:
+        yield '{"marginals": ['
+        for position, row in enumerate(answer["marginals"]):
+            yield from _in_pieces(", [" if position else "[", row, ", ", "]")
+        yield "]}\n"
+    else:
+        for variable, row in zip(problem.variables, answer["marginals"], strict=True):
+            yield from _in_pieces(f"{variable}: ", row, " ", "\n")
+
+
+def _in_pieces(start: str, row: torch.Tensor, separator: str, end: str) -> Iterator[str]:
+    """One number in a file can declare so many states that their text takes gigabytes."""
+    for at in range(0, len(row), _NUMBERS_PER_WRITE):
+        numbers = row[at : at + _NUMBERS_PER_WRITE].tolist()
+        yield (separator if at else start) + separator.join(map(str, numbers))
+    yield end
 
 
 def _tell(message: str) -> None:
