@@ -9,6 +9,8 @@ from pathlib import Path
 MAX_VERTICES = 10_000
 # Whole lengths up to this add up exactly in float64.
 MAX_LENGTH = 1e11
+# Of a vertex or a count. Python refuses to convert thousands.
+MAX_DIGITS = 100
 
 
 @dataclass
@@ -27,7 +29,7 @@ def _parse(lines: Iterable[str]) -> Graph:
     graph, promised_arcs, arcs = None, 0, 0
     for number, line in enumerate(lines, start=1):
         fields = line.partition("#")[0].lower().split()
-        if not fields or fields[0].startswith("c"):
+        if not fields or fields[0].startswith(("c", "%")):
             continue
         try:
             if graph is None:
@@ -36,7 +38,9 @@ def _parse(lines: Iterable[str]) -> Graph:
                 _add_arc(graph, fields)
                 arcs += 1
         except ValueError as error:
-            raise ValueError(f"line {number}: {error}, but found {line.strip()[:60]!r}") from None
+            is_text = "\0" not in line and "\ufffd" not in line
+            found = repr(line.strip()[:60]) if is_text else "bytes that are not UTF-8 text"
+            raise ValueError(f"line {number}: {error}, but found {found}") from None
     if graph is None:
         raise ValueError("there is no line 'p sp VERTICES ARCS'")
     if arcs != promised_arcs:
@@ -46,7 +50,7 @@ def _parse(lines: Iterable[str]) -> Graph:
 
 def _parse_header(fields: list[str]) -> tuple[Graph, int]:
     match fields:
-        case ["p", "sp", vertices, arcs] if vertices.isdecimal() and arcs.isdecimal():
+        case ["p", "sp", vertices, arcs] if _are_counts(vertices, arcs):
             if not 1 <= int(vertices) <= MAX_VERTICES:
                 raise ValueError(f"expected 1 to {MAX_VERTICES} vertices")
             return Graph(int(vertices), {}), int(arcs)
@@ -55,13 +59,17 @@ def _parse_header(fields: list[str]) -> tuple[Graph, int]:
 
 def _add_arc(graph: Graph, fields: list[str]) -> None:
     match fields:
-        case ["a", tail, head, length] if tail.isdecimal() and head.isdecimal():
+        case ["a", tail, head, length] if _are_counts(tail, head):
             arc = int(tail) - 1, int(head) - 1
             if not all(0 <= vertex < graph.vertices for vertex in arc):
                 raise ValueError(f"expected vertices from 1 to {graph.vertices}")
             graph.lengths[arc] = min(_parse_length(length), graph.lengths.get(arc, math.inf))
         case _:
             raise ValueError("expected 'a TAIL HEAD LENGTH'")
+
+
+def _are_counts(*fields: str) -> bool:
+    return all(field.isdecimal() and len(field) <= MAX_DIGITS for field in fields)
 
 
 def _parse_length(text: str) -> float:

@@ -94,6 +94,7 @@ def test_every_route_in_minnesota(device):
     "content",
     [
         CLEAN.encode(),
+        CLEAN.replace("c a", "% a").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace(" ", "\t").replace("\n", " \n\n").upper().encode(),
         CLEAN.replace("triangle", "tri\xe1ngulo").encode("latin-1"),
@@ -118,8 +119,11 @@ def test_files_as_people_save_them(tmp_path, content):
         ("p sp 2 1\na 1 2 1,5\n", "line 2: expected a length"),
         ("p sp 2 1\na 1 2 nan\n", "line 2: expected a length"),
         ("p sp 2 1\na 1 2 1e308\n", r"line 2: .* at most 1e\+11"),
+        (f"p sp 2 1\na 1 {'9' * 5000} 1\n", "line 2: expected 'a TAIL HEAD LENGTH'"),
+        ("p\0 \0s\0p\0", "line 1: .* found bytes that are not UTF-8 text"),
         ("p sp 2 2\na 1 2 1\n", "promises 2 arcs, but the file has 1"),
     ],
+    ids=lambda text: ascii(text[:30]),
 )
 def test_bad_files(tmp_path, text, message):
     (tmp_path / "graph.gr").write_text(text)
