@@ -1,6 +1,7 @@
-"""What a plan's file is refused with. tests/stress has the random damage."""
+"""What a plan's file keeps, and what it is refused with. tests/stress has the random damage."""
 
 import json
+import math
 import re
 import sys
 
@@ -62,3 +63,18 @@ def test_a_plan_for_any_dtype_opens(tmp_path):
         tt.plan("ab,b->", (2, 3), (3,), dtype=dtype, device="meta").save(tmp_path / str(dtype))
         loaded = tt.Plan.load(tmp_path / str(dtype))._blueprint
         assert (loaded.dtype, loaded.device.type) == (dtype, "meta")
+
+
+def test_a_loaded_plan_has_the_same_cost(tmp_path):
+    network = (1,), [3], (4, 3), [2, 5], (3,), [5], (3, 1), [5, 3], (3, 4, 4), [1, 4, 0], []
+    plan = tt.plan(*network, memory_limit=128, max_terms=math.inf)
+    plan.save(tmp_path / "plan.json")
+    loaded = tt.Plan.load(tmp_path / "plan.json")
+    assert (loaded.terms, loaded.peak_bytes()) == (plan.terms, plan.peak_bytes())
+
+
+def test_a_plan_with_more_slices_than_python_prints(load):
+    labels = list(range(300))
+    network = {"shapes": [[2**62] * 300], "inputs": [labels], "output": labels, "path": []}
+    plan = load(json.dumps(STORED | network | {"sliced": labels}).encode())
+    assert "more than 1e+300 slices" in repr(plan)

@@ -20,6 +20,7 @@ _MASK_BYTES = 4  # For each output, the temporaries of a comparison.
 _TOTAL_BYTES = 16  # For each output, the running total of a sum over slices.
 _MERGING_BYTES = 48  # The temporaries of adding to that.
 _SMALL_RESULTS = 2**16
+_MOST_BYTES = 2**1000  # Fits a float.
 _LEAST_INDEX_BYTES = 16
 _LONGEST_BLOCK = 2**16
 _CUDA_PADDING = 2**13  # Its allocator rounds each tensor up to 512 bytes.
@@ -92,7 +93,7 @@ class Budget:
     def fixed_bytes(self, part: Network) -> int:
         """The results, and the operands in the working dtype."""
         widened = self.operand_entries * self.dtypes.working.itemsize * self._converts
-        return self.result_bytes(part) + widened
+        return min(self.result_bytes(part) + widened, _MOST_BYTES)
 
     def reserved(self, part: Network) -> int:
         """The share of the limit that the intermediates cannot have."""

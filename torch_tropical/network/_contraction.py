@@ -18,6 +18,7 @@ from torch_tropical.network._steps import MACHINES, Summing, kind_of
 _MOST_SECONDS = 2 * 3600
 _SECONDS_PER_OPERAND = 2e-6  # The host's time in each slice.
 _SECONDS_PER_SLICE = 1e-4
+_LONGEST_PREFIX = 64  # More labels make more slices than can run, so they are not tried one by one.
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ class Contraction:
     def _slice(self, budget: Budget) -> Slicing:
         sliced = self.sliced
         if not self._is_hopeless(budget):
-            prefixes = (sliced[:length] for length in range(len(sliced) + 1))
+            lengths = *range(min(len(sliced), _LONGEST_PREFIX)), len(sliced)
+            prefixes = (sliced[:length] for length in lengths)
             enough = next((x for x in prefixes if budget.excess(self.path, x) <= 1), None)
             sliced = self.fitted(budget, None).sliced if enough is None else enough
             if enough is not None or budget.excess(self.path, sliced) <= 1:

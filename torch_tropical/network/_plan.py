@@ -197,7 +197,8 @@ class Plan:
         cost = f"{operands} operands, width {self.width:.4g}, {terms} terms"
         if self._is_too_costly:
             return f"Plan({cost}, too costly to run)"
-        slices = f"{self.slices} slice{'s' * (self.slices > 1)}"
+        count = self.slices if self.slices < 2**64 else format_count(self.slices)
+        slices = f"{count} slice{'s' * (self.slices > 1)}"
         return f"Plan({cost}, {slices}, peak {format_bytes(self.peak_bytes())})"
 
     @property

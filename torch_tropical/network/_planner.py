@@ -150,5 +150,6 @@ def _candidates(paths: Tensor, ratings: Tensor) -> list[Candidate]:
 
 
 def _decoded(steps: Tensor) -> Path:
+    """Each pair ascends, as it does in a path that was saved and loaded."""
     numbers = steps.tolist()
-    return tuple(zip(numbers[::2], numbers[1::2], strict=True))
+    return tuple((min(pair), max(pair)) for pair in zip(numbers[::2], numbers[1::2], strict=True))
