@@ -54,6 +54,19 @@ def test_mode_matches_eager(device, mode, way):
     assert all(x.any() for x in tree_leaves(actual))
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("names", ["a", "b", "c", "ab", "ac", "bc"])
+def test_only_some_inputs_of_addmm_need_gradients(device, names, create_graph):
+    inputs = dict(zip("cab", random_inputs(device), strict=True))
+    leaves = [inputs[name].requires_grad_() for name in names]
+
+    def through(way):
+        values = way.addmm(*inputs.values(), "log")
+        return torch.autograd.grad(values.sum(), leaves, create_graph=create_graph)
+
+    torch.testing.assert_close(through(tt), through(Eager))
+
+
 def test_gradcheck_with_a_row_of_zeros_and_one_tensor_twice(device):
     a = torch.randn(3, 3, dtype=torch.float64, device=device, requires_grad=True)
     mask = a.new_tensor([[0, 0, 0], [-torch.inf] * 3, [0, -torch.inf, 0]])

@@ -59,6 +59,8 @@ class LogProduct(torch.autograd.Function):
         if any(wanted[2:]):
             addend = _addend_terms(normalizers, inputs[2])
             sums.append(addend.summed(ONTO_A, (None, None, weights[2][..., None, None]))[..., 0, 0])
+        else:
+            sums.append(None)  # Autograd drops it where there is no c.
         return None, *(x if x is None else x.to(grad.dtype) for x in sums)
 
 
