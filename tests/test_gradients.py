@@ -11,7 +11,6 @@ from tests.layouts import LAYOUTS
 from tests.operands import FLOATS, SEMIRINGS, make_operands, name_of
 from tests.reference import assert_gradients_are_right, assert_identical
 
-BACKWARD = torch.ops.torch_tropical._matmul_backward
 SHAPES = [
     ((3, 4), (4, 2)),
     ((4,), (4,)),
@@ -132,10 +131,17 @@ def test_deterministic_gradients_repeat_bit_for_bit(device, dtype):
     torch.testing.assert_close(rest, [first] * 4, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_the_backward_kernel_ignores_indices_out_of_range(device, semiring, deterministic):
-    a, b = torch.ones(1, 3, device=device), torch.ones(3, 5, device=device)
-    indices = torch.tensor([[3, -2, 2**40, -(2**63), 1]], device=device)
-    grad_a, grad_b = BACKWARD(b[:1], indices, a, b, semiring, True, True, deterministic)
-    assert grad_a.tolist() == [[0, 1, 0]]
-    assert grad_b.nonzero().tolist() == ([] if semiring in ("max_min", "min_max") else [[1, 4]])
+def test_every_mode_at_the_longest_k_of_int16_indices(device):
+    k = 2**15
+    a = torch.arange(float(k), device=device, requires_grad=True)
+
+    def product(a):
+        return tt.matmul(a, a)
+
+    for gradient in [
+        *torch.autograd.grad(product(a), a),
+        *torch.autograd.grad(product(a), a, create_graph=True),
+        torch.func.grad(product)(a),
+    ]:
+        assert_identical(gradient, 2.0 * (a == k - 1))
+    assert torch.func.jvp(product, (a,), (torch.ones_like(a),))[1] == 2

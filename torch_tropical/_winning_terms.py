@@ -20,8 +20,9 @@ class WinningTerms:
         self._indices = indices
         self._semiring = semiring
         self._has_terms = a.shape[-1] != 0
-        self._won = (indices >= 0) & (indices < a.shape[-1])
-        k = torch.where(self._won, indices, 0).long()
+        k = indices.long()  # Their own dtype holds K - 1, but K itself may wrap in it.
+        self._won = (k >= 0) & (k < a.shape[-1])
+        k = torch.where(self._won, k, 0)
 
         def coordinates(sizes: tuple[int, ...], later_dims: int) -> list[Tensor]:
             """For each size, a range along the dimension of the output that it belongs to."""
