@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,6 +49,25 @@ def test_processes_share_kernels_and_mend_them(device, folder):
     entry.write_bytes(whole[: len(whole) // 2])
     assert run("fourth") == ["4.0", "True"]
     assert entry.stat().st_size == len(whole)
+
+
+def test_threads_make_an_entry_once(folder):
+    start, another_began, makers = threading.Barrier(4), threading.Event(), []
+
+    def make():
+        makers.append(threading.get_ident())
+        if len(makers) > 1:
+            another_began.set()
+        another_began.wait(0.2)  # Gives the others their chance.
+        return b"kernel"
+
+    def ask(_):
+        start.wait()
+        return cached(["key"], make)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, range(4))) == [b"kernel"] * 4
+    assert len(makers) == 1
 
 
 @pytest.mark.parametrize(

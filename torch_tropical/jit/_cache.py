@@ -8,11 +8,15 @@ import contextlib
 import hashlib
 import os
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# One for each key, so that threads that need the same kernel compile it once.
+_LOCKS: dict[tuple[str, ...], threading.Lock] = {}
+os.register_at_fork(after_in_child=_LOCKS.clear)  # The threads that hold them stay behind.
 
 
 def cache_folder() -> Path:
@@ -21,6 +25,11 @@ def cache_folder() -> Path:
 
 
 def cached(key: Sequence[str], make: Callable[[], bytes]) -> bytes:
+    with _LOCKS.setdefault(tuple(key), threading.Lock()):
+        return _read_or_make(key, make)
+
+
+def _read_or_make(key: Sequence[str], make: Callable[[], bytes]) -> bytes:
     path = cache_folder() / hashlib.sha256(ascii(list(key)).encode()).hexdigest()
 
     def checksum(content: bytes) -> bytes:
