@@ -39,6 +39,12 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the stress tests at full length")
 
 
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("full")])
+        items[:] = [x for x in items if not x.get_closest_marker("full")]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not HAS_CUDA:
         pytest.skip("needs a GPU and the CUDA kernels")

@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad
 
 import torch_tropical as tt
+from tests.definition import product
 from tests.kinds import sprinkle
 from tests.paths import every_path_of_sums, forcing
 
@@ -73,6 +74,24 @@ def definition(a, b, c, grad, tangents):
     return [torch.tensor(np.asarray(result, dtype=np.float64)) for result in results]
 
 
+def values_and_gradients(a, b, c=None, grad=None):
+    """Takes vectors too. NaN and +inf are right in the values, but not in the gradients."""
+    best = product(a.double(), b.double(), "max_plus", c if c is None else c.double())[0]
+    left, right = (x.nan_to_num(0, 0, -math.inf) for x in (a, b))
+    left, right = torch.atleast_2d(left), right if b.dim() > 1 else right[:, None]
+    shape = *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), left.shape[-2], right.shape[-1]
+    addend = c if c is None else c.nan_to_num(0, 0, -math.inf).expand(best.shape).reshape(shape)
+    grad = torch.zeros(shape) if grad is None else grad.reshape(shape)
+    still = torch.zeros_like(left), torch.zeros_like(right)
+    values, to_a, to_b, *to_c, _ = definition(left, right, addend, grad, still)
+    return (
+        torch.where(best < math.inf, values.reshape(best.shape), best),
+        to_a.reshape(a.shape),
+        to_b.reshape(b.shape),
+        *(x.reshape(best.shape).sum_to_size(c.shape) for x in to_c),
+    )
+
+
 def _product(a, b, c=None):
     return tt.matmul(a, b, "log") if c is None else tt.addmm(c, a, b, "log")
 
@@ -87,22 +106,27 @@ def _all_results(inputs, grad, tangents):
     return values.detach(), *torch.autograd.grad(values, leaves, grad), tangent
 
 
+def assert_within_tolerance(actual, exact, context=""):
+    """Half precision may be off by one rounding."""
+    torch.testing.assert_close(
+        actual.cpu().double(),
+        exact,
+        rtol=TOLERANCES.get(actual.dtype, 2e-5 + torch.finfo(actual.dtype).eps / 2),
+        atol=TOLERANCES.get(actual.dtype, 2e-5),
+        equal_nan=True,
+        msg=lambda text: f"{context}: {text}",
+    )
+
+
 def assert_log_product_is_right(a, b, c=None, paths=None):
-    """On every code path, unless some are given. Half precision may be off by one rounding."""
+    """On every code path, unless some are given."""
     inputs = (a, b) if c is None else (a, b, c)
     shape = *torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
     grad, *tangents = (torch.rand(x).to(a) for x in (shape, *(x.shape for x in inputs)))
     expected = definition(a, b, c, grad, tangents)
-    tolerance = TOLERANCES.get(a.dtype, 2e-5 + torch.finfo(a.dtype).eps / 2)
     for path in paths or every_path_of_sums(a.device.type):
         with forcing(a.device.type, path):
             results = _all_results(inputs, grad, tangents)
         for place, (actual, wanted) in enumerate(zip(results, expected, strict=True)):
             assert (actual.dtype, actual.device) == (a.dtype, a.device)
-            torch.testing.assert_close(
-                actual.cpu().double(),
-                wanted,
-                rtol=tolerance,
-                atol=TOLERANCES.get(a.dtype, 2e-5),
-                msg=lambda text, where=(place, path): f"{where}: {text}",
-            )
+            assert_within_tolerance(actual, wanted, (place, path))

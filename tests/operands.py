@@ -12,6 +12,7 @@ SEMIRINGS = ["max_plus", "min_plus", "max_times", "max_min", "min_max"]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES = [*FLOATS, *INTEGERS, torch.bool]
+INDEX_DTYPES = [torch.int16, torch.int32, torch.int64]
 ALGEBRAS = [*itertools.product(SEMIRINGS, FLOATS + INTEGERS), ("or_and", torch.bool)]
 
 

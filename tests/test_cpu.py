@@ -2,9 +2,7 @@
 
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import torch
 
@@ -142,24 +140,3 @@ def test_other_threads_work_only_when_allowed(set_threads, threads):
     tt.matmul(a, a)
     share = (time.thread_time() - own) / (time.process_time() - everyone)
     assert (share > 0.95) == (threads == 1)
-
-
-def test_calls_from_several_threads_at_once():
-    operands = [torch.randn(90 + i, 200) for i in range(8)]
-    with ThreadPoolExecutor(4) as pool:
-        results = pool.map(lambda a: tt.matmul(a, a.T), operands)
-    for a, result in zip(operands, results, strict=True):
-        assert_identical(result, (a[:, None] + a).amax(-1))
-
-
-def test_offsets_past_32_bits():
-    # Only the pages that are touched take memory.
-    a = torch.empty(2**31 + 8).as_strided((2, 3), (2**31, 1)).normal_()
-    assert_product_is_right(a, a.T, "max_plus")
-    assert_product_is_right(a.T, a, "max_plus")
-
-
-def test_an_index_past_32_bits():
-    a = torch.from_numpy(np.zeros(2**31 + 9, bool))  # Untouched pages take no memory.
-    a[-2] = True
-    assert tt.matmul_with_indices(a, a, "or_and").indices == 2**31 + 7

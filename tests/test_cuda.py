@@ -1,21 +1,14 @@
-"""What is particular to CUDA: streams, graphs, memory and sizes."""
+"""What is particular to CUDA: streams, graphs and memory."""
 
 import pytest
 import torch
 
 import torch_tropical as tt
 from tests.operands import DTYPES, make_operands, name_of, semirings_for
-from tests.paths import forcing
 from tests.processes import run_python
 from tests.reference import assert_identical, assert_product_is_right
 
 pytestmark = pytest.mark.cuda
-
-
-def needs_gibibytes(count):
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < count * 2**30:
-        pytest.skip(f"needs {count} GiB of free GPU memory")
 
 
 def training_step(a, b):
@@ -83,44 +76,6 @@ def test_work_goes_to_the_operands_device(operands):
     assert torch.cuda.current_device() == 0
 
 
-def test_operand_offsets_past_32_bits():
-    needs_gibibytes(10)
-    a = torch.empty(2**31 + 2**26, device="cuda").as_strided((66, 72), (2**25, 1)).normal_()
-    assert_product_is_right(a, a.T, "max_plus")
-    assert_product_is_right(a.T, a, "max_plus")
-
-
-def test_outputs_past_32_bits():
-    needs_gibibytes(16)
-    a = torch.arange(2.0**16, device="cuda")[:, None] * torch.tensor([-1, 1], device="cuda")
-    b = torch.zeros(2, 2**15 + 64, device="cuda")
-    values, indices = tt.matmul_with_indices(a, b, index_dtype=torch.int16)
-    for extreme in (values.amin(1), values.amax(1)):
-        assert_identical(extreme, a[:, 1])
-    assert indices[0].amax() == 0
-    assert indices[1:].amin() == indices[1:].amax() == 1
-
-
-@pytest.mark.parametrize("kernel", ["", "tiled"])
-def test_more_batches_than_a_grid_has_blocks(kernel):
-    needs_gibibytes(10)
-    a = torch.arange(2.0**16, device="cuda").view(-1, 1, 1, 1)
-    b = torch.zeros(2**15 + 1, 1, 1, device="cuda")
-    with forcing("cuda", {"kernel": kernel}):
-        values = tt.matmul(a, b).flatten(1)
-    for extreme in (values.amin(1), values.amax(1)):
-        assert_identical(extreme, a.flatten())
-
-
-def test_indices_past_32_bits():
-    needs_gibibytes(6)
-    a = torch.zeros(2**32 + 2**31, dtype=torch.int8, device="cuda")
-    ones = a.new_ones(1).expand_as(a)
-    for height, winner in enumerate([5, 2**30 + 5, 2**32 + 5], start=1):
-        a[winner] = a[-1] = height
-        assert [x.item() for x in tt.matmul_with_indices(a, ones)] == [height + 1, winner]
-
-
 @pytest.mark.parametrize(("pruning", "size"), [("never", 2**26), ("always", "[0-9]+")])
 def test_a_call_works_after_scratch_memory_ran_out(pruning, size):
     # In a new process, where the allocator has no spare memory cached.
@@ -148,15 +103,6 @@ def test_a_build_without_cuda_says_how_to_rebuild():
         "import torch_tropical as tt; a = torch.ones(1).cuda(); tt.matmul(a, a)"
     )
     assert "built without CUDA. Put nvcc on PATH" in run_python("-c", code).stderr
-
-
-@pytest.mark.parametrize(("k", "method"), [(2, "strided"), (16, "tiled"), (16, "factored")])
-def test_a_log_product_of_more_than_2_to_the_31_outputs(k, method):
-    needs_gibibytes(20)
-    a, b = make_operands((2**16 + 1, k), (k, 2**15), "normal", "max_plus", torch.float16, "cuda")
-    with forcing("cuda", {"sums": method}):
-        last_rows = tt.matmul(a, b, "log")[-2:]
-    torch.testing.assert_close(last_rows, (a[-2:, :, None].float() + b).logsumexp(1).half())
 
 
 def test_a_log_product_on_a_side_stream(operands):

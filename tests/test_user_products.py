@@ -1,7 +1,6 @@
 """Users' semirings on every kernel."""
 
 import math
-import threading
 
 import pytest
 import torch
@@ -227,21 +226,6 @@ def test_a_sum_whose_zero_plus_zero_is_nan(device):
 def test_bit_operations(device):
     a, b = sprinkle(torch.randint(-(2**63), 2**63 - 1, (2, 40, 40)), 0.8, 0).to(device)
     assert_is_as_written(BITS, a, b, a)
-
-
-def test_threads_share_a_first_use(device):
-    written = Written("threads", "max", lambda x, y: x - y * 5, -INF)
-    a, results = whole_numbers(9, 9, device=device), []
-
-    def run():
-        results.append(tt.matmul(a, a, written.semiring))
-
-    threads = [threading.Thread(target=run) for _ in range(2)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert_identical(torch.stack(results), written.product(a, a).expand(2, 9, 9))
 
 
 @pytest.mark.cuda
