@@ -5,12 +5,11 @@
 //       draw(const sums::Draw&, Dtype)
 #pragma once
 
-#include <torch/csrc/stable/library.h>
-
 #include <string>
 #include <tuple>
 
 #include "backward.h"
+#include "boxing.h"
 #include "forward.h"
 #include "into.h"
 #include "log_chain.h"

@@ -1,12 +1,11 @@
 // No lock is held while Python runs: a thread that has the GIL may be waiting for it.
 #include "user_semirings.h"
 
-#include <torch/csrc/stable/library.h>
-
 #include <array>
 #include <memory>
 #include <sstream>
 
+#include "boxing.h"
 #include "messages.h"
 
 namespace tropical::ops {
@@ -21,7 +20,7 @@ std::array<int64_t, 2> ask_python(const char* name, const Arguments&... argument
   std::array stack{torch::stable::detail::from(arguments)...};
   TT_CHECK(torch_call_dispatcher(name, "", stack.data(), TORCH_ABI_VERSION) == AOTI_TORCH_SUCCESS,
            "a semiring from define_semiring needs Python, with torch_tropical imported");
-  const auto answer = torch::stable::detail::to<std::string>(stack[0]);
+  const auto answer = torch::stable::detail::to<Text>(stack[0]);
   TT_CHECK(!answer.starts_with('!'), answer.substr(1));
   std::array<int64_t, 2> numbers{};
   std::istringstream(answer) >> numbers[0] >> numbers[1];

@@ -1,11 +1,10 @@
 // The Viterbi operator, for any backend.
 #pragma once
 
-#include <torch/csrc/stable/library.h>
-
 #include <tuple>
 
 #include "allocation.h"
+#include "boxing.h"
 #include "sequences.h"
 
 namespace tropical::ops {

@@ -1,6 +1,4 @@
 // The planner's private operators. Each call is short, so that Python can be interrupted between.
-#include <torch/csrc/stable/library.h>
-
 #include <tuple>
 
 #include "../../planner/cost.h"
@@ -8,6 +6,7 @@
 #include "../../planner/orders.h"
 #include "../../planner/search.h"
 #include "../../planner/slicing.h"
+#include "../boxing.h"
 #include "../numbers.h"
 #include "host.h"
 

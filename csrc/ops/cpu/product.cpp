@@ -1,6 +1,5 @@
 // Registers the product's CPU kernels, and the errors for tensors that no kernel takes.
-#include <torch/csrc/stable/library.h>
-
+#include "../boxing.h"
 #include "../missing_device.h"
 #include "../operators.h"
 #include "../setting.h"

@@ -1,9 +1,8 @@
 // Defines the operator that makes trees of predecessors, and registers its CPU kernel.
 #include "../route_trees.h"
 
-#include <torch/csrc/stable/library.h>
-
 #include "../../cpu/route_trees.h"
+#include "../boxing.h"
 #include "../missing_device.h"
 #include "host.h"
 

@@ -1,8 +1,7 @@
 // Registers the product's CUDA kernels.
-#include <torch/csrc/stable/library.h>
-
 #include "../../cuda/pruned/layout.h"
 #include "../../cuda/sums/kernels.h"
+#include "../boxing.h"
 #include "../operators.h"
 #include "../setting.h"
 #include "queue.h"

@@ -1,9 +1,8 @@
 // Registers the CUDA kernel that makes trees of predecessors.
 #include "../route_trees.h"
 
-#include <torch/csrc/stable/library.h>
-
 #include "../../cuda/route_trees.h"
+#include "../boxing.h"
 #include "queue.h"
 
 namespace tropical::ops {
