@@ -6,8 +6,6 @@
 //   void finish();
 #pragma once
 
-#include <torch/csrc/stable/library.h>
-
 #include <optional>
 #include <string>
 #include <tuple>
@@ -15,6 +13,7 @@
 
 #include "../folding.h"
 #include "../steps/run.h"
+#include "boxing.h"
 #include "checks.h"
 #include "numbers.h"
 
@@ -27,7 +26,27 @@ steps::Memory bind_memory(const Network& network, const std::vector<Tensor>& ope
 steps::View view_of(const Tensor& operand, const Labels& labels, const Network& network);
 
 // Runs from a place in the order of steps, and stops once it has done `enough_terms`. Returns where
-// to go on, or 0 at the end, and the terms that it did.
+// to go on, or 0 at the end, and the terms that it did. With `returns`, further places go through
+// the steps again, in reverse. run(step, whether it is on the way back) gives its terms.
+template <class RunStep>
+std::tuple<int64_t, double> run_stretch(const steps::Schedule& schedule, const Tensor& arena,
+                                        bool returns, int64_t first, double enough_terms,
+                                        const RunStep& run) {
+  const int64_t count = std::ssize(schedule.order);
+  const int64_t places = returns ? 2 * count : count;
+  TT_CHECK(schedule.arena_bytes() <= real(arena.numel()), "the arena is too small");
+  TT_CHECK(first >= 0 && first < places, "there is no such step");
+  int64_t next = first;
+  double terms = 0;
+  do {
+    const steps::Step& step = schedule.steps[schedule.order[lesser(next, 2 * count - 1 - next)]];
+    TT_CHECK(step.entries < 0x1p40 && step.k < 0x1p40, "a step is too large to run");
+    terms += run(step, next >= count);
+    next = (next + 1) % places;
+  } while (next != 0 && terms < enough_terms);
+  return {next, terms};
+}
+
 template <class Backend>
 std::tuple<int64_t, double> run_steps(const Tensor& arena, const Tensor& value,
                                       const std::optional<Tensor>& states,
@@ -44,24 +63,17 @@ std::tuple<int64_t, double> run_steps(const Tensor& arena, const Tensor& value,
   const steps::Run run(network, decode_path(numbers_in(pairs), network), rules, semiring.number,
                        semiring.user(), semiring.dtype,
                        bind_memory(network, operands, arena, value, states));
-  const steps::Schedule& schedule = run.schedule();
-  TT_CHECK(schedule.arena_bytes() <= real(arena.numel()), "the arena is too small");
-  TT_CHECK(first >= 0 && first < std::ssize(schedule.order), "there is no such step");
-
   Backend backend(value, semiring, scratch_bytes);
-  int64_t next = first;
-  double terms = 0;
-  do {
-    const steps::Step& step = schedule.steps[schedule.order[next++]];
-    TT_CHECK(step.entries < 0x1p40 && step.k < 0x1p40, "a step is too large to run");
+  const auto contract = [&](const steps::Step& step, bool /*is_back*/) {
     if (step.is_product) {
       backend.multiply(folded(run.product(step)));
     } else {
       backend.contract(run.narrow_step(step));
     }
-    terms += step.terms();
-    next %= std::ssize(schedule.order);
-  } while (next != 0 && terms < enough_terms);
+    return step.terms();
+  };
+  const auto [next, terms] =
+      run_stretch(run.schedule(), arena, false, first, enough_terms, contract);
   backend.finish();
   if (next == 0) run.walk([&](const steps::Walk& walk) { backend.follow(walk); });
   return {next, terms};

@@ -43,7 +43,6 @@ void draw_states(const Sums& device, const steps::SumRun& run, const steps::Step
   device.draw(draw, check_dtype(value, kLog));
 }
 
-// Like run_steps. The places after the last step go through the steps again, in reverse.
 template <class Sums>
 std::tuple<int64_t, double> sum_steps(const Tensor& arena, const Tensor& value,
                                       const std::optional<Tensor>& states,
@@ -63,29 +62,18 @@ std::tuple<int64_t, double> sum_steps(const Tensor& arena, const Tensor& value,
   const steps::SumRun run(network, decode_path(numbers_in(pairs), network), rules, kind,
                           bind_memory(network, operands, arena, value, states, samples));
   const auto bound = grad ? bind_gradients(network, value, *grad, gradients) : steps::Gradients{};
-  const steps::Schedule& schedule = run.schedule();
-  const int64_t count = std::ssize(schedule.order);
-  const int64_t places = returns ? 2 * count : count;
-  TT_CHECK(schedule.arena_bytes() <= real(arena.numel()), "the arena is too small");
-  TT_CHECK(first >= 0 && first < places, "there is no such step");
-
   const Sums device(value);
-  int64_t next = first;
-  double terms = 0;
-  do {
-    const steps::Step& step = schedule.steps[schedule.order[lesser(next, 2 * count - 1 - next)]];
-    TT_CHECK(step.entries < 0x1p40 && step.k < 0x1p40, "a step is too large to run");
-    if (next < count) {
+  const auto sum = [&](const steps::Step& step, bool is_back) {
+    if (!is_back) {
       device.run(run.forward(step), scratch_bytes);
     } else if (grad) {
       pass_back(device, run, step, bound, value, scratch_bytes);
     } else if (step.k > 1 && samples > 0) {
       draw_states(device, run, step, samples, value, scratch_bytes);
     }
-    terms += next < count || grad ? step.terms() : 0;
-    next = (next + 1) % places;
-  } while (next != 0 && terms < enough_terms);
-  return {next, terms};
+    return !is_back || grad ? step.terms() : 0;
+  };
+  return run_stretch(run.schedule(), arena, returns, first, enough_terms, sum);
 }
 
 }  // namespace tropical::ops

@@ -60,4 +60,18 @@ std::array<View, 2> Binding::inputs_of(const Step& step) const {
   return {view_of_input(x), view_of_input(y == kAbsent ? x : y)};
 }
 
+std::vector<LabelPlace> Binding::label_places() const {
+  std::vector<LabelPlace> places(network_.sizes.size());
+  Size stride = 1;
+  for (const int label : std::views::reverse(network_.output)) {
+    places[label] = {stride, true};
+    stride *= network_.sizes[label];
+  }
+  Size row = 0;
+  for (LabelPlace& label : places) {
+    if (!label.is_open) label.place = row++;
+  }
+  return places;
+}
+
 }  // namespace tropical::steps

@@ -24,6 +24,12 @@ struct Memory {
   Size* states;  // A row for each label that the output lacks.
 };
 
+// Where the state of a label is found, for each output.
+struct LabelPlace {
+  Size place;  // Its stride in the output if it is open, and else its row of states.
+  bool is_open;
+};
+
 class Binding {
  public:
   Binding(const Network& network, const Path& path, const Rules& rules, Memory memory);
@@ -32,6 +38,7 @@ class Binding {
 
  protected:
   const Network& network() const { return network_; }
+  std::vector<LabelPlace> label_places() const;
   const Memory& memory() const { return memory_; }
 
   bool is_root(const Step& step) const { return &step == schedule_.steps.data(); }

@@ -73,17 +73,13 @@ Product Run::product(const Step& step) const {
 }
 
 void Run::walk(const std::function<void(const Walk&)>& follow) const {
-  std::vector<Move> reads(network().sizes.size());
+  std::vector<Move> reads;
+  for (const auto [place, is_open] : label_places()) {
+    const auto kind = is_open ? Move::Kind::kReadOpen : Move::Kind::kReadSummed;
+    reads.push_back({kind, 0, network().sizes[reads.size()], {place}});
+  }
   Walk walk{.states = memory().states, .outputs = 1};
-  for (const int label : std::views::reverse(network().output)) {
-    reads[label] = {Move::Kind::kReadOpen, 0, network().sizes[label], {walk.outputs}};
-    walk.outputs *= network().sizes[label];
-  }
-  Size row = 0;
-  for (size_t label = 0; label < reads.size(); ++label) {
-    if (reads[label].kind == Move::Kind::kReadOpen) continue;
-    reads[label] = {Move::Kind::kReadSummed, 0, network().sizes[label], {row++}};
-  }
+  for (const int label : network().output) walk.outputs *= network().sizes[label];
 
   for (const Step& step : schedule().steps) {
     if (step.index_bytes == 0) continue;

@@ -1,7 +1,6 @@
 #include "sum_run.h"
 
 #include <cmath>
-#include <ranges>
 
 namespace tropical::steps {
 
@@ -9,17 +8,7 @@ SumRun::SumRun(const Network& network, const Path& path, const Rules& rules, sum
                Memory memory)
     : Binding(network, path, rules, std::move(memory)),
       kind_(std::move(kind)),
-      places_(network.sizes.size()) {
-  Size outputs = 1;
-  for (const int label : std::views::reverse(network.output)) {
-    places_[label] = {.place = outputs, .is_open = true};
-    outputs *= network.sizes[label];
-  }
-  Size row = 0;
-  for (sums::DrawnLabel& label : places_) {
-    if (!label.is_open) label.place = row++;
-  }
-}
+      places_(label_places()) {}
 
 sums::Job SumRun::job_for(const Step& step, const View& a, const View& b, const View& x) const {
   const bool has_b = step.inputs[1] != kAbsent;

@@ -29,7 +29,7 @@ class SumRun : public Binding {
   sums::Job job_for(const Step& step, const View& a, const View& b, const View& x) const;
 
   sums::Job kind_;
-  std::vector<sums::DrawnLabel> places_;
+  std::vector<LabelPlace> places_;
 };
 
 }  // namespace tropical::steps
