@@ -16,7 +16,7 @@ void visit_type(TypeList<Types...> /*types*/, int wanted, const Visitor& visit) 
 template <class T, class Visitor>
 void visit_scoring(int semiring, const Visitor& visit) {
   visit_type(Semirings{}, semiring, [&]<class Semiring>(Semiring) {
-    if constexpr (Semiring::kLogical == kSame<T, Bool>) {
+    if constexpr (is_among(kDtypeOf<T>, Semiring::kTakes)) {
       visit(Scoring<typename Semiring::Operation, T>{Semiring::kMinimizes});
     }
   });

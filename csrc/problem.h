@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dtype.h"
-#include "jit/user_terms.h"
+#include "user_terms.h"
 
 namespace tropical {
 

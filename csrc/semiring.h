@@ -69,37 +69,73 @@ struct UserOperation;
 template <class Operation>
 constexpr bool kSums = requires { Operation::add(0, 0); };
 
-template <class Multiply, bool Minimizes, bool Logical = false>
+// The kernels know these three: their integer arithmetic, their quick loops and their bounds for
+// pruning. Any other operation gets the loops that are right for every entry. It must commute.
+template <class Operation>
+constexpr bool kHasOwnLoops =
+    kSame<Operation, Plus> || kSame<Operation, Times> || kSame<Operation, Lesser>;
+
+enum class Takes : unsigned char { kFloats, kNumbers, kBool };
+
+TT_INLINE constexpr bool is_among(Dtype dtype, Takes takes) {
+  if (takes == Takes::kFloats) return is_float(dtype);
+  return (takes == Takes::kBool) == (dtype == Dtype::kBool);
+}
+
+template <class Multiply, bool Minimizes,
+          Takes Dtypes = kHasOwnLoops<Multiply> ? Takes::kNumbers : Takes::kFloats>
 struct SemiringOf {
   using Operation = Multiply;
   static constexpr bool kMinimizes = Minimizes;
-  // Takes bool, and nothing else. The others take floats and integers.
-  static constexpr bool kLogical = Logical;
+  static constexpr Takes kTakes = Dtypes;
+  static_assert(!Minimizes || !kSame<Multiply, Times>, "two negated entries give the wrong sign");
+  static_assert(kHasOwnLoops<Multiply> || Dtypes == Takes::kFloats);
 };
 
-struct MaxPlus : SemiringOf<Plus, false> {
+// A product names its semiring by this number. A new one takes the next, and a row in
+// torch_tropical/_semirings.py.
+template <int Number>
+struct BuiltIn;
+
+constexpr int kMaxPlus = 0;
+constexpr int kMaxMin = 3;
+constexpr int kMinMax = 4;
+
+template <>
+struct BuiltIn<kMaxPlus> : SemiringOf<Plus, false> {
   static constexpr const char* kName = "max_plus";
 };
-struct MinPlus : SemiringOf<Plus, true> {
+template <>
+struct BuiltIn<1> : SemiringOf<Plus, true> {
   static constexpr const char* kName = "min_plus";
 };
-struct MaxTimes : SemiringOf<Times, false> {
+template <>
+struct BuiltIn<2> : SemiringOf<Times, false> {
   static constexpr const char* kName = "max_times";
 };
-struct MaxMin : SemiringOf<Lesser, false> {
+template <>
+struct BuiltIn<kMaxMin> : SemiringOf<Lesser, false> {
   static constexpr const char* kName = "max_min";
 };
-struct MinMax : SemiringOf<Lesser, true> {
+template <>
+struct BuiltIn<kMinMax> : SemiringOf<Lesser, true> {
   static constexpr const char* kName = "min_max";
 };
-struct OrAnd : SemiringOf<Lesser, false, true> {
+template <>
+struct BuiltIn<5> : SemiringOf<Lesser, false, Takes::kBool> {
   static constexpr const char* kName = "or_and";
 };
 
-// A product names its semiring by the position in this list.
-using Semirings = TypeList<MaxPlus, MinPlus, MaxTimes, MaxMin, MinMax, OrAnd>;
-constexpr int kMaxMin = position_of<MaxMin>(Semirings{});
-constexpr int kMinMax = position_of<MinMax>(Semirings{});
+template <class... Found>
+TT_INLINE constexpr auto list_built_in() {
+  if constexpr (requires { BuiltIn<sizeof...(Found)>::kName; }) {
+    return list_built_in<Found..., BuiltIn<sizeof...(Found)>>();
+  } else {
+    return TypeList<Found...>{};
+  }
+}
+
+using Semirings = decltype(list_built_in());
 // The log semiring has no winning term, and comes after the list.
 constexpr int kLog = position_of<void>(Semirings{});
 

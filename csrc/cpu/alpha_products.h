@@ -6,9 +6,6 @@
 
 namespace tropical::cpu {
 
-// By its position in Semirings.
-constexpr int kMaxPlus = 0;
-
 template <class T>
 class AlphaProducts {
  public:

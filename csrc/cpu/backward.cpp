@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "../dispatch.h"
-#include "../jit/user_semiring.h"
+#include "../user_semiring.h"
 #include "gradient_tiles.h"
 #include "kernels.h"
 #include "tasks.h"

@@ -50,7 +50,7 @@ class PackedBlock {
                          QuickTerms<Operation, Either<kIsHalf<T> && !WithIndices, S, Rounded>, S>>;
     const bool carry = block.job_.minimizes;
     if constexpr (!Quick::kAlwaysExact) {
-      if (!Quick::are_exact(block.in_rows_, block.in_strip_, carry)) {
+      if (!kHasOwnLoops<Operation> || !Quick::are_exact(block.in_rows_, block.in_strip_, carry)) {
         if (block.rows_have_stand_ins_) block.pack_own_rows();
         return block.fold_tiles<true>(CarefulTerms<Operation, Rounded, S>{S(carry)});
       }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "../dispatch.h"
-#include "../jit/user_semiring.h"
 #include "../sums/arrays.h"
+#include "../user_semiring.h"
 #include "plan.h"
 
 namespace tropical::cpu {

@@ -2,7 +2,7 @@
 #include "steps.h"
 
 #include "../dispatch.h"
-#include "../jit/user_semiring.h"
+#include "../user_semiring.h"
 #include "step_runs.h"
 #include "tasks.h"
 

@@ -1,7 +1,7 @@
 // Puts the kernel of a user's semiring in the place of a built-in one.
 #pragma once
 
-#include "../jit/user_semiring.h"
+#include "../user_semiring.h"
 #include "launch.cuh"
 
 namespace tropical::cuda {

@@ -15,8 +15,8 @@ constexpr auto names_of(TypeList<Types...> /*types*/) {
 }
 
 template <class... Types>
-constexpr auto logical_among(TypeList<Types...> /*types*/) {
-  return std::array{Types::kLogical..., false};
+constexpr auto taken_by(TypeList<Types...> /*types*/) {
+  return std::array{Types::kTakes..., Takes::kFloats};
 }
 
 // In the order of Dtype.
@@ -91,15 +91,13 @@ int find_semiring(const std::string& name) {
 
 Dtype check_dtype(const Tensor& a, int semiring) {
   const ScalarType dtype = a.scalar_type();
-  const bool logical = logical_among(Semirings{}).at(semiring);
+  const Takes takes = taken_by(Semirings{}).at(semiring);
   const auto* const found = std::ranges::find(kScalarTypes, dtype);
   const auto result = static_cast<Dtype>(found - kScalarTypes.begin());
-  const bool is_accepted =
-      semiring == kLog ? is_float(result) : logical == (dtype == ScalarType::Bool);
-  TT_CHECK(found != kScalarTypes.end() && is_accepted, "a and b have dtype ", name_of(dtype),
-           ", but the accepted dtypes in ", names_of(Semirings{}).at(semiring), " are ",
-           logical ? "bool" : "float16, bfloat16, float32, float64",
-           logical || semiring == kLog ? "" : ", int8, int16, int32, int64",
+  TT_CHECK(found != kScalarTypes.end() && is_among(result, takes), "a and b have dtype ",
+           name_of(dtype), ", but the accepted dtypes in ", names_of(Semirings{}).at(semiring),
+           " are ", takes == Takes::kBool ? "bool" : "float16, bfloat16, float32, float64",
+           takes == Takes::kNumbers ? ", int8, int16, int32, int64" : "",
            dtype == ScalarType::Bool ? ". The semiring for bool is or_and" : "");
   return result;
 }

@@ -9,7 +9,7 @@
 #include <string>
 #include <tuple>
 
-#include "../jit/user_semiring.h"
+#include "../user_semiring.h"
 
 namespace tropical::ops {
 

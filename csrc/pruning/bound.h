@@ -17,8 +17,9 @@ namespace tropical::pruning {
 // and the dense kernels of or_and take 32 terms in an instruction.
 template <class Scoring>
 constexpr bool kCanPrune =
-    kIsFloat<typename Scoring::Entry> ||
-    (sizeof(typename Scoring::Entry) > 1 && !kSame<typename Scoring::Operation, Times>);
+    kHasOwnLoops<typename Scoring::Operation> &&
+    (kIsFloat<typename Scoring::Entry> ||
+     (sizeof(typename Scoring::Entry) > 1 && !kSame<typename Scoring::Operation, Times>));
 
 template <class Scoring>
 struct Bound {

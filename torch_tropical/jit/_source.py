@@ -10,7 +10,7 @@ from torch_tropical.jit._program import CONSTANT, INPUT, Builder, Program, Value
 
 
 class Reading(enum.IntEnum):
-    """As in csrc/jit/user_terms.h."""
+    """As in csrc/user_terms.h."""
 
     AS_WRITTEN = 0
     MIRRORED = 1

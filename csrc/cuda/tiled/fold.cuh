@@ -100,6 +100,8 @@ __device__ __forceinline__ void fold_tile(const TiledLaunch& launch, Accumulator
   using Score = typename Words::Score;
   if constexpr (kSame<typename Words::Operation, UserOperation>) {
     fold_users_tile<Words>(launch, accumulator, pipeline);
+  } else if constexpr (!kHasOwnLoops<typename Words::Operation>) {
+    fold_all(ExactLoop<Words>{}, accumulator, pipeline);
   } else if constexpr (Words::kInPlace) {
     fold_by_signs<Words>(launch, accumulator, pipeline);
   } else if constexpr (!kNeedsExtents<Words>) {

@@ -13,7 +13,7 @@ class UserSemiring {
   virtual ~UserSemiring() = default;
 
   // `target` is an instruction set of the CPU, or a card's architecture such as sm_90. `name` is a
-  // function of cpu_kernels.h or cuda_kernels.cuh.
+  // function of jit/cpu_kernels.h or jit/cuda_kernels.cuh.
   virtual void* kernel(const std::string& target, Reading reading,
                        const std::string& name) const = 0;
 };

@@ -4,7 +4,7 @@
 // minimizes. Only the kernels that compute terms differ, and those are compiled on first use.
 #pragma once
 
-#include "../scalar.h"
+#include "scalar.h"
 
 namespace tropical {
 
