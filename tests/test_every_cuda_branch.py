@@ -41,6 +41,13 @@ def test_float32(forced_cuda, m, n, k, kind, a_layout, b_layout):
     assert_product_is_right(LAYOUTS[a_layout](a), LAYOUTS[b_layout](b), "max_plus", torch.int16)
 
 
+def test_tiles_that_run_in_quarters():
+    batches = torch.cuda.get_device_properties().multi_processor_count + 1
+    a, b = make_operands((batches, 34, 257), (257, 9), "normal", "max_plus", torch.float32, "cuda")
+    paths = [{"tile": "deep", "split": "never"}]
+    assert_product_is_right(a, b.repeat(batches, 1, 1), "max_plus", paths=paths)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 def test_dtypes_with_an_addend(dtype):
     semiring = semirings_for(dtype)[0]

@@ -39,9 +39,9 @@ using namespace tropical;
 using namespace tropical::cuda;
 """
 KERNELS = [
-    b"tiled_product<Words<Scoring<Plus, float>, true>, Tile<float, 32, 32, 4, 2, 16, 4, 8, 7>>",
-    b"tiled_product<Words<Scoring<Times, float>>, Tile<float, 32, 32, 4, 2, 16, 4, 8, 7, 4>>",
-    b"tiled_product<Words<Scoring<Plus, BFloat16>>, Tile<int, 32, 32, 4, 2, 16, 2, 0, 4>>",
+    b"tiled_product<Words<Scoring<Plus, float>, true>, Tile<float, 32, 4, 2, 16, 4, 8, 7>>",
+    b"tiled_product<Words<Scoring<Times, float>>, Tile<float, 32, 4, 2, 16, 4, 8, 7, 4>>",
+    b"tiled_product<Words<Scoring<Plus, BFloat16>>, Tile<int, 32, 4, 2, 16, 2, 0, 4>>",
     b"pack<Words<Scoring<Plus, short>>>",
     b"direct_product<BestTerm<Scoring<Times, long long>, true>, Patch::kStrip>",
     b"direct_product<LogOfTerms<double>, Patch::kStack>",

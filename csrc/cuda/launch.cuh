@@ -37,22 +37,37 @@ void launch_kernel(void (*kernel)(Argument), Grid grid, int threads, void* strea
 // The kernel may start before the one ahead of it ends. See overlap.cuh.
 template <class Argument>
 void launch_early(void (*kernel)(Argument), Size blocks, int threads, void* stream,
-                  const Argument& argument, int shared_bytes = 0) {
+                  const Argument& argument, int shared_bytes = 0,
+                  int shared_percent = cudaSharedmemCarveoutDefault) {
   // Code made for an older card does not wait, whichever card runs it.
   cudaFuncAttributes built;
   check(cudaFuncGetAttributes(&built, kernel));
   if (built.ptxVersion < 90 || blocks > kMaxBlocks) {
     return launch_kernel(kernel, {blocks}, threads, stream, argument, shared_bytes);
   }
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute wishes[] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
+                                  {.id = cudaLaunchAttributePreferredSharedMemoryCarveout}};
+  wishes[0].val.programmaticStreamSerializationAllowed = 1;
+  wishes[1].val.sharedMemCarveout = shared_percent;
   const cudaLaunchConfig_t config{dim3(blocks),
                                   dim3(threads),
                                   static_cast<size_t>(shared_bytes),
                                   static_cast<cudaStream_t>(stream),
-                                  &early,
-                                  1};
+                                  wishes,
+                                  shared_percent == cudaSharedmemCarveoutDefault ? 1U : 2U};
   check(cudaLaunchKernelEx(&config, kernel, argument));
+}
+
+// The share of a multiprocessor's shared memory that so many blocks take.
+template <class Argument>
+int shared_percent(void (*kernel)(Argument), int blocks) {
+  int device = 0;
+  int whole = 0;
+  cudaFuncAttributes built;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&whole, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device));
+  check(cudaFuncGetAttributes(&built, kernel));
+  return lesser<Size>(ceil_div(100 * blocks * built.sharedSizeBytes, whole), 100);
 }
 
 // A kernel has to ask for more than 48 KiB.

@@ -74,6 +74,19 @@ __device__ __forceinline__ void start_copy(T* shared, const T* global) {
 #endif
 }
 
+// The compiler would branch around the copy, which takes longer than skipping it.
+template <int Width, class T>
+__device__ __forceinline__ void start_copy_if(bool wanted, T* shared, const T* global) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "{ .reg .pred p; setp.ne.s32 p, %3, 0; @p cp.async.ca.shared.global [%0], [%1], %2; }" ::"r"(
+          shared_address(shared)),
+      "l"(global), "n"(Width * sizeof(T)), "r"(static_cast<int>(wanted)));
+#else
+  if (wanted) start_copy<Width>(shared, global);
+#endif
+}
+
 __device__ __forceinline__ void close_copy_group() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -39,7 +39,8 @@ struct TiledPlan {
   OperandPlan a;
   OperandPlan b;
   bool vector_search;
-  int rim;  // kWidestRim, or 0 for the kernel without one.
+  int rim;        // kWidestRim, or 0 for the kernel without one.
+  unsigned tail;  // The tiles that run in quarters: see Tail.
 
   Size tiles_along(const Operand& operand) const {
     return pieces_of(operand.lines, tile_side(tile), rim);

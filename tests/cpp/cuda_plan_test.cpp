@@ -76,6 +76,19 @@ void a_few_lines_past_a_tile_become_its_rim() {
   EXPECT(plan_of(contiguous(100, 193, 321, 321, Dtype::kFloat64)).tiled.rim == 0);
 }
 
+void a_few_tiles_past_an_even_share_become_the_tail() {
+  const Overrides whole_tiles{.split = When::kNever, .tile = TileShape::kDeep};
+  const auto tail = [&](Size tiles, Size k, Dtype dtype = Dtype::kFloat32, Card card = kH100) {
+    return choose_plan(contiguous(tiles, 64, 64, k, dtype), card, whole_tiles).tiled.tail;
+  };
+  const Size shared_evenly = 5 * Size{kH100.multiprocessors};
+  EXPECT(tail(shared_evenly + 7, 1000) == 7);
+  EXPECT(tail(shared_evenly, 1000) == 0 && tail(shared_evenly - 7, 1000) == 0);
+  EXPECT(tail(7, 1000) == 0 && tail(shared_evenly + 7, 100) == 0);
+  EXPECT(tail(shared_evenly + 7, 1000, Dtype::kFloat64) == 0);
+  EXPECT(tail(shared_evenly + 7, 1000, Dtype::kFloat32, {kH100.multiprocessors, 8, 0}) == 0);
+}
+
 void short_dense_lines_are_staged() {
   EXPECT(plan_of(contiguous(500'000, 5, 5, 5)).staged.matrices > 1);
   const Plan tall = plan_of(contiguous(1, 10'000'000, 3, 5));
@@ -225,6 +238,7 @@ void divisors_divide() {
 
 int main() {
   large_matrices_are_tiled();
+  a_few_tiles_past_an_even_share_become_the_tail();
   a_few_lines_past_a_tile_become_its_rim();
   short_dense_lines_are_staged();
   warps_follow_the_memory();

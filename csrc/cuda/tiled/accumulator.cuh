@@ -24,7 +24,7 @@ class Accumulator {
     constexpr int kUnrolledVectors =
         lesser(Loop::kUnrolledWords, Tile::kChunk) / kVectorWidth<Word>;
     const Word* a = stage + first_row() * Tile::kPitch;
-    const Word* b = stage + (Tile::kRows + first_column()) * Tile::kPitch;
+    const Word* b = stage + Tile::kFirstColumnSlot + first_column() * Tile::kPitch;
 #pragma unroll kUnrolledChunks
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       Word earlier[kRows][kColumns];
@@ -48,7 +48,7 @@ class Accumulator {
   __device__ void fold_padding(typename Words::Scoring scoring, const Word* stage, int slab,
                                int terms) {
     const Word* a = stage + first_row() * Tile::kPitch + Tile::kDepth;
-    const Word* b = stage + (Tile::kRows + first_column()) * Tile::kPitch + Tile::kDepth;
+    const Word* b = stage + Tile::kFirstColumnSlot + first_column() * Tile::kPitch + Tile::kDepth;
 #pragma unroll 1
     for (int k = 0; k < terms; ++k) {
       each([&](int i, int j) {
@@ -66,7 +66,7 @@ class Accumulator {
   template <int Lanes, class Loop>
   __device__ void fold_singly(const Loop& loop, const Word* stage, int terms) {
     const Word* a = stage + first_row() * Tile::kPitch;
-    const Word* b = stage + (Tile::kRows + first_column()) * Tile::kPitch;
+    const Word* b = stage + Tile::kFirstColumnSlot + first_column() * Tile::kPitch;
 #pragma unroll 1
     for (int k = 0; k < terms; ++k) {
       const int word = k / Lanes;
@@ -129,7 +129,7 @@ class Accumulator {
   }
 
  private:
-  static constexpr int kWarpsAcross = Tile::kColumns / Tile::kWarpColumns;
+  static constexpr int kWarpsAcross = Tile::kSide / Tile::kWarpColumns;
 
   template <class Body>
   static __device__ void each(const Body& body) {

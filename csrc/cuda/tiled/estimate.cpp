@@ -7,8 +7,9 @@ namespace {
 
 constexpr double kBlock = 61;
 constexpr Cost kTerm{0.0036, 0.0058};
-constexpr double kWideTerm = 4.6;  // As a multiple of that.
-constexpr double kRimLine = 3;     // As a multiple of one of the tile's own lines.
+constexpr double kWideTerm = 4.6;      // As a multiple of that.
+constexpr double kRimLine = 3;         // As a multiple of one of the tile's own lines.
+constexpr double kQuarterTile = 0.45;  // As a multiple of a whole one.
 // Into shared memory, for one word.
 constexpr double kCopy = 0.17;
 constexpr double kStridedCopy = 0.6;
@@ -70,7 +71,9 @@ double estimate_tiled(const Product& product, const Card& card, const Plan& plan
 
   // The busiest multiprocessor sets the time.
   const Size blocks = tiled.tiles(product) * plan.splits();
-  const double work = real(round_up(blocks, card.multiprocessors)) * per_block;
+  const double tail = kQuarterTile * real(round_up(4 * Size{tiled.tail}, card.multiprocessors));
+  const double work =
+      (real(round_up(blocks - tiled.tail, card.multiprocessors)) + tail) * per_block;
   const bool shares = blocks > 2 * Size{card.multiprocessors};
   const double waiting = shares ? lesser(per_block * kWait, kLongestSharedWait) : per_block * kWait;
   double pass =

@@ -43,7 +43,7 @@ __device__ __forceinline__ void search_in_shared(const Pass& pass, const Pipelin
     accumulator.template visit_outputs<Score, kRowsAtOnce>([&](int down, int across, auto& winner) {
       const Word* start = pipeline.chunk_in_place(max(winner.k, 0));
       const Word* x = start + (row + down) * Tile::kPitch;
-      const Word* y = start + (Tile::kRows + column + across) * Tile::kPitch;
+      const Word* y = start + Tile::kFirstColumnSlot + (column + across) * Tile::kPitch;
       int place = 0;
 #pragma unroll
       for (int k = Tile::kChunk - kVectorWidth<Word>; k >= 0; k -= kVectorWidth<Word>) {
@@ -66,8 +66,8 @@ __device__ __forceinline__ void search_in_shared(const Pass& pass, const Pipelin
 
 template <class Score, class Tile>
 struct Winners {
-  Score scores[Tile::kRows][Tile::kColumns];
-  int chunks[Tile::kRows][Tile::kColumns];
+  Score scores[Tile::kSide][Tile::kSide];
+  int chunks[Tile::kSide][Tile::kSide];
 };
 
 // The place in its chunk of the first term that attains this lane's winner. A chunk is a few
@@ -108,7 +108,7 @@ __device__ __forceinline__ void search_in_global(
     const Results<typename Words::Scoring>& results) {
   constexpr int kRowsAtOnce = AsVectors ? 2 : 1;  // Keeps more loads in flight.
   constexpr int kRowStep = Tile::kThreads / kWarpSize * kRowsAtOnce;
-  static_assert(Tile::kRows % kRowsAtOnce == 0 && Tile::kColumns % kWarpSize == 0);
+  static_assert(Tile::kSide % kRowsAtOnce == 0 && Tile::kSide % kWarpSize == 0);
   // The shuffle tells the compiler that a warp's lanes stay together.
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
 

@@ -2,9 +2,11 @@
 // registers, so that a word read from shared memory serves several terms.
 #pragma once
 
+#include "../overlap.cuh"
 #include "fold.cuh"
 #include "index_search.cuh"
 #include "rim.cuh"
+#include "tiles.h"
 
 namespace tropical::cuda {
 
@@ -13,6 +15,20 @@ constexpr int kMostResidentThreads = 1024;
 #else
 constexpr int kMostResidentThreads = 1536;
 #endif
+
+// False if this block has none. Branches here would move its number out of the uniform registers.
+template <class Tile>
+__device__ __forceinline__ bool find_tile(const TiledLaunch& launch, TileNumber& tile) {
+  const unsigned halves = Tile::kSide == kSmallSide && launch.tail.is_this_launch ? 1 : 0;
+  const unsigned number = blockIdx.x >> 2 * halves;
+  const TileNumber whole =
+      launch.order.tile(launch.first_batch, halves * launch.tail.first_tile + number);
+  tile = {whole.batch, whole.down << halves | (blockIdx.x >> 1 & halves),
+          whole.across << halves | (blockIdx.x & halves)};
+  const bool exists = (halves == 0) | ((number < launch.tail.tiles) & (tile.down <= launch.a.last) &
+                                       (tile.across <= launch.b.last));
+  return exists && launch.pass.leftovers.has_tile(whole.batch, whole.down, whole.across);
+}
 
 template <class Words, class Tile>
 __global__ void __launch_bounds__(Tile::kThreads,
@@ -23,9 +39,12 @@ __global__ void __launch_bounds__(Tile::kThreads,
     alignas(kVectorBytes) typename Tile::Word stages[Tile::kStages * Tile::kStageSize];
     unsigned char winners[Tile::kHasIndices ? sizeof(Winners<Score, Tile>) : 1];
   } shared;
-  const TileNumber tile = launch.order.tile(launch.first_batch, blockIdx.x);
+  if (Words::kInPlace && launch.tail.tiles > 0) let_next_kernel_start();
+  TileNumber tile;
   // The vote tells the compiler that the answer is uniform.
-  if (!__all_sync(kWholeWarp, launch.pass.leftovers.has_tile(tile.batch, tile.down, tile.across))) {
+  if (!__all_sync(kWholeWarp, find_tile<Tile>(launch, tile))) {
+    // One further block keeps the tail from ending before the launch ahead of it.
+    if (launch.tail.is_this_launch && blockIdx.x == gridDim.x - 1) await_earlier_kernels();
     return;
   }
   Either<(Tile::kRim > 0), RimmedPipeline<Words, Tile>, Pipeline<Tile>> pipeline(
@@ -55,14 +74,23 @@ __global__ void __launch_bounds__(Tile::kThreads,
 
   if constexpr (!Tile::kHasIndices) {
     const Size columns = pass.product.b.lines;
-    results.moved_by(row * columns + column).template store_each<false>([&](const auto& store) {
-      accumulator.template visit_outputs<Score>([&](int down, int across, auto winner) {
-        store(down * columns + across, winner, owns(down, across));
+    const auto store_where = [&](const auto& exists) {
+      results.moved_by(row * columns + column).template store_each<false>([&](const auto& store) {
+        accumulator.template visit_outputs<Score>([&](int down, int across, auto winner) {
+          store(down * columns + across, winner, exists(down, across));
+        });
       });
-    });
+    };
+    // The checks cost more than the stores, which shows where K is short.
+    if (Words::kInPlace && a.owns_all() && b.owns_all()) {
+      store_where([](int, int) { return true; });
+    } else {
+      store_where(owns);
+    }
   } else if (Tile::kSearchesShared && pipeline.holds_every_slab()) {
     search_in_shared<Words>(pass, pipeline, accumulator, results);
   } else {
+    if constexpr (Tile::kRim > 0) __syncthreads();  // The rim has been read from the stages.
     auto& winners = reinterpret_cast<Winners<Score, Tile>&>(shared.winners);
     accumulator.template visit_outputs<Score>([&](int down, int across, auto winner) {
       winners.scores[row + down][column + across] = winner.score;

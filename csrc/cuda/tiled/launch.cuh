@@ -14,23 +14,31 @@ void launch_tiles(TiledLaunch& launch, TileShape shape, void* stream) {
   const auto kernel =
       or_users(tiled_product<Words, Tile>, product.user, "tiled_product<UserWords, UserTile<#, #>>",
                Tile::kHasIndices, shape);
-  const Size down = pieces_of(product.a.lines, Tile::kRows, Tile::kRim);
-  const Size across = pieces_of(product.b.lines, Tile::kColumns, Tile::kRim);
+  launch.a = Panels::of<Tile>(product.a, launch.a.access);
+  launch.b = Panels::of<Tile>(product.b, launch.b.access);
+  Tail& tail = launch.tail;
+  if (tail.is_this_launch) {
+    return launch_early(kernel, 4 * tail.tiles + 1, Tile::kThreads, stream, launch, 0,
+                        tail.shared_percent);
+  }
+  const Size down = launch.a.last + Size{1};
+  const Size across = launch.b.last + Size{1};
   launch.order = TileOrder(down, across);
   const Size batches_per_grid = greater<Size>(kMaxBlocks / (down * across), 1);
-  for (launch.first_batch = 0; launch.first_batch < product.batches;
-       launch.first_batch += batches_per_grid) {
-    const Size batches = lesser(batches_per_grid, product.batches - launch.first_batch);
-    launch_kernel(kernel, {batches * down * across, launch.pass.splits()}, Tile::kThreads, stream,
-                  launch);
+  for (Size first = 0; first < product.batches; first += batches_per_grid) {
+    const Size tiles = lesser(batches_per_grid, product.batches - first) * down * across;
+    launch.first_batch = first;
+    tail.first_tile = tiles - tail.tiles;
+    launch_kernel(kernel, {tail.first_tile, launch.pass.splits()}, Tile::kThreads, stream, launch);
   }
+  if (tail.tiles > 0) tail.shared_percent = shared_percent(kernel, Tile::kBlocksPerSm);
 }
 
 template <class T, bool WithIndices, int Rim>
 void launch_tiles_of(TiledLaunch& launch, TileShape shape, void* stream) {
   visit_type(Semirings{}, launch.pass.product.semiring, [&]<class Semiring>(Semiring) {
     using Rules = Scoring<typename Semiring::Operation, T>;
-    if constexpr (Semiring::kLogical != kSame<T, Bool>) {
+    if constexpr (!is_among(kDtypeOf<T>, Semiring::kTakes)) {
       return;
     } else if constexpr (Words<Rules>::kInPlace) {
       visit_type(Float32Tiles<WithIndices>{}, static_cast<int>(shape), [&]<class Tile>(Tile) {

@@ -93,13 +93,16 @@ struct PlainLoop {
   // assembler updating each pair of registers in place, which it fails to do beside indices.
   __device__ Word keep_larger(Word best, Word term) const {
     const bool better = term > best;
+    const auto kept = [&](int half, int later) {
+      asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p mad.lo.s32 %0, %2, %3, 0; }"
+          : "+r"(half)
+          : "r"(static_cast<int>(better)), "r"(later), "r"(one));
+      return half;
+    };
+    const auto earlier = bit_cast<double>(best);
     const auto later = bit_cast<double>(term);
-    int high = __double2hiint(bit_cast<double>(best));
-    int low = __double2loint(bit_cast<double>(best));
-    asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p mad.lo.s32 %0, %2, %3, 0; }"
-        : "+r"(low)
-        : "r"(static_cast<int>(better)), "r"(__double2loint(later)), "r"(one));
-    high = better ? __double2hiint(later) : high;
+    const int low = kept(__double2loint(earlier), __double2loint(later));
+    const int high = kept(__double2hiint(earlier), __double2hiint(later));
     return bit_cast<Word>(__hiloint2double(high, low));
   }
 };

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "../memory.cuh"
-#include "tile.h"
+#include "panels.h"
 
 namespace tropical::cuda {
 
@@ -21,69 +21,61 @@ __device__ __forceinline__ unsigned turn_of_thread(int turn) {
   return (threadIdx.x - turn * kWarpSize) % Tile::kThreads;
 }
 
-template <class Tile, int Lines, bool SwapPairs>
+template <class Tile, bool SwapPairs>
 class Panel {
   using T = typename Tile::Word;
   static constexpr int kWidth = kVectorWidth<T>;
 
  public:
-  // The last panel moves back inside the operand, where it fits, and so needs no bounds checks.
   // `first_k` and `k` count words.
-  __device__ Panel(const Operand& operand, Access access, int first_k, int k, Size batch,
-                   Size number)
-      : operand_(operand),
-        access_(Tile::kAlwaysPacked ? Access::kVectors : access),
-        k_(k),
-        whole_slabs_(access_ == Access::kStrided || lines() < Lines ? 0 : k / Tile::kDepth),
-        first_line_(lesser(number * Lines, operand.lines - lines())),
-        rim_(operand.lines - first_line_ - lines() <= Tile::kRim
-                 ? operand.lines - first_line_ - lines()
-                 : 0),
-        overlap_(number * Lines - first_line_),
-        origin_(operand.matrix<const T>(batch) + operand.offset(first_line_, first_k)) {
-    with_pattern([&](auto pattern) {
-      const bool swap = SwapPairs && pattern.kEntries == 1;
-      next_source_ =
-          origin_ + pattern.line() * operand.line_stride + pattern.k() * operand.k_stride;
-      own_slot_ = pattern.line() * Tile::kPitch + (pattern.k() ^ swap);
+  __device__ Panel(const Operand& operand, const Panels& panels, int first_k, int k, Size batch,
+                   unsigned number)
+      : panels_(panels), k_(k), number_(number) {
+    const T* matrix = moved(static_cast<const T*>(operand.data), batch * panels.matrix_bytes);
+    if (operand.batch.rank > 1) matrix = operand.matrix<const T>(batch);
+    origin_ = moved(matrix, first_line() * panels.line_bytes + unsigned(first_k) * panels.k_bytes);
+    asm("" : "+l"(origin_));  // Otherwise the compiler keeps each summand in registers.
+    unsigned own_line = 0;
+    unsigned own_k = 0;
+    with_pattern<Tile>(access(), [&](auto pattern) {
+      own_line = pattern.line(threadIdx.x);
+      own_k = pattern.k(threadIdx.x);
     });
+    next_source_ = entry(own_line, own_k);
+    own_slot_ = own_line * Tile::kPitch + (own_k ^ (SwapPairs && access() != Access::kVectors));
   }
 
-  __device__ Size first_line() const { return first_line_; }
-  __device__ int lines() const { return static_cast<int>(lesser<Size>(operand_.lines, Lines)); }
-  __device__ int rim() const { return Tile::kRim > 0 ? rim_ : 0; }
-  // Where a line starts in shared memory. After both panels come the rim of `a`, then that of `b`.
-  static __device__ int slot_of(int line) {
-    return (line < Lines ? line : line + (SwapPairs ? Tile::kRim : Tile::kColumns)) * Tile::kPitch;
+  __device__ Size first_line() const { return Size{number_} * Tile::kSide - overlap(); }
+  __device__ int lines() const { return panels_.lines; }
+  __device__ int rim() const {
+    return Tile::kRim > 0 && number_ == panels_.last ? panels_.last_rim : 0;
   }
   // Whether a line exists, and is not the previous panel's too.
   __device__ bool owns(int line) const {
-    return static_cast<unsigned>(line - overlap_) < lines() - overlap_;
+    return static_cast<unsigned>(line - overlap()) < lines() - overlap();
   }
-
+  __device__ bool owns_all() const { return lines() - overlap() == Tile::kSide; }
   __device__ bool owns_with_rim(int line) const {
-    return line >= overlap_ && line < lines() + rim();
+    return line >= overlap() && line < lines() + rim();
   }
 
   // To be called for each slab in turn.
   __device__ void start_slab_copy(T* target, int slab) {
-    if (slab < whole_slabs_) {
-      with_pattern([&](auto pattern) { copy_whole(pattern, target + own_slot_); });
+    if (panels_.in_patterns && slab < static_cast<unsigned>(k_) / Tile::kDepth) {
+      with_pattern<Tile>(access(), [&](auto pattern) { copy_whole(pattern, target + own_slot_); });
     } else {
       copy_checked(target, slab);
     }
-    if (rim() == 0) return;
-    if (const unsigned entry = turn_of_thread<Tile>(slab + (SwapPairs ? 3 : 2));
-        entry < rim() * Tile::kDepth) {
-      copy_entry(target, Lines + entry / Tile::kDepth, slab, entry % Tile::kDepth);
-    }
   }
 
-  // Fills the padding of the last slab with the rim's terms.
-  __device__ void start_padding_copy(T* target, int slab) const {
+  // Puts the rim's terms into the padding of the last slab. `first_k` is the first of them.
+  __device__ void start_padding_copy(T* target, int first_k) const {
+    const int line = SwapPairs ? Tile::kThreads - 1 - threadIdx.x : threadIdx.x;
+    if (line >= Tile::kSide + rim()) return;
+    T* const padding = target + line * Tile::kPitch + Tile::kDepth;
 #pragma unroll 1
-    for (int line = threadIdx.x / kWidth; line < Lines + rim(); line += Tile::kThreads / kWidth) {
-      copy_entry(target, line, slab, Tile::kDepth + threadIdx.x % kWidth);
+    for (int k = first_k; k < k_; ++k) {
+      start_copy<1>(padding + ((k - first_k) ^ SwapPairs), checked_entry(line, k));
     }
   }
 
@@ -91,8 +83,8 @@ class Panel {
   template <bool AsVector>
   __device__ Vector<T> read(int line, int k) const {
     if constexpr (AsVector) {
-      const int offset = min(line, lines() - 1) * static_cast<int>(operand_.line_stride) + k;
-      return load_vector(origin_ + offset);
+      const unsigned line_bytes = panels_.line_bytes;
+      return load_vector(moved(origin_, min(line, lines() - 1) * line_bytes + k * int{sizeof(T)}));
     } else {
       Vector<T> vector;
 #pragma unroll
@@ -102,60 +94,38 @@ class Panel {
   }
 
  private:
-  __device__ void copy_entry(T* target, int line, int slab, int slot) const {
-    start_copy<1>(target + slot_of(line) + (slot ^ SwapPairs),
-                  checked_entry(line, slab * Tile::kDepth + slot));
+  __device__ Access access() const {
+    return Tile::kAlwaysPacked ? Access::kVectors : panels_.access;
   }
+  __device__ int overlap() const { return number_ == panels_.last ? panels_.last_overlap : 0; }
 
-  // The block covers a patch of KAtOnce k by kLinesAtOnce lines, Entries entries a thread, with
-  // neighbouring threads on adjacent memory. Steps along that direction are constant offsets.
-  template <int KAtOnce, int Entries, bool AlongK>
-  struct Pattern {
-    static constexpr int kEntries = Entries;
-    static constexpr int kKAtOnce = KAtOnce;
-    static constexpr int kLanes = KAtOnce / Entries;
-    static constexpr int kLinesAtOnce = Tile::kThreads / kLanes;
-    static constexpr bool kAlongK = AlongK;
-    static_assert(Lines % kLinesAtOnce == 0 && Tile::kDepth % KAtOnce == 0);
-
-    static __device__ int line() {
-      return AlongK ? threadIdx.x / kLanes : threadIdx.x % kLinesAtOnce;
-    }
-    static __device__ int k() {
-      return AlongK ? threadIdx.x % kLanes * Entries : threadIdx.x / kLinesAtOnce;
-    }
-  };
-
-  template <class Body>
-  __device__ void with_pattern(const Body& body) const {
-    if (access_ == Access::kVectors) return body(Pattern<Tile::kDepth, kWidth, true>{});
-    if (access_ == Access::kAlongK) return body(Pattern<8, 1, true>{});
-    body(Pattern<Lines == kWarpSize ? Tile::kThreads / kWarpSize : 16, 1, false>{});
-  }
-
+  // The rim's lines are one more step, which only some threads take.
   template <class Pattern>
   __device__ void copy_whole(Pattern /*pattern*/, T* target) {
-    constexpr int kLineSteps = Lines / Pattern::kLinesAtOnce;
+    constexpr int kOwnSteps = Tile::kSide / Pattern::kLinesAtOnce;
+    constexpr int kLineSteps = kOwnSteps + (Tile::kRim > 0 ? 1 : 0);
     constexpr int kLineSlots = Pattern::kLinesAtOnce * Tile::kPitch;
+    const bool has_rim_line = own_slot_ < rim() * Tile::kPitch;
+    const auto copy = [&](int step, int k, const T* source) {
+      T* const slot = target + step * kLineSlots + k;
+      if (step < kOwnSteps) return start_copy<Pattern::kEntries>(slot, source);
+      start_copy_if<Pattern::kEntries>(has_rim_line, slot, source);
+    };
     if constexpr (Pattern::kAlongK) {
       const T* source = next_source_;
 #pragma unroll
       for (int i = 0; i < kLineSteps; ++i) {
 #pragma unroll
-        for (int k = 0; k < Tile::kDepth; k += Pattern::kKAtOnce) {
-          start_copy<Pattern::kEntries>(target + i * kLineSlots + k, source + k);
-        }
-        source += Pattern::kLinesAtOnce * operand_.line_stride;
+        for (int k = 0; k < Tile::kDepth; k += Pattern::kKAtOnce) copy(i, k, source + k);
+        source = moved(source, panels_.step_bytes);
       }
       next_source_ += Tile::kDepth;
     } else {
 #pragma unroll
       for (int k = 0; k < Tile::kDepth; k += Pattern::kKAtOnce) {
 #pragma unroll
-        for (int i = 0; i < kLineSteps; ++i) {
-          start_copy<1>(target + i * kLineSlots + k, next_source_ + i * Pattern::kLinesAtOnce);
-        }
-        next_source_ += Pattern::kKAtOnce * operand_.k_stride;
+        for (int i = 0; i < kLineSteps; ++i) copy(i, k, next_source_ + i * Pattern::kLinesAtOnce);
+        next_source_ = moved(next_source_, panels_.step_bytes);
       }
     }
   }
@@ -163,27 +133,31 @@ class Panel {
   __device__ void copy_checked(T* target, int slab) const {
     const unsigned thread = Tile::kRim > 0 ? turn_of_thread<Tile>(slab) : threadIdx.x;
     const int slot = thread % Tile::kDepth;
-#pragma unroll 2
-    for (int step = 0; step < Lines; step += Tile::kThreads / Tile::kDepth) {
-      const int line = thread / Tile::kDepth + step;
+#pragma unroll 1
+    for (int line = thread / Tile::kDepth; line < Tile::kSide + rim();
+         line += Tile::kThreads / Tile::kDepth) {
       start_copy<1>(target + line * Tile::kPitch + (slot ^ SwapPairs),
                     checked_entry(line, slab * Tile::kDepth + slot));
     }
   }
 
-  __device__ const T* checked_entry(int line, int k) const {
-    const bool stored_swapped = SwapPairs && access_ == Access::kVectors;
-    return origin_ + min(line, lines() + rim() - 1) * operand_.line_stride +
-           (lesser(k, k_ - 1) ^ stored_swapped) * operand_.k_stride;
+  static __device__ const T* moved(const T* address, unsigned long long bytes) {
+    return reinterpret_cast<const T*>(reinterpret_cast<const char*>(address) + bytes);
   }
 
-  const Operand& operand_;
-  Access access_;
+  // Unsigned numbers times strides in bytes take a third of the instructions.
+  __device__ const T* entry(unsigned line, unsigned k) const {
+    return moved(moved(origin_, line * panels_.line_bytes), k * panels_.k_bytes);
+  }
+
+  __device__ const T* checked_entry(int line, int k) const {
+    const bool stored_swapped = SwapPairs && access() == Access::kVectors;
+    return entry(min(line, lines() + rim() - 1), min(k, k_ - 1) ^ stored_swapped);
+  }
+
+  const Panels& panels_;
   int k_;
-  int whole_slabs_;
-  Size first_line_;
-  int rim_;
-  int overlap_;
+  unsigned number_;
   const T* origin_;
   const T* next_source_;
   int own_slot_;

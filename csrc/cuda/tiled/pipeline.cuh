@@ -2,6 +2,7 @@
 // slab, the next ones are on their way from global memory.
 #pragma once
 
+#include "arguments.h"
 #include "panel.cuh"
 
 namespace tropical::cuda {
@@ -15,8 +16,8 @@ class Pipeline {
       : Pipeline(launch, tile, launch.pass.split_start() / lanes,
                  (launch.pass.split_length() + lanes - 1) / lanes, stages) {
     if (rim_terms() > 0) {
-      a.start_padding_copy(stage(slabs_ - 1), slabs_ - 1);
-      b.start_padding_copy(stage(slabs_ - 1) + Tile::kRows * Tile::kPitch, slabs_ - 1);
+      a.start_padding_copy(stage(slabs_ - 1), slabs_ * Tile::kDepth);
+      b.start_padding_copy(stage(slabs_ - 1) + Tile::kFirstColumnSlot, slabs_ * Tile::kDepth);
     }
 #pragma unroll 1
     while (slab_ < 0) advance();
@@ -45,23 +46,23 @@ class Pipeline {
     __syncthreads();
     if (const int next = slab_ + Tile::kStages; next < slabs_) {
       a.start_slab_copy(stage(next), next);
-      b.start_slab_copy(stage(next) + Tile::kRows * Tile::kPitch, next);
+      b.start_slab_copy(stage(next) + Tile::kFirstColumnSlot, next);
     }
     close_copy_group();
     ++slab_;
   }
 
-  Panel<Tile, Tile::kRows, false> a;
-  Panel<Tile, Tile::kColumns, true> b;
+  Panel<Tile, false> a;
+  Panel<Tile, true> b;
 
  private:
   __device__ Pipeline(const TiledLaunch& launch, const TileNumber& tile, int first_word, int words,
                       T* stages)
-      : a(launch.pass.product.a, launch.a_access, first_word, words, tile.batch, tile.down),
-        b(launch.pass.product.b, launch.b_access, first_word, words, tile.batch, tile.across),
+      : a(launch.pass.product.a, launch.a, first_word, words, tile.batch, tile.down),
+        b(launch.pass.product.b, launch.b, first_word, words, tile.batch, tile.across),
         stages_(stages),
         words_(words),
-        slabs_(pieces_of(words, Tile::kDepth, Tile::kRim)) {}
+        slabs_(pieces_of<unsigned>(words, Tile::kDepth, Tile::kRim)) {}
 
   __device__ T* stage(unsigned slab) const {
     return stages_ + slab % Tile::kStages * Tile::kStageSize;

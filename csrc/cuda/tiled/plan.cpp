@@ -20,6 +20,8 @@ constexpr double kEntriesRepaidPerSearch = 6;
 constexpr double kLaunchCost = 1 << 20;
 constexpr Size kShortestSplit = 64;  // In words.
 
+constexpr Size kShortestKForTail = 256;
+
 // Offsets inside a tile of a packed operand fit an int.
 constexpr Size kLongestPackedPass = 1 << 22;
 
@@ -82,6 +84,19 @@ void choose_tile(const Product& product, TileShape tile, TiledPlan& plan) {
   plan.rim = saves && product.user.semiring == nullptr ? kWidestRim : 0;
 }
 
+// A tail pays while no multiprocessor gets more than two quarters. Only Hopper and later run it
+// beside the other tiles.
+unsigned choose_tail(const Product& product, const Card& card, const Plan& plan) {
+  const Size tiles = plan.tiled.tiles(product);
+  const Size rest = tiles % card.multiprocessors;
+  const bool has_small_tiles = product.dtype == Dtype::kFloat32 && product.user.semiring == nullptr;
+  const bool is_one_launch = plan.splits() == 1 && tiles <= kMaxBlocks;
+  const bool pays = tiles > rest && 2 * rest <= card.multiprocessors &&
+                    plan.pass_k >= kShortestKForTail && card.major_version >= 9;
+  return has_small_tiles && plan.tiled.tile != TileShape::kSmall && is_one_launch && pays ? rest
+                                                                                          : 0;
+}
+
 // Sets the passes and splits of a plan whose tile, packing and longest pass are chosen.
 Plan with_splits(const Product& product, const Card& card, Plan plan, Size splits,
                  std::optional<When> split) {
@@ -94,6 +109,7 @@ Plan with_splits(const Product& product, const Card& card, Plan plan, Size split
     const bool fits =
         static_cast<double>(ScratchLayout(product, plan).bytes) <= product_bytes(product);
     if (fits || plan.pass_k <= unit) {
+      plan.tiled.tail = choose_tail(product, card, plan);
       plan.microseconds =
           fits ? estimate_tiled(product, card, plan) : std::numeric_limits<double>::infinity();
       return plan;
@@ -140,6 +156,7 @@ Plan plan_tiled(const Product& product, const Card& card, const Overrides& overr
   const bool searchable = product.indices.data == nullptr || large.tiled.vector_search;
   if (large.split_k > kLongestShallowK && searchable && card.major_version >= 8) {
     choose_tile(product, TileShape::kDeep, large.tiled);
+    large.tiled.tail = choose_tail(product, card, large);
   }
   choose_tile(product, TileShape::kSmall, plan.tiled);
   const Plan small = plan_for_tile(product, card, plan, overrides.split);

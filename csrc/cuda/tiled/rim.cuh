@@ -4,7 +4,10 @@
 // Their scores wait in shared memory between slabs, which leaves the registers to the main loops.
 #pragma once
 
-#include "index_search.cuh"
+#include "../results.cuh"
+#include "accumulator.cuh"
+#include "pipeline.cuh"
+#include "words.cuh"
 
 namespace tropical::cuda {
 
@@ -12,10 +15,9 @@ template <class Words, class Tile>
 class RimmedPipeline : public Pipeline<Tile> {
   using Score = typename Words::Score;
   using Word = typename Tile::Word;
-  static constexpr int kSide = Tile::kRows;
+  static constexpr int kSide = Tile::kSide;
   static constexpr int kWidth = kVectorWidth<Word>;
-  static constexpr int kUnrolledVectors = Tile::kHasIndices ? 2 : 4;  // As the registers allow.
-  static_assert(Tile::kColumns == kSide && Tile::kRim == kWidth && Words::kInPlace);
+  static_assert(Tile::kRim == kWidth && Words::kInPlace);
 
  public:
   __device__ RimmedPipeline(const TiledLaunch& launch, const TileNumber& tile, int lanes,
@@ -29,23 +31,23 @@ class RimmedPipeline : public Pipeline<Tile> {
 
   // A barrier: the whole block must call it.
   __device__ void advance() {
-    fold_rim<Tile::kDepth>(this->entries(), 0, this->slab() * Tile::kDepth);
+    fold_rim(this->entries(), this->slab() * Tile::kDepth);
     Pipeline<Tile>::advance();
   }
 
   // After the last slab: folds the rim's terms into all outputs, and writes the rim's own.
   __device__ void finish(Accumulator<Tile>& accumulator, const Pass& pass, Size batch) {
-    if (const int terms = this->rim_terms(); terms > 0) {
-      accumulator.template fold_padding<Words>(scoring_, this->last_slab(), this->slab(), terms);
-      fold_rim<kWidth>(this->last_slab(), Tile::kDepth, this->slab() * Tile::kDepth);
-    }
+    const int terms = this->rim_terms();
+    accumulator.template fold_padding<Words>(scoring_, this->last_slab(), this->slab(), terms);
     each_place([&](int place, int row, int column) {
       if (!this->a.owns_with_rim(row) || !this->b.owns_with_rim(column)) return;
       Winner<Score> winner = state(place);
-      if constexpr (Tile::kHasIndices) {
-        search_vectors<Words>(scoring_, this->a.template read<false>(row, winner.k),
-                              this->b.template read<false>(column, winner.k), winner.score,
-                              winner.k, winner.k);
+      const Word* x = row_in(this->last_slab(), row) + Tile::kDepth;
+      const Word* y = column_in(this->last_slab(), column) + Tile::kDepth;
+#pragma unroll 1
+      for (int k = 0; k < terms; ++k) {
+        const Score term = Words::term(scoring_, x[k], y[k ^ 1], 0);
+        if (beats(term, winner.score)) winner = {term, this->slab() * Tile::kDepth + k};
       }
       const Size i = this->a.first_line() + row;
       const Size j = this->b.first_line() + column;
@@ -54,12 +56,9 @@ class RimmedPipeline : public Pipeline<Tile> {
         winner = results.with_addend(winner, *results.addend_at(batch, i, j));
       results.template store<Tile::kHasIndices>(0, winner);
     });
-    // The search overwrites the stages.
-    if constexpr (Tile::kHasIndices) __syncthreads();
   }
 
  private:
-  // A winner's k is that of the vector which holds its term.
   static __device__ Winner<Score>& state(int place) {
     __shared__ __align__(8) Winner<Score> states[Tile::kRim * (2 * kSide + Tile::kRim)];
     return states[place];
@@ -75,33 +74,55 @@ class RimmedPipeline : public Pipeline<Tile> {
     for (int place = turn_of_thread<Tile>(this->slab()); place < places_; place += Tile::kThreads) {
       const int line = static_cast<unsigned>(place) / kSide;
       const int along = static_cast<unsigned>(place) % kSide;
+      const int row = line < rows ? kSide + line : along;
+      const int column = line < rows ? along : kSide + line - rows;
       const bool in_corner = line == lines;
-      const int row = line < rows ? kSide + line : in_corner ? kSide + along / Tile::kRim : along;
-      const int column =
-          line < rows ? along : kSide + (in_corner ? along % Tile::kRim : line - rows);
-      visit(place, row, column);
+      visit(place, in_corner ? kSide + along / Tile::kRim : row,
+            in_corner ? kSide + along % Tile::kRim : column);
     }
   }
 
-  template <int Terms>
-  __device__ void fold_rim(const Word* stage, int first_slot, int first_k) const {
+  __device__ void fold_rim(const Word* stage, int first_k) const {
     each_place([&](int place, int row, int column) {
-      const Word* x = stage + this->a.slot_of(row) + first_slot;
-      const Word* y = stage + kSide * Tile::kPitch + this->b.slot_of(column) + first_slot;
+      const Word* x = row_in(stage, row);
+      const Word* y = column_in(stage, column);
       Winner<Score> best = state(place);
-#pragma unroll kUnrolledVectors
-      for (int k = 0; k < Terms; k += kWidth) {
-        const Vector<Word> left = load_vector(x + k);
-        const Vector<Word> right = load_vector(y + k);
-        const auto term = [&](int e) {
-          return Words::term(scoring_, left.entries[e], right.entries[e ^ 1], 0);
-        };
-        const Score most = larger(larger(term(0), term(1)), larger(term(2), term(3)));
-        if constexpr (Tile::kHasIndices) assign_if(beats(most, best.score), best.k, first_k + k);
-        best.score = larger(best.score, most);
+#pragma unroll
+      for (int start = 0; start < Tile::kDepth; start += kShortLoop) {
+        Score terms[kShortLoop];
+#pragma unroll
+        for (int k = 0; k < kShortLoop; k += kWidth) {
+          const Vector<Word> left = load_vector(x + start + k);
+          const Vector<Word> right = load_vector(y + start + k);
+#pragma unroll
+          for (int e = 0; e < kWidth; ++e) {
+            terms[k + e] = Words::term(scoring_, left.entries[e], right.entries[e ^ 1], 0);
+          }
+        }
+        // Two chains halve the time that the block waits for this warp.
+        Score most[2] = {terms[0], terms[1]};
+#pragma unroll
+        for (int k = 2; k < kShortLoop; ++k) most[k % 2] = larger(most[k % 2], terms[k]);
+        const Score top = larger(most[0], most[1]);
+        if (Tile::kHasIndices && beats(top, best.score)) {
+          int first = kShortLoop - 1;
+#pragma unroll
+          for (int k = kShortLoop - 2; k >= 0; --k) {
+            assign_if(Words::accounts_for(terms[k], top), first, k);
+          }
+          best.k = first_k + start + first;
+        }
+        best.score = larger(best.score, top);
       }
       state(place) = best;
     });
+  }
+
+  static __device__ const Word* row_in(const Word* stage, int row) {
+    return stage + row * Tile::kPitch;
+  }
+  static __device__ const Word* column_in(const Word* stage, int column) {
+    return stage + Tile::kFirstColumnSlot + column * Tile::kPitch;
   }
 
   typename Words::Scoring scoring_;

@@ -37,11 +37,12 @@ void run_tiled(const Pass& pass, const TiledPlan& plan, const ScratchLayout& lay
   auto* const extents = reinterpret_cast<Extent*>(scratch + layout.extents);
   if (needs_extents(product.dtype)) fill_with_zeros(extents, 2 * sizeof(Extent), stream);
   TiledLaunch launch{.pass = pass,
-                     .a_access = plan.a.access,
-                     .b_access = plan.b.access,
+                     .a = {plan.a.access},
+                     .b = {plan.b.access},
                      .quick_loops = plan.loop == Loop::kHopper,
                      .vector_search = plan.vector_search,
-                     .extents = extents};
+                     .extents = extents,
+                     .tail = {plan.tail}};
   const auto pack_into = [&](const Operand& operand, Size offset, bool is_b) {
     return packed(product.dtype, product.semiring, operand,
                   {.target = scratch + offset,
@@ -54,11 +55,13 @@ void run_tiled(const Pass& pass, const TiledPlan& plan, const ScratchLayout& lay
   };
   if (plan.a.pack) launch.pass.product.a = pack_into(product.a, layout.packed_a, false);
   if (plan.b.pack) launch.pass.product.b = pack_into(product.b, layout.packed_b, true);
-  if (plan.rim > 0) return launch_rimmed(launch, plan.tile, stream);
+  auto* run = launch_rimmed;
   visit_type(EntryTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
-    const auto run = product.indices.data ? launch_tiled<T, true> : launch_tiled<T, false>;
-    run(launch, plan.tile, stream);
+    if (plan.rim == 0) run = product.indices.data ? launch_tiled<T, true> : launch_tiled<T, false>;
   });
+  run(launch, plan.tile, stream);
+  launch.tail.is_this_launch = true;
+  if (plan.tail > 0) run(launch, TileShape::kSmall, stream);
 }
 
 }  // namespace tropical::cuda

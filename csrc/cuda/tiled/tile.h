@@ -1,9 +1,8 @@
-// The geometry of the tiled kernel, and what the host tells it about a launch.
+// The geometry of the tiled kernel.
 #pragma once
 
+#include "../../problem.h"
 #include "../hardware.h"
-#include "../pass.h"
-#include "order.h"
 
 namespace tropical::cuda {
 
@@ -22,33 +21,6 @@ TT_INLINE constexpr int lanes_in_word(Dtype dtype) {
   return size_of(dtype) < word_bytes(dtype) ? 2 : 1;
 }
 
-// The patch that one block packs.
-constexpr int kPackLines = 64;
-TT_INLINE constexpr int pack_terms(int lanes) { return lanes > 2 ? 256 : 64 * lanes; }
-
-// The range of a packed operand's scores: see extent.cuh.
-struct Extent {
-  unsigned long long least;
-  unsigned long long most;
-  unsigned long long special;
-};
-
-struct PackLaunch {
-  Operand source;  // Without its broadcast dimensions.
-  void* target;
-  Extent* extent;  // Starts as zeros.
-  int k;
-  int pitch;  // In words.
-  Size patches;
-  bool swap_pairs;
-  bool minimizes;
-  const int* wanted;  // If this points to 0, nothing is packed.
-};
-
-TT_INLINE constexpr bool needs_extents(Dtype dtype) {
-  return dtype == Dtype::kFloat64 || (!is_float(dtype) && dtype != Dtype::kBool);
-}
-
 // What is left of `length` after whole pieces, if a rim of `widest` can take it, and else 0.
 template <class Count>
 TT_INLINE constexpr int rim_of(Count length, int piece, int widest) {
@@ -61,18 +33,17 @@ TT_INLINE constexpr Count pieces_of(Count length, int piece, int widest_rim) {
   return (length - rim_of(length, piece, widest_rim) + piece - 1) / piece;
 }
 
-// A block owns Rows x Columns outputs, and each thread ThreadRows x ThreadColumns of them. Operands
+// A block owns Side x Side outputs, and each thread ThreadRows x ThreadColumns of them. Operands
 // pass through shared memory in slabs of Depth words, Stages slabs at a time. With Chunk > 0 the
 // kernel also finds indices, by tracking which chunk of that many words won. For Rim, see rim.cuh.
-template <class T, int Rows, int Columns, int ThreadRows, int ThreadColumns, int Depth, int Stages,
-          int Chunk, int BlocksPerSm, int Rim = 0>
+template <class T, int Side, int ThreadRows, int ThreadColumns, int Depth, int Stages, int Chunk,
+          int BlocksPerSm, int Rim = 0>
 struct Tile {
   template <int Width>
   using WithRim =
-      Tile<T, Rows, Columns, ThreadRows, ThreadColumns, Depth, Stages, Chunk, BlocksPerSm, Width>;
+      Tile<T, Side, ThreadRows, ThreadColumns, Depth, Stages, Chunk, BlocksPerSm, Width>;
   using Word = T;
-  static constexpr int kRows = Rows;
-  static constexpr int kColumns = Columns;
+  static constexpr int kSide = Side;
   static constexpr int kThreadRows = ThreadRows;
   static constexpr int kThreadColumns = ThreadColumns;
   static constexpr int kDepth = Depth;
@@ -91,33 +62,15 @@ struct Tile {
   static constexpr int kLaneColumns = kWarpSize / kLaneRows;
   static constexpr int kWarpRows = kLaneRows * ThreadRows;
   static constexpr int kWarpColumns = kLaneColumns * ThreadColumns;
-  static constexpr int kThreads = Rows / ThreadRows * (Columns / ThreadColumns);
+  static constexpr int kThreads = Side / ThreadRows * (Side / ThreadColumns);
 
   // One vector of padding puts eight consecutive lines in different banks.
   static constexpr int kPitch = Depth + kVectorWidth<T>;
-  static constexpr int kStageSize = (Rows + Columns + 2 * Rim) * kPitch;
+  // A stage holds the rows and their rim, then the columns and theirs.
+  static constexpr int kFirstColumnSlot = (Side + Rim) * kPitch;
+  static constexpr int kStageSize = 2 * kFirstColumnSlot;
 
-  static_assert(Rows % kWarpRows == 0 && Columns % kWarpColumns == 0 && Depth % kChunk == 0);
-};
-
-// How an operand lies in memory, which decides how threads share the reading of it.
-enum class Access : unsigned char {
-  kVectors,     // Lines are contiguous and aligned, and b's pairs already swapped: see pack.cuh.
-  kAlongK,      // Consecutive k are adjacent.
-  kAlongLines,  // Consecutive lines are adjacent.
-  kStrided,
-};
-
-struct TiledLaunch {
-  Pass pass;
-  Access a_access;
-  Access b_access;
-  bool quick_loops;
-  bool vector_search;     // Both operands can be read in vectors, at 32-bit offsets inside a tile.
-  const Extent* extents;  // Of a, then of b.
-  int one = 1;
-  TileOrder order;
-  Size first_batch;  // A product may have more tiles than a grid has blocks.
+  static_assert(Side % kWarpRows == 0 && Side % kWarpColumns == 0 && Depth % kChunk == 0);
 };
 
 }  // namespace tropical::cuda

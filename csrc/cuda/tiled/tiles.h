@@ -3,7 +3,7 @@
 // Larger tiles gain nothing: their unrolled loops overflow the instruction cache.
 #pragma once
 
-#include "tile.h"
+#include "arguments.h"
 
 namespace tropical::cuda {
 
@@ -34,21 +34,21 @@ template <bool WithIndices>
 struct Float32Tiles;
 
 // clang-format off
-//       word    tile                    thread  depth stages chunk blocks/SM
+//       word    side        thread  depth stages chunk blocks/SM
 template <> struct Float32Tiles<false> : TypeList<
-    Tile<float,  kSmallSide, kSmallSide, 4, 2,   16,   3,     0,    9>,
-    Tile<float,  kLargeSide, kLargeSide, 8, 4,   16,   3,     0,    4>,
-    Tile<float,  kLargeSide, kLargeSide, 8, 4,   32,   2,     0,    4>> {};
+    Tile<float,  kSmallSide, 4, 2,   16,   3,     0,    9>,
+    Tile<float,  kLargeSide, 8, 4,   16,   3,     0,    4>,
+    Tile<float,  kLargeSide, 8, 4,   32,   2,     0,    4>> {};
 template <> struct Float32Tiles<true> : TypeList<
-    Tile<float,  kSmallSide, kSmallSide, 4, 2,   16,   4,     8,    7>,
-    Tile<float,  kLargeSide, kLargeSide, 8, 4,   16,   4,     8,    3>,
-    Tile<float,  kLargeSide, kLargeSide, 8, 4,   32,   2,     16,   3>> {};
+    Tile<float,  kSmallSide, 4, 2,   16,   4,     8,    7>,
+    Tile<float,  kLargeSide, 8, 4,   16,   4,     8,    3>,
+    Tile<float,  kLargeSide, 8, 4,   32,   2,     16,   3>> {};
 
 // The other dtypes have one tile each. Products too small for it do not repay packing either.
 template <class T, bool Indices>
 using PackedTile = Either<sizeof(T) == 8,
-    Tile<WordOf<T>, kLargeSide, kLargeSide, 8, 4, 16, 2, Indices ? 16 : 0, 2>,
-    Tile<WordOf<T>, kLargeSide, kLargeSide, 8, 4, 32, 2, Indices ? (kSame<T, Bool> ? 4 : 16) : 0,
+    Tile<WordOf<T>, kLargeSide, 8, 4, 16, 2, Indices ? 16 : 0, 2>,
+    Tile<WordOf<T>, kLargeSide, 8, 4, 32, 2, Indices ? (kSame<T, Bool> ? 4 : 16) : 0,
          Indices ? 3 : 4>>;
 // clang-format on
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../winner.cuh"
-#include "tile.h"
+#include "arguments.h"
 
 namespace tropical::cuda {
 
@@ -56,12 +56,21 @@ struct Words {
     return scoring.term(exchange_zero(bare(x, lane)), exchange_zero(bare(y, lane)));
   }
 
+  // `attains`, in one instruction where all NaN terms have the same bits.
+  static __device__ bool accounts_for(float term, float best) {
+    if constexpr (!kHasOwnLoops<Operation>) return attains(term, best);
+    const unsigned relevant = best == 0 ? 0x7fffffff : 0xffffffff;
+    return ((__float_as_uint(term) ^ __float_as_uint(best)) & relevant) == 0;
+  }
+
   // If one of the words' terms attains `best`, sets `place` to `first_place` plus the first such
   // lane.
   static __device__ void search(Scoring scoring, Word x, Word y, Score best, int first_place,
                                 int& place) {
     if constexpr (kBits) {
       if ((x & y) != 0) place = first_place + __ffs(x & y) - 1;
+    } else if constexpr (kInPlace) {
+      assign_if(accounts_for(term(scoring, x, y, 0), best), place, first_place);
     } else {
 #pragma unroll
       for (int lane = kLanes - 1; lane >= 0; --lane) {
