@@ -1,12 +1,14 @@
 """Builds two libraries against PyTorch's stable ABI: CPU always, CUDA where nvcc is found."""
 
 import contextlib
+import json
 import os
 import platform
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -17,7 +19,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 TORCH = Path(torch.__file__).parent
-FLAGS = ["-std=c++20", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
+OLDEST_TORCH = 2, 10
+FLAGS = ["-std=c++20", "-DTORCH_TARGET_VERSION=0x{:02x}{:02x}000000000000".format(*OLDEST_TORCH)]
 SHARED_FLAGS = runpy.run_path("torch_tropical/jit/_flags.py")
 HOST_FLAGS, X86_FLAGS = SHARED_FLAGS["HOST_FLAGS"], SHARED_FLAGS["X86_FLAGS"]
 # The level is that of the host's code, which only launches kernels.
@@ -73,6 +76,22 @@ def gencode_flags(architecture: str) -> list[str]:
     number = architecture.removesuffix("+PTX").replace(".", "")
     kinds = ["sm", "compute"] if architecture.endswith("+PTX") else ["sm"]
     return [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
+
+
+def describe_build(version: str) -> dict[str, object]:
+    """The fields of tt.BuildInfo that only the build knows."""
+
+    def version_of(*program: str) -> str:
+        return subprocess.check_output([*program, "--version"], text=True)
+
+    return {
+        "version": version,
+        "torch_built_against": torch.__version__,
+        "oldest_torch": "{}.{}".format(*OLDEST_TORCH),
+        "compiler": version_of(*CXX).splitlines()[0],
+        "nvcc": re.findall(r", V([\d.]+)", version_of(NVCC))[0] if NVCC else None,
+        "cuda_architectures": cuda_architectures() if NVCC else [],
+    }
 
 
 def announce(message: str) -> None:
@@ -132,8 +151,10 @@ class BuildLibraries(build_ext):
         super().run()
         # Started in this folder, Python prefers it to an installed copy, so it must work too.
         self.copy_extensions_to_source()
+        record = json.dumps(describe_build(self.distribution.get_version()), indent=2)
         for folder in (self.build_lib, "."):
             copy_headers(Path(folder, "torch_tropical", "include"))
+            Path(folder, "torch_tropical", "build.json").write_text(record)
         if NVCC:
             announce(f"torch_tropical: built for CPU and CUDA ({' '.join(cuda_architectures())})")
         else:

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import torch_tropical as tt
 from tests.eager import WAYS_IN
 from tests.operands import ALGEBRAS, FLOATS, SEMIRINGS, name_of
-from tests.paths import CPU_PATHS, CUDA_FLOAT32_PATHS, CUDA_PATHS, OPS, forcing
+from tests.paths import CPU_PATHS, CUDA_FLOAT32_PATHS, CUDA_PATHS, forcing
 from torch_tropical._command import main
 
 settings.register_profile(
@@ -51,7 +51,7 @@ def pytest_runtest_setup(item):
 
 
 def pytest_report_header():
-    return f"torch {torch.__version__}, {tt.build_info()}, instruction sets: {OPS._cpu_isas()}"
+    return str(tt.build_info())
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,7 +2,7 @@
 
 # The private modules register with the dispatcher.
 from torch_tropical import _autocast, _autograd, _distributed, _fake, _vmap, nn, problems  # noqa: F401
-from torch_tropical._library import BuildInfo, build_info
+from torch_tropical._build_info import BuildInfo, build_info
 from torch_tropical._log_partition import log_partition
 from torch_tropical._paths import ShortestPaths, closure, shortest_paths
 from torch_tropical._product import ValuesAndIndices, addmm, matmul, matmul_with_indices

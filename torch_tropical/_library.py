@@ -1,6 +1,5 @@
 """Loads the compiled libraries, which define the operators."""
 
-from dataclasses import dataclass
 from importlib.util import find_spec
 
 import torch
@@ -22,6 +21,7 @@ torch.ops.load_library(_cpu_library)
 if _cuda_library and torch.version.cuda:
     torch.ops.load_library(_cuda_library)
 
+CUDA_IS_BUILT = _cuda_library is not None
 MATMUL = torch.ops.torch_tropical.matmul.default
 MATMUL_WITH_INDICES = torch.ops.torch_tropical.matmul_with_indices.default
 ADDMM = torch.ops.torch_tropical.addmm.default
@@ -34,16 +34,3 @@ PRODUCTS = MATMUL, MATMUL_WITH_INDICES, ADDMM, ADDMM_WITH_INDICES
 REGISTRATIONS = torch.library.Library("torch_tropical", "IMPL")
 ADDEND_WON = -2  # The index of an output of addmm that is its c.
 NORMALIZER_SIZE = 3  # The numbers that give the weights of an output's terms in log.
-
-
-@dataclass(frozen=True)
-class BuildInfo:
-    """What was built, and which CPU kernel runs."""
-
-    cuda: bool
-    cpu_isa: str
-
-
-def build_info() -> BuildInfo:
-    """Reports whether the CUDA kernels were built, and the CPU instruction set in use."""
-    return BuildInfo(cuda=_cuda_library is not None, cpu_isa=torch.ops.torch_tropical._cpu_isa())
