@@ -39,7 +39,15 @@ template <class Scoring, class S>
 TT_INLINE Vector<S> ranked_at(const S* scores, const S* offsets, Size k) {
   using Bound = pruning::Bound<Scoring>;
   const Vector<S> own = load<S>(scores + k);
-  return Bound::kHasOffsets && offsets != nullptr ? Bound::ranked(own, load<S>(offsets + k)) : own;
+  if (!Bound::kHasOffsets || offsets == nullptr) return own;
+  const Vector<S> offset = load<S>(offsets + k);
+  if constexpr (Bound::kIntegerSums) {
+    // On vectors, ranked() also adds in the lanes that it discards, and those must not overflow.
+    const auto is_small = Mask<S>((own > -Bound::limit()) & (own < Bound::limit()));
+    return Bound::ranked(own, Vector<S>(Mask<S>(offset) & is_small));
+  } else {
+    return Bound::ranked(own, offset);
+  }
 }
 
 template <class S>
