@@ -9,17 +9,22 @@ TORCH_INCLUDE = $(shell $(PYTHON) -c "import torch; print(torch.__path__[0])")/i
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 	--kernel-name kns=tropical
 SANITIZED_TESTS = -m pytest -q tests/test_every_cuda_branch.py
+TORCH_VERSIONS = 2.13.0 2.14.1
+include .ci/sanitized-tests.mk
 
-.PHONY: demo test build benchmark sanitize lint clean
+.PHONY: demo test stress build benchmark sanitize sanitize-cpu sanitize-cpu-quick installs lint clean
 
 # Without a GPU to run them on, these skip the minutes that the CUDA kernels take to compile.
-demo test benchmark: export TORCH_TROPICAL_BUILD_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
+demo test stress benchmark: export TORCH_TROPICAL_BUILD_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
 
 demo: build
 	$(PYTHON) examples/shortest_paths.py
 
 test: build
 	$(PYTHON) -m pytest
+
+stress: build
+	$(PYTHON) -m pytest --full tests/stress
 
 build: $(ENVIRONMENT)
 	$(PYTHON) setup.py --quiet build_ext --inplace
@@ -32,6 +37,15 @@ sanitize: build
 	$(SANITIZER) --tool memcheck $(PYTHON) $(SANITIZED_TESTS)
 	$(SANITIZER) --tool racecheck $(PYTHON) $(SANITIZED_TESTS)
 
+sanitize-cpu: $(ENVIRONMENT)
+	.ci/sanitize-cpu $(PYTHON) $(CPU_TESTS)
+
+sanitize-cpu-quick: $(ENVIRONMENT)
+	.ci/sanitize-cpu $(PYTHON) $(QUICK_CPU_TESTS)
+
+installs: $(ENVIRONMENT)
+	.ci/installs $(PYTHON) $(TORCH_VERSIONS)
+
 lint: .venv/lint-ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -42,7 +56,7 @@ lint: .venv/lint-ready
 		-Wall -Wextra -Wno-missing-field-initializers -isystem "$(TORCH_INCLUDE)"
 
 clean:
-	rm -rf build dist *.egg-info torch_tropical/*.so torch_tropical/include
+	rm -rf build dist *.egg-info torch_tropical/*.so torch_tropical/build.json torch_tropical/include
 
 .venv/ready: requirements-dev.txt
 	python3 -m venv .venv
