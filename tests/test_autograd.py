@@ -93,3 +93,11 @@ def test_a_vectorized_jacobian_keeps_its_graph(device, semiring):
         return torch.autograd.grad(jacobian.sum(), a)
 
     torch.testing.assert_close(second_derivative(tt.matmul), second_derivative(Eager.matmul))
+
+
+def test_inference_mode_records_nothing_even_with_grad_enabled(way, device):
+    a, b = leaves((3, 4), (4, 3), device)
+    with torch.inference_mode(), torch.enable_grad():
+        results = way.matmul(a, b), way.matmul_with_indices(a, b)[0], way.addmm(a[:, :3], a, b)
+    assert not any(x.requires_grad for x in results)
+    assert_identical(results[0], Eager.matmul(a, b, "max_plus"))

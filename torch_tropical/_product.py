@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_inference_mode_enabled
 from torch._C import _is_any_autocast_enabled
 from torch._C._functorch import unwrap_if_dead
 from torch.utils._pytree import _register_namedtuple
@@ -33,8 +33,8 @@ _register_namedtuple(ValuesAndIndices, serialized_type_name="torch_tropical.Valu
 
 
 def _can_record(inputs: tuple[Tensor, ...]) -> bool:
-    """Autocast and tensor subclasses come before autograd."""
-    return are_plain(inputs) and not _is_any_autocast_enabled()
+    """Autocast and tensor subclasses come before autograd, and inference mode skips it."""
+    return are_plain(inputs) and not _is_any_autocast_enabled() and not is_inference_mode_enabled()
 
 
 def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiring: str) -> Any:
