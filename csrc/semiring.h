@@ -70,7 +70,8 @@ template <class Operation>
 constexpr bool kSums = requires { Operation::add(0, 0); };
 
 // The kernels know these three: their integer arithmetic, their quick loops and their bounds for
-// pruning. Any other operation gets the loops that are right for every entry. It must commute.
+// pruning. Any other operation gets the loops that are right for every entry. It must commute, and
+// in a semiring that minimizes it takes and gives negated numbers, as scores are.
 template <class Operation>
 constexpr bool kHasOwnLoops =
     kSame<Operation, Plus> || kSame<Operation, Times> || kSame<Operation, Lesser>;

@@ -113,7 +113,7 @@ class UserPathSemiring(PathSemiring):
 _SEMIRINGS = {
     name: PathSemiring(name, algebra.path_weight, algebra.zero, algebra.one)
     for name, algebra in BUILT_IN.items()
-    if algebra.path_weight is not None and algebra.one is not None
+    if algebra.path_weight != "defined" and algebra.one is not None
 }
 # It has no closure, but networks take it.
 LOG = _SEMIRINGS.pop("log")

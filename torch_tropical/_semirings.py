@@ -20,9 +20,8 @@ class Algebra:
     add: Literal["max", "min", "logaddexp", "function"]
     zero: float
     one: float | None
-    # How a path's edges combine, which tells closures and networks what may overflow. They refuse
-    # None.
-    path_weight: PathWeight | None
+    # How a path's edges combine. Closures and networks refuse a built-in one that is "defined".
+    path_weight: PathWeight
     multiply: Callable[[Tensor, Tensor], Tensor]
     # The part of a term's gradient that goes to one side, from (gradient, left, right, side). None
     # stands for all of it, and spares autograd from saving the operands.

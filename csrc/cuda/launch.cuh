@@ -14,8 +14,9 @@ inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Otherwise the error would be reported again by the next call.
   std::string message = std::string("CUDA error: ") + cudaGetErrorString(status);
-  if (status == cudaErrorNoKernelImageForDevice) {
-    message += ". Reinstall torch_tropical with this card in TORCH_CUDA_ARCH_LIST";
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInsufficientDriver ||
+      status == cudaErrorUnsupportedPtxVersion) {
+    message += ". print(torch_tropical.build_info()) tells how to rebuild for this card and driver";
   }
   throw std::runtime_error(message);
 }
@@ -61,6 +62,9 @@ void launch_early(void (*kernel)(Argument), Size blocks, int threads, void* stre
 // The share of a multiprocessor's shared memory that so many blocks take.
 template <class Argument>
 int shared_percent(void (*kernel)(Argument), int blocks) {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver));
+  if (driver < 12050) return cudaSharedmemCarveoutDefault;  // A launch cannot ask it for any.
   int device = 0;
   int whole = 0;
   cudaFuncAttributes built;

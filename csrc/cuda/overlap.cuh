@@ -10,7 +10,8 @@ __device__ __forceinline__ void let_next_kernel_start() {
 #endif
 }
 
-// Every kernel that is started early must call this, or the next one would wait for too little.
+// Some block of a kernel that is started early must call this, or the next one would wait for too
+// little. So must each block that reads what the kernel before it writes.
 __device__ __forceinline__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -36,6 +36,7 @@ TT_INLINE constexpr bool needs_extents(Dtype dtype) {
 
 // A few tiles more than the multiprocessors can share evenly would keep most of them waiting for a
 // whole tile's time. So a second launch takes those in quarters, as small tiles, beside the first.
+// That one starts in the ordinary way, so the inputs of both are ready.
 struct Tail {
   unsigned tiles;  // The last ones in the order. May be 0.
   unsigned first_tile;

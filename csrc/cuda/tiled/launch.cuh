@@ -8,6 +8,23 @@
 
 namespace tropical::cuda {
 
+// All tiles but those of the tail, which this describes for its own launch.
+template <class Tile>
+void launch_whole_tiles(void (*kernel)(TiledLaunch), TiledLaunch& launch, void* stream) {
+  const Size batches = launch.pass.product.batches;
+  const Size down = launch.a.last + Size{1};
+  const Size across = launch.b.last + Size{1};
+  const Size batches_per_grid = greater<Size>(kMaxBlocks / (down * across), 1);
+  Tail& tail = launch.tail;
+  launch.order = TileOrder(down, across);
+  for (Size first = 0; first < batches; first += batches_per_grid) {
+    launch.first_batch = first;
+    tail.first_tile = lesser(batches_per_grid, batches - first) * down * across - tail.tiles;
+    launch_kernel(kernel, {tail.first_tile, launch.pass.splits()}, Tile::kThreads, stream, launch);
+  }
+  if (tail.tiles > 0) tail.shared_percent = shared_percent(kernel, Tile::kBlocksPerSm);
+}
+
 template <class Words, class Tile>
 void launch_tiles(TiledLaunch& launch, TileShape shape, void* stream) {
   const Product& product = launch.pass.product;
@@ -16,22 +33,9 @@ void launch_tiles(TiledLaunch& launch, TileShape shape, void* stream) {
                Tile::kHasIndices, shape);
   launch.a = Panels::of<Tile>(product.a, launch.a.access);
   launch.b = Panels::of<Tile>(product.b, launch.b.access);
-  Tail& tail = launch.tail;
-  if (tail.is_this_launch) {
-    return launch_early(kernel, 4 * tail.tiles + 1, Tile::kThreads, stream, launch, 0,
-                        tail.shared_percent);
-  }
-  const Size down = launch.a.last + Size{1};
-  const Size across = launch.b.last + Size{1};
-  launch.order = TileOrder(down, across);
-  const Size batches_per_grid = greater<Size>(kMaxBlocks / (down * across), 1);
-  for (Size first = 0; first < product.batches; first += batches_per_grid) {
-    const Size tiles = lesser(batches_per_grid, product.batches - first) * down * across;
-    launch.first_batch = first;
-    tail.first_tile = tiles - tail.tiles;
-    launch_kernel(kernel, {tail.first_tile, launch.pass.splits()}, Tile::kThreads, stream, launch);
-  }
-  if (tail.tiles > 0) tail.shared_percent = shared_percent(kernel, Tile::kBlocksPerSm);
+  const Tail& tail = launch.tail;
+  if (!tail.is_this_launch) return launch_whole_tiles<Tile>(kernel, launch, stream);
+  launch_early(kernel, 4 * tail.tiles + 1, Tile::kThreads, stream, launch, 0, tail.shared_percent);
 }
 
 template <class T, bool WithIndices, int Rim>
