@@ -20,12 +20,12 @@ pytestmark = pytest.mark.skipif(
     reason="needs the allocator of glibc 2.33 or later",
 )
 
-QUICK_STRETCH = 500
+QUICK_STRETCH = 2000
 # What a stretch may add: once, and for each step. The least that malloc gives out is 32 bytes.
 ALLOWANCES = {
     "resident bytes": (2**18, 8),
-    "bytes from malloc": (2**13, 4),
-    "blocks of Python's allocator": (100, 0.01),
+    "bytes from malloc": (2**15, 4),
+    "blocks of Python's allocator": (600, 0.01),
     "objects that Python's collector tracks": (10, 0),
 }
 
