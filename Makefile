@@ -34,7 +34,7 @@ benchmark: build
 	$(PYTHON) -m benchmarks
 
 sanitize: build
-	$(SANITIZER) --tool memcheck $(PYTHON) $(SANITIZED_TESTS)
+	$(SANITIZER) --tool memcheck $(PYTHON) $(SANITIZED_TESTS) tests/stress/test_bad_indices.py -m cuda
 	$(SANITIZER) --tool racecheck $(PYTHON) $(SANITIZED_TESTS)
 
 sanitize-cpu: $(ENVIRONMENT)
