@@ -1,95 +1,10 @@
 // The packed kernel's inner loop: folds one slab of terms into a register tile of outputs.
-//
-// Updating an index at every term would double the cost. Instead each output remembers the last
-// chunk of terms that improved it, and that chunk is searched while it is still in the cache.
 #pragma once
 
-#include "block.h"
-#include "quick_terms.h"
+#include "winners.h"
 
 namespace tropical::cpu {
 namespace {
-
-// Three quarters of the registers hold scores.
-constexpr Size kTileVectors = 2;
-constexpr Size kTileRows = kRegisters * 3 / 4 / kTileVectors;
-template <class S>
-constexpr Size kTileColumns = kTileVectors * kLanes<S>;
-template <class S>
-constexpr Size kTileSize = kTileRows * kTileColumns<S>;
-template <class S>
-constexpr Size kChunk = greater<Size>(16, kLanes<S>);
-
-template <class S>
-struct TileWork {
-  const S* rows;          // From pack_rows.
-  const S* panel;         // From pack_columns.
-  const S* column_lines;  // The panel's transpose.
-  Range k;
-  S* scores;     // The best so far, in rows kResultPitch apart.
-  int* winners;  // Their k. May be null.
-};
-
-// Where each output's row, column and result lie. Working that out would double the search's
-// length.
-template <class S>
-struct Places {
-  int rows[kTileSize<S>];
-  int columns[kTileSize<S>];
-  int results[kTileSize<S>];
-
-  constexpr Places() {
-    for (int output = 0; output < kTileSize<S>; ++output) {
-      rows[output] = output / kTileColumns<S> * kLinePitch;
-      columns[output] = output % kTileColumns<S> * kLinePitch;
-      results[output] = output / kTileColumns<S> * kResultPitch + output % kTileColumns<S>;
-    }
-  }
-};
-template <class S>
-constexpr Places<S> kPlaces;
-
-template <class Terms, class S>
-TT_INLINE void find_winner(const Terms& terms, const TileWork<S>& work, Size output,
-                           Size chunk_start) {
-  const S* row = work.rows + kPlaces<S>.rows[output] + chunk_start;
-  const S* column = work.column_lines + kPlaces<S>.columns[output] + chunk_start;
-  const Size result = kPlaces<S>.results[output];
-  const auto best = broadcast(work.scores[result]);
-  unsigned hits = 0;
-#pragma GCC unroll 8
-  for (Size k = 0; k < kChunk<S>; k += kLanes<S>) {
-    const auto scores = terms.settle(terms.draft(load<S>(row + k), load<S>(column + k)));
-    hits |= bits(Terms::kQuick ? scores == best : attains(scores, best)) << k;
-  }
-  const Size hit = __builtin_ctz(hits);
-  const Size k = work.k.first + chunk_start + hit;
-  if constexpr (kSame<Terms, BitTerms>) {
-    work.winners[result] = static_cast<int>(k * kWordBits + __builtin_ctz(row[hit] & column[hit]));
-  } else {
-    work.winners[result] = static_cast<int>(k);
-  }
-}
-
-// `chunks` holds, for each output, where its winning chunk starts in the slab, or -1 if none won.
-template <class Terms, class S>
-TT_INLINE void find_winners(const Terms& terms, const TileWork<S> work,
-                            const Signed<sizeof(S)>* chunks) {
-  // Walking the bits of a word avoids a branch for each output, which could not be predicted.
-  constexpr unsigned kGroup = kTileSize<S> % 64 == 0 ? 64 : lesser<unsigned>(kTileSize<S>, 48);
-  static_assert(kTileSize<S> % kGroup == 0 && kGroup % kLanes<S> == 0);
-#pragma GCC unroll 1
-  for (unsigned first = 0; first < kTileSize<S>; first += kGroup) {
-    unsigned long long improved = 0;
-    for (unsigned i = 0; i < kGroup; i += kLanes<S>) {
-      improved |= bits(load<Signed<sizeof(S)>>(chunks + first + i) >= 0) << i;
-    }
-    for (; improved != 0; improved &= improved - 1) {
-      const unsigned output = first + __builtin_ctzll(improved);
-      find_winner(terms, work, output, chunks[output]);
-    }
-  }
-}
 
 // A draft that may overwrite x, and whose sums go to the multipliers.
 template <class Terms, class V>

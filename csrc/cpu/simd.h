@@ -151,6 +151,16 @@ TT_INLINE unsigned long long bits(M mask) {
 #endif
 }
 
+// bits(x == y). With AVX-512, GCC would turn the comparison's bits into a vector and back.
+template <class V>
+TT_INLINE unsigned long long equal_bits(V x, V y) {
+#ifdef __AVX512F__
+  if constexpr (kSame<V, Vector<float>>) return _mm512_cmpeq_ps_mask(x, y);
+  if constexpr (kSame<V, Vector<double>>) return _mm512_cmpeq_pd_mask(x, y);
+#endif
+  return bits(x == y);
+}
+
 template <int Distance>
 constexpr int partner(int lane) {
   return lane ^ Distance;
