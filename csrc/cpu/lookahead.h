@@ -48,7 +48,8 @@ class Lookahead {
   TT_INLINE void step() {
     if (next_ == end_) return;
     const char* const* const end = next_ + lesser<Size>(per_step_, end_ - next_);
-    for (; next_ != end; ++next_) __builtin_prefetch(*next_);
+    // Into L2, because L1 is full of the block at hand.
+    for (; next_ != end; ++next_) __builtin_prefetch(*next_, 0, 2);
   }
 
  private:

@@ -16,7 +16,10 @@ constexpr Method kMethods[] = {
 
 // The lanes take whatever room the buffers have left beside `runs` runs.
 Cut cut_lanes(Size length, Size runs, Size most) {
-  return {length, kMaxLanes, lesser(kPatchEntries / runs, most) / kMaxLanes * kMaxLanes};
+  const Size room = lesser(kPatchEntries / runs, most);
+  // Folds take vectors in pairs, and would repeat one beside an odd one out.
+  const Size step = length > room && room >= 2 * kMaxLanes ? 2 * kMaxLanes : kMaxLanes;
+  return {length, kMaxLanes, room / step * step};
 }
 
 // The largest blocks that a method's buffers hold, for one thread.
