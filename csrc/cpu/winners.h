@@ -79,9 +79,13 @@ TT_INLINE void find_winner(const Terms& terms, const TileWork<S>& work, Place pl
     hits |= (Terms::kQuick ? equal_bits(scores, best) : bits(attains(scores, best))) << k;
   }
   const Size hit = __builtin_ctz(hits);
-  Size k = work.k.first + chunk_start + hit;
-  if constexpr (kSame<Terms, BitTerms>) k = k * kWordBits + __builtin_ctz(row[hit] & column[hit]);
-  work.winners[place.result] = static_cast<int>(k);
+  const Size k = work.k.first + chunk_start + hit;
+  int& winner = work.winners[place.result];
+  if constexpr (kSame<Terms, BitTerms>) {
+    winner = static_cast<int>(k * kWordBits + __builtin_ctz(row[hit] & column[hit]));
+  } else {
+    winner = static_cast<int>(k);
+  }
 }
 
 template <class S>
