@@ -29,7 +29,7 @@ TT_OUTLINE void fold_tile(const Terms terms, const TileWork<S>& work) {
   S* const scores = work.scores;
   const Size depth = work.k.count;
   const auto place = [](Size v) TT_INLINE_LAMBDA {
-    return v / kTileVectors * kResultPitch + v % kTileVectors * kLanes<S>;
+    return place_of(v / kTileVectors, v % kTileVectors * kLanes<S>).result;
   };
 
   Vector<S> best[kVectors];
