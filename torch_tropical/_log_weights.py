@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.function import _SingleLevelFunction
 
 from torch_tropical._dispatch import has_tangent, records_graph, redispatch
 from torch_tropical._library import LOG_WEIGHTS, REGISTRATIONS
@@ -35,7 +36,7 @@ def _replaced(weights: Weights, side: int, weight: Tensor | None) -> Weights:
     return [weight if position == side else x for position, x in enumerate(weights)]
 
 
-class _WeightedSum(torch.autograd.Function):
+class _WeightedSum(_SingleLevelFunction):
     """Links a finished sum to its weights: ((result, terms, weights, onto), x, y, z).
 
     The weights in the tuple have their tangents, and the inputs have none.
@@ -65,8 +66,7 @@ def _with_derivatives(keys: DispatchKeySet, *arguments: Any) -> Any:
     result = redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
     if records_graph(*[x for x in primals if x is not None]):
         with enable_single_level_autograd_function():
-            link = super(torch.autograd.Function, _WeightedSum).apply
-            result = link((result, terms, weights, onto), *primals)
+            result = _WeightedSum.apply((result, terms, weights, onto), *primals)
     changes = [
         terms.summed(onto, _replaced(primals, side, tangent))
         for side, (_, tangent) in enumerate(pairs)
