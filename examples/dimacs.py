@@ -1,9 +1,13 @@
 """Reads graphs in the DIMACS shortest-path format (.gr)."""
 
+import io
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+import webencodings
+from xopen import xopen
 
 # The distances are a dense matrix, and several are alive at once.
 MAX_VERTICES = 10_000
@@ -11,6 +15,9 @@ MAX_VERTICES = 10_000
 MAX_LENGTH = 1e11
 # Of a vertex or a count. Python refuses to convert thousands.
 MAX_DIGITS = 100
+# Once decompressed. Every arc is held as a Python object, so this is gigabytes of memory.
+MAX_BYTES = 200_000_000
+MAX_LINES = 10_000_000
 
 
 @dataclass
@@ -20,9 +27,18 @@ class Graph:
 
 
 def read_graph(path: Path) -> Graph:
-    """Raises ValueError with the line and the cause. Of parallel arcs, keeps the shortest."""
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        return _parse(lines)
+    """Raises ValueError with the line and the cause. Of parallel arcs, keeps the shortest.
+
+    The file may be compressed, and `-` is standard input.
+    """
+    with xopen(str(path), "rb", threads=0) as file:
+        try:
+            data = file.read(MAX_BYTES + 1)
+        except Exception as error:  # Each decompressor has classes of its own.
+            raise ValueError(f"the file is damaged or cut short ({error})") from None
+    if len(data) > MAX_BYTES or max(map(data.count, b"\r\n")) > MAX_LINES:
+        raise ValueError(f"a file may have at most {MAX_BYTES:,} bytes and {MAX_LINES:,} lines")
+    return _parse(io.StringIO(webencodings.decode(data, "utf-8")[0], newline=None))
 
 
 def _parse(lines: Iterable[str]) -> Graph:

@@ -138,3 +138,17 @@ def solve(tmp_path, monkeypatch, capsys):
         return status, out, err.splitlines()
 
     return run
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Reads a problem from a text or from bytes. Evidence may be a text too."""
+
+    def read_text(text, problem, evidence=None, name="file", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        if isinstance(evidence, str):
+            (tmp_path / "evidence").write_text(evidence)
+            evidence = tmp_path / "evidence"
+        return tt.problems.read(tmp_path / name, problem, evidence, **options)
+
+    return read_text

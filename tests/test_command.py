@@ -1,5 +1,8 @@
+import gzip
 import itertools
 import json
+import math
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,8 @@ import torch
 
 import torch_tropical as tt
 from tests.processes import run_python
+from torch_tropical._command import main
+from torch_tropical._gpus import Gpu
 
 PATH = "p edge 3 3\ne 1 2\ne 2 3\ne 3 3\n"
 
@@ -101,6 +106,38 @@ def test_a_bad_flag_is_named(solve, capsys, flag):
     with pytest.raises(SystemExit, match="2"):
         solve(PATH, "mis", flag)
     assert f"argument {flag.partition('=')[0]}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [["--beta", "-1e-3"], ["--beta=-1e-3"], ["--beta", "-.001"]])
+def test_beta_may_be_negative(solve, flags):
+    _, out, _ = solve("1 2 500\n2 2 1000\n", "ising", *flags, "--task", "logz", "--json")
+    assert json.loads(out)["log_z"] == pytest.approx(math.log(4 * math.cosh(0.5) * math.cosh(1)))
+
+
+@pytest.mark.parametrize("encode", [str.encode, lambda x: gzip.compress(x.encode("utf-16"))])
+def test_a_dash_is_standard_input(tmp_path, monkeypatch, capsys, encode):
+    for text, status in (PATH, 0), ("p edge", 1):
+        (tmp_path / "input").write_bytes(encode(text))
+        with (tmp_path / "input").open() as file:
+            monkeypatch.setattr(sys, "stdin", file)
+            assert main(["solve", "-", "--problem", "mis"]) == status
+    out, err = capsys.readouterr()
+    assert out == "value: 2\nassignment: 1 0 1\n"
+    assert "error: standard input, line 1: expected 'p edge" in err
+
+
+def test_a_gpu_that_cannot_run_the_kernels_is_passed_over(solve, monkeypatch, capsys):
+    old, new = Gpu("old", (6, 1), None, "too old"), Gpu("new", (9, 0), "native", "")
+    monkeypatch.setattr(tt.BuildInfo, "gpus", (old,))
+    status, _, err = solve(PATH, "mis")
+    assert status == 0
+    assert "3 variables on cpu" in err[-1]
+    with pytest.raises(SystemExit, match="2"):
+        solve(PATH, "mis", "--device", "cuda")
+    assert "cuda cannot run the kernels: too old" in capsys.readouterr().err
+    for gpus, default in ((old, new), "cuda:1"), ((new, old), "cuda"):
+        monkeypatch.setattr(tt.BuildInfo, "gpus", gpus)
+        assert tt._command._default_device() == default
 
 
 def interrupt():

@@ -190,7 +190,7 @@ def test_a_costly_problem_is_planned_but_not_solved():
     ("arguments", "error", "message"),
     [
         ((3,), TypeError, "edges must be a NetworkX graph, or pairs"),
-        (([(0, 1, 2.5)],), ValueError, r"pairs of integers .* holds \(0, 1, 2.5\)"),
+        (([(0, 1.5, 2)],), ValueError, r"pairs of integers .* holds \(0, 1.5, 2\)"),
         ((torch.ones(2, 2),), ValueError, r"pairs of integers .* holds \[1.0, 1.0\]"),
         (([("a", "b")],), ValueError, "NetworkX graph, or pairs of integers"),
         (([(0, -1)],), ValueError, "numbered from 0"),
@@ -204,7 +204,7 @@ def test_a_costly_problem_is_planned_but_not_solved():
         ((PATH, torch.ones(2, 1)), ValueError, r"couplings must be a 1-D .* shape \(2, 1\)"),
         ((PATH, torch.ones(2, dtype=torch.cfloat)), TypeError, "torch.complex64"),
         ((PATH, 1.0), TypeError, "is of type float"),
-        ((PATH, None, {0: 1, 1: 1, 2: 1}), TypeError, "is of type dict"),
+        ((PATH, None, {0, 1, 2}), TypeError, "is of type set"),
         ((PATH, ["1", "2"]), TypeError, "an item of type str"),
         ((PATH, torch.ones(2), torch.ones(3, device="meta")), ValueError, "share a device"),
         ((PATH, [2**70, 1]), OverflowError, r"less than 2\*\*62"),

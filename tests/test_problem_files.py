@@ -1,8 +1,8 @@
 import contextlib
-import gzip
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -31,17 +31,6 @@ FORMS = {
     "comments": lambda text: "% é\nc one\n" + text.replace("\n", " # 1 2\n# 3\n"),
     "decimal points": lambda text: text.replace(" 2", " 2.0e+00"),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_text(text, problem, evidence=None):
-        (tmp_path / "file").write_bytes(text if isinstance(text, bytes) else text.encode())
-        (tmp_path / "evidence").write_text(evidence or "")
-        observed = None if evidence is None else tmp_path / "evidence"
-        return tt.problems.read(tmp_path / "file", problem, observed)
-
-    return read_text
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -101,7 +90,7 @@ def test_entries_past_the_range_of_a_float_keep_their_value(read):
         ("3 2\n1 2 4e18\n2 3 4e18\n", "maxcut", 8e18),
         ("3 2\n1 2 1e17\n2 3 0.5\n", "maxcut", 1e17),
         ("1 1 4e18\n1 1 4e18\n", "ising", -8e18),
-        (f"3 2\n1 2 {2**61}.0\n2 3 {2**61 - 1}.0\n", "maxcut", 2.0**62),
+        (f"3 2\n1 2 {2**61}.0\n2 3 {2.0**61}\n", "maxcut", 2.0**62),
     ],
     ids=range(9),
 )
@@ -136,10 +125,9 @@ def test_variables_have_the_numbers_of_the_file(read):
     [
         ("p edge 3 2\ne 1 2\ne 2 1\n", "mis", 2, None),
         ("p col 3 1\ne 1 2 7\ne 2 1 7\n", "mis", 2, None),
-        ("p edge 3 2\ne 1 2\n", "mis", 2, "promises 2 edges, but the file has 1; assuming"),
         ("p edge 3 2\ne 1 2\ne 3 3\n", "mis", 2, "self-loop of vertex 3$"),
         ("p edge 2 0\nn 1 0.5\nn 2 -1\n", "mis", 0.5, None),
-        ("2 3\n1 2 1\n2 1 2\n1 1 9\n", "maxcut", 3, None),
+        ("2 3\n1 2 1\n2 1 2\n1 1 0\n", "maxcut", 3, None),
         (f"2 1\n1 2 {2**60 + 1}\n", "maxcut", 2**60 + 1, None),
         ("1 2 1\n2 1 2\n1 1 4\n1 1 -3\n", "ising", -4, None),
     ],
@@ -178,6 +166,22 @@ def test_repeated_edges_and_loops(read, text, problem, best, warning):
         ("3 1\n1 4 1\n", "maxcut", "line 2: expected a vertex from 1 to 3"),
         ("3 1\n1 2.5 1\n", "maxcut", "line 2: expected a vertex from 1 to 3"),
         (f"3 1\n1 2 {10**30}\n", "maxcut", r"line 2: .* less than 2\*\*62"),
+        (f"3 2\n1 2 {2**61}.0\n2 3 {2**61 - 1}.0", "maxcut", "line 3: .*3951 would lose its last"),
+        (f"3 2\n1 2 0.5\n2 3 {2**53 + 1}", "maxcut", "line 3: .*0993 would lose its last"),
+        ("3 2\n0 1 1\n2 3 1\n", "maxcut", "line 3: .* 3 vertices, but they run from 0 to that"),
+        ("3 2\n1 2 1\n2 3\n", "maxcut", "line 3: expected 'VERTEX VERTEX WEIGHT'"),
+        ("5 2\n1 2\n", "maxcut", r"line 2: .* only 1. If line 1 is an edge, pass header=False"),
+        ("u,v\nn/a,2\n2,3\n", "maxcut", "line 2: expected a row of numbers, .* 'n/a 2'"),
+        ("u,v,weight\n1,2,\n2,3,\n", "maxcut", "line 2: expected 'VERTEX VERTEX WEIGHT'"),
+        ("3 3\n1 2 1\n2 3 1\n", "ising", "line 3: .* promises 3 edges, but the file has only 2"),
+        (",2 1 1\n2 3 1\n", "ising", "line 1: expected .* found '\"\"'"),
+        ("l 2 1\n2 3 1\n", "ising", "line 1: expected a spin"),
+        ("a b 1\n2 3 1\n", "ising", "line 1: expected a row of numbers"),
+        ("1 2 0,5\n", "ising", "line 1: expected a finite weight .* '0,5'"),
+        ("1;2;0,5\n", "ising", "line 1: expected a finite weight .* '0,5'"),
+        ("1,2,1\n2,3,0,5\n", "ising", "line 2: expected 'SPIN SPIN COUPLING'"),
+        ("1,2,1\n#REF!,3,5\n", "ising", "line 2: expected a spin .* '#REF!'"),
+        ("1;2;1.250\n2;3;4\n", "ising", "line 1: .* the point in 1.250 may set off thousands"),
         ("1 2 1\n", "maxcut", "line 1: expected 'VERTICES EDGES'"),
         ("1 2 1\n2 3", "ising", "line 2: expected 'SPIN SPIN COUPLING', but found '2 3'"),
         ("1 -2 1\n", "ising", "line 1: expected a spin from 0"),
@@ -196,7 +200,7 @@ def test_a_bad_file_gets_its_line_and_cause(read, text, problem, message):
 @pytest.mark.parametrize("problem", SAMPLES)
 def test_a_file_that_is_empty_or_not_text(read, problem):
     text = SAMPLES[problem][0]
-    for data in gzip.compress(text.encode(), mtime=0), text.encode("utf-16"), b"\xff\xd8\xff":
+    for data in b"PK\3\4\0\0" + text.encode(), text.encode("utf-16-le"), b"\xff\xd8\xff":
         with pytest.raises(ValueError, match=r"line 1: .* UTF-8 text"):
             read(data, problem)
     with pytest.raises(ValueError, match=r"line 1: .* the file ends"):
@@ -225,3 +229,37 @@ def test_bad_arguments_are_named(read):
         read("", "sat")
     with pytest.raises(ValueError, match="evidence is only for the problem 'uai'"):
         read("1 2 1", "ising", "0")
+    with pytest.raises(ValueError, match="loops is only for the problem 'maxcut'"):
+        read("1 2 1", "ising", loops="drop")
+    with pytest.raises(ValueError, match="mirrored must be one of once, sum, but is True"):
+        read("1 2 1", "ising", mirrored=True)
+    with pytest.raises(TypeError, match="header is 'no', but must be True or False"):
+        read("1 2 1", "ising", header="no")
+    # `open` would take a number for a file descriptor.
+    with pytest.raises(TypeError, match="path is int, but must be the name of a file"):
+        tt.problems.read(0, "uai")
+    with pytest.raises(TypeError, match="evidence is int, but must be the name of a file"):
+        tt.problems.read("file", "uai", 0)
+    with pytest.raises(ValueError, match="the model or the evidence, but not both"):
+        tt.problems.read("-", "uai", "-")
+
+
+def test_evidence_may_be_a_dict(read, device):
+    for evidence in {0: 1}, {np.int64(0): torch.tensor(1)}:
+        value, states = read(MODEL, "uai", evidence).solve(device=device)
+        assert (value.item(), states.tolist()) == (pytest.approx(math.log(4)), [1, 0, 0])
+    assert read(MODEL, "uai", {}).solve()[1].tolist() == [0, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "error", "message"),
+    [
+        ({3: 0}, ValueError, "a variable is 3, but must be 0 to 2"),
+        ({1: -1}, ValueError, "the state of variable 1 is -1, but must be 0 to 2"),
+        ({"a": 0}, TypeError, "a variable is 'a', but must be an integer"),
+        ({0: 0.5}, TypeError, "the state of variable 0 is float"),
+    ],
+)
+def test_a_bad_dict_of_evidence_is_named(read, evidence, error, message):
+    with pytest.raises(error, match=message):
+        read(MODEL, "uai", evidence)

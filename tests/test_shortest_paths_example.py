@@ -1,8 +1,12 @@
+import bz2
+import gzip
 import itertools
+import lzma
 import os
 import random
 from pathlib import Path
 
+import dimacs
 import numpy as np
 import pytest
 import shortest_paths
@@ -94,6 +98,9 @@ def test_every_route_in_minnesota(device):
     "content",
     [
         CLEAN.encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r").encode(),
+        *(pytest.param(x.compress(CLEAN.encode()), id=x.__name__) for x in (gzip, bz2, lzma)),
         CLEAN.replace("c a", "% a").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace(" ", "\t").replace("\n", " \n\n").upper().encode(),
@@ -129,6 +136,19 @@ def test_bad_files(tmp_path, text, message):
     (tmp_path / "graph.gr").write_text(text)
     with pytest.raises(ValueError, match=message):
         read_graph(tmp_path / "graph.gr")
+
+
+def test_a_compressed_file_that_is_cut_short_or_too_long(tmp_path, monkeypatch):
+    (file := tmp_path / "graph.gr").write_bytes(gzip.compress(CLEAN.encode())[:-9])
+    with pytest.raises(ValueError, match="damaged or cut short"):
+        read_graph(file)
+    file.write_bytes(gzip.compress(b"\n" * (dimacs.MAX_LINES + 1)))
+    with pytest.raises(ValueError, match="at most 200,000,000 bytes and 10,000,000 lines"):
+        read_graph(file)
+    monkeypatch.setattr(dimacs, "MAX_BYTES", 10)
+    file.write_text(CLEAN)
+    with pytest.raises(ValueError, match="at most 10 bytes"):
+        read_graph(file)
 
 
 def test_a_missing_file_gets_one_line():

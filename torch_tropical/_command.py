@@ -14,7 +14,7 @@ import torch
 import torch_tropical as tt
 from torch_tropical.network._refusals import format_count
 from torch_tropical.problems._problem import TASKS, ImpossibleError
-from torch_tropical.problems._read import KINDS
+from torch_tropical.problems._read import CHOICES, KINDS, OPTIONS
 
 _NAME = "torch-tropical"
 _INTERRUPTED = 130
@@ -23,7 +23,9 @@ _NUMBERS_PER_WRITE = 2**16
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    options = _parser().parse_args(arguments)
+    options = _parser().parse_args(
+        _with_beta_joined(sys.argv[1:] if arguments is None else arguments)
+    )
     try:
         _solve(options)
     except KeyboardInterrupt:
@@ -43,10 +45,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _with_beta_joined(arguments: Sequence[str]) -> list[str]:
+    """argparse takes a number such as -1e-3 for a flag, unless it follows an equals sign."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined[-1:] == ["--beta"] and not argument.startswith("--"):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
 def _solve(options: argparse.Namespace) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        problem = tt.problems.read(options.file, options.problem, options.evidence)
+        reading = {name: getattr(options, name) for name in OPTIONS}
+        problem = tt.problems.read(options.file, options.problem, **reading)
     for warning in caught:
         _tell(f"warning: {warning.message}")
     settings = {name: getattr(options, name) for name in ("device", "memory_limit", "max_terms")}
@@ -125,10 +139,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=_NAME, description="Exact solvers on tensor networks.")
     about = "Solve the problem in a file exactly, count its optima, or sum over its assignments."
     commands = parser.add_subparsers(dest="command", required=True)
-    add = commands.add_parser(
-        "solve", help=about, description=about, allow_abbrev=False
-    ).add_argument
-    add("file", metavar="FILE")
+    solve = commands.add_parser("solve", help=about, description=about, allow_abbrev=False)
+    add = solve.add_argument
+    add("file", metavar="FILE", help="it may be compressed; - is standard input")
     add(
         "--problem",
         required=True,
@@ -153,14 +166,14 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--device",
         type=_device,
-        default="cuda" if _usable_gpus() else "cpu",
+        default=_default_device(),
         help="cpu, cuda or cuda:N (default: %(default)s)",
     )
     add(
         "--memory-limit",
         type=_bytes,
         metavar="SIZE",
-        help="such as 8GiB, 500MB or a number of bytes (default: half of the device's memory)",
+        help="such as 8GiB, 500MB or a number of bytes (default: that of torch_tropical.plan)",
     )
     add(
         "--max-terms",
@@ -169,19 +182,40 @@ def _parser() -> argparse.ArgumentParser:
         help="refuse a plan of more terms than this, such as 1e15 or inf",
     )
     add("--json", action="store_true", help="print one JSON object")
+
+    add = solve.add_argument_group("to settle what a file leaves open").add_argument
+    either = argparse.BooleanOptionalAction
+    add("--header", action=either, help="whether a list's first row counts its vertices and edges")
+    add(
+        "--mirrored",
+        choices=CHOICES["mirrored"],
+        help="how an edge counts that stands in both directions",
+    )
+    add("--loops", choices=CHOICES["loops"], help="take a MaxCut diagonal for self-loops")
+    add("--logs", action=either, help="whether UAI entries are logarithms (default: in .LG files)")
+    add("--layout", choices=CHOICES["layout"], help="the order of the entries in a BAYES table")
     return parser
 
 
-def _usable_gpus() -> int:
-    return torch.cuda.device_count() if tt.build_info().cuda and torch.cuda.is_available() else 0
+def _default_device() -> str:
+    """The first GPU that can run the kernels, or else the CPU."""
+    for index, gpu in enumerate(tt.build_info().gpus):
+        if gpu.kernels:
+            return f"cuda:{index}" if index else "cuda"
+    return "cpu"
 
 
 def _device(text: str) -> str:
     match = re.fullmatch(r"cpu|cuda(?::(0|[1-9][0-9]*))?", text)
     if not match:
         raise argparse.ArgumentTypeError(f"expected cpu, cuda or cuda:N, but found {text!r}")
-    if text != "cpu" and int(match[1] or 0) >= _usable_gpus():
+    if text == "cpu":
+        return text
+    index, gpus = int(match[1] or 0), tt.build_info().gpus
+    if index >= len(gpus):
         raise argparse.ArgumentTypeError(f"{text} needs that GPU, and a build with CUDA")
+    if not gpus[index].kernels:
+        raise argparse.ArgumentTypeError(f"{text} cannot run the kernels: {gpus[index].reason}")
     return text
 
 

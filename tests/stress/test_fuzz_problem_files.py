@@ -16,9 +16,9 @@ import torch_tropical as tt
 from tests.stress.mutations import assert_names_a_cause, damaged, seeded, write_anew
 from torch_tropical._command import main
 
-pytestmark = pytest.mark.filterwarnings("ignore:dropped the self-loop", "ignore:the header")
+pytestmark = pytest.mark.filterwarnings("ignore:dropped the self-loop")
 
-WORDS = "MARKOV", "bayes", "p", "edge", "col", "e", "N", "c", "%", "#"
+WORDS = "MARKOV", "bayes", "p", "edge", "col", "e", "N", "v", "d", "x", "c", "%", "#"
 KINDS = "uai", "evidence", "mis", "maxcut", "ising"
 MOST_ASSIGNMENTS = 512
 
@@ -35,7 +35,8 @@ def valid_rows(dice, problem):
         rows = [["MARKOV"], [n], sizes, [len(scopes)], *([len(x), *x] for x in scopes + tables)]
         return rows, [*[[1]] * dice.randint(0, 1), [len(seen)], *seen]
     weights = dice.choice([[1, -1], [-3, 0, 2, 5], [0.1, 0.2, 0.3, -1.5]])
-    pairs = [dice.choices(range(1, n + 1), k=2) for _ in range(dice.randint(1, 6))]
+    draw = dice.sample if problem == "maxcut" else dice.choices  # A cut has no diagonal.
+    pairs = [draw(range(1, n + 1), k=2) for _ in range(dice.randint(1, 6))]
     if problem == "mis":
         weighted = [["n", v, dice.choice(weights)] for v in range(1, dice.randint(1, n))]
         return [["p edge", n, len(pairs)], *weighted, *(["e", *x] for x in pairs)], []
@@ -66,6 +67,22 @@ def fields_by_line(name):
     return [[] if re.match(r"\s*(%|[cC]\b)", x) else x.split("#")[0].split() for x in lines]
 
 
+def list_in(rows):
+    """The vertices and the weighted edges of a list that was not refused."""
+    rows = [row for x in rows if (row := re.sub('[,;"]', " ", " ".join(x)).split())]
+    rows = list(itertools.dropwhile(lambda row: not re.match(r"[-+]?\.?\d", row[0]), rows))
+    rows = [tuple(map(exact, row)) for row in rows]
+    starts_with_edge = len(rows) > 1 and len(rows[1]) == 2 and rows[0][0] in (0, 1)
+    has_header = len(rows[0]) == 2 and not starts_with_edge
+    terms = [(*row, 1)[:3] for row in rows[has_header:]]
+    vertices = sorted({vertex for term in terms for vertex in term[:2]})
+    if has_header:
+        assert rows[0][1] in (len(terms), sum(i != j for i, j, _ in terms))
+        first = 0 if 0 in vertices else 1
+        vertices = range(first, first + int(rows[0][0]))
+    return vertices, [(vertices.index(int(i)), vertices.index(int(j)), w) for i, j, w in terms]
+
+
 def exact(field):
     """Large whole numbers keep every digit. The others are rounded to a float."""
     number = float(field)
@@ -81,7 +98,10 @@ def meaning(case):
         edges = [
             (int(exact(x[1])) - 1, int(exact(x[2])) - 1) for x in rows[1:] if x[0].lower() == "e"
         ]
-        given = {exact(x[1]) - 1: exact(x[2]) for x in rows[1:] if x[0].lower() == "n"}
+        before_d = itertools.takewhile(lambda x: x[0].lower() != "d", rows)
+        of_v = [x for x in before_d if x[0].lower() == "v" and len(x) == 3]
+        of_n = [x for x in rows[1:] if x[0].lower() == "n"]
+        given = {exact(x[1]) - 1: exact(x[2]) for x in of_v + of_n}
         weights = [given.get(v, 1) for v in range(int(exact(rows[0][2])))]
 
         def set_weight(x):
@@ -89,22 +109,19 @@ def meaning(case):
             return sum(itertools.compress(weights, x)) if is_independent else -math.inf
 
         return [(0, 1)] * len(weights), set_weight, sum(map(abs, weights))
-    terms = [tuple(map(exact, row)) for row in rows[case.problem == "maxcut" :]]
+    vertices, terms = list_in(rows)
     scale = sum(abs(w) for _, _, w in terms)
     if case.problem == "maxcut":
-        assert len(terms) == exact(rows[0][1])
 
         def cut_weight(x):
-            return sum(w for i, j, w in terms if x[int(i) - 1] != x[int(j) - 1])
+            return sum(w for i, j, w in terms if x[i] != x[j])
 
-        return [(0, 1)] * int(exact(rows[0][0])), cut_weight, scale
-    spins = sorted({spin for term in terms for spin in term[:2]})
-    terms = [(spins.index(i), spins.index(j), w) for i, j, w in terms]
+        return [(0, 1)] * len(vertices), cut_weight, scale
 
     def negated_energy(x):
         return -sum(w * x[i] * (1 if i == j else x[j]) for i, j, w in terms)
 
-    return [(-1, 1)] * len(spins), negated_energy, scale
+    return [(-1, 1)] * len(vertices), negated_energy, scale
 
 
 def model_meaning(rows, evidence_rows):
@@ -150,8 +167,11 @@ def assert_blames_the_damage(case, message):
     line = int(re.match(rf"{case.victim}, line (\d+): \w", message)[1])
     now, before = Path(case.victim).read_bytes().splitlines(), case.intact.splitlines()
     same = len(list(itertools.takewhile(bool, map(bytes.__eq__, now, before))))
-    # Only its length tells the layout of evidence, so damage may show earlier.
-    first = 1 if case.victim == "evidence" else min(same + 1, len(now))
+    # Only what follows tells the layout of evidence or a header, so damage may show earlier.
+    may_be_earlier = case.victim == "evidence" or re.search(
+        "'n m seed'|between semicolons", message
+    )
+    first = 1 if may_be_earlier else min(same + 1, len(now))
     assert first <= line <= max(len(now), 1)
 
 

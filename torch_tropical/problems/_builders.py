@@ -1,74 +1,67 @@
-"""Makes problems of edge lists and NetworkX graphs."""
+"""Makes problems of edge lists, dicts and NetworkX graphs."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from torch_tropical.problems._graph import (
-    Graph,
-    as_graph,
-    default_edge_weights,
-    default_vertex_weights,
-)
+from torch_tropical.problems._graph import GivenGraph, Graph
 from torch_tropical.problems._graph_problem import GraphProblem, Objective
+from torch_tropical.problems._graph_views import is_qubo
 from torch_tropical.problems._problem import Problem
-from torch_tropical.problems._weights import Weights, as_tensors, as_vector
+from torch_tropical.problems._weights import Weights
 
 ISING = Objective("min_plus", (-1, 1), "couplings", ((1, -1), (-1, 1)), "fields")
 MAXCUT = Objective("max_plus", (0, 1), "weights", ((0, 1), (1, 0)))
 INDEPENDENT_SET = Objective("max_plus", (0, 1), None, ((0, 0), (0, 1)), "weights")
+QUBO_ADVICE = "To solve it as 'ising', write it in spins: put (1 + s) / 2 for each variable"
 
 
 def ising(edges: Any, couplings: Weights | None = None, fields: Weights | None = None) -> Problem:
     """The lowest energy ``Σ J s s' + Σ h s`` of spins that are -1 or 1.
 
     Args:
-        edges: Pairs of vertices, numbered from 0, in the shape ``(m, 2)``; or a NetworkX graph.
-        couplings: J for each edge. By default its ``"weight"`` attribute, or 1.
-        fields: h for each vertex. By default its ``"weight"`` attribute, or 0.
+        edges: Pairs of vertices, numbered from 0, in the shape ``(m, 2)``; triples ``(u, v, J)``;
+            a dict ``{(u, v): J}``; or a NetworkX graph or a view of its edges.
+        couplings: J for each edge, in order or as a dict. By default those of ``edges``, or 1.
+        fields: h for each vertex, in order or as a dict. By default those of the graph, or 0.
     """
-    vectors = {} if fields is None else {"fields": as_vector("fields", fields)}
-    graph = as_graph(edges, len(vectors["fields"]) if vectors else None)
-    if loops := _looped(graph):
+    given = GivenGraph(edges, "fields", fields)
+    if loops := _looped(given.graph):
         raise ValueError(f"edges joins vertex {loops[0]!r} to itself; give its field in fields")
-    if fields is None:
-        defaults = as_vector("fields", default_vertex_weights(edges, graph, 0))
-        if isinstance(defaults, Tensor) or any(defaults):
-            vectors["fields"] = defaults
-    if couplings is None:
-        couplings = default_edge_weights(edges, graph)
-    vectors["couplings"] = as_vector("couplings", couplings)
-    return build(ISING, graph, vectors, edges)
+    if couplings is None and is_qubo(given.networkx_graph):
+        raise ValueError(f"the graph's vartype is BINARY, so it is a QUBO. {QUBO_ADVICE}")
+    vectors = {"couplings": given.edge_weights("couplings", couplings)}
+    if fields is not None or given.networkx_graph is not None:
+        vector = given.vertex_weights(0)
+        if fields is not None or vector.tensor_dtype or vector.read(None).any():
+            vectors["fields"] = vector
+    return GraphProblem(ISING, given.graph, vectors, _device_of(edges))
 
 
 def maxcut(edges: Any, weights: Weights | None = None) -> Problem:
     """The largest weight of the edges between the vertices in state 0 and those in state 1.
 
     Args:
-        edges: Pairs of vertices, numbered from 0, in the shape ``(m, 2)``; or a NetworkX graph.
-        weights: One for each edge. By default its ``"weight"`` attribute, or 1.
+        edges: As for :func:`ising`.
+        weights: One for each edge, in order or as a dict. By default those of ``edges``, or 1.
     """
-    graph = as_graph(edges)
-    if weights is None:
-        weights = default_edge_weights(edges, graph)
-    return build(MAXCUT, graph, {"weights": as_vector("weights", weights)}, edges)
+    given = GivenGraph(edges)
+    vectors = {"weights": given.edge_weights("weights", weights)}
+    return GraphProblem(MAXCUT, given.graph, vectors, _device_of(edges))
 
 
 def independent_set(edges: Any, weights: Weights | None = None) -> Problem:
     """The largest weight of a set of vertices, those in state 1, that no edge joins.
 
     Args:
-        edges: Pairs of vertices, numbered from 0, in the shape ``(m, 2)``; or a NetworkX graph.
-            Self-loops are dropped with a warning.
-        weights: One for each vertex. By default its ``"weight"`` attribute, or 1.
+        edges: As for :func:`ising`. Self-loops are dropped with a warning.
+        weights: One for each vertex, in order or as a dict. By default those of the graph, or 1.
     """
-    vector = None if weights is None else as_vector("weights", weights)
-    graph = as_graph(edges, None if vector is None else len(vector))
-    if vector is None:
-        vector = as_vector("weights", default_vertex_weights(edges, graph, 1))
-    return build(INDEPENDENT_SET, simplified(graph), {"weights": vector}, edges)
+    given = GivenGraph(edges, "weights", weights)
+    vectors = {"weights": given.vertex_weights(1)}
+    return GraphProblem(INDEPENDENT_SET, simplified(given.graph), vectors, _device_of(edges))
 
 
 def simplified(graph: Graph) -> Graph:
@@ -80,17 +73,8 @@ def simplified(graph: Graph) -> Graph:
     return Graph(graph.vertices, list(edges))
 
 
-def build(
-    objective: Objective, graph: Graph, vectors: Mapping[str, Tensor | list[Any]], edges: Any = None
-) -> Problem:
-    """A tensor of `edges` decides the device if no tensor of weights does."""
-    for name, vector in vectors.items():
-        of_edges = name == objective.of_edges
-        count, kind = (len(graph.edges), "edges") if of_edges else (len(graph.vertices), "vertices")
-        if len(vector) != count:
-            raise ValueError(f"{name} has length {len(vector):,}, but there are {count:,} {kind}")
-    device = edges.device if isinstance(edges, Tensor) else None
-    return GraphProblem(objective, graph, *as_tensors(vectors, device))
+def _device_of(edges: Any) -> torch.device | None:
+    return edges.device if isinstance(edges, Tensor) else None
 
 
 def _looped(graph: Graph) -> list[Any]:

@@ -1,90 +1,156 @@
-"""Reads DIMACS graphs, MaxCut lists and Ising lists."""
+"""Makes problems of DIMACS graphs, lists of edges and matrices."""
 
+import itertools
+import math
 import sys
-import warnings
 from collections import defaultdict
 from fractions import Fraction
 
-from torch_tropical.problems._builders import INDEPENDENT_SET, ISING, MAXCUT, build, simplified
+from torch_tropical.problems._builders import INDEPENDENT_SET, ISING, MAXCUT, simplified
+from torch_tropical.problems._edge_lists import (
+    Dialect,
+    EdgeList,
+    counts_in,
+    miscounted,
+    read_list,
+    read_matrix,
+)
 from torch_tropical.problems._graph import Edge, Graph, graph_of
-from torch_tropical.problems._graph_problem import Objective
+from torch_tropical.problems._graph_problem import GraphProblem, Objective
 from torch_tropical.problems._limits import MAX_ROWS, MAX_VARIABLES, MAX_WHOLE_SUM
 from torch_tropical.problems._problem import Problem
-from torch_tropical.problems._text import Lines, Number, unexpected, weight, whole
+from torch_tropical.problems._text import Lines, Number, number_in, unexpected, weight, whole
+from torch_tropical.problems._weights import Vector
 
-# Spins are only names, so their numbers may be far above the number of them.
-_MAX_SPIN_NUMBER = 10**15
 # The limit itself is checked on a rounded sum.
 _SAFE_WHOLE_SUM = MAX_WHOLE_SUM - 2**32
+_CUT = Dialect("a vertex", "'VERTEX VERTEX WEIGHT'", is_cut=True)
+_SPINS = Dialect("a spin", "'SPIN SPIN COUPLING'", is_cut=False)
+_ONCE = "mirrored='once' (--mirrored once)"
 
 
-def read_dimacs(lines: Lines) -> Problem:
-    match header := next(lines, []):
+def read_independent_set(lines: Lines, mirrored: str | None = None) -> Problem:
+    header = next(lines, [])
+    weights: dict[int, Number] = {}
+    if matrix := read_matrix(lines, header):
+        graph = _graph(matrix, list(itertools.compress(matrix.edges, matrix.weights)))
+    else:
+        graph, weights = _read_dimacs(lines, header, may_count_twice=mirrored == "once")
+    vector = [weights.get(vertex, 1) for vertex in range(len(graph.vertices))]
+    return _problem(INDEPENDENT_SET, simplified(graph), weights=vector)
+
+
+def read_maxcut(
+    lines: Lines, header: bool | None = None, mirrored: str | None = None, loops: str | None = None
+) -> Problem:
+    found = read_list(lines, _CUT, header)
+    if found.is_weighted and loops is None:
+        for (u, v), entry in zip(found.edges, found.weights, strict=True):
+            if u == v and entry:
+                raise ValueError(
+                    f"vertex {u} has a weight on the diagonal, which no cut can hold, so the file "
+                    "looks like a QUBO. If it is a graph with self-loops, pass loops='drop' "
+                    "(--loops drop)"
+                )
+    edges, weights = _unmirrored(found.edges, found.weights, mirrored)
+    return _problem(MAXCUT, _graph(found, edges), weights=weights)
+
+
+def read_ising(lines: Lines, header: bool | None = None, mirrored: str | None = None) -> Problem:
+    found = read_list(lines, _SPINS, header)
+    edges, couplings = [], []
+    fields: defaultdict[object, list[Number]] = defaultdict(list)
+    for edge, entry in zip(found.edges, found.weights, strict=True):
+        if edge[0] == edge[1]:
+            fields[edge[0]].append(entry)
+        else:
+            edges.append(edge)
+            couplings.append(entry)
+    edges, couplings = _unmirrored(edges, couplings, mirrored)
+    graph, vectors = _graph(found, edges), {"couplings": couplings}
+    if fields:
+        vectors["fields"] = [_field(spin, fields[spin]) for spin in graph.vertices]
+    return _problem(ISING, graph, **vectors)
+
+
+def _read_dimacs(
+    lines: Lines, header: list[str], may_count_twice: bool
+) -> tuple[Graph, dict[int, Number]]:
+    """The graph, and the weights that it gives to vertices."""
+    match header:
         case ["p" | "P", kind, n, m] if kind.lower() in ("edge", "edges", "col"):
-            vertices, promised = _counts(n, m)
+            vertices, promised = counts_in(n, m)
         case _:
             raise unexpected("'p edge VERTICES EDGES'", *header)
     edges: list[Edge] = []
     weights: dict[int, Number] = {}
+    others, has_dimension, has_v_weights = 0, False, False
     for fields in lines:
         match fields:
             case ["e" | "E", u, v] | ["e" | "E", u, v, _]:
                 if len(edges) == 2 * promised:
-                    raise _miscounted(promised, "more")
+                    raise miscounted(promised, "more")
                 edges.append((_vertex(u, vertices), _vertex(v, vertices)))
-            case ["n" | "N", v, w]:
+                continue
+            # These tell how a generator made the graph. After `d`, a `v` line holds coordinates.
+            case ["x" | "X", name, *_] if name[0].isalpha():
+                pass
+            case ["d" | "D", _] | ["d" | "D", _, _] if not has_v_weights:
+                has_dimension = True
+            case ["v" | "V", x, *rest] if has_dimension or len(rest) > 1 or number_in(x) % 1 > 0:
+                pass
+            case ["n" | "N" | "v" | "V" as kind, v, w]:
+                has_v_weights |= kind in "vV"
                 vertex = _vertex(v, vertices)
                 if weights.setdefault(vertex, weight(w)) != weight(w):
                     raise ValueError(f"vertex {vertex + 1} already has another weight")
             case _:
                 raise unexpected("'e VERTEX VERTEX' or 'n VERTEX WEIGHT'", *fields)
-    _check_edge_count(edges, promised)
-    graph = simplified(Graph(range(1, vertices + 1), edges))
-    return _problem(INDEPENDENT_SET, graph, weights=[weights.get(v, 1) for v in range(vertices)])
+        if (others := others + 1) > 2 * MAX_ROWS:
+            raise ValueError(f"a file may have at most {2 * MAX_ROWS:,} rows besides its edges")
+    _check_edge_count(edges, promised, may_count_twice)
+    return Graph(range(1, vertices + 1), edges), weights
 
 
-def read_maxcut(lines: Lines) -> Problem:
-    header = next(lines, [])
-    if len(header) != 2:
-        raise unexpected("'VERTICES EDGES'", *header)
-    vertices, promised = _counts(*header)
-    edges: list[Edge] = []
-    weights = []
-    for fields in lines:
-        if len(fields) != 3:
-            raise unexpected("'VERTEX VERTEX WEIGHT'", *fields)
-        if len(edges) == promised:
-            raise _miscounted(promised, "more")
-        edges.append((_vertex(fields[0], vertices), _vertex(fields[1], vertices)))
-        weights.append(weight(fields[2]))
-    if len(edges) < promised:
-        raise _miscounted(promised, f"only {len(edges):,}")
-    return _problem(MAXCUT, Graph(range(1, vertices + 1), edges), weights=weights)
+def _graph(found: EdgeList, edges: list[Edge]) -> Graph:
+    """Without a header, the vertices are those that occur."""
+    if found.vertices is not None:
+        start = found.vertices.start
+        return Graph(found.vertices, [(u - start, v - start) for u, v in edges])
+    vertices = set(itertools.chain.from_iterable(found.edges))
+    if len(vertices) > MAX_VARIABLES:
+        raise ValueError(f"a file may have at most {MAX_VARIABLES:,} variables")
+    return graph_of(sorted(vertices), edges)
 
 
-def read_ising(lines: Lines) -> Problem:
-    spins: set[int] = set()
-    edges, couplings = [], []
-    fields: defaultdict[int, list[Number]] = defaultdict(list)
-    for count, row in enumerate(lines, start=1):
-        if len(row) != 3:
-            raise unexpected("'SPIN SPIN COUPLING'", *row)
-        i, j = (whole(field, "a spin", 0, _MAX_SPIN_NUMBER) for field in row[:2])
-        spins.update((i, j))
-        if count > MAX_ROWS or len(spins) > MAX_VARIABLES:
-            raise ValueError(f"the limits are {MAX_VARIABLES:,} spins and {MAX_ROWS:,} rows")
-        if i == j:
-            fields[i].append(weight(row[2]))
-        else:
-            edges.append((i, j))
-            couplings.append(weight(row[2]))
-    if not spins:
-        raise unexpected("'SPIN SPIN COUPLING'")
-    ascending = sorted(spins)
-    vectors = {"couplings": couplings}
-    if fields:
-        vectors["fields"] = [_field(spin, fields[spin]) for spin in ascending]
-    return _problem(ISING, graph_of(ascending, edges), **vectors)
+def _unmirrored(
+    edges: list[Edge], weights: list[Number], mirrored: str | None
+) -> tuple[list[Edge], list[Number]]:
+    """A symmetric matrix, written in full, may mean each of its edges once or twice."""
+    # One edge without its reverse settles the matter, and the first usually is one.
+    first = next((edge for edge in edges if edge[0] != edge[1]), None)
+    if mirrored == "sum" or first is None or (mirrored is None and first[::-1] not in edges):
+        return edges, weights
+    totals: defaultdict[Edge, float] = defaultdict(float)
+    for edge, entry in zip(edges, weights, strict=True):
+        totals[edge] += float(entry)
+    unequal = (
+        (u, v)
+        for (u, v), total in totals.items()
+        if not math.isclose(total, totals.get((v, u), total if mirrored else 0), rel_tol=1e-6)
+    )
+    odd_one = next(unequal, None)
+    if mirrored is None:
+        if odd_one or not any(total for (u, v), total in totals.items() if u != v):
+            return edges, weights
+        raise ValueError(
+            f"every edge also stands reversed. Pass {_ONCE} if the two rows are one edge, or "
+            "mirrored='sum' (--mirrored sum) if they add up"
+        )
+    if odd_one:
+        raise ValueError(f"the edge {odd_one} has another weight reversed, so it cannot count once")
+    is_kept = [u <= v or (v, u) not in totals for u, v in edges]
+    return list(itertools.compress(edges, is_kept)), list(itertools.compress(weights, is_kept))
 
 
 def _problem(objective: Objective, graph: Graph, **vectors: list[Number]) -> Problem:
@@ -94,10 +160,10 @@ def _problem(objective: Objective, graph: Graph, **vectors: list[Number]) -> Pro
     may_be_integers = Fraction in kinds and float not in kinds
     if may_be_integers and sum(abs(int(x)) for x in numbers) < _SAFE_WHOLE_SUM:
         vectors = {name: list(map(int, vector)) for name, vector in vectors.items()}
-    return build(objective, graph, vectors)
+    return GraphProblem(objective, graph, {name: Vector(name, x) for name, x in vectors.items()})
 
 
-def _field(spin: int, parts: list[Number]) -> Number:
+def _field(spin: object, parts: list[Number]) -> Number:
     """Their sum as the file means it: 0.1 and 0.2 make 0.3."""
     if len(parts) < 2:
         return sum(parts)
@@ -107,28 +173,22 @@ def _field(spin: int, parts: list[Number]) -> Number:
     return float(total) if float in map(type, parts) else total
 
 
-def _counts(vertices: str, edges: str) -> tuple[int, int]:
-    return (
-        whole(vertices, "a number of vertices", 0, MAX_VARIABLES),
-        whole(edges, "a number of edges", 0, MAX_ROWS),
-    )
-
-
 def _vertex(field: str, vertices: int) -> int:
     return whole(field, "a vertex", 1, vertices) - 1
 
 
-def _miscounted(promised: int, found: str) -> ValueError:
-    return ValueError(f"the header promises {promised:,} edges, but the file has {found}")
-
-
-def _check_edge_count(edges: list[Edge], promised: int) -> None:
+def _check_edge_count(edges: list[Edge], promised: int, may_count_twice: bool) -> None:
     """The header and the lines may each count an edge once, or in both directions."""
-    distinct = len({(min(edge), max(edge)) for edge in edges})
-    if promised in (len(edges), distinct):
+    if promised == len(edges):
         return
-    error = _miscounted(promised, f"{len(edges):,}")
+    distinct = len({(min(edge), max(edge)) for edge in edges})
+    if promised == distinct:
+        return
+    error = miscounted(promised, f"{len(edges):,}")
     if not promised == 2 * len(edges) == 2 * distinct:
         raise error
-    # A file that was cut in half looks the same.
-    warnings.warn(f"{error}; assuming that it counts both directions", stacklevel=4)
+    if not may_count_twice:
+        raise ValueError(
+            f"{error}, so half of it may be missing. If the header counts each edge in both "
+            f"directions, pass {_ONCE}"
+        )

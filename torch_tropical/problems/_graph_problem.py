@@ -1,8 +1,9 @@
 """Problems with two states for each vertex, and a table for each edge and weighted vertex."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -10,13 +11,18 @@ from torch import Tensor
 
 from torch_tropical.network._derivatives import wants_derivatives
 from torch_tropical.problems._graph import Graph
-from torch_tropical.problems._problem import Beta, Counting, Device, Problem
-from torch_tropical.problems._weights import (
+from torch_tropical.problems._precision import (
+    Named,
+    accurate_sum,
     check_exponents,
+    checked_sum,
+    comparable,
+    exponent_dtype,
     in_decimal_units,
     narrowed,
-    working_dtype,
 )
+from torch_tropical.problems._problem import Beta, Counting, Device, Problem, unstacked
+from torch_tropical.problems._weights import Vector, shared_device, value_dtype
 
 
 @dataclass(frozen=True)
@@ -38,92 +44,120 @@ class GraphProblem(Problem):
     """
 
     def __init__(
-        self, objective: Objective, graph: Graph, weights: dict[str, Tensor], dtype: torch.dtype
+        self,
+        objective: Objective,
+        graph: Graph,
+        vectors: Mapping[str, Vector],
+        default_device: torch.device | None = None,
     ) -> None:
-        working_dtype(weights, dtype)  # Refuses bad weights now.
-        self._objective, self._weights, self._dtype = objective, weights, dtype
+        for name, vector in vectors.items():
+            kind = "edges" if name == objective.of_edges else "vertices"
+            if len(vector) != (count := len(getattr(graph, kind))):
+                raise ValueError(
+                    f"{name} has length {len(vector):,}, but there are {count:,} {kind}"
+                )
+        self._objective, self._vectors = objective, vectors
+        self._device = shared_device(vectors) or default_device
+        weights = self._weights()
+        self._dtype = value_dtype(vectors.values(), weights.values())
+        comparable(weights, self._dtype)  # Refuses bad weights now.
         self._semiring, self._edges = objective.semiring, len(graph.edges)
         self.variables, self.sizes = graph.vertices, (2,) * len(graph.vertices)
         joined = sorted({vertex for edge in graph.edges for vertex in edge})
         self._is_joined = torch.zeros(len(graph.vertices), dtype=torch.bool, device="cpu")
         self._is_joined[joined] = True
-        singles = [(vertex,) for vertex in joined] if objective.of_vertices in weights else []
+        singles = [(vertex,) for vertex in joined] if objective.of_vertices in vectors else []
         self.inputs = (*graph.edges, *singles) or ((),)
 
+    def _weights(self) -> Named:
+        return {name: vector.read(self._device) for name, vector in self._vectors.items()}
+
+    @cached_property
+    def _ends(self) -> Tensor:
+        return torch.tensor(self.inputs[: self._edges], dtype=torch.int64, device="cpu").view(-1, 2)
+
     def _tables(self, device: Device) -> list[Tensor]:
-        return self._tables_of(self._weights, working_dtype(self._weights, self._dtype), device)
+        return unstacked(self._stacks_of(comparable(self._weights(), self._dtype), device))
 
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        best = self._best_of(self._isolated_tables(self._weights, value))
-        states[~self._is_joined] = best.indices
-        value = value + best.values.sum()
-        return narrowed(value, self._dtype), states.new_tensor(self._objective.states)[states]
+        """The value is added up anew, since the network may have had rounded or scaled weights."""
+        objective, wide = (
+            self._objective,
+            torch.float64 if value.is_floating_point() else torch.int64,
+        )
+        weights = {name: x.to(states.device, wide) for name, x in self._weights().items()}
+        states[~self._is_joined] = self._best_of(self._isolated_tables(weights)).indices
+        assignment = states.new_tensor(objective.states)[states]
+        factors = {objective.of_vertices: assignment}
+        if objective.of_edges:
+            pattern = states.new_tensor(objective.edge_pattern)
+            factors[objective.of_edges] = pattern[states[self._ends].unbind(1)]
+        # The product with a copy lets the caller edit the assignment before a backward pass.
+        terms = torch.cat([x * factors[name].clone() for name, x in weights.items()])
+        return narrowed(accurate_sum(terms), self._dtype), assignment
 
     def _counting(self, device: Device) -> Counting:
-        working_dtype(self._weights, self._dtype)  # Refuses weights that have gone bad.
-        weights, scale = in_decimal_units(self._weights)
+        checked_sum(weights := self._weights(), self._dtype)
+        units, scale = in_decimal_units(weights, self._vectors)
         return Counting(
-            self._tables_of(weights, working_dtype(weights, torch.int64), device),
-            partial(self._counted, weights, scale),
-            wants_derivatives(*self._weights.values()),
+            unstacked(self._stacks_of(comparable(units, torch.int64), device)),
+            partial(self._counted, units, scale),
+            wants_derivatives(*weights.values()),
         )
 
-    def _counted(
-        self, weights: dict[str, Tensor], scale: int, value: Tensor, count: int
-    ) -> tuple[Tensor, int]:
-        tables = self._isolated_tables(weights, value)
+    def _counted(self, units: Named, scale: int, value: Tensor, count: int) -> tuple[Tensor, int]:
+        tables = self._isolated_tables(units).to(value.device)
         value = value + self._best_of(tables).values.sum()
         if self._dtype.is_floating_point:
             value = value.new_tensor(int(value) / scale, dtype=torch.float64)
         return narrowed(value, self._dtype), count << int((tables[:, 0] == tables[:, 1]).sum())
 
     def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
-        weights = self._times(beta)
-        return self._tables_of(weights, next(iter(weights.values())).dtype, device)
+        exponents = self._times(beta)
+        dtype = exponent_dtype(exponents, self._dtype)
+        return self._stacks_of({name: x.to(dtype) for name, x in exponents.items()}, device)
 
     def _log_z_outside(self, beta: Beta, like: Tensor) -> Tensor:
-        return self._isolated_tables(self._times(beta), like).logsumexp(1).sum()
+        return self._isolated_tables(self._times(beta)).logsumexp(1).sum().to(like.device)
 
     def _marginals_outside(self, beta: Beta, like: Tensor) -> dict[int, Tensor]:
         positions = (~self._is_joined).nonzero()[:, 0].tolist()
-        probabilities = self._isolated_tables(self._times(beta), like).softmax(1)
+        probabilities = self._isolated_tables(self._times(beta)).softmax(1).to(like)
         return dict(zip(positions, probabilities.unbind(), strict=True))
 
-    def _times(self, beta: Beta) -> dict[str, Tensor]:
-        dtype = working_dtype(self._weights, self._dtype)
-        dtype = dtype if dtype.is_floating_point else torch.float64
+    def _times(self, beta: Beta) -> Named:
+        checked_sum(weights := self._weights(), self._dtype)
         factor = beta if self._semiring == "max_plus" else -beta
-        weights = {name: x.to(dtype) * factor for name, x in self._weights.items()}
-        for exponents in weights.values():
-            check_exponents(exponents, self._edges + len(self.variables))
-        return weights
+        exponents = {name: x.double() * factor for name, x in weights.items()}
+        for x in exponents.values():
+            check_exponents(x, self._edges + len(self.variables))
+        return exponents
 
     def _best_of(self, tables: Tensor) -> Any:
         return tables.max(1) if self._semiring == "max_plus" else tables.min(1)
 
-    def _tables_of(
-        self, weights: dict[str, Tensor], dtype: torch.dtype, device: Device
-    ) -> list[Tensor]:
+    def _stacks_of(self, weights: Named, device: Device) -> list[Tensor]:
+        """The tables of the edges, and those of the vertices. The weights share a dtype."""
         like = next(iter(weights.values()))
-        pattern = like.new_tensor(self._objective.edge_pattern, dtype=dtype, device=device)
+        pattern, dtype = like.new_tensor(self._objective.edge_pattern, device=device), like.dtype
         if self._objective.of_edges is None:
             forbidden = -math.inf if dtype.is_floating_point else torch.iinfo(dtype).min
             pairs = pattern.masked_fill(pattern == 1, forbidden).repeat(self._edges, 1, 1)
         else:
             pairs = weights[self._objective.of_edges].to(pattern).view(-1, 1, 1) * pattern
         if not self._edges:
-            return [pairs.sum(dtype=dtype)]
+            return [pairs.sum(dtype=dtype).view(1)]
         if self._objective.of_vertices not in weights:
-            return list(pairs.unbind())
-        return [*pairs.unbind(), *self._vertex_tables(weights, pattern)[self._is_joined].unbind()]
+            return [pairs]
+        return [pairs, self._vertex_tables(weights)[self._is_joined].to(pattern)]
 
-    def _isolated_tables(self, weights: dict[str, Tensor], like: Tensor) -> Tensor:
-        return self._vertex_tables(weights, like)[~self._is_joined]
+    def _isolated_tables(self, weights: Named) -> Tensor:
+        return self._vertex_tables(weights)[~self._is_joined]
 
-    def _vertex_tables(self, weights: dict[str, Tensor], like: Tensor) -> Tensor:
+    def _vertex_tables(self, weights: Named) -> Tensor:
         """A vertex's pattern is the pair of numbers that its states stand for."""
+        like = next(iter(weights.values()))
         if self._objective.of_vertices not in weights:
             return like.new_zeros(len(self.variables), 2)
-        return weights[self._objective.of_vertices].to(like)[:, None] * like.new_tensor(
-            self._objective.states
-        )
+        pattern = like.new_tensor(self._objective.states)
+        return weights[self._objective.of_vertices][:, None] * pattern

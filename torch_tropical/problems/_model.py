@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from torch_tropical.problems._limits import MAX_ENTRIES
-from torch_tropical.problems._problem import Beta, Counting, Device, Problem
-from torch_tropical.problems._weights import check_exponents
+from torch_tropical.problems._precision import check_exponents
+from torch_tropical.problems._problem import Beta, Counting, Device, Problem, unstacked
 
 Scope = tuple[int, ...]
 
 
 class GraphicalModel(Problem):
-    _semiring = "max_plus"
+    _semiring, _dtype = "max_plus", torch.float64
 
     def __init__(
         self, sizes: list[int], scopes: list[Scope], logs: Tensor, evidence: dict[int, int]
@@ -37,7 +37,7 @@ class GraphicalModel(Problem):
         self._stacks = [torch.stack([table for _, table in group]) for group in groups]
 
     def _tables(self, device: Device) -> list[Tensor]:
-        return [table for stack in self._stacks for table in stack.to(device).unbind()]
+        return unstacked([stack.to(device) for stack in self._stacks])
 
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         states[list(self._evidence)] = states.new_tensor(list(self._evidence.values()))
@@ -48,13 +48,13 @@ class GraphicalModel(Problem):
 
     def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
         """What has probability zero stays impossible, whatever β is."""
-        tables: list[Tensor] = []
+        stacks = []
         for stack in self._stacks:
             logs = stack.to(device)
             exponents = beta * logs.nan_to_num(neginf=0)
             check_exponents(exponents, len(self.inputs))
-            tables += exponents.masked_fill(logs == -math.inf, -math.inf).unbind()
-        return tables
+            stacks.append(exponents.masked_fill(logs == -math.inf, -math.inf))
+        return stacks
 
     def _log_z_outside(self, beta: Beta, like: Tensor) -> float:
         return math.fsum(math.log(self.sizes[variable]) for variable in self._outside())

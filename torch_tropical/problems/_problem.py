@@ -12,11 +12,15 @@ import torch
 from torch import Tensor
 
 from torch_tropical import network
+from torch_tropical._arguments import check_flag, wrong_type
 from torch_tropical.network._derivatives import wants_derivatives
+from torch_tropical.problems._precision import narrowed
 
 Device = torch.device | str | None
 Beta = float | Tensor
 TASKS = "best", "count", "logz", "marginals"
+# A float64 logarithm of this size is rounded by 1e-4, and so are the probabilities behind it.
+_MAX_LOG_WEIGHT = 2**39
 
 
 class ImpossibleError(ValueError):
@@ -42,6 +46,7 @@ class Problem(abc.ABC):
     inputs: tuple[tuple[int, ...], ...]
     sizes: tuple[int, ...]
     _semiring: str
+    _dtype: torch.dtype  # Of the best value.
     _last_plan: tuple[Hashable, network.Plan] | None = None
 
     @abc.abstractmethod
@@ -54,7 +59,7 @@ class Problem(abc.ABC):
 
     @abc.abstractmethod
     def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
-        """The tables whose entries add up to the logarithm of a configuration's weight."""
+        """Stacks of tables, whose entries add up to the logarithm of a configuration's weight."""
 
     @abc.abstractmethod
     def _log_z_outside(self, beta: Beta, like: Tensor) -> Tensor | float:
@@ -73,22 +78,26 @@ class Problem(abc.ABC):
 
     def plan(
         self,
+        task: str = "best",
         *,
+        beta: Beta = 1.0,
         device: Device = None,
         memory_limit: int | None = None,
         max_terms: float | None = None,
         seed: int = 0,
         optimize: Any = "auto",
-        task: str = "best",
     ) -> network.Plan:
         """The plan that :meth:`solve` follows, given the same arguments.
 
         ``task`` may also be ``"count"``, ``"logz"`` or ``"marginals"``, for those methods.
         """
+        if not isinstance(task, str):
+            raise wrong_type("task", task, f"one of {', '.join(TASKS)}")
+        _check_options(device)
         if task not in TASKS:
             raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(TASKS)}")
         if task in ("logz", "marginals"):
-            tables = self._exponents(1, device)
+            tables = unstacked(self._exponents(_checked_beta(beta), device))
         else:
             tables = self._counting(device).tables if task == "count" else self._tables(device)
         return self._plan(tables, memory_limit, max_terms, seed, optimize)
@@ -110,6 +119,7 @@ class Problem(abc.ABC):
         assignment is all -1. ``device`` defaults to that of the weights. The other arguments are
         those of :func:`torch_tropical.plan` and :meth:`torch_tropical.Plan.solve`.
         """
+        _check_options(device, progress)
         tables = self._tables(device)
         plan = self._plan(tables, memory_limit, max_terms, seed, optimize)
         value, chosen = plan.solve(*tables, semiring=self._semiring, group=group, progress=progress)
@@ -126,6 +136,7 @@ class Problem(abc.ABC):
         A float weight counts as the shortest decimal that it stands for, so 0.1 + 0.2 ties with
         0.3. The arguments are those of :meth:`solve`. A UAI model is refused.
         """
+        _check_options(device, progress)
         tables, complete, is_differentiated = self._counting(device)
         options: dict[str, Any] = {"semiring": self._semiring, "group": group, "progress": progress}
         value, count = complete(*self._plan(tables, **planning).count(*tables, **options))
@@ -147,10 +158,12 @@ class Problem(abc.ABC):
         A configuration weighs exp(-β·energy) in an Ising problem, and exp(β·value) in the others.
         The other arguments are those of :meth:`solve`.
         """
-        tables = self._exponents(_checked_beta(beta), device)
+        _check_options(device, progress)
+        beta = _checked_beta(beta)
+        tables = unstacked(self._exponents(beta, device))
         plan = self._plan(tables, **planning)
         value = plan.contract(*tables, semiring="log", group=group, progress=progress)
-        return value + self._log_z_outside(beta, value)
+        return narrowed(value.double() + self._log_z_outside(beta, value), self._sum_dtype)
 
     def marginals(
         self, beta: Beta = 1.0, *, device: Device = None, progress: bool = False, **planning: Any
@@ -159,19 +172,35 @@ class Problem(abc.ABC):
 
         Raises:
             ValueError: No configuration has any weight.
+            OverflowError: β times the weights is too large for float64 to resolve probabilities.
         """
-        tables = self._exponents(_checked_beta(beta), device)
-        marginals = self._marginals_outside(beta, tables[0])
+        _check_options(device, progress)
+        beta = _checked_beta(beta)
+        tables = unstacked([_peaking_at_zero(stack) for stack in self._exponents(beta, device)])
+        like = tables[0].new_empty(0, dtype=self._sum_dtype)
+        marginals = self._marginals_outside(beta, like)
         value, joints = _probabilities(self._plan(tables, **planning), tables, progress)
         if value == -math.inf:
             raise ImpossibleError(
                 "every assignment has probability zero, so there are no marginals"
             )
+        if value < -_MAX_LOG_WEIGHT:
+            raise OverflowError(
+                f"beta times the weights adds up to {-value.item():.3g} where they compete, which "
+                "is too much for marginals in float64. Lower beta, or the largest weights"
+            )
         for labels, joint in zip(self.inputs, joints, strict=True):
             for dim, label in enumerate(labels):
                 if label not in marginals:
-                    marginals[label] = joint.movedim(dim, 0).reshape(self.sizes[label], -1).sum(1)
+                    rows = joint.movedim(dim, 0).reshape(self.sizes[label], -1)
+                    marginals[label] = rows.sum(1).to(like.dtype)
         return [marginals[label] for label in range(len(self.variables))]
+
+    @property
+    def _sum_dtype(self) -> torch.dtype:
+        """That of `log_z` and of marginals."""
+        is_narrow = self._dtype.is_floating_point and self._dtype != torch.float64
+        return torch.float32 if is_narrow else torch.float64
 
     def _plan(
         self,
@@ -194,12 +223,33 @@ class Problem(abc.ABC):
         return last[1]
 
 
+def unstacked(stacks: Sequence[Tensor]) -> list[Tensor]:
+    return [table for stack in stacks for table in stack.unbind()]
+
+
+def _peaking_at_zero(stack: Tensor) -> Tensor:
+    """Changes no probability, and leaves in a sum only what the tables cannot all have at once."""
+    peaks = stack.detach().reshape(len(stack), -1).amax(1).nan_to_num(neginf=0)
+    return stack - peaks.view(-1, *[1] * (stack.ndim - 1))
+
+
+def _check_options(device: Any, progress: Any = False) -> None:
+    # Tensor.to would take a dtype, or another tensor.
+    if isinstance(device, bool) or not isinstance(device, torch.device | str | int | None):
+        raise wrong_type("device", device, "a torch.device or its name")
+    check_flag("progress", progress)
+
+
 def _checked_beta(beta: Any) -> Beta:
-    if not isinstance(beta, Real) and not (isinstance(beta, Tensor) and beta.dim() == 0):
+    if isinstance(beta, Tensor):
+        is_number = beta.dim() == 0 and not beta.is_complex() and beta.dtype != torch.bool
+    else:
+        is_number = isinstance(beta, Real) and not isinstance(beta, bool)
+    if not is_number:
         raise TypeError(f"beta is {beta!r:.60}, but must be a number")
     if not (beta.isfinite() if isinstance(beta, Tensor) else math.isfinite(beta)):
         raise ValueError(f"beta is {beta}, but must be finite")
-    return beta if isinstance(beta, Tensor) else float(beta)
+    return beta.double() if isinstance(beta, Tensor) else float(beta)
 
 
 def _probabilities(

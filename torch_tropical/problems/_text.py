@@ -1,55 +1,182 @@
 """The lines and numbers of a problem file, and errors that say where in it they arose."""
 
 import contextlib
+import csv
+import io
 import math
 import os
 import re
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
-from typing import TextIO
+from typing import BinaryIO
 
-from torch_tropical.problems._limits import MAX_LINE_LENGTH, MAX_WHOLE_SUM
+from torch_tropical.problems import _limits
+from torch_tropical.problems._limits import MAX_WHOLE_SUM
 
 FilePath = str | os.PathLike[str]
 Number = float | Fraction
-_COMMENT_LINE = re.compile(r"\s*(%|c\b)", re.IGNORECASE)
+# What spreadsheets put in a cell whose formula failed is no comment.
+_COMMENT = re.compile(r"#(?!N/A\b|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)")
+_COMMENT_LINE = re.compile(r"\s*(%|[cC]\b)")
+_SPACED_NUMBERS = re.compile(r"\s*[-+.\d]+\s+[-+.\d]")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_BLOCK_BYTES = 2**16
+_KEPT_COMMENTS = 100
 
 
 class Lines(Iterator[list[str]]):
-    """The fields of each line that has any, comments aside."""
+    """The fields of each line that has any, comments aside.
 
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    Attributes:
+        number: The line that an error is about, which is the last one read unless it is set.
+        comments: The first comments, with their lines. Some formats declare things there.
+    """
+
+    def __init__(self, file: BinaryIO, takes_csv: bool) -> None:
         self.number = 0
+        self.comments: list[tuple[int, str]] = []
+        self._spare_characters = _limits.SPARE_CHARACTERS
+        self._unclear_point: tuple[int, str] | None = None
+        self._has_decimal_point = False
+        self._rows = self._read(file, takes_csv)
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return self._rows
 
     def __next__(self) -> list[str]:
-        while line := self._file.readline(MAX_LINE_LENGTH + 1):
-            self.number += 1
-            if "\0" in line:
-                raise ValueError("expected UTF-8 text, but found binary, compressed or UTF-16 data")
-            if len(line) > MAX_LINE_LENGTH:
-                raise ValueError(f"a line may have at most {MAX_LINE_LENGTH:,} characters")
-            if not _COMMENT_LINE.match(line) and (fields := line.partition("#")[0].split()):
-                return fields
-        raise StopIteration
+        return next(self._rows)
+
+    def _read(self, file: BinaryIO, takes_csv: bool) -> Iterator[list[str]]:
+        number = rows = 0
+        for block in self._blocks(file):
+            # Most blocks hold nothing but numbers, which spares their lines the other tests.
+            is_plain = not any(mark in block for mark in '#%cC\0,;"')
+            field_count = 0
+            for line in block.split("\n"):
+                self.number = number = number + 1
+                if fields := line.split() if is_plain else self._fields(line, takes_csv):
+                    rows += 1
+                    field_count += len(fields)
+                    yield fields
+            self.number = number
+            self._spare_characters += _limits.CHARACTERS_PER_FIELD * field_count - len(block)
+            if number - rows > _limits.MAX_EMPTY_LINES or self._spare_characters < 0:
+                raise ValueError(
+                    f"a file may have at most {_limits.MAX_EMPTY_LINES:,} lines without data, and "
+                    f"{_limits.SPARE_CHARACTERS:,} characters besides "
+                    f"{_limits.CHARACTERS_PER_FIELD} for each field"
+                )
+        if self._unclear_point and not self._has_decimal_point:
+            self.number, cell = self._unclear_point
+            raise ValueError(
+                f"between semicolons, the point in {cell} may set off thousands. Save the file "
+                "with commas between its columns, or without separators of thousands"
+            )
+
+    def _blocks(self, file: BinaryIO) -> Iterator[str]:
+        """Whole lines, less the last line end."""
+        pieces: list[str] = []
+        length = 0
+        for text in _decoded(file):
+            length += end if (end := text.find("\n")) >= 0 else len(text)
+            if length > _limits.MAX_LINE_LENGTH:
+                self.number += 1
+                raise ValueError(f"a line may have at most {_limits.MAX_LINE_LENGTH:,} characters")
+            if end >= 0:
+                head, _, text = text.rpartition("\n")
+                block, pieces, length = "".join([*pieces, head]), [], len(text)
+                yield block
+            pieces.append(text)
+        if length:
+            yield "".join(pieces)
+
+    def _fields(self, line: str, takes_csv: bool) -> list[str]:
+        if "\0" in line:
+            raise ValueError(
+                "expected UTF-8 text, or UTF-16 with a byte order mark, but found other data"
+            )
+        data = line
+        if comment := _COMMENT_LINE.match(line) or ("#" in line and _COMMENT.search(line)):
+            data = line[: comment.start()]
+            if len(self.comments) < _KEPT_COMMENTS:
+                self.comments.append((self.number, line[len(data) :][:200]))
+            if not data:
+                return []
+        if takes_csv and ("," in data or ";" in data or '"' in data):
+            cells = _cells(data)
+            if ";" in data:
+                self._note_points(cells)
+            return cells
+        return data.split()
+
+    def _note_points(self, cells: list[str]) -> None:
+        """Where spreadsheets write semicolons, they also write 1250 as 1.250."""
+        for cell in cells:
+            if _THOUSANDS.fullmatch(cell):
+                self._unclear_point = self._unclear_point or (self.number, cell)
+            elif "." in cell and math.isfinite(number_in(cell)):
+                self._has_decimal_point = True
+
+
+def _decoded(file: BinaryIO) -> Iterator[str]:
+    import webencodings
+
+    def read() -> bytes:
+        try:
+            return file.read(_BLOCK_BYTES)
+        except Exception as error:  # Each decompressor has classes of its own.
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            raise ValueError(f"the compressed data is damaged or cut short ({error})") from None
+
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    yield from map(newlines.decode, webencodings.iter_decode(iter(read, b""), "utf-8")[0])
+    yield newlines.decode("", final=True)
+
+
+def _cells(line: str) -> list[str]:
+    """A line has one kind of separator, so a decimal comma is never taken for one."""
+    if '"' in line:
+        cells = _quoted_cells(line)
+    elif ";" in line:
+        cells = line.split(";")
+    else:
+        cells = line.split(None if _SPACED_NUMBERS.match(line) else ",")
+    cells = list(map(str.strip, cells))
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _quoted_cells(line: str) -> list[str]:
+    unquoted = "".join(line.split('"')[::2])
+    delimiter = next((mark for mark in ";," if mark in unquoted), " ")
+    text = line.strip().replace("\t", " ")
+    try:
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(f"expected a row of a table, but found a {error}") from None
 
 
 @contextlib.contextmanager
-def lines_of(path: FilePath) -> Iterator[Lines]:
+def lines_of(path: FilePath, takes_csv: bool = False) -> Iterator[Lines]:
     """Puts the path and the current line in front of what the block finds wrong."""
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        lines = Lines(file)
+    from xopen import xopen  # It loads several decompressors, which most programs never need.
+
+    with xopen(path, "rb", threads=0) as file:
+        lines = Lines(file, takes_csv)
         try:
             yield lines
         except (ValueError, OverflowError) as error:
-            raise ValueError(f"{os.fspath(path)}, line {max(lines.number, 1)}: {error}") from None
+            name = "standard input" if path == "-" else os.fspath(path)
+            raise ValueError(f"{name}, line {max(lines.number, 1)}: {error}") from None
 
 
 def unexpected(expected: str, *fields: str) -> ValueError:
     if not fields:
         return ValueError(f"expected {expected}, but the file ends")
-    found = " ".join(fields[:20])
+    found = " ".join(field or '""' for field in fields[:20])
     if "\ufffd" in found:
         return ValueError(f"expected {expected}, but found bytes that are not UTF-8 text")
     return ValueError(f"expected {expected}, but found {found[:60]!r}")
