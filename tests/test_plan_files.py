@@ -1,8 +1,12 @@
 """What a plan's file keeps, and what it is refused with. tests/stress has the random damage."""
 
+import errno
 import json
 import math
+import os
 import re
+import resource
+import stat
 import sys
 
 import pytest
@@ -78,3 +82,67 @@ def test_a_plan_with_more_slices_than_python_prints(load):
     network = {"shapes": [[2**62] * 300], "inputs": [labels], "output": labels, "path": []}
     plan = load(json.dumps(STORED | network | {"sliced": labels}).encode())
     assert "more than 1e+300 slices" in repr(plan)
+
+
+SMALL, LARGE = tt.plan("a->", (2,)), tt.plan((2,), ["a" * 5000])
+
+
+@pytest.mark.parametrize("name", ["plan.json", "symbolic link", "hard link", "new.json"])
+def test_a_full_disk_leaves_the_old_plan_whole(tmp_path, name):
+    file = tmp_path / "plan.json"
+    SMALL.save(file)
+    if name == "symbolic link":
+        (tmp_path / name).symlink_to("plan.json")
+    elif name == "hard link":
+        os.link(file, tmp_path / name)
+    before = {x: x.read_bytes() for x in tmp_path.iterdir()}
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, usual[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            LARGE.save(tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert {x: x.read_bytes() for x in tmp_path.iterdir()} == before
+
+    LARGE.save(tmp_path / name)
+    assert (tmp_path / name).is_symlink() == (name == "symbolic link")
+    assert ("a" * 5000 in file.read_text()) == (name != "new.json")
+
+
+def test_permissions_stay_or_follow_the_umask(tmp_path):
+    file, usual = tmp_path / "plan.json", os.umask(0o027)
+    try:
+        SMALL.save(file)
+        assert stat.S_IMODE(file.stat().st_mode) == 0o640
+        file.chmod(0o604)
+        LARGE.save(file)
+        assert stat.S_IMODE(file.stat().st_mode) == 0o604
+    finally:
+        os.umask(usual)
+
+
+def test_a_file_that_cannot_be_replaced_is_overwritten(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EBUSY, "it is a mount point")
+
+    file = tmp_path / "plan.json"
+    LARGE.save(file)
+    monkeypatch.setattr("pathlib.Path.replace", refuse)
+    SMALL.save(file)
+    assert json.loads(file.read_text())["inputs"] == [["a"]]
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"missing/plan\.json"):
+        SMALL.save(tmp_path / "missing/plan.json")
+
+
+def test_saving_to_a_pipe_or_an_open_file(tmp_path):
+    """As /dev/stdout is one or the other."""
+    reading, writing = os.pipe()
+    with open(reading) as pipe, open(writing, "w"), open(tmp_path / "output", "w+") as file:
+        for source, descriptor in (pipe, writing), (file, file.fileno()):
+            SMALL.save(f"/dev/fd/{descriptor}")
+            assert json.loads(source.readline())["inputs"] == [["a"]]

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
+from torch_tropical._arguments import wrong_type
 from torch_tropical._dtypes import dtype_name
 from torch_tropical.network._blueprint import Blueprint, as_limits, as_shape
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._equation import Label, Shape, as_label, parse, split_arguments
 from torch_tropical.network._given_paths import as_positions, from_positions
+from torch_tropical.network._saving import write_atomically
 
 _FORMAT, _VERSION = "torch_tropical.Plan", 1
 _LONGEST_CAUSE = 240
@@ -33,11 +35,11 @@ def save(blueprint: Blueprint, file: str | os.PathLike[str]) -> None:
         "path": as_positions(contraction.path),
         "sliced": [names[label] for label in contraction.sliced],
     }
-    pathlib.Path(file).write_text(json.dumps(content) + "\n", "utf-8")
+    write_atomically(_as_path(file), f"{json.dumps(content)}\n".encode())
 
 
 def load(file: str | os.PathLike[str]) -> Blueprint:
-    data = pathlib.Path(file).read_bytes()
+    data = _as_path(file).read_bytes()
     try:
         content = _decoded(data)
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
@@ -56,6 +58,12 @@ def load(file: str | os.PathLike[str]) -> Blueprint:
     if len(cause) > _LONGEST_CAUSE:  # What it quotes is in the middle.
         cause = f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"
     raise ValueError(f"{file} is not a usable plan: {cause}")
+
+
+def _as_path(file: Any) -> pathlib.Path:
+    if not isinstance(file, str | os.PathLike):
+        raise wrong_type("path", file, "a file's name")
+    return pathlib.Path(file)
 
 
 def _decoded(data: bytes) -> Any:
