@@ -4,9 +4,11 @@ import math
 
 import pytest
 import torch
+from opt_einsum import get_symbol
 
 import torch_tropical as tt
 from tests.networks import Net, assert_solves, plain
+from torch_tropical.network import _pairwise
 
 INF = math.inf
 EQUATIONS = {
@@ -70,6 +72,47 @@ def test_tens_of_thousands_of_labels():
     arguments = [x for label in range(60_000) for x in ((2,), [label])]
     x = torch.tensor([0.0, 1.0])
     assert tt.plan(*arguments, []).contract([x] * 60_000) == 60_000
+    arguments[::2] = [x] * 60_000
+    assert tt.einsum(*arguments, []) == 60_000
+    arguments[0] = torch.stack([x, 2 * x])
+    batched = torch.vmap(lambda first: tt.einsum(first, *arguments[1:], []))(arguments[0])
+    assert batched.tolist() == [60_000, 60_001]
+
+
+def test_symbols_that_utf8_lacks():
+    """opt_einsum gives these to its labels from number 55,156 on."""
+    a, b, c = map(get_symbol, (55_296, 55_200, 55_156))
+    x, y = torch.randn(2, 3), torch.randn(3, 4)
+    assert torch.equal(tt.einsum(f"{a}{b},{b}{c}", x, y), tt.matmul(x, y).T)
+    compiled = torch.compile(lambda *xs: tt.einsum("äö,öü", *xs), fullgraph=True, backend="eager")
+    assert torch.equal(compiled(x, y), tt.matmul(x, y))
+    assert list(tt.plan(f"{a}{b},{b}{c}", x, y).solve(x, y).assignment) == [b]
+
+
+@pytest.mark.parametrize("semiring", ["max_plus", "log"])
+def test_a_long_product_returns_to_python_between_blocks(monkeypatch, semiring):
+    leaves = [torch.randn(x).double().requires_grad_() for x in [(9, 3, 5), (3, 5, 7)]]
+
+    def results(y=leaves[1]):
+        return tt.einsum("ibk,bkj->jbi", leaves[0], y, semiring=semiring)
+
+    def derivatives():
+        mapped = torch.vmap(torch.func.grad(lambda y: results(y).square().sum()))
+        return torch.autograd.grad(results().square().sum(), leaves), mapped(leaves[1][None])
+
+    expected = results(), derivatives()
+    monkeypatch.setattr(_pairwise, "_TERMS_PER_BLOCK", 100)
+    torch.testing.assert_close((results(), derivatives()), expected)
+    terms = []
+
+    def matmul(a, b, semiring):
+        terms.append(a.numel() * b.shape[-1])
+        return tt.matmul(a, b, semiring)
+
+    monkeypatch.setattr(_pairwise, "MATMUL", matmul)
+    results()
+    assert max(terms) <= 100
+    assert sum(terms) == 9 * 3 * 5 * 7
 
 
 def test_the_result_never_aliases_an_operand():

@@ -144,6 +144,26 @@ def test_an_exported_program_is_saved_and_loaded(device):
     )
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_an_aot_inductor_package(device, tmp_path):
+    """It hands the operator None for an empty list."""
+
+    class Model(torch.nn.Module):
+        def forward(self, x, y, z):
+            ways = [
+                WAYS[way](x, y, z, "min_plus") for way in ("einsum", "given path", "sliced plan")
+            ]
+            return *ways, WAYS["given path"](x, y, z, "log"), tt.einsum("ab->a", x, optimize=[])
+
+    inputs = (*operands(device),)
+    package = torch._inductor.aoti_compile_and_package(
+        torch.export.export(Model(), inputs), package_path=str(tmp_path / "model.pt2")
+    )
+    actual = torch._inductor.aoti_load_package(package)(*inputs)
+    torch.testing.assert_close(actual, Model()(*inputs))
+    torch.testing.assert_close(actual[0], eager(*inputs, "min_plus"))
+
+
 def faked(f):
     def call(*inputs):
         with FakeTensorMode() as mode:

@@ -182,6 +182,30 @@ def test_a_network_that_is_too_wide_is_refused():
     assert pickle.loads(pickle.dumps(caught.value)).terms == plan.terms
 
 
+@pytest.mark.parametrize("limits", [{"max_terms": 1e4}, {"max_terms": 4e5, "memory_limit": 2**9}])
+def test_a_refused_plan_and_its_error_give_one_upper_bound(limits):
+    """The second is too costly only once it is sliced."""
+    net = lattice(10, 10)
+    plan = net.plan(**limits)
+    with pytest.raises(tt.TooCostlyError) as caught:
+        plan.solve(*net.operands())
+    assert ("when sliced" in str(caught.value)) == ("memory_limit" in limits)
+    assert (plan.width, plan.terms) == (caught.value.width, caught.value.terms)
+    assert repr(plan).endswith("too costly to run)")
+    for text in repr(plan), caught.value.summary:
+        assert f"width {plan.width:.4g} (an upper bound)" in text
+        assert f"{plan.terms:.3g} terms" in text
+
+
+@pytest.mark.parametrize("semiring", ["max_plus", "log"])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_two_operands_are_refused_like_three(device, semiring, requires_grad):
+    side = 117_000 if device == "cpu" else 300_000
+    x = torch.zeros((), device=device, requires_grad=requires_grad).expand(side, side)
+    with pytest.raises(tt.TooCostlyError, match="max_terms"):
+        tt.einsum("ab,bc->ac", x, x, semiring=semiring)
+
+
 def test_max_terms_moves_the_refusal():
     net = lattice(5, 5)
     operands = net.operands()
@@ -216,6 +240,39 @@ def test_the_operands_must_match_the_plan():
         plan.peak_bytes("train")
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda plan, x: plan.solve(x, x, "min_plus"), "operand 2 is 'min_plus'.* by keyword"),
+        (lambda plan, x: plan.contract(x, x.numpy()), "operand 1 is ndarray.*torch.as_tensor"),
+        (lambda plan, x: plan.sample(x, x, 100), "operand 2 is int"),
+        (lambda plan, x: plan.solve(x, x, progress="no"), "progress is 'no'"),
+        (lambda plan, x: plan.count(x, x, progress="no"), "progress is 'no'"),
+        (lambda plan, x: plan.sample(x, x, progress="no"), "progress is 'no'"),
+        (lambda plan, x: plan.contract(x, x, group="world"), "group is 'world'"),
+        (lambda plan, x: plan.count(x, x, group=True), "group is bool"),
+        (lambda plan, x: plan.peak_bytes(3), "task is int"),
+        (lambda plan, x: plan.peak_bytes("sample", n=True), "n is True"),
+        (lambda plan, x: plan.save(1), "path is int"),
+        (lambda plan, x: tt.Plan.load(None), "path is None"),
+        (lambda plan, x: tt.Plan("plan.json"), "Plan.load"),
+        (lambda plan, x: tt.einsum(x, [0, 1], "min_plus"), "not str.* by keyword"),
+        (lambda plan, x: tt.einsum(x, [0, True]), "a label is True"),
+        (lambda plan, x: tt.einsum("ab", x, optimize="greedy", seed=0.5), "seed is float"),
+        (lambda plan, x: tt.plan("ab", x, "min_plus"), "operand 1 is 'min_plus'.* by keyword"),
+        (lambda plan, x: tt.plan("ab", x.numpy()), "operand 0 is ndarray"),
+        (lambda plan, x: tt.plan("ab", (2, True)), r"operand 0 is \(2, True\)"),
+        (lambda plan, x: tt.plan("ab", x, seed=True), "seed is bool"),
+        (lambda plan, x: tt.plan("ab", x, memory_limit="8GiB"), "'8GiB', but .* number of bytes"),
+        (lambda plan, x: tt.plan("ab", x, dtype="cpu"), "dtype is 'cpu'"),
+        (lambda plan, x: tt.plan("ab", x, device=torch.float32), "device is dtype"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(call, message):
+    with pytest.raises(TypeError, match=message):
+        call(tt.plan("ab,bc->", (2, 2), (2, 2)), torch.ones(2, 2))
+
+
 def test_a_plan_survives_its_file_and_copies(tmp_path):
     net = lattice(8, 8, output=[(3, 3)])
     operands = net.operands(spread=1)
@@ -242,7 +299,7 @@ def test_version_1_opens(tmp_path):
 
 def test_a_plan_for_a_gpu_opens_without_one(tmp_path):
     file = tmp_path / "plan.json"
-    file.write_text(json.dumps(STORED | {"device": "cuda", "memory_limit_is_default": True}))
+    file.write_text(json.dumps(STORED | {"device": "cuda:99", "memory_limit_is_default": True}))
     plan = tt.Plan.load(file)
     assert plan.slices > 1
     assert plan.contract(*map(torch.ones, STORED["shapes"])).tolist() == [3, 3]

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
+from torch_tropical._arguments import check_integer, wrong_type
 from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction, Limits, Slicing
-from torch_tropical.network._equation import Equation, Label, Shape
+from torch_tropical.network._equation import Equation, Label, Shape, wrong_operand
+from torch_tropical.network._memory import is_present
 from torch_tropical.network._steps import Summing
 
 
@@ -25,8 +27,12 @@ class Blueprint:
     contraction: Contraction
 
     def budget(self, keeps_states: bool, dtypes: Dtypes, summing: Summing | None = None) -> Budget:
-        limits = replace(self.contraction.limits, memory=self.planned_limit)
-        return limits.budget(self.contraction.network, keeps_states, dtypes, self.device, summing)
+        """That of a run which starts now."""
+        contraction, device, limits = self.contraction, self.device, self.contraction.limits
+        if not is_present(device):
+            limits = replace(limits, memory=self.planned_limit)
+        budget = limits.budget(contraction.network, keeps_states, dtypes, device, summing)
+        return contraction.affordable(budget, device)
 
     def slicing(
         self, keeps_states: bool, dtypes: Dtypes, summing: Summing | None = None
@@ -35,9 +41,12 @@ class Blueprint:
 
 
 def as_limits(memory_limit: Any, max_terms: Any) -> Limits:
-    for name, limit in ("memory_limit", memory_limit), ("max_terms", max_terms):
+    for name, limit, unit in (
+        ("memory_limit", memory_limit, "bytes"),
+        ("max_terms", max_terms, "terms"),
+    ):
         if limit is not None and (not isinstance(limit, numbers.Real) or isinstance(limit, bool)):
-            raise TypeError(f"{name} is {limit!r}, but must be a number or None")
+            raise wrong_type(name, limit, f"a number of {unit} or None")
         if limit is not None and (limit < 1 or limit != limit):
             raise ValueError(f"{name} is {limit!r}, but must be at least 1")
     memory = None if memory_limit is None else int(min(memory_limit, 2**62))
@@ -45,15 +54,24 @@ def as_limits(memory_limit: Any, max_terms: Any) -> Limits:
 
 
 def as_seed(seed: Any) -> int:
-    if not isinstance(seed, numbers.Integral):
-        raise TypeError(f"seed is {seed!r}, but must be an integer")
+    check_integer("seed", seed)
     return int(seed) % 2**63
 
 
 def as_shape(shape: Any, position: int) -> Shape:
-    is_shape = isinstance(shape, list | tuple) and all(
-        isinstance(size, numbers.Integral) and 0 <= int(size) < 2**63 for size in shape
-    )
-    if not is_shape:
+    if not isinstance(shape, list | tuple):
+        raise wrong_operand(position, shape, "a tensor or a shape")
+    if not all(_is_size(size) for size in shape):
         raise TypeError(f"operand {position} is {shape!r:.80}, but must be a tensor or a shape")
     return tuple(map(int, shape))
+
+
+def _is_size(size: Any) -> bool:
+    is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool)
+    return is_integer and 0 <= int(size) < 2**63
+
+
+def as_device(device: Any) -> torch.device:
+    if isinstance(device, bool) or not isinstance(device, torch.device | str | int):
+        raise wrong_type("device", device, "a torch.device or its name")
+    return torch.device(device)

@@ -36,6 +36,8 @@ class Pass(NamedTuple):
 class Dtypes(NamedTuple):
     given: torch.dtype
     working: torch.dtype  # That in which the steps run.
+    in_logarithms: bool = False  # Whether they add the logarithms of a product's factors.
+    adds_slices: bool = False  # Whether a user's sum adds the slices' results up, in float64.
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,6 @@ class Budget:
     def outputs(self) -> int:
         return math.prod(self.network.shape_of(self.network.output))
 
-    @cached_property
-    def operand_entries(self) -> int:
-        return sum(math.prod(self.network.shape_of(labels)) for labels in self.network.inputs)
-
     @property
     def keeps_every_step(self) -> bool:
         """Whether memory adds up over the steps, in their indices or their values."""
@@ -64,7 +62,8 @@ class Budget:
 
     @property
     def _converts(self) -> bool:
-        return self.dtypes.given != self.dtypes.working or self.summing == Summing("count")
+        given, working, in_logarithms, _ = self.dtypes
+        return given != working or in_logarithms or self.summing == Summing("count")
 
     def splits_sums(self, part: Network) -> bool:
         """Whether several slices add to one output."""
@@ -76,30 +75,31 @@ class Budget:
 
     def result_bytes(self, part: Network) -> int:
         """With those of a slice, if the part is one."""
-        given, working = self.dtypes
+        given, working, _, adds_slices = self.dtypes
         is_sliced = part.sizes != self.network.sizes
         rows, samples = len(self.network.summed), self.summing.samples if self.summing else 0
         per_output = working.itemsize + rows * _STATE_BYTES * (self.keeps_states + samples)
         narrowing = (given.itemsize + 1) * self._converts
         whole = per_output + self.keeps_states + narrowing
         in_part = (per_output + _MASK_BYTES) * is_sliced
-        if self.summing and (self.splits_sums(part) or self.summing.task == "count"):
+        counts = self.summing == Summing("count")
+        if counts or ((self.summing or adds_slices) and self.splits_sums(part)):
             # Counting holds on to its first results during later runs.
-            whole += _TOTAL_BYTES * (1 + (self.summing.task == "count")) + _MASK_BYTES
+            whole += _TOTAL_BYTES * (1 + counts) + _MASK_BYTES
             in_part += _MERGING_BYTES + samples * (_STATE_BYTES + 1)
         size = self.outputs * whole + math.prod(part.shape_of(part.output)) * in_part
         return size + (_CUDA_PADDING if self.device == "cuda" else 0)
 
     def fixed_bytes(self, part: Network) -> int:
         """The results, and the operands in the working dtype."""
-        widened = self.operand_entries * self.dtypes.working.itemsize * self._converts
+        widened = self.network.operand_entries * self.dtypes.working.itemsize * self._converts
         return min(self.result_bytes(part) + widened, _MOST_BYTES)
 
     def reserved(self, part: Network) -> int:
         """The share of the limit that the intermediates cannot have."""
         fixed = self.fixed_bytes(part)
-        if fixed <= _SMALL_RESULTS:  # Or a small limit would leave nothing to slice into.
-            fixed = min(fixed, self.limit // 2)
+        if 3 * self.limit // 4 < fixed <= _SMALL_RESULTS:  # Or nothing would be left to slice into.
+            fixed = self.limit // 2
         return fixed + (min(self.limit // 16, _CUDA_SLACK) if self.device == "cuda" else 0)
 
     def needed(self, path: Path, sliced: Labels) -> float:

@@ -1,13 +1,13 @@
 """A network with its order of contraction, and the slicing that each way of running it needs."""
 
 import math
-import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
 
+from torch_tropical.network import _memory
 from torch_tropical.network._budget import Budget, Dtypes, Pass
 from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._planner import Cost, find_path, path_cost
@@ -18,6 +18,7 @@ from torch_tropical.network._steps import MACHINES, Summing, kind_of
 _MOST_SECONDS = 2 * 3600
 _SECONDS_PER_OPERAND = 2e-6  # The host's time in each slice.
 _SECONDS_PER_SLICE = 1e-4
+_MOST_SLICINGS = 16  # That are kept. Each number of samples has its own.
 _LONGEST_PREFIX = 64  # More labels make more slices than can run, so they are not tried one by one.
 
 
@@ -27,11 +28,20 @@ class Limits:
     terms: float | None
 
     def memory_on(self, device: torch.device) -> int:
+        return _memory.half_of_device(device) if self.memory is None else self.memory
+
+    def lowered(
+        self,
+        budget: Budget,
+        needed: float,
+        device: torch.device,
+        share: float = _memory.USUAL_SHARE,
+    ) -> Budget:
+        """A default limit gives way where the process cannot get what a run needs."""
         if self.memory is not None:
-            return self.memory
-        if device.type == "cuda":
-            return int(torch.cuda.get_device_properties(device).total_memory) // 2
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+            return budget
+        limit = _memory.affordable(budget.limit, min(needed, budget.limit), device, share)
+        return budget if limit == budget.limit else replace(budget, limit=limit)
 
     def budget(
         self,
@@ -84,7 +94,7 @@ class Slicing:
     def arena_bytes(self) -> float:
         return max(part.measured.arena_bytes for part in self.passes)
 
-    @property
+    @cached_property
     def peak_bytes(self) -> float:
         scratch = max(part.measured.scratch_bytes for part in self.passes)
         return self.arena_bytes + scratch + self.budget.fixed_bytes(self.passes[0].network)
@@ -118,21 +128,37 @@ class Contraction:
             raise TooCostlyError(width, terms, terms / MACHINES[device].terms_per_second, device)
 
     def slicing(self, budget: Budget) -> Slicing:
-        if budget not in self._slicings:
-            self._slicings[budget] = self._slice(budget)
-        return self._slicings[budget]
+        slicing = self._slicings.get(budget)
+        if slicing is None:
+            if len(self._slicings) >= _MOST_SLICINGS:
+                self._slicings.clear()
+            slicing = self._slicings[budget] = self._slice(budget)
+        return slicing
+
+    def affordable(self, budget: Budget, device: torch.device) -> Budget:
+        if self.limits.memory is not None:
+            return budget
+        needed = self.slicing(budget).peak_bytes
+        lowered = self.limits.lowered(budget, needed, device)
+        if lowered is budget or self.slicing(lowered).fits:
+            return lowered
+        return self.limits.lowered(budget, needed, device, _memory.GREATEST_SHARE)
+
+    def is_refused(self, slicing: Slicing) -> bool:
+        """For its cost."""
+        too_slow = slicing.fits and self.limits.terms is None and slicing.seconds > _MOST_SECONDS
+        return too_slow or slicing.terms > self.limits.terms_on(slicing.budget.device)
 
     def feasible_slicing(self, budget: Budget) -> Slicing:
         slicing = self.slicing(budget)
-        too_slow = slicing.fits and self.limits.terms is None and slicing.seconds > _MOST_SECONDS
-        if too_slow or slicing.terms > self.limits.terms_on(budget.device):
+        if self.is_refused(slicing):
             width = self.unsliced_cost.width
             raise TooCostlyError(
                 width, slicing.terms, slicing.seconds, budget.device, slicing.slices > 1
             )
         if not slicing.fits:
-            everything = tuple(range(len(budget.network.sizes)))
-            raise too_little_memory(budget.limit, budget.needed(self.path, everything))
+            needed = budget.needed(self.path, tuple(range(len(budget.network.sizes))))
+            raise too_little_memory(budget.limit, needed, is_default=self.limits.memory is None)
         return slicing
 
     def fitted(self, budget: Budget, seed: int | None) -> "Contraction":

@@ -91,9 +91,7 @@ class _Counter:
     def _budget(self, integer: torch.dtype) -> Budget:
         like, contraction = self._operands[0], self._contraction
         dtypes = Dtypes(like.dtype, PAIR_DTYPES[integer])
-        return contraction.limits.budget(
-            contraction.network, False, dtypes, like.device, Summing("count")
-        )
+        return self._options.budget(contraction, like.device, dtypes, Summing("count"))
 
     def run(self, modulus: int, integer: torch.dtype) -> tuple[Tensor, Tensor]:
         """The best values and their counts. With a modulus of 0 these saturate."""

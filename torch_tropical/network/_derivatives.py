@@ -35,7 +35,7 @@ def _lasting_bytes(budget: Budget) -> int:
     """The results, the linked value in parts and whole, and the operands' stacks and gradients."""
     entry = max(budget.dtypes.given.itemsize, 4)
     return budget.result_bytes(budget.network) + entry * (
-        2 * budget.outputs + 4 * budget.operand_entries
+        2 * budget.outputs + 4 * budget.network.operand_entries
     )
 
 
@@ -70,7 +70,8 @@ def linked(
     # Traces and transforms cannot recompute, and decide for themselves what they keep.
     if type(value) is Tensor and outputs > 1 and not is_transformed(*operands):
         dtypes = possible_dtypes(value.dtype, len(operands))[0]
-        step = _outputs_at_once(limits.budget(network, True, dtypes, value.device))
+        budget = limits.budget(network, True, dtypes, value.device)
+        step = _outputs_at_once(limits.lowered(budget, backward_bytes(budget), value.device))
         if step < outputs:
             lazily = partial(checkpoint, link, use_reentrant=False, preserve_rng_state=False)
             parts = [lazily(x, x + step, rows, *operands) for x in range(0, outputs, step)]

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tropical._arguments import wrong_type
 from torch_tropical._semirings import find_semiring
 from torch_tropical._untraced import untraced
 from torch_tropical._user_semirings import Semiring, as_text
-from torch_tropical.network._blueprint import Blueprint, as_limits, as_seed, as_shape
+from torch_tropical.network._blueprint import Blueprint, as_device, as_limits, as_seed, as_shape
 from torch_tropical.network._contraction import planned
 from torch_tropical.network._equation import SizeError, parse, split_arguments
 from torch_tropical.network._evaluation import as_operands
@@ -39,6 +40,7 @@ def einsum(
         raise ValueError("the list of operands is empty")
     semiring = as_text(semiring)
     find_semiring(semiring)
+    limits, seed = as_limits(memory_limit, max_terms), as_seed(seed)
     path = None
     if isinstance(optimize, list | tuple):
         path = [tensor for pair in from_positions(optimize, len(operands)) for tensor in pair]
@@ -47,8 +49,7 @@ def einsum(
             *arguments, optimize=optimize, memory_limit=memory_limit, max_terms=max_terms
         )
         return given_plan.contract(*operands, semiring=semiring)
-    limits = as_limits(memory_limit, max_terms)
-    call = text, semiring, False, path, (), limits.memory, limits.terms, as_seed(seed)
+    call = text, semiring, False, path, (), limits.memory, limits.terms, seed
     try:
         value: Tensor = EINSUM(operands, *call)[0]
     except SizeError as error:
@@ -72,7 +73,8 @@ def plan(
         arguments: Those of :func:`einsum`. Shapes may stand in for the tensors.
         optimize: ``"auto"`` for the built-in planner, a path in opt_einsum's form, or an opt_einsum
             optimizer or its name.
-        memory_limit: The bytes that a run may allocate. The default is half of the device's memory.
+        memory_limit: The bytes that a run may allocate. The default is half of the device's memory,
+            or less where the process cannot get that much when the run starts.
         max_terms: A plan with more terms than this refuses to run. The default allows about two
             hours.
         seed: The same seed and limits give the same plan.
@@ -94,8 +96,8 @@ def plan(
     like = next((x for x in operands if isinstance(x, Tensor)), torch.empty(0))
     dtype = like.dtype if dtype is None else dtype
     if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"dtype is {dtype!r}, but must be a torch.dtype")
-    device = like.device if device is None else torch.device(device)
+        raise wrong_type("dtype", dtype, "a torch.dtype")
+    device = like.device if device is None else as_device(device)
     limits, path = as_limits(memory_limit, max_terms), given_path(optimize, network)
     dtypes = possible_dtypes(dtype, len(shapes))[0]
     contraction = planned(network, path, limits, as_seed(seed), dtypes, device)

@@ -10,10 +10,16 @@ from typing import Any
 
 from opt_einsum.parser import get_symbol, parse_einsum_input
 
+from torch_tropical._arguments import wrong_type
+from torch_tropical._user_semirings import Semiring
 from torch_tropical.network._network import Labels, Network
 
 Label = str | int | tuple["Label", ...]
 Shape = tuple[int, ...]
+
+# Operators take the equation as UTF-8, which lacks these code points. opt_einsum's symbols do not.
+_FIRST_SURROGATE, _SURROGATES = 0xD800, 0x800
+_MOST_LABELS = 1_100_000  # Each needs a code point.
 
 
 class SizeError(ValueError):
@@ -35,7 +41,7 @@ class Equation:
     symbols: tuple[str, ...]  # The dimensions of an ellipsis are "...0", "...1" and so on.
 
     def text(self) -> str:
-        *inputs, output = ("".join(map(get_symbol, x)) for x in (*self.inputs, self.output))
+        *inputs, output = ("".join(map(_symbol, x)) for x in (*self.inputs, self.output))
         return f"{','.join(inputs)}->{output}"
 
     def network(self, shapes: Sequence[Shape], names: Sequence[Label] | None = None) -> Network:
@@ -96,11 +102,19 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[str, tuple[Any, ...], dic
     if len(arguments) < 2:
         raise ValueError("give an equation and its operands, or operands and their labels in turn")
     if isinstance(arguments[0], str):
-        return arguments[0], tuple(arguments[1:]), {}
+        text = arguments[0]
+        if text.isascii():
+            return text, tuple(arguments[1:]), {}
+        written: dict[str, Label] = {_encodable(symbol): symbol for symbol in text}
+        return "".join([_encodable(symbol) for symbol in text]), tuple(arguments[1:]), written
 
     inputs = [_labels(labels) for labels in arguments[1::2]]
     counts = Counter(label for labels in inputs for label in labels)
-    symbols = {label: get_symbol(position) for position, label in enumerate(counts)}
+    if len(counts) > _MOST_LABELS:
+        raise ValueError(
+            f"the network has {len(counts):,} labels, but at most {_MOST_LABELS:,} fit"
+        )
+    symbols = {label: _symbol(position) for position, label in enumerate(counts)}
     output = _labels(arguments[-1]) if len(arguments) % 2 else _implicit_output(counts)
     for label, count in Counter(output).items():
         if count > 1 or (label not in counts and label is not ...):
@@ -114,10 +128,29 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[str, tuple[Any, ...], dic
     return ",".join(terms) + "->" + last, tuple(arguments[: 2 * len(inputs) : 2]), names
 
 
+def _symbol(number: int) -> str:
+    return _encodable(get_symbol(number))
+
+
+def _encodable(symbol: str) -> str:
+    """Keeps the symbols' order, by which an implicit output is sorted."""
+    return symbol if ord(symbol) < _FIRST_SURROGATE else chr(ord(symbol) + _SURROGATES)
+
+
+def wrong_operand(position: int, found: Any, wanted: str) -> TypeError:
+    return wrong_type(f"operand {position}", found, wanted + _advice(found))
+
+
+def _advice(found: Any) -> str:
+    if isinstance(found, str | Semiring):
+        return ". A semiring or any other option is passed by keyword"
+    return ". Convert it with torch.as_tensor" if hasattr(found, "__array__") else ""
+
+
 def as_label(label: Any) -> Label:
     if isinstance(label, str):
         return label
-    if isinstance(label, numbers.Integral):
+    if isinstance(label, numbers.Integral) and not isinstance(label, bool):
         return int(label)
     if isinstance(label, tuple):
         return tuple([as_label(part) for part in label])
@@ -126,8 +159,10 @@ def as_label(label: Any) -> Label:
 
 def _labels(labels: Any) -> list[Any]:
     if not isinstance(labels, list | tuple | range):
+        advice = _advice(labels) if isinstance(labels, str | Semiring) else ""
         raise TypeError(
-            f"each operand must be followed by a list of its labels, not {type(labels).__name__}"
+            "each operand must be followed by a list of its labels, not "
+            f"{type(labels).__name__}{advice}"
         )
     return [label if label is ... else as_label(label) for label in labels]
 

@@ -1,6 +1,7 @@
 """Checks a network's operands, and finds its value and best states, without derivatives."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +10,18 @@ from torch import Tensor
 from torch_tropical._dtypes import check_dtype, dtype_name
 from torch_tropical._path_semirings import LOG, PathSemiring, find_path_semiring
 from torch_tropical._semirings import find_semiring
-from torch_tropical.network._budget import Dtypes
+from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._exactness import converted, narrowed, with_signs_kept, working_dtype
+from torch_tropical.network._equation import wrong_operand
+from torch_tropical.network._exactness import (
+    converted,
+    copied,
+    narrowed,
+    with_signs_kept,
+    working_dtype,
+)
 from torch_tropical.network._execution import execute
+from torch_tropical.network._precision import adds_slices, goal_of, precise_budget
 from torch_tropical.network._results import Results
 from torch_tropical.network._slices import Options
 from torch_tropical.network._steps import MACHINES, kind_of
@@ -25,7 +34,7 @@ def as_operands(operands: Sequence[Any]) -> tuple[Tensor, ...]:
         operands = operands[0]
     for position, x in enumerate(operands):
         if not isinstance(x, Tensor):
-            raise TypeError(f"operand {position} is {type(x).__name__}, but must be a tensor")
+            raise wrong_operand(position, x, "a tensor")
     kind = operands[0].device.type if operands else ""
     if kind in MACHINES and torch.is_autocast_enabled(kind):
         halves = torch.float16, torch.bfloat16
@@ -77,9 +86,32 @@ def evaluate(
         if semiring is LOG:
             return Results(log_value(contraction, operands, options))
         dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
-        operands = converted(operands, dtype, semiring)
-        contraction, operands = with_signs_kept(contraction, operands, semiring)
-        value, states = execute(contraction, operands, Dtypes(like.dtype, dtype), semiring, options)
+        budget, shared, operands = _prepared(contraction, operands, dtype, semiring, options)
+        dtype, in_logarithms = budget.dtypes.working, budget.dtypes.in_logarithms
+        adding = find_path_semiring("max_plus") if in_logarithms else semiring
+        value, states = execute(shared, operands, budget, adding, options)
+        if in_logarithms:
+            value.exp2_()
         if states is not None and semiring.zero_is_no_path:
             states.masked_fill_(value == semiring.zero(dtype), -1)
         return Results(narrowed(value, like.dtype, semiring, len(operands)), states)
+
+
+def _prepared(
+    contraction: Contraction,
+    operands: Sequence[Tensor],
+    dtype: torch.dtype,
+    semiring: PathSemiring,
+    options: Options,
+) -> tuple[Budget, Contraction, Sequence[Tensor]]:
+    """With the operands as the steps take them: in this dtype, unless floats need more."""
+    like = operands[0]
+    usual = Dtypes(like.dtype, dtype, adds_slices=adds_slices(semiring.name, dtype))
+    contraction, operands = with_signs_kept(contraction, operands, semiring)
+    budget_for = partial(options.budget, contraction, like.device)
+    budget = precise_budget(contraction, operands, goal_of(semiring.name), usual, budget_for)
+    if not budget.dtypes.in_logarithms:
+        return budget, contraction, converted(operands, budget.dtypes.working, semiring)
+    logarithms = copied(operands, torch.float64)
+    torch._foreach_log2_(logarithms)
+    return budget, contraction, logarithms

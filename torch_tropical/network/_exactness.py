@@ -12,7 +12,7 @@ from torch_tropical._path_semirings import PathSemiring, UserPathSemiring
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._extremes import extremes, largest_sum
-from torch_tropical.network._groups import mapped, stacks_of
+from torch_tropical.network._groups import allocated_like, mapped, stacks_of
 
 _HALVES = torch.float16, torch.bfloat16
 # The sizes below which each holds every integer. Floats go first, because they need not saturate.
@@ -76,7 +76,15 @@ def converted(
 ) -> Sequence[Tensor]:
     if dtype == operands[0].dtype:
         return operands
+    if operands[0].is_floating_point():
+        return copied(operands, dtype)
     return mapped(lambda stack: semiring.converted(stack, dtype), operands)
+
+
+def copied(operands: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    copies = allocated_like(operands, dtype)
+    torch._foreach_copy_(copies, list(operands))
+    return copies
 
 
 def _refuse_negatives(operands: Sequence[Tensor]) -> None:

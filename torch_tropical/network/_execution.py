@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical.network import _ranks, _steps
-from torch_tropical.network._budget import Dtypes, Pass
+from torch_tropical.network._budget import Budget, Pass
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._results import Results
 from torch_tropical.network._slices import Options, Slices
@@ -15,12 +15,11 @@ from torch_tropical.network._slices import Options, Slices
 def execute(
     contraction: Contraction,
     operands: Sequence[Tensor],
-    dtypes: Dtypes,
+    budget: Budget,
     semiring: PathSemiring,
     options: Options,
 ) -> Results:
     like, network = operands[0], contraction.network
-    budget = contraction.limits.budget(network, options.keeps_states, dtypes, like.device)
 
     def run(part: Pass, starts: dict[int, int], results: Results) -> None:
         inputs = part.network, slices.path, slices.moved(operands, starts), semiring.name
@@ -31,6 +30,8 @@ def execute(
 
     with Slices(contraction, budget, like, options) as slices:
         best = Results.allocate(network, like, options.keeps_states)
+        if budget.dtypes.adds_slices and slices.splits_sums:
+            best = Results(best.value.double())
         if slices.first.held:
             part = Results.allocate(slices.first.network, like, options.keeps_states)
             best.value.fill_(semiring.worst(best.value.dtype))

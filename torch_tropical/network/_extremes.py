@@ -1,12 +1,12 @@
 """Finds the operands' least and greatest entries, without copying a large one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from torch_tropical.network._budget import Budget
-from torch_tropical.network._groups import stacked_entries, stacks_of
+from torch_tropical.network._groups import pieces, stacked_entries, stacks_of
 
 _LARGEST_PIECE = 2**16
 
@@ -20,7 +20,7 @@ def extremes(operands: Sequence[Tensor], ignored: float) -> list[tuple[float, fl
             continue
         least, most = torch.stack([stack.amin(), stack.amax()]).tolist()
         if least != least or (ignored != 0 and ignored in (least, most)):
-            parts = torch.cat([_of_rows(piece, ignored) for piece in _pieces(stack)])
+            parts = torch.cat([_of_rows(piece, ignored) for piece in pieces(stack, _LARGEST_PIECE)])
             least, most = parts.amin().item(), parts.amax().item()
         pairs.append((least, most))
     return pairs + (list(map(tuple, torch.cat(small).tolist())) if small else [])
@@ -37,18 +37,10 @@ def checking_bytes(budget: Budget) -> int:
     if budget.dtypes.given.is_floating_point or len(budget.network.inputs) < 3:
         return 0
     shapes = [budget.network.shape_of(labels) for labels in budget.network.inputs]
-    entries = max(stacked_entries(shapes), min(budget.operand_entries, _LARGEST_PIECE))
+    entries = max(stacked_entries(shapes), min(budget.network.operand_entries, _LARGEST_PIECE))
     return (entries + 2 * len(shapes)) * (2 * budget.dtypes.given.itemsize + 3)
 
 
 def _of_rows(stack: Tensor, ignored: float) -> Tensor:
     rows = stack.masked_fill((stack == ignored) | stack.isnan(), 0).reshape(len(stack), -1)
     return torch.stack(rows.aminmax(dim=1), 1)
-
-
-def _pieces(x: Tensor) -> Iterator[Tensor]:
-    if x.numel() <= _LARGEST_PIECE:
-        yield x
-        return
-    for half in x.chunk(2, x.shape.index(max(x.shape))):
-        yield from _pieces(half)

@@ -20,7 +20,7 @@ def given_path(optimize: Any, network: Network) -> Path | None:
     if callable(optimize):
         return _optimized(optimize, network)
     raise TypeError(
-        f"optimize is {optimize!r}, but must be 'auto', a path, or an optimizer or its name"
+        f"optimize is {optimize!r:.60}, but must be 'auto', a path, or an optimizer or its name"
     )
 
 

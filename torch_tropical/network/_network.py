@@ -1,6 +1,7 @@
 """A network's structure, with numbers for labels."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -20,6 +21,14 @@ class Network:
     inputs: tuple[Labels, ...]
     output: Labels
     sizes: tuple[int, ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Each run looks the network up in several caches."""
+        return hash((self.inputs, self.output, self.sizes))
 
     def shape_of(self, labels: Iterable[int]) -> tuple[int, ...]:
         return tuple(self.sizes[label] for label in labels)
@@ -46,6 +55,10 @@ class Network:
         """The labels that the output lacks, each with its row in a tensor of states."""
         labels = sorted(set(range(len(self.sizes))).difference(self.output))
         return {label: row for row, label in enumerate(labels)}
+
+    @cached_property
+    def operand_entries(self) -> int:
+        return sum(math.prod(self.shape_of(labels)) for labels in self.inputs)
 
     @cached_property
     def encoded(self) -> Tensor:

@@ -23,8 +23,9 @@ from torch_tropical.network._evaluation import check_operands, evaluate
 from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._log_derivatives import Recipe, with_backward
 from torch_tropical.network._network import Labels, Network, Path
-from torch_tropical.network._pairwise import as_product, is_product, step_by_step
+from torch_tropical.network._pairwise import as_product, is_product, known_terms, step_by_step
 from torch_tropical.network._slices import Options
+from torch_tropical.network._steps import kind_of
 from torch_tropical.network._summing import log_gradients
 
 _LIBRARY = torch.library.Library("torch_tropical", "FRAGMENT")
@@ -55,6 +56,12 @@ class Call(NamedTuple):
     max_terms: float | None
     seed: int
 
+    @staticmethod
+    def of(arguments: Sequence[Any]) -> "Call":
+        """AOTInductor passes None for an empty list."""
+        call = Call(*arguments)
+        return call._replace(sliced=()) if call.sliced is None else call
+
 
 @lru_cache(maxsize=256)
 def _network_for(equation: str, shapes: tuple[Shape, ...]) -> Network:
@@ -84,7 +91,7 @@ def _contraction_of(call: Call, operands: Sequence[Tensor]) -> Contraction:
 
 @torch.library.impl(_LIBRARY, "_einsum", "CompositeExplicitAutograd")
 def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
-    call, like = Call(*arguments), operands[0]
+    call, like = Call.of(arguments), operands[0]
     semiring = check_operands(operands, call.semiring, call.with_states)
     contraction = _contraction_of(call, operands)
     value, states = evaluate(contraction, operands, semiring, Options(call.with_states))
@@ -93,7 +100,7 @@ def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
 
 @torch.library.impl(_LIBRARY, "_einsum_backward", "CompositeExplicitAutograd")
 def _run_backward(operands: Sequence[Tensor], grad: Tensor, *arguments: Any) -> list[Tensor]:
-    return log_gradients(_contraction_of(Call(*arguments), operands), operands, grad)
+    return log_gradients(_contraction_of(Call.of(arguments), operands), operands, grad, Options())
 
 
 @torch.library.register_fake(_BACKWARD, lib=_LIBRARY)
@@ -103,7 +110,7 @@ def _fake_backward(operands: Sequence[Tensor], *_: Any) -> list[Tensor]:
 
 @torch.library.register_fake(EINSUM, lib=_LIBRARY)
 def _fake(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
-    call, like = Call(*arguments), operands[0]
+    call, like = Call.of(arguments), operands[0]
     network = _network_of(call, operands)
     check_operands(operands, call.semiring, call.with_states)
     shape = network.shape_of(network.output)
@@ -114,11 +121,11 @@ def _fake(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
 def _with_derivatives(
     keys: torch._C.DispatchKeySet, operands: Sequence[Tensor], *arguments: Any
 ) -> Any:
-    call = Call(*arguments)
+    call = Call.of(arguments)
     network = _network_of(call, operands)
     semiring = check_operands(operands, call.semiring, call.with_states)
     is_free = not call.with_states and call.memory_limit is None and call.max_terms is None
-    if is_free and is_product(network):
+    if is_free and is_product(network) and not _is_too_costly(network, operands[0].device):
         value = as_product(network, operands, call.semiring)
         return value, value.new_empty(0, dtype=torch.int64)
     if not wants_derivatives(*operands):
@@ -138,6 +145,10 @@ def _with_derivatives(
     return value, states if call.with_states else states.new_empty(0)
 
 
+def _is_too_costly(product: Network, device: torch.device) -> bool:
+    return known_terms(product) > Limits(None, None).terms_on(kind_of(device))
+
+
 def _linked_sum(keys: torch._C.DispatchKeySet, operands: Sequence[Tensor], call: Call) -> Tensor:
     contraction_of = untraced(partial(_contraction_of, call))
     if is_transformed(*operands):
@@ -152,7 +163,7 @@ _LIBRARY.impl(EINSUM, _with_derivatives, "Autograd", with_keyset=True)
 @torch.library.register_vmap(EINSUM, lib=_LIBRARY)
 def _batched(_: Any, dims: Any, operands: Sequence[Tensor], *arguments: Any) -> Any:
     """The mapped dimension is one more label, and the output's first."""
-    call, is_mapped = Call(*arguments), [dim is not None for dim in dims[0]]
+    call, is_mapped = Call.of(arguments), [dim is not None for dim in dims[0]]
     ranks = tuple(x.dim() - mapped for x, mapped in zip(operands, is_mapped, strict=True))
     own = parse(call.equation, ranks)
     new = len(own.symbols)

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
+from torch_tropical._dispatch import are_plain
 from torch_tropical._library import MATMUL
 from torch_tropical._picking import widened
 from torch_tropical._untraced import untraced
@@ -14,6 +16,7 @@ from torch_tropical.network._network import Labels, Network
 from torch_tropical.network._steps import kind_of
 
 _MOST_LABELS = 16  # PyTorch's copies on CUDA take a limited number of dimensions.
+_TERMS_PER_BLOCK = 2**36  # About two seconds on one core.
 
 
 def is_product(network: Network) -> bool:
@@ -24,7 +27,47 @@ def is_product(network: Network) -> bool:
     return not has_diagonal and set(left).symmetric_difference(right) <= set(network.output)
 
 
+def known_terms(product: Network) -> int:
+    """0 for symbolic sizes: a guard on them would fail an export that allows any."""
+    terms = math.prod(product.sizes)
+    return terms if type(terms) is int else 0
+
+
 def as_product(network: Network, operands: Sequence[Tensor], semiring: str) -> Tensor:
+    """A long one on the CPU goes block by block, because Ctrl-C is seen only between calls."""
+    is_long = known_terms(network) > _TERMS_PER_BLOCK and operands[0].is_cpu
+    if not is_long or not are_plain(tuple(operands)):
+        return _in_one_call(network, operands, semiring)
+    value = None
+    for block in _blocks(network, {label: range(network.sizes[label]) for label in network.output}):
+        parts = [_at(x, labels, block) for x, labels in zip(operands, network.inputs, strict=True)]
+        sizes = tuple(len(block.get(x, range(size))) for x, size in enumerate(network.sizes))
+        part = _in_one_call(replace(network, sizes=sizes), parts, semiring)
+        value = part.new_empty(network.shape_of(network.output)) if value is None else value
+        _at(value, network.output, block).copy_(part)
+    assert value is not None
+    return value
+
+
+def _blocks(network: Network, block: dict[int, range]) -> Iterator[dict[int, range]]:
+    """Halves the longest side of the output until a block is quick."""
+    outputs = math.prod(map(len, block.values()))
+    if outputs == 1 or outputs * math.prod(network.shape_of(network.summed)) <= _TERMS_PER_BLOCK:
+        yield block
+        return
+    label, states = max(block.items(), key=lambda side: len(side[1]))
+    for half in states[: len(states) // 2], states[len(states) // 2 :]:
+        yield from _blocks(network, block | {label: half})
+
+
+def _at(x: Tensor, labels: Labels, block: dict[int, range]) -> Tensor:
+    for dim, label in enumerate(labels):
+        if label in block:
+            x = x.narrow(dim, block[label].start, len(block[label]))
+    return x
+
+
+def _in_one_call(network: Network, operands: Sequence[Tensor], semiring: str) -> Tensor:
     left, right = network.inputs
     batch = [label for label in network.output if label in left and label in right]
     rows = [label for label in network.output if label not in right]
@@ -46,7 +89,9 @@ def step_by_step(contraction: Contraction, operands: Sequence[Tensor]) -> Tensor
     network = contraction.network
     untraced(contraction.check_cost)(kind_of(operands[0].device))
     pairs = zip(operands, network.inputs, strict=True)
-    tensors = {n: _distinct(widened(x), labels, network) for n, (x, labels) in enumerate(pairs)}
+    # Transforms hide the entries, which alone could tell whether float32 holds the steps' results.
+    widen = widened if len(operands) == 1 or is_product(network) else Tensor.double
+    tensors = {n: _distinct(widen(x), labels, network) for n, (x, labels) in enumerate(pairs)}
     users = Counter(label for _, labels in tensors.values() for label in labels)
     users.update(network.output)
 

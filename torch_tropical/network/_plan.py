@@ -4,21 +4,21 @@ import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_tropical._arguments import check_flag
 from torch_tropical._dispatch import are_plain, is_eager, records_graph
 from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import LOG
 from torch_tropical._semirings import adds_by_function
 from torch_tropical._untraced import untraced
 from torch_tropical._user_semirings import Semiring, as_text
-from torch_tropical.network import _plan_file
+from torch_tropical.network import _plan_file, _ranks
 from torch_tropical.network._blueprint import Blueprint
-from torch_tropical.network._contraction import Slicing
 from torch_tropical.network._counting import count_optima
 from torch_tropical.network._derivatives import linked, wants_derivatives
 from torch_tropical.network._equation import Label
@@ -29,7 +29,8 @@ from torch_tropical.network._given_paths import as_positions
 from torch_tropical.network._log_derivatives import Recipe, with_backward
 from torch_tropical.network._operator import EINSUM, Call
 from torch_tropical.network._planner import path_cost
-from torch_tropical.network._refusals import format_bytes, format_count
+from torch_tropical.network._precision import choices
+from torch_tropical.network._refusals import format_bytes, format_count, format_width
 from torch_tropical.network._slices import Options
 from torch_tropical.network._steps import kind_of
 from torch_tropical.network._summing import draw_samples, log_gradients
@@ -49,41 +50,43 @@ class ValueAndCount(NamedTuple):
     count: Any
 
 
+class _Figures(NamedTuple):
+    width: float
+    terms: float
+    slices: int
+    is_refused: bool  # As too costly.
+
+
 class Plan:
     """How to contract a network. :func:`plan` and :meth:`load` make one.
 
     ``width``, ``terms`` and ``slices`` describe :meth:`solve`, which needs the most. If its result
-    alone is past the memory limit, they describe :meth:`contract`. A plan that is too costly to run
-    is not sliced.
+    alone is past the memory limit, they describe :meth:`contract`. For a plan that is too costly to
+    run, ``width`` is that before slicing, and only an upper bound on the network's.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
+        if not isinstance(blueprint, Blueprint):
+            raise TypeError("a Plan is made by torch_tropical.plan or Plan.load")
         self._blueprint, self._contraction = blueprint, blueprint.contraction
         # The label of broadcast dimensions is the last, and has no name.
         names, summed = blueprint.names, blueprint.contraction.network.summed
         self._summed_names = [names[label] for label in summed if label < len(names)]
 
-    @cached_property
-    @untraced
+    @property
     def width(self) -> float:
         """log₂ of the entries of the largest intermediate, after slicing."""
-        if self._is_too_costly or not self._described.labels:
-            return self._contraction.unsliced_cost.width
-        return path_cost(self._described.passes[0].network, self._contraction.path).width
+        return self._figures().width
 
     @property
-    @untraced
     def terms(self) -> float:
         """The terms of all steps in all slices. A term is one ⊗ and one ⊕."""
-        return (
-            self._contraction.unsliced_cost.terms if self._is_too_costly else self._described.terms
-        )
+        return self._figures().terms
 
     @property
-    @untraced
     def slices(self) -> int:
         """How many slices of the network are contracted, one after another."""
-        return 1 if self._is_too_costly else self._described.slices
+        return self._figures().slices
 
     @property
     def path(self) -> list[tuple[int, int]]:
@@ -124,7 +127,7 @@ class Plan:
         Raises:
             TooCostlyError: The plan has more terms than ``max_terms`` allows.
         """
-        return self._run(operands, as_text(semiring), Options(False, group, progress))[0]
+        return self._run(operands, as_text(semiring), _as_options(False, group, progress))[0]
 
     def solve(
         self,
@@ -137,7 +140,7 @@ class Plan:
 
         The states are int64, shaped like the value, and -1 where nothing is feasible.
         """
-        value, states = self._run(operands, as_text(semiring), Options(True, group, progress))
+        value, states = self._run(operands, as_text(semiring), _as_options(True, group, progress))
         assert states is not None
         return Solution(value, self._by_name(states))
 
@@ -151,7 +154,9 @@ class Plan:
         if semiring not in ("max_plus", "min_plus"):
             raise ValueError(f"semiring is {semiring!r}, but count takes max_plus or min_plus")
         _refuse_transforms("count")
-        tensors, options = self._checked(operands), Options(False, group, progress)
+        tensors = as_operands(operands)
+        options = self._agreed(tensors, "count", semiring, _as_options(False, group, progress))
+        self._check_shapes(tensors)
         algebra, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
         value, count = count_optima(self._contraction, constants, algebra, options)
         if wants_derivatives(*tensors):
@@ -176,14 +181,19 @@ class Plan:
         _refuse_transforms("sample")
         if generator is not None and not isinstance(generator, torch.Generator):
             raise TypeError(f"generator is {generator!r:.60}, but must be a torch.Generator")
-        tensors = [x.detach() for x in self._checked(operands)]
+        check_flag("progress", progress)
+        tensors = [x.detach() for x in as_operands(operands)]
+        self._check_shapes(tensors)
         check_operands(tensors, LOG.name)
         return self._by_name(
             draw_samples(self._contraction, tensors, _as_count(n), generator, progress)
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the plan as JSON, which every later release can load."""
+        """Writes the plan as JSON, which every later release can load.
+
+        If that fails, an older file at the path stays whole.
+        """
         _plan_file.save(self._blueprint, path)
 
     @classmethod
@@ -191,25 +201,48 @@ class Plan:
         """Reads a saved plan, and raises ``ValueError`` if the file is not one."""
         return cls(_plan_file.load(path))
 
-    @untraced
     def __repr__(self) -> str:
-        operands, terms = len(self._blueprint.shapes), format_count(self.terms)
-        cost = f"{operands} operands, width {self.width:.4g}, {terms} terms"
-        if self._is_too_costly:
-            return f"Plan({cost}, too costly to run)"
-        count = self.slices if self.slices < 2**64 else format_count(self.slices)
-        slices = f"{count} slice{'s' * (self.slices > 1)}"
-        return f"Plan({cost}, {slices}, peak {format_bytes(self.peak_bytes())})"
+        width, terms, slices, is_refused = self._figures()
+        parts = [
+            f"{len(self._blueprint.shapes)} operands",
+            format_width(width) if is_refused else f"width {width:.4g}",
+            f"{format_count(terms)} terms",
+        ]
+        if slices > 1 or not is_refused:
+            count = slices if slices < 2**64 else format_count(slices)
+            parts.append(f"{count} slice{'s' * (slices > 1)}")
+        last = "too costly to run" if is_refused else f"peak {format_bytes(self.peak_bytes())}"
+        return f"Plan({', '.join(parts)}, {last})"
 
-    @property
-    def _is_too_costly(self) -> bool:
-        return self._contraction.is_too_costly(kind_of(self._blueprint.device))
+    @untraced
+    def _figures(self) -> _Figures:
+        """Those of a refused plan are its error's."""
+        blueprint, contraction = self._blueprint, self._contraction
+        width, terms = contraction.unsliced_cost
+        if contraction.is_too_costly(kind_of(blueprint.device)):
+            return _Figures(width, terms, 1, is_refused=True)
+        usual = possible_dtypes(blueprint.dtype, len(blueprint.shapes))[0]
+        dtypes = choices(contraction, "max", usual, partial(blueprint.budget, True))[0]
+        slicing = blueprint.slicing(True, dtypes)
+        if not slicing.fits:
+            contracting = blueprint.slicing(False, dtypes)
+            if not (contraction.is_refused(slicing) and contraction.is_refused(contracting)):
+                slicing = contracting
+        is_refused = contraction.is_refused(slicing)
+        if slicing.labels and not is_refused:
+            width = path_cost(slicing.passes[0].network, contraction.path).width
+        return _Figures(width, slicing.terms, slicing.slices, is_refused)
 
-    @cached_property
-    def _described(self) -> Slicing:
-        dtypes = possible_dtypes(self._blueprint.dtype, len(self._blueprint.shapes))[0]
-        solving = self._blueprint.slicing(True, dtypes)
-        return solving if solving.fits else self._blueprint.slicing(False, dtypes)
+    def _agreed(
+        self, operands: Sequence[Tensor], method: str, semiring: str, options: Options
+    ) -> Options:
+        if options.group is None or not operands:
+            return options
+        check_operands(operands, semiring)
+        task = method, semiring, method == "count" and wants_derivatives(*operands)
+        limit = untraced(_ranks.agree)(operands, task, options.group)
+        is_default = self._contraction.limits.memory is None
+        return replace(options, agreed_limit=limit if is_default else None)
 
     def _by_name(self, states: Tensor) -> dict[Label, Tensor]:
         return dict(zip(self._summed_names, states.unbind(), strict=False))
@@ -217,10 +250,15 @@ class Plan:
     def _run(
         self, arguments: Sequence[Any], name: str, options: Options
     ) -> tuple[Tensor, Tensor | None]:
-        operands, contraction = self._checked(arguments), self._contraction
-        if _needs_operator(operands, options):
-            if options.group is not None:
-                raise RuntimeError("group cannot be used under torch.compile or torch.func")
+        operands, contraction = as_operands(arguments), self._contraction
+        needs_operator = len(operands) > 0 and _needs_operator(operands, options)
+        if needs_operator and options.group is not None:
+            raise RuntimeError("group cannot be used under torch.compile or torch.func")
+        options = self._agreed(
+            operands, "solve" if options.keeps_states else "contract", name, options
+        )
+        self._check_shapes(operands)
+        if needs_operator:
             path = [tensor for pair in contraction.path for tensor in pair]
             limits = contraction.limits.memory, contraction.limits.terms
             call = self._blueprint.text, name, options.keeps_states, path, contraction.sliced
@@ -233,7 +271,7 @@ class Plan:
             value = evaluate(contraction, operands, semiring, options).value
             return without_gradient(lambda: value, operands, name), None
         if semiring is LOG:
-            gradients = partial(log_gradients, contraction, progress=options.progress)
+            gradients = partial(log_gradients, contraction, options=options)
             value = evaluate(contraction, operands, semiring, options).value
             return with_backward(value, operands, Recipe(lambda _: contraction, gradients)), None
         value, states = evaluate(
@@ -244,8 +282,8 @@ class Plan:
             value, states, contraction.network, operands, semiring, contraction.limits
         ), states
 
-    def _checked(self, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
-        operands, shapes = as_operands(arguments), self._blueprint.shapes
+    def _check_shapes(self, operands: Sequence[Tensor]) -> None:
+        shapes = self._blueprint.shapes
         if len(operands) != len(shapes):
             raise ValueError(f"the plan has {len(shapes)} operands, but {len(operands)} were given")
         for position, (x, shape) in enumerate(zip(operands, shapes, strict=True)):
@@ -254,7 +292,6 @@ class Plan:
                     f"operand {position} has shape {list(x.shape)}, but the plan is for "
                     f"{list(shape)}"
                 )
-        return operands
 
 
 def _refuse_transforms(method: str) -> None:
@@ -264,9 +301,15 @@ def _refuse_transforms(method: str) -> None:
         )
 
 
+def _as_options(keeps_states: bool, group: Any, progress: Any) -> Options:
+    _ranks.check_group(group)
+    check_flag("progress", progress)
+    return Options(keeps_states, group, bool(progress))
+
+
 def _as_count(n: Any) -> int:
     if not isinstance(n, numbers.Integral) or isinstance(n, bool):
-        raise TypeError(f"n is {n!r}, but must be an integer")
+        raise TypeError(f"n is {n!r:.60}, but must be an integer")
     if n < 0:
         raise ValueError(f"n is {n}, but must be 0 or more")
     return int(n)

@@ -11,7 +11,8 @@ class TooCostlyError(RuntimeError):
     """A contraction was not started, because it has more terms than ``max_terms`` allows.
 
     Attributes:
-        width: log₂ of the entries of the largest intermediate, before slicing.
+        width: log₂ of the entries of the largest intermediate, before slicing. It is an upper
+            bound on the network's width, since a better order may exist.
         terms: The terms of all slices together.
         summary: The message, without the advice on how to go on.
     """
@@ -23,7 +24,7 @@ class TooCostlyError(RuntimeError):
         self.width, self.terms = width, terms
         unit, length = next((span for span in _SPANS if seconds >= 2 * span[1]), _SPANS[-1])
         self.summary = (
-            f"the network is too costly to contract: it has width {width:.4g} and takes "
+            f"the network is too costly to contract: it has {format_width(width)} and takes "
             f"{format_count(terms)} terms, an estimated "
             f"{format_count(seconds / length)} {unit} on {device}"
             + (", when sliced to fit the memory limit" if is_sliced else "")
@@ -45,8 +46,18 @@ def format_bytes(size: float) -> str:
     return f"{number[:-1]} {number[-1].upper()}iB"
 
 
-def too_little_memory(limit: int, needed: float) -> ValueError:
+def format_width(width: float) -> str:
+    """Of a network that is too costly. The planner gives such a one little effort."""
+    return f"width {width:.4g} (an upper bound)"
+
+
+def too_little_memory(limit: int, needed: float, is_default: bool) -> ValueError:
     return ValueError(
         f"memory_limit is {format_bytes(limit)}, but this task needs {format_bytes(needed)} with "
         "its results and any widened operands, however it is sliced"
+        + (
+            ". That default follows the free memory: free some, or pass a limit"
+            if is_default
+            else ""
+        )
     )

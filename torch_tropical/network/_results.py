@@ -33,7 +33,7 @@ class Results(NamedTuple):
     def improve(self, later: "Results", semiring: PathSemiring) -> None:
         """The kernels' tie rule: a later term must be strictly better, or the first NaN."""
         if isinstance(semiring, UserPathSemiring) and semiring.sums:
-            self.value.copy_(semiring.add(self.value, later.value))
+            self.value.copy_(semiring.add(self.value, later.value.to(self.value.dtype)))
             return
         no_better = torch.ge if semiring.minimizes else torch.le
         stays = no_better(later.value, self.value).logical_or_(self.value.isnan())

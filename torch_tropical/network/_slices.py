@@ -1,7 +1,7 @@
 """The slices of a contraction that one process runs, and the arena that they share."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -9,8 +9,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from torch_tropical.network import _ranks
-from torch_tropical.network._budget import Budget
+from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._steps import Summing
 
 _SECONDS_BEFORE_PROGRESS = 2
 _Slices = TypeVar("_Slices", bound="Slices")
@@ -21,6 +22,20 @@ class Options:
     keeps_states: bool = False
     group: Any = None
     progress: bool = False
+    agreed_limit: int | None = None  # What the group's ranks take in place of the default.
+
+    def budget(
+        self,
+        contraction: Contraction,
+        device: torch.device,
+        dtypes: Dtypes,
+        summing: Summing | None = None,
+    ) -> Budget:
+        network, limits = contraction.network, contraction.limits
+        budget = limits.budget(network, self.keeps_states, dtypes, device, summing)
+        if self.agreed_limit is not None:
+            budget = replace(budget, limit=self.agreed_limit)
+        return contraction.affordable(budget, device) if self.group is None else budget
 
 
 class Slice(NamedTuple):
@@ -46,8 +61,11 @@ class Slices:
         self.splits_sums = budget.splits_sums(self.first.network)
         self.is_shared = options.group is not None and slicing.first_slices > 1
         if options.group is not None:
-            work = self.network, contraction.path, slicing.labels, self.first.network.sizes
-            _ranks.check_same_work(work, options.group)
+            cuts = [(part.held, part.network.sizes) for part in slicing.passes]
+            task = budget.keeps_states, budget.dtypes, budget.summing
+            _ranks.check_same_work(
+                (self.network, contraction.path, cuts, task), options.group, like.device
+            )
         if self.is_shared:
             self._numbers = _ranks.share_of(self._numbers, options.group)
         self.arena = like.new_empty(int(slicing.arena_bytes), dtype=torch.uint8)

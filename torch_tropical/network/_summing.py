@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import torch
@@ -12,6 +14,8 @@ from torch_tropical._untraced import untraced
 from torch_tropical.network import _ranks, _steps
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import converted, summing_dtypes
+from torch_tropical.network._groups import allocated_like
+from torch_tropical.network._precision import goal_of, precise_budget
 from torch_tropical.network._slices import Options, Slice, Slices
 from torch_tropical.network._steps import Summing
 
@@ -61,13 +65,14 @@ class _Sums(Slices):
         options: Options,
     ) -> None:
         like, network = operands[0], contraction.network
-        dtypes = summing_dtypes(like.dtype)
         contraction.check_cost(_steps.kind_of(like.device))
-        budget = contraction.limits.budget(network, False, dtypes, like.device, summing)
+        budget_for = partial(options.budget, contraction, like.device, summing=summing)
+        usual = summing_dtypes(like.dtype)
+        budget = precise_budget(contraction, operands, goal_of(summing), usual, budget_for)
         splits_sums = budget.splits_sums(contraction.slicing(budget).passes[0].network)
         rounds = 2 + 2 * splits_sums if summing.task == "backward" else 1
         super().__init__(contraction, budget, like, options, rounds)
-        self.operands = converted(operands, dtypes.working, LOG)
+        self.operands = converted(operands, budget.dtypes.working, LOG)
         self.shape = network.shape_of(network.output)
         self.part = self.operands[0].new_empty(self.first.network.shape_of(network.output))
 
@@ -128,12 +133,15 @@ def _value_of_parts(sums: _Sums, options: Options) -> Tensor:
 
 
 def log_gradients(
-    contraction: Contraction, operands: Sequence[Tensor], grad: Tensor, progress: bool = False
+    contraction: Contraction, operands: Sequence[Tensor], grad: Tensor, options: Options
 ) -> list[Tensor]:
     if 0 in contraction.network.sizes:
         return [x.new_zeros(x.shape) for x in operands]
-    with _Sums(contraction, operands, Summing("backward"), Options(progress=progress)) as sums:
-        gradients = [x.new_zeros(x.shape) for x in sums.operands]
+    with _Sums(contraction, operands, Summing("backward"), replace(options, group=None)) as sums:
+        if sums.part.dtype == grad.dtype:  # They are returned, so each needs memory of its own.
+            gradients = [x.new_zeros(x.shape) for x in operands]
+        else:
+            gradients = allocated_like(operands, sums.part.dtype, torch.zeros)
         if sums.splits_sums:
             _pass_back_parts(sums, grad, gradients)
         else:

@@ -1,0 +1,162 @@
+"""Decides where a network of floats must run in float64.
+
+Every step rounds its results, whose size grows with the operands that they have taken in. Past some
+size that rounding drowns the differences between assignments, and a long product underflows.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from torch_tropical._semirings import adds_by_function, find_semiring
+from torch_tropical.network._budget import Budget, Dtypes
+from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._groups import FEW_OPERANDS, maxima_of_rows
+from torch_tropical.network._steps import Summing
+
+# What the steps find: an optimum of sums or of products, a value in log, or its probabilities.
+Goal = Literal["max", "min", "product", "log", "probabilities"]
+
+# Up to this many terms, and so many more for each operand, float64 takes little longer.
+_CHEAP_TERMS, _CHEAP_TERMS_PER_OPERAND = 2**20, 2**15
+_DIGITS = 2**24  # float32 rounds a number by at most its size over this.
+_RANGE = 2**13  # Sums up to this many units are rounded by at most a two-thousandth of one.
+_MOST_ENTRIES_AT_ONCE, _FEWEST_ENTRIES_AT_ONCE = 2**21, 2**8
+_COPIES = 4  # Of the entries that are being looked at, with their masks.
+
+
+def goal_of(task: str | Summing) -> Goal | None:
+    """Of a semiring or a sum. None where nothing is rounded, or nothing is known of the terms."""
+    if isinstance(task, Summing):
+        return "probabilities" if task.keeps_values else "log"
+    algebra = find_semiring(task)
+    if algebra.path_weight == "sum":
+        return "min" if algebra.add == "min" else "max"
+    return "product" if algebra.path_weight == "product" else None
+
+
+def adds_slices(semiring: str, working: torch.dtype) -> bool:
+    """In float64, since a running sum of thousands of them would drift."""
+    return working == torch.float32 and adds_by_function(semiring)
+
+
+def choices(
+    contraction: Contraction,
+    goal: Goal | None,
+    usual: Dtypes,
+    budget_for: Callable[[Dtypes], Budget],
+) -> list[Dtypes]:
+    """The dtypes to run in, or two between which the entries decide, the wider one last."""
+    is_long = len(contraction.network.inputs) > FEW_OPERANDS
+    wide = Dtypes(usual.given, torch.float64, in_logarithms=goal == "product")
+    if goal == "product":
+        is_at_risk = len(contraction.network.inputs) > 2
+    else:  # The sum of a few entries is rounded much as a product's term is.
+        is_at_risk = goal == "probabilities" or (goal is not None and is_long)
+    if not (is_at_risk and usual.given.is_floating_point) or wide == usual:
+        return [usual]
+    # Logarithms would cost float64 some digits, and a short product its exactness.
+    is_gain = goal != "product" or (is_long and usual.working != torch.float64)
+    if is_gain and _is_cheap(contraction):
+        slicing = contraction.slicing(budget_for(wide))
+        if slicing.fits and not slicing.labels:
+            return [wide]
+    return [usual, wide]
+
+
+def precise_budget(
+    contraction: Contraction,
+    operands: Sequence[Tensor],
+    goal: Goal | None,
+    usual: Dtypes,
+    budget_for: Callable[[Dtypes], Budget],
+) -> Budget:
+    first, *wider = choices(contraction, goal, usual, budget_for)
+    if wider and _is_captured(operands[0].device):  # A replay may meet any entries.
+        return budget_for(*wider)
+    budget = budget_for(first)
+    if wider and not _suffices(contraction, budget, operands, goal):
+        return budget_for(*wider)
+    return budget
+
+
+def looking_bytes(contraction: Contraction, dtype: torch.dtype) -> int:
+    """The most that is held while the entries are looked at."""
+    network, limit = contraction.network, contraction.limits.memory
+    entries = min(network.operand_entries, _entries_at_once(limit)) + 2 * len(network.inputs)
+    return entries * _COPIES * max(dtype.itemsize, 4)
+
+
+def _entries_at_once(limit: int | None) -> int:
+    room = _MOST_ENTRIES_AT_ONCE if limit is None else limit // (2 * _COPIES * 8)
+    return max(min(room, _MOST_ENTRIES_AT_ONCE), _FEWEST_ENTRIES_AT_ONCE)
+
+
+def _is_cheap(contraction: Contraction) -> bool:
+    network = contraction.network
+    work = contraction.unsliced_cost.terms + network.operand_entries
+    return work <= _CHEAP_TERMS + _CHEAP_TERMS_PER_OPERAND * len(network.inputs)
+
+
+def _is_captured(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def _suffices(
+    contraction: Contraction, budget: Budget, operands: Sequence[Tensor], goal: Goal | None
+) -> bool:
+    def columns(function: Callable[[Tensor], Tensor]) -> Sequence[Tensor]:
+        at_once = _entries_at_once(contraction.limits.memory)
+        return maxima_of_rows(function, operands, at_once).cpu().unbind(1)
+
+    if goal == "product":
+        most, least = (x.double().abs_().log2_().sum().item() for x in columns(_factors))
+        exponents = -math.log2(torch.finfo(budget.dtypes.working).tiny)
+        return max(most, -least) < exponents
+    if goal in ("max", "min"):
+        sizes, fractions, gaps = columns(partial(_scores, goal == "max"))
+        size = sizes.double().sum().item()
+        if size < _DIGITS and not fractions.any():
+            return True
+        # Rounding must be small beside a typical operand's choice, and must not hide any.
+        gaps = gaps[gaps.isfinite()]
+        typical, least = (gaps.median().item(), gaps.min().item()) if len(gaps) else (0, 0)
+        return size <= min(_RANGE * typical, _DIGITS * least)
+
+    network = contraction.network
+    size = sum(map(math.log, network.shape_of(network.summed)))
+    if goal == "log":
+        return size + columns(_sizes)[0].double().sum().item() <= _RANGE
+    # The roundings of equal operands do not cancel, nor do those of adding the slices' gradients.
+    # Together they move a probability by up to a tenth of their bound, which here is 5e-5.
+    most = (_RANGE - min(contraction.slicing(budget).slices, _RANGE)) / len(operands)
+    return size < most and size + columns(_sizes)[0].double().sum().item() <= most
+
+
+def _sizes(rows: Tensor) -> Tensor:
+    return rows.nan_to_num(0, 0, 0).abs_().amax(1, keepdim=True)
+
+
+def _scores(maximizes: bool, rows: Tensor) -> Tensor:
+    """The largest size, the largest fraction, and how far the best entry leads the next best."""
+    sizes = rows.nan_to_num(0, 0, 0).abs_()
+    size, fraction = sizes.amax(1), sizes.frac_().amax(1)
+    del sizes
+    scores = rows if maximizes else -rows
+    best = scores.amax(1, keepdim=True)
+    gap = best[:, 0] - scores.masked_fill(scores == best, -math.inf).amax(1)
+    return torch.stack([size, fraction, gap], 1)
+
+
+def _factors(rows: Tensor) -> Tensor:
+    """How far each may raise a product and lower it: the largest entry, and minus the least."""
+    factors = rows.nan_to_num(1, 1).masked_fill_(rows == 0, 1)
+    least, most = factors.aminmax(dim=1)
+    return torch.stack([most.clamp(min=1), -least.clamp(max=1)], 1)
