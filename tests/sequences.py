@@ -47,7 +47,7 @@ def moved(inputs, device):
 
 def each_sequence(emissions, transitions, initial=None, final=None, lengths=None):
     batch, time, states = emissions.shape
-    wide = torch.promote_types(emissions.dtype, torch.float32)
+    wide = torch.float64
     transitions = transitions.to(wide).expand(batch, time - 1, states, states)
     initial, final = (
         (emissions.new_zeros(()) if x is None else x).to(wide).expand(batch, states)

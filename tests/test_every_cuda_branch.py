@@ -92,9 +92,13 @@ def test_backward(dtype, shapes):
     assert_gradients_are_right(a, b, "max_times")
 
 
-@pytest.mark.parametrize("shape", [(5, 35, 3), (2, 4, 32), (3, 4, 33), (301, 2, 40), (19, 2, 600)])
-def test_viterbi(shape):
-    inputs = make_sequences(shape, kind="ties")
+@pytest.mark.parametrize(
+    "shape", [(5, 35, 3), (2, 4, 32), (3, 4, 33), (301, 2, 40), (3, 35, 70), (19, 2, 600)]
+)
+@pytest.mark.parametrize("sharing", ["shared", "by_time"])
+def test_viterbi(shape, sharing):
+    inputs = make_sequences(shape, sharing, kind="ties")
+    inputs["emissions"][0] -= 1000  # With many states, this one takes the pass in float64 too.
     assert_same(tt.viterbi(**moved(inputs, "cuda")), textbook(**inputs))
 
 

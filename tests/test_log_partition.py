@@ -80,8 +80,9 @@ def test_values_and_gradients_match_brute_force(device, dtype, sharing, kind):
 
 
 @pytest.mark.parametrize("sharing", ["shared", "by_both"])
-def test_every_code_path(device, sharing):
-    tensors = tensors_on(device, (18, 12, 35), sharing)
+@pytest.mark.parametrize("shape", [(18, 12, 35), (17, 10, 67)], ids=["in_float64", "in_float32"])
+def test_every_code_path(device, sharing, shape):
+    tensors = tensors_on(device, shape, sharing)
     tensors[0] *= 20
     for path in every_path_of_sums(device):
         with forcing(device, path):

@@ -1,5 +1,6 @@
 """Scores and paths."""
 
+import itertools
 import math
 import re
 
@@ -12,6 +13,7 @@ import torch_tropical as tt
 from benchmarks import timing
 from benchmarks import viterbi as benchmark
 from tests.layouts import LAYOUTS
+from tests.paths import OPS, forcing
 from tests.processes import ROOT
 from tests.sequences import (
     KINDS,
@@ -26,7 +28,15 @@ from tests.sequences import (
 # Each width of the CUDA kernel for few states; then blocks that run all steps, or one, for single
 # sequences and for groups.
 SHAPES = [(37, 70, 2), (9, 35, 3), (40, 19, 7), (5, 34, 16), (3, 37, 17), (3, 6, 32), (2, 1, 40)]
-SHAPES += [(3, 7, 33), (301, 3, 70), (2, 4, 300), (19, 3, 600), (11, 3, 1100)]
+SHAPES += [
+    (3, 7, 33),
+    (301, 3, 64),
+    (2, 40, 65),
+    (301, 3, 70),
+    (2, 4, 300),
+    (19, 3, 600),
+    (11, 3, 1100),
+]
 
 
 @given(
@@ -52,6 +62,14 @@ def test_every_kernel(device, dtype, shape):
         assert_same(tt.viterbi(**moved(inputs, device)), textbook(**inputs))
 
 
+@pytest.mark.parametrize("states", [1, 5, 31, 64, 67])
+def test_every_instruction_set(states):
+    for isa, kind in itertools.product(OPS._cpu_isas(), KINDS):
+        inputs = make_sequences((3, 12, states), "by_time", kind)
+        with forcing("cpu", {"isa": isa}):
+            assert_same(tt.viterbi(**inputs), textbook(**inputs))
+
+
 @pytest.mark.parametrize("shape", [(33, 4, 3), (303, 3, 70), (33, 3, 600)], ids=str)
 def test_families_of_sequences_share_transitions(device, dtype, shape):
     """vmap makes such batches."""
@@ -63,7 +81,7 @@ def test_families_of_sequences_share_transitions(device, dtype, shape):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("shape", [(3, 9, 3), (9, 10, 20), (9, 10, 45)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 9, 3), (9, 10, 20), (9, 10, 45), (5, 6, 70)], ids=str)
 def test_any_strides(device, layout, shape):
     for sharing, dtype in zip(SHARINGS, [torch.float32, torch.float16] * 2, strict=True):
         inputs = moved(make_sequences(shape, sharing, dtype=dtype), device)
@@ -73,7 +91,7 @@ def test_any_strides(device, layout, shape):
         assert_same(tt.viterbi(**inputs), textbook(**moved(inputs, "cpu")))
 
 
-@pytest.mark.parametrize("states", [2, 40])
+@pytest.mark.parametrize("states", [2, 40, 70, 1100])
 def test_impossible_sequences_and_nan_stay_in_their_rows(device, states):
     emissions = torch.zeros(3, 4, states, device=device)
     emissions[0, 2] = -math.inf
@@ -110,7 +128,8 @@ def test_an_empty_batch(device):
 def test_lengths_of_any_kind(device):
     inputs = make_sequences((4, 6, 3))
     expected, lengths = textbook(**inputs), inputs.pop("lengths")
-    for form in lengths.tolist(), lengths.to(torch.uint8), lengths.to(device, torch.int32):
+    arrays = lengths.numpy(), lengths.flip(0).short().numpy()[::-1], list(lengths.numpy())
+    for form in lengths.tolist(), lengths.to(torch.uint8), lengths.to(device, torch.int32), *arrays:
         assert_same(tt.viterbi(**moved(inputs, device), lengths=form), expected)
 
 

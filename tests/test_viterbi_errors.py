@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -50,8 +51,11 @@ def test_errors_name_the_argument(function, name, value, message):
         ("transitions", torch.zeros(3, 3, 3), RuntimeError, "ambiguous"),
         ("transitions", None, TypeError, "NoneType, but must be a tensor"),
         ("initial", torch.zeros(3, device="meta"), RuntimeError, "on meta"),
-        ("lengths", 4, TypeError, "int, but must be a tensor or a list"),
+        ("lengths", 4, TypeError, "int, but must be a tensor, a list or a NumPy array"),
         ("lengths", [None, 2], TypeError, "must hold integers"),
+        ("lengths", np.array([1.5, 2]), RuntimeError, "integer dtype"),
+        ("lengths", np.array(["1", "2"]), TypeError, "must hold integers"),
+        ("lengths", np.array([0, 4]), ValueError, "0, but must be from 1 to the time, 4"),
         ("lengths", [1.5, 2], RuntimeError, "integer dtype"),
         ("lengths", [0, 4], ValueError, "0, but must be from 1 to the time, 4"),
         ("lengths", torch.tensor([1, 5]), ValueError, "holds 5"),

@@ -3,10 +3,14 @@
 import torch
 from torch import Tensor
 
+from torch_tropical._dispatch import can_skip_autograd
 from torch_tropical._library import MATMUL
 from torch_tropical._log_chain import LOG_CHAIN
 from torch_tropical._picking import widened
-from torch_tropical._sequences import Lengths, checked_sequences
+from torch_tropical._sequences import Lengths, checked_sequences, entrywise, without_repeats
+
+_MOST_STATES_IN_FLOAT64 = 64
+_MOST_STEPS_IN_FLOAT32 = 256
 
 
 def log_partition(
@@ -26,22 +30,45 @@ def log_partition(
         emissions, transitions, initial, final, lengths
     )
     batch, time, states = emissions.shape
-    # What all states of a step share would only take digits from their differences.
-    offsets = widened(emissions.detach().amax(2)).nan_to_num(0, 0, 0)
-    scores = emissions - offsets[..., None]
-    first, last = (
-        (scores.new_zeros(()) if x is None else widened(x)).expand(batch, states)
-        for x in (initial, final)
-    )
-    moves = widened(transitions).expand(-1, -1, states, states)
-    alphas, shifts, _ = LOG_CHAIN(first, scores, moves, False)
+    nothing = emissions.new_zeros(())
+    first, last = (nothing if x is None else x for x in (initial, final))
+    ends = torch.full((batch,), time, device=emissions.device) if lengths is None else lengths
+    is_within = torch.arange(time, device=emissions.device) < ends[:, None]
+    offset: Tensor | int = 0
+    if _suits_float32(emissions):
+        (scores, by_step), (moves, by_move) = _lowered(emissions, 1), _lowered(transitions, 2)
+        (first, at_first), (last, at_last) = (
+            _lowered(x.expand(batch, states), 1) for x in (first, last)
+        )
+        offset = (
+            (by_step * is_within).sum(1) + (by_move * is_within[:, 1:]).sum(1) + at_first + at_last
+        )
+    else:
+        scores, moves = emissions.double(), entrywise(Tensor.double, transitions)
+        first, last = (x.double().expand(batch, states) for x in (first, last))
+    alphas, shifts, _ = LOG_CHAIN(first, scores, moves.expand(-1, -1, states, states), False)
 
-    ends = torch.full((batch,), time, device=scores.device) if lengths is None else lengths
-    is_valid = (ends >= 1) & (ends <= time)
     steps = (ends - 1).clamp(0, time - 1)[None]
     alpha = alphas.gather(0, steps[..., None].expand(1, batch, states))[0]
-    is_within = torch.arange(time, device=scores.device)[:, None] < ends
-    lowered = shifts.nan_to_num(0, 0, 0).double() + offsets.T
-    shift = torch.where(is_within, lowered, 0).sum(0)
+    shift = (shifts.nan_to_num(0, 0, 0).T * is_within).sum(1, dtype=torch.float64) + offset
     total = MATMUL(alpha[:, None], last[..., None], "log")[:, 0, 0] + shift
-    return torch.where(is_valid, total, torch.nan).to(emissions.dtype)
+    return torch.where((ends >= 1) & (ends <= time), total, torch.nan).to(emissions.dtype)
+
+
+def _suits_float32(emissions: Tensor) -> bool:
+    """States that trail the best for long are rounded ever more coarsely, yet may win in the end.
+
+    With few states float64 is as quick. A trace takes it always, so that it serves all sizes.
+    """
+    if emissions.dtype == torch.float64 or torch.compiler.is_compiling():
+        return False
+    _, time, states = emissions.shape
+    return states > _MOST_STATES_IN_FLOAT64 and 1 < time <= _MOST_STEPS_IN_FLOAT32
+
+
+def _lowered(x: Tensor, dims: int) -> tuple[Tensor, Tensor]:
+    """Splits off what the last dimensions share, which would take digits from their differences."""
+    distinct = without_repeats(x) if can_skip_autograd(x) else x
+    tops = distinct.detach().amax(tuple(range(-dims, 0)), keepdim=True)
+    offsets = widened(tops).nan_to_num(0, 0, 0)
+    return (distinct - offsets).expand(x.shape), offsets.flatten(-dims - 1).double()

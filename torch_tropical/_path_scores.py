@@ -47,12 +47,14 @@ class PathScores:
         return link_sum(moves, self._on_path & (steps > 0))
 
     def _entries(self, x: Tensor, *places: Tensor) -> Tensor:
-        """Never expands x, whose gradient is summed in float32 at least."""
+        """Never expands x."""
         family = self._sequences * x.shape[0] // self._sequences.shape[0]
         within = [
             place.clamp(max=size - 1) for place, size in zip(places, x.shape[1:], strict=True)
         ]
-        return picked(x, (family, *within))
+        # Transitions of every sequence and step are large, and each entry is picked once at most.
+        is_shared = x.dim() == 2 or x.shape[0] == 1 or x.shape[1] == 1
+        return picked(x, (family, *within), is_shared)
 
 
 def link_sum(entries: Tensor, used: Tensor, dim: int = 1) -> Tensor:

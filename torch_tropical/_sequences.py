@@ -1,18 +1,22 @@
 """Checks the arguments that describe a batch of sequences, and puts them in the operators' form."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
 
+from torch_tropical._arguments import check_tensor, wrong_type
 from torch_tropical._dispatch import can_skip_autograd
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _HALVES = torch.float16, torch.bfloat16
 _FLOATS = *_HALVES, torch.float32, torch.float64
 
-Lengths = Tensor | Sequence[int] | None
+Lengths: TypeAlias = "Tensor | Sequence[int] | NDArray[Any] | None"
 
 
 class Sequences(NamedTuple):
@@ -30,9 +34,13 @@ def without_repeats(x: Tensor) -> Tensor:
     return x[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in x.stride())]
 
 
-def _check_dense(x: object, name: str) -> None:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name} is {type(x).__name__}, but must be a tensor")
+def entrywise(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """What is expanded stays so, unless each repeat has its own derivative or a trace is made."""
+    return function(without_repeats(x)).expand(x.shape) if can_skip_autograd(x) else function(x)
+
+
+def _check_dense(x: Tensor, name: str) -> None:
+    check_tensor(name, x)
     if x.layout != torch.strided or x.is_nested:
         raise RuntimeError(f"{name} is sparse or nested, but only dense tensors are accepted")
 
@@ -41,7 +49,7 @@ def _autocast(x: Tensor) -> Tensor:
     device = x.device.type
     if x.dtype not in _HALVES or device == "meta" or not torch.is_autocast_enabled(device):
         return x
-    return without_repeats(x).float().expand(x.shape) if can_skip_autograd(x) else x.float()
+    return entrywise(Tensor.float, x)
 
 
 def _checked_emissions(emissions: Tensor) -> Tensor:
@@ -112,20 +120,23 @@ def _check_range(lengths: Iterable[int], time: int) -> None:
             raise ValueError(f"lengths holds {length}, but must be from 1 to the time, {time}")
 
 
-def _from_list(lengths: Sequence[int]) -> Tensor:
-    if not isinstance(lengths, list | tuple | range):
-        raise TypeError(f"lengths is {type(lengths).__name__}, but must be a tensor or a list")
+def _as_tensor(lengths: Any) -> Tensor:
+    is_array = hasattr(lengths, "ndim") and hasattr(lengths, "copy")
+    if not is_array and not isinstance(lengths, list | tuple | range):
+        raise wrong_type("lengths", lengths, "a tensor, a list or a NumPy array")
     try:
+        if is_array:  # A copy has no negative stride, and can be written to.
+            return torch.as_tensor(lengths.copy(), device="cpu")
         return torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"lengths must hold integers that fit int64, but: {error}") from None
 
 
-def _checked_lengths(lengths: Tensor | Sequence[int], emissions: Tensor) -> Tensor:
+def _checked_lengths(lengths: Any, emissions: Tensor) -> Tensor:
     batch, time, _ = emissions.shape
-    listed = () if isinstance(lengths, Tensor) else lengths
+    listed = lengths if isinstance(lengths, list | tuple | range) else ()
     if not isinstance(lengths, Tensor):
-        lengths = _from_list(lengths)
+        lengths = _as_tensor(lengths)
     _check_dense(lengths, "lengths")
     if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
         raise RuntimeError(f"lengths is {lengths.dtype}, but must have an integer dtype")

@@ -38,8 +38,9 @@ def viterbi(
             ``(batch, time - 1, states, states)``.
         initial: Scores the first state. It broadcasts to ``(batch, states)``.
         final: Likewise, the state at each sequence's own last step.
-        lengths: An integer from 1 to ``time`` for each sequence, as a tensor on any device or a
-            list. What lies past a sequence's length is ignored, even NaN.
+        lengths: An integer from 1 to ``time`` for each sequence, as a tensor on any device, a
+            list or a NumPy array. What lies past a sequence's length is ignored,
+            even NaN.
 
     Returns:
         Differentiable ``scores`` of shape ``(batch,)``, and int64 ``paths`` of shape

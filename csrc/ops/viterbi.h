@@ -24,10 +24,4 @@ std::tuple<Tensor, Tensor> viterbi(const Tensor& emissions, const Tensor& transi
   return {scores, paths};
 }
 
-// Room for every alpha of so many sequences.
-inline Tensor allocate_alphas(const Tensor& emissions, Size sequences) {
-  return allocate(emissions, {emissions.size(1), sequences, emissions.size(2)},
-                  widened_dtype(emissions));
-}
-
 }  // namespace tropical::ops

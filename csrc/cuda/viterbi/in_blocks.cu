@@ -6,28 +6,45 @@
 namespace tropical::cuda {
 namespace {
 
-template <class T>
-void launch_steps(const Sequences& sequences, const StepPlan& plan, void* alphas, void* stream) {
-  constexpr int kScoreBytes = sizeof(Widened<T>);
-  const auto kernel = plan.group == 1 ? run_steps<T, 1> : run_steps<T, kGroupBytes / kScoreBytes>;
+template <class T, class Score, int Group>
+void launch_steps(const Steps& steps, const Card& card, void* stream) {
+  const StepPlan& plan = steps.plan;
   const int threads = plan.column_warps * plan.splits * kWarpSize;
-  const Size steps_per_launch = plan.tiles == 1 ? sequences.steps : 1;
-  for (Size step = 0; step < sequences.steps; step += steps_per_launch) {
-    launch_kernel(kernel, {plan.groups * plan.tiles}, threads, stream,
-                  Steps{sequences, plan, alphas, step, step + steps_per_launch},
-                  threads * plan.group * kScoreBytes);
+  const int shared_bytes = threads * Group * sizeof(Score);
+  if (plan.tiles == 1) {
+    return launch_kernel(run_steps<T, Score, Group, false>, {plan.groups}, threads, stream, steps,
+                         shared_bytes);
   }
+  launch_cooperatively(run_steps<T, Score, Group, true>, plan.tasks(), threads, card, stream, steps,
+                       shared_bytes);
+}
+
+template <class T, class Score>
+void run_pass(const Tracing& problem, float* peaks, const Card& card, void* stream) {
+  const Steps steps{problem, plan_steps(problem, sizeof(Score), card), problem.alphas, peaks};
+  steps.plan.group == 1 ? launch_steps<T, Score, 1>(steps, card, stream)
+                        : launch_steps<T, Score, kGroupBytes / sizeof(Score)>(steps, card, stream);
+  const Size warps =
+      lesser<Size>(ceil_div(problem.states, kTraceStatesPerThread * kWarpSize), kMostStepWarps);
+  launch_kernel(trace_back<T, Score>, {problem.count}, static_cast<int>(warps) * kWarpSize, stream,
+                problem);
 }
 
 }  // namespace
 
-void decode_in_blocks(const Decoding& decoding, const StepPlan& plan, void* alphas, void* stream) {
-  const Size warps =
-      lesser<Size>(ceil_div(decoding.states, kTraceStatesPerThread * kWarpSize), kMostStepWarps);
+void decode_in_blocks(const Decoding& decoding, void* alphas, Size* undecided, const Card& card,
+                      void* stream) {
   visit_type(FloatTypes{}, static_cast<int>(decoding.dtype), [&]<class T>(T) {
-    launch_steps<T>(decoding, plan, alphas, stream);
-    launch_kernel(trace_back<T>, {decoding.count}, static_cast<int>(warps) * kWarpSize, stream,
-                  Tracing{decoding, alphas});
+    if (!decoding.tries_float32()) {
+      return run_pass<T, double>({decoding, alphas, nullptr}, nullptr, card, stream);
+    }
+    if constexpr (!kSame<T, double>) {
+      float* const spare_half =
+          static_cast<float*>(alphas) + decoding.position(0, decoding.steps, 0);
+      run_pass<T, float>({decoding, alphas, undecided}, spare_half, card, stream);
+      run_pass<T, double>({decoding.with_lengths(undecided), alphas, undecided}, nullptr, card,
+                          stream);
+    }
   });
 }
 

@@ -11,8 +11,10 @@ void launch_narrowest(const WarpDecoding& problem, void* stream) {
   if constexpr (Width < kMostStatesInWarp) {
     if (problem.states > Width) return launch_narrowest<T, 2 * Width>(problem, stream);
   }
-  launch_kernel(decode_by_lanes<T, Width>, {ceil_div(problem.count * Width, kWarpDecoderThreads)},
-                kWarpDecoderThreads, stream, problem);
+  const auto kernel = problem.transitions.step_stride != 0 ? decode_by_lanes<T, Width, true>
+                                                           : decode_by_lanes<T, Width, false>;
+  launch_kernel(kernel, {ceil_div(problem.count * Width, kWarpDecoderThreads)}, kWarpDecoderThreads,
+                stream, problem);
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
 // Decodes sequences of at most 32 states, forward and back, in one launch.
 //
-// Width lanes own a sequence, one state each. Alphas and transitions stay in registers, and lanes
-// talk by shuffles, so a step waits for no barrier. What the steps read from memory does not depend
-// on their results, and is fetched for several at once.
+// Width lanes own a sequence, one state each. Alphas and transitions stay in registers as float64,
+// and lanes talk by shuffles, so a step waits for no barrier. What the steps read from memory does
+// not depend on their results, and is fetched ahead.
 #pragma once
 
 #include "../../sequences.h"
+#include "../memory.cuh"
 #include "best_state.cuh"
 
 namespace tropical::cuda {
@@ -16,10 +17,10 @@ struct WarpDecoding : Decoding {
   unsigned char* predecessors;  // A lane reads only those that it wrote.
 };
 
-template <class T, int Width>
+template <class T, int Width, bool VariesInTime>
 class Lane {
  public:
-  using Score = Widened<T>;
+  using Score = double;
 
   __device__ explicit Lane(const WarpDecoding& problem) : problem_(problem) {
     const Size thread = blockIdx.x * Size{kWarpDecoderThreads} + threadIdx.x;
@@ -37,22 +38,33 @@ class Lane {
 
   // Returns the last alpha. That of a spare lane is -inf, and never wins.
   __device__ Score go_forward() const {
-    constexpr int kChunk = lesser<int>(16, 256 / sizeof(Score) / Width);
+    constexpr int kChunk = VariesInTime        ? lesser(8, kWarpSize / Width)
+                           : Width <= 4        ? 16
+                           : Width < kWarpSize ? 8
+                                               : 4;
     const Transitions& transitions = problem_.transitions;
-    const T* const column = transitions.first_matrix<T>(sequence_) + state_ * transitions.to_stride;
-    Score alpha = has_state_ ? problem_.first_alpha<T>(sequence_, state_) : lowest<T>();
-    Score columns[kChunk][Width];
+    const T* const matrices = transitions.matrix<T>(sequence_, 1);
+    Score alpha = has_state_ ? problem_.first_alpha<T, Score>(sequence_, state_) : lowest<T>();
+    Score column[Width];
+    T columns[VariesInTime ? kChunk : 1][Width];
     T emissions[kChunk] = {};
     T upcoming[kChunk] = {};
     fetch_emissions(1, upcoming);
+#pragma unroll
+    for (int i = 0; i < (VariesInTime ? kChunk : 1); ++i) fetch_column(1 + i, matrices, columns[i]);
+    if constexpr (!VariesInTime) widen_column(columns[0], column);
     for (Size first = 1; first < longest_; first += kChunk) {
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) emissions[i] = upcoming[i];
       fetch_emissions(first + kChunk, upcoming);
-      if (first == 1 || transitions.step_stride != 0) fetch_columns(first, column, columns);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) {
-        const auto best = best_predecessor(alpha, columns[i]);
+        if constexpr (VariesInTime) {
+          widen_column(columns[i], column);
+          fetch_column(first + i + kChunk, matrices, columns[i]);
+          prefetch(first + i + kChunk + kStepsPrefetched, matrices);
+        }
+        const auto best = best_predecessor(alpha, column);
         if (is_active(first + i)) {
           alpha = best.score + widen(emissions[i]);
           predecessor_at(first + i) = best.state;
@@ -94,30 +106,45 @@ class Lane {
     return problem_.predecessors[problem_.position(sequence_, step, state_)];
   }
 
+  __device__ const T* own_emissions() const {
+    const StateScores& all = problem_.emissions;
+    return static_cast<const T*>(all.data) + sequence_ * all.sequence_stride +
+           state_ * all.state_stride;
+  }
+
   // Widening them here would wait for the loads.
   template <int Chunk>
   __device__ void fetch_emissions(Size first, T (&emissions)[Chunk]) const {
-    const StateScores& all = problem_.emissions;
-    const T* const own = static_cast<const T*>(all.data) + sequence_ * all.sequence_stride +
-                         state_ * all.state_stride;
+    const T* const own = own_emissions();
 #pragma unroll
     for (int i = 0; i < Chunk; ++i) {
-      if (is_active(first + i)) emissions[i] = own[(first + i) * all.step_stride];
+      if (is_active(first + i)) emissions[i] = own[(first + i) * problem_.emissions.step_stride];
     }
   }
 
-  template <int Chunk>
-  __device__ void fetch_columns(Size first, const T* column, Score (&columns)[Chunk][Width]) const {
+  __device__ void fetch_column(Size step, const T* matrices, T (&column)[Width]) const {
     const Transitions& all = problem_.transitions;
+    const T* const entries = matrices + (step - 1) * all.step_stride + state_ * all.to_stride;
+    const int rows = is_active(step) ? static_cast<int>(problem_.states) : 0;
 #pragma unroll
-    for (int i = 0; i < Chunk; ++i) {
-      const T* const entries = column + (first + i - 1) * all.step_stride;
-      const int rows = is_active(first + i) ? static_cast<int>(problem_.states) : 0;
-#pragma unroll
-      for (int from = 0; from < Width; ++from) {
-        columns[i][from] = widen(from < rows ? entries[from * all.from_stride] : T{});
-      }
+    for (int from = 0; from < Width; ++from) {
+      column[from] = from < rows ? entries[from * all.from_stride] : T{};
     }
+  }
+
+  static __device__ void widen_column(const T (&entries)[Width], Score (&column)[Width]) {
+#pragma unroll
+    for (int from = 0; from < Width; ++from) column[from] = widen(entries[from]);
+  }
+
+  // Registers hold too few matrices to hide the wait for memory. The diagonal meets every row of
+  // one, or every column.
+  __device__ void prefetch(Size step, const T* matrices) const {
+    if (!is_active(step)) return;
+    const Transitions& all = problem_.transitions;
+    prefetch_into_l2(matrices + (step - 1) * all.step_stride +
+                     state_ * (all.from_stride + all.to_stride));
+    prefetch_into_l2(own_emissions() + step * problem_.emissions.step_stride);
   }
 
   // A tournament, whose chain of dependent comparisons is short.
@@ -134,6 +161,8 @@ class Lane {
     }
   }
 
+  static constexpr int kStepsPrefetched = 4;
+
   const WarpDecoding& problem_;
   Size sequence_;
   Size length_;
@@ -143,10 +172,10 @@ class Lane {
   bool has_state_;
 };
 
-template <class T, int Width>
+template <class T, int Width, bool VariesInTime>
 __global__ void __launch_bounds__(kWarpDecoderThreads)
     decode_by_lanes(const __grid_constant__ WarpDecoding problem) {
-  const Lane<T, Width> lane(problem);
+  const Lane<T, Width, VariesInTime> lane(problem);
   lane.go_back(lane.go_forward());
 }
 

@@ -7,7 +7,7 @@ namespace tropical::cuda {
 namespace {
 
 // Rough figures for an H100, in microseconds.
-constexpr double kLaunch = 3.5;
+constexpr double kGridBarrier = 3.5;
 // For a multiprocessor to take one warp through one previous state.
 constexpr double kRowAlone = 0.002;
 constexpr double kRowOfGroup = 0.004;
@@ -22,23 +22,23 @@ StepPlan lay_out(const Sequences& sequences, const Card& card, int group, Size c
                 .tiles = ceil_div(sequences.states, column_warps * kWarpSize)};
   plan.groups = sequences.count / sharers * plan.groups_per_family;
   // Splitting costs a merge, so it stops once the card is full.
-  const Size blocks_at_once = ceil_div(plan.groups * plan.tiles, card.multiprocessors);
+  const Size blocks_at_once = ceil_div(plan.tasks(), card.multiprocessors);
   const Size room = kMostStepWarps / (column_warps * lesser<Size>(blocks_at_once, 4));
   plan.splits = static_cast<int>(std::clamp<Size>(room, 1, sequences.states / kFewestRowsPerWarp));
   return plan;
 }
 
 double microseconds_per_step(const StepPlan& plan, Size states, const Card& card) {
-  const auto rounds = static_cast<double>(ceil_div(plan.groups * plan.tiles, card.multiprocessors));
+  const auto rounds = static_cast<double>(ceil_div(plan.tasks(), card.multiprocessors));
   const auto rows = static_cast<double>(states * plan.column_warps);
   return rounds * rows * (plan.group == 1 ? kRowAlone : kRowOfGroup) +
-         (plan.tiles == 1 ? 0 : kLaunch);
+         (plan.tiles == 1 ? 0 : kGridBarrier);
 }
 
 }  // namespace
 
-StepPlan plan_steps(const Sequences& sequences, const Card& card) {
-  const int full_group = kGroupBytes / greater(size_of(sequences.dtype), size_of(Dtype::kFloat32));
+StepPlan plan_steps(const Sequences& sequences, int score_bytes, const Card& card) {
+  const int full_group = kGroupBytes / score_bytes;
   const Size all_columns = ceil_div(sequences.states, kWarpSize);
   std::vector<StepPlan> plans;
   for (const int group : {1, full_group}) {

@@ -19,16 +19,20 @@ struct StepPlan {
   int splits;        // Among so many warps, the previous states are shared out.
   Size groups_per_family;
   Size groups;
-  Size tiles;  // The blocks of a group. A single one needs no other, and runs all steps at once.
+  Size tiles;  // The blocks of a group. A single one needs no other, and never waits.
+
+  TT_INLINE Size tasks() const { return groups * tiles; }
 };
 
-StepPlan plan_steps(const Sequences& sequences, const Card& card);
+StepPlan plan_steps(const Sequences& sequences, int score_bytes, const Card& card);
 
 // Whether decode_in_blocks gains from a copy in which the entries of a row are adjacent.
 bool repays_copy_of_transitions(const Sequences& sequences);
 
-// Both take scratch memory for steps x count x states entries: bytes, or widened scores.
+// Both take scratch memory for steps x count x states entries: bytes, or float64. `undecided` has
+// room for a number for each sequence.
 void decode_in_warps(const Decoding& decoding, void* predecessors, void* stream);
-void decode_in_blocks(const Decoding& decoding, const StepPlan& plan, void* alphas, void* stream);
+void decode_in_blocks(const Decoding& decoding, void* alphas, Size* undecided, const Card& card,
+                      void* stream);
 
 }  // namespace tropical::cuda

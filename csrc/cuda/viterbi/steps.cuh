@@ -1,10 +1,12 @@
-// Computes the alphas of a range of steps, for more states than a warp has lanes.
+// Computes the alphas of all steps, for more states than a warp has lanes.
 //
 // A block owns a group of sequences that share their transitions, and a tile of next states, one to
 // a lane. So a warp reads a stretch of a row of transitions once, and uses it for the whole group,
 // whose previous alphas are broadcast from shared memory. Warps share out the previous states too,
 // which keeps many loads in flight, and merge their maxima at the end.
 #pragma once
+
+#include <cooperative_groups.h>
 
 #include "../memory.cuh"
 #include "../winner.cuh"
@@ -15,45 +17,49 @@ namespace tropical::cuda {
 struct Steps : Sequences {
   StepPlan plan;
   void* alphas;  // Laid out by Sequences::position.
-  Size first_step;
-  Size end_step;
+  float* peaks;  // In float32, the best alpha of each 32 states: steps x count x warps_across().
+
+  TT_INLINE Size warps_across() const { return ceil_div(states, kWarpSize); }
 };
 
-template <class T, int Group>
+// Score is float for the first pass of sequences.h, or double.
+template <class T, class Score, int Group>
 class StepBlock {
  public:
-  using Score = Widened<T>;
-
   struct alignas(lesser<int>(Group * sizeof(Score), kVectorBytes)) Scores {
     Score of[Group];
   };
 
   // `shared` has Scores for each thread.
-  __device__ StepBlock(const Steps& problem, Scores* shared) : problem_(problem), shared_(shared) {
+  __device__ StepBlock(const Steps& problem, unsigned task, Scores* shared)
+      : problem_(problem), shared_(shared) {
     const StepPlan& plan = problem.plan;
     const Transitions& transitions = problem.transitions;
-    const unsigned group = blockIdx.x / static_cast<unsigned>(plan.tiles);
+    const unsigned group = task / static_cast<unsigned>(plan.tiles);
     const unsigned family = group / static_cast<unsigned>(plan.groups_per_family);
     const Size place = (group - family * plan.groups_per_family) * Group;
     first_sequence_ = family * transitions.sharers + place;
     members_ = static_cast<int>(lesser<Size>(Group, transitions.sharers - place));
     columns_ = plan.column_warps * kWarpSize;
     split_ = threadIdx.x / columns_;
-    state_ = (blockIdx.x - group * plan.tiles) * columns_ + threadIdx.x % columns_;
+    state_ = (task - group * plan.tiles) * columns_ + threadIdx.x % columns_;
     column_ = static_cast<const T*>(transitions.data) + family * transitions.family_stride +
               lesser(state_, problem.states - 1) * transitions.to_stride;
   }
 
-  __device__ void run() const {
-    Size longest = 1;
+  // The longest of the group's sequences.
+  __device__ Size length() const {
+    Size longest = 0;
 #pragma unroll
     for (int member = 0; member < Group; ++member) {
       if (member < members_) longest = greater(longest, problem_.length(first_sequence_ + member));
     }
-    for (Size step = problem_.first_step; step < lesser(problem_.end_step, longest); ++step) {
-      step == 0 ? start() : advance(step);
-      __syncthreads();
-    }
+    return longest;
+  }
+
+  __device__ void run(Size step) const {
+    step == 0 ? start() : advance(step);
+    __syncthreads();
   }
 
  private:
@@ -62,22 +68,62 @@ class StepBlock {
     return static_cast<Score*>(problem_.alphas)[position];
   }
 
-  // Splits take turns at writing the members' alphas.
-  __device__ bool writes(int member) const { return member < members_ && state_ < problem_.states; }
+  __device__ bool has_state() const { return state_ < problem_.states; }
 
-  __device__ void start() const {
-    for (int member = split_; writes(member); member += problem_.plan.splits) {
-      alpha(member, 0, state_) = problem_.first_alpha<T>(first_sequence_ + member, state_);
+  __device__ float* peaks(int member, Size step) const {
+    return problem_.peaks +
+           (step * problem_.count + first_sequence_ + member) * problem_.warps_across();
+  }
+
+  static __device__ float best_of_warp(float score) {
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      score = fmaxf(score, __shfl_xor_sync(kWholeWarp, score, distance));
+    }
+    return score;
+  }
+
+  // Splits take turns at the members, each with whole warps.
+  __device__ void write(int member, Size step, Score score) const {
+    if (has_state()) alpha(member, step, state_) = score;
+    if constexpr (kSame<Score, float>) {
+      const float peak = best_of_warp(has_state() ? score : lowest<float>());
+      if (state_ % kWarpSize == 0) peaks(member, step)[state_ / kWarpSize] = peak;
     }
   }
 
-  __device__ Score emission(int member, Size step) const {
-    return writes(member) ? problem_.emissions.at<T>(first_sequence_ + member, step, state_) : 0;
+  __device__ void start() const {
+    for (int member = split_; member < members_; member += problem_.plan.splits) {
+      write(member, 0,
+            has_state() ? problem_.first_alpha<T, Score>(first_sequence_ + member, state_) : 0);
+    }
+  }
+
+  // What a member's new alpha needs from memory, besides its maximum.
+  struct Inputs {
+    Widened<T> emission;
+    float peak;  // The lanes of a warp hold all those of the step before between them.
+  };
+
+  __device__ Inputs inputs(int member, Size step) const {
+    Inputs own{0, lowest<float>()};
+    if (member >= members_) return own;
+    if (has_state())
+      own.emission = problem_.emissions.at<T>(first_sequence_ + member, step, state_);
+    if constexpr (kSame<Score, float>) {
+      const float* const before = peaks(member, step - 1);
+      const int lane = threadIdx.x % kWarpSize;
+      if (lane < problem_.warps_across()) own.peak = before[lane];
+      for (Size i = lane + kWarpSize; i < problem_.warps_across(); i += kWarpSize) {
+        own.peak = fmaxf(own.peak, before[i]);
+      }
+    }
+    return own;
   }
 
   __device__ void advance(Size step) const {
     const int splits = problem_.plan.splits;
-    Score emitted = emission(split_, step);  // Early, to hide the wait.
+    Inputs own = inputs(split_, step);  // Early, to hide the wait.
     Scores best;
 #pragma unroll
     for (Score& score : best.of) score = lowest<T>();
@@ -91,14 +137,15 @@ class StepBlock {
       maxima[member * blockDim.x + threadIdx.x] = best.of[member];
     }
     __syncthreads();
-    for (int member = split_; writes(member); member += splits) {
+    for (int member = split_; member < members_; member += splits) {
       const Score* const rivals = maxima + member * blockDim.x + threadIdx.x - split_ * columns_;
       Score merged = lowest<T>();
 #pragma unroll 8
       for (int split = 0; split < splits; ++split)
         merged = larger(merged, rivals[split * columns_]);
-      alpha(member, step, state_) = merged + emitted;
-      emitted = emission(member + splits, step);
+      if constexpr (kSame<Score, float>) merged = alpha_sum(merged, -best_of_warp(own.peak));
+      write(member, step, alpha_sum<Score>(merged, own.emission));
+      own = inputs(member + splits, step);
     }
   }
 
@@ -136,7 +183,8 @@ class StepBlock {
       const Scores before = shared_[first_row + row];
 #pragma unroll
       for (int member = 0; member < Group; ++member) {
-        best.of[member] = larger(best.of[member], before.of[member] + widen(entries[row]));
+        best.of[member] =
+            larger(best.of[member], alpha_sum<Score>(before.of[member], widen(entries[row])));
       }
     }
   }
@@ -153,12 +201,30 @@ class StepBlock {
   int split_;
 };
 
-template <class T, int Group>
+// Where a group has several tiles, the launch is cooperative, and all blocks meet after each step.
+template <class T, class Score, int Group, bool IsTiled>
 __global__ void __launch_bounds__(kMostStepThreads)
     run_steps(const __grid_constant__ Steps problem) {
   extern __shared__ __align__(kVectorBytes) unsigned char step_memory[];
-  using Block = StepBlock<T, Group>;
-  Block(problem, reinterpret_cast<typename Block::Scores*>(step_memory)).run();
+  using Block = StepBlock<T, Score, Group>;
+  auto* const shared = reinterpret_cast<typename Block::Scores*>(step_memory);
+  if constexpr (IsTiled) {
+    bool has_work = false;
+    for (Size i = threadIdx.x; i < problem.count; i += blockDim.x)
+      has_work |= problem.length(i) > 0;
+    if (__syncthreads_or(has_work) == 0) return;
+    for (Size step = 0; step < problem.steps; ++step) {
+      for (unsigned task = blockIdx.x; task < problem.plan.tasks(); task += gridDim.x) {
+        const Block block(problem, task, shared);
+        if (step < block.length()) block.run(step);
+      }
+      cooperative_groups::this_grid().sync();
+    }
+  } else {
+    const Block block(problem, blockIdx.x, shared);
+    const Size length = block.length();
+    for (Size step = 0; step < length; ++step) block.run(step);
+  }
 }
 
 }  // namespace tropical::cuda

@@ -1,7 +1,7 @@
 // Defines the Viterbi operator, and registers its CPU kernel.
 #include "../viterbi.h"
 
-#include "../../cpu/viterbi.h"
+#include "../../cpu/viterbi/decode.h"
 #include "../missing_device.h"
 #include "host.h"
 
@@ -10,9 +10,7 @@ namespace {
 
 void decode_on_cpu(const Decoding& decoding, const SequenceTensors& tensors) {
   Scratch scratch(tensors.emissions);
-  const cpu::Host host = host_with(scratch);
-  const Tensor alphas = allocate_alphas(tensors.emissions, cpu::sequences_at_once(decoding, host));
-  cpu::decode(decoding, alphas.mutable_data_ptr(), chosen_isa(), host);
+  cpu::decode(decoding, chosen_isa(), host_with(scratch));
 }
 
 void refuse(const Decoding& /*decoding*/, const SequenceTensors& tensors) {

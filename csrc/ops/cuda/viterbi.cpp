@@ -30,8 +30,10 @@ void decode_on_cuda(const Decoding& decoding, const SequenceTensors& tensors) {
     coalesced.transitions = with_adjacent_columns(tensors.transitions);
   }
   const Decoding problem{as_sequences(coalesced), decoding.scores, decoding.paths};
-  const Tensor alphas = allocate_alphas(like, problem.count);
-  cuda::decode_in_blocks(problem, cuda::plan_steps(problem, queue.card), alphas.mutable_data_ptr(),
+  const Tensor alphas = allocate(like, like.sizes(), ScalarType::Double);
+  const Tensor undecided = allocate(like, {problem.count}, ScalarType::Long);
+  cuda::decode_in_blocks(problem, alphas.mutable_data_ptr(),
+                         static_cast<Size*>(undecided.mutable_data_ptr()), queue.card,
                          queue.stream);
 }
 

@@ -1,16 +1,30 @@
 // Computes the alphas of a whole batch, with one max-plus product a step.
 #pragma once
 
-#include "../sequences.h"
-#include "tasks.h"
+#include <cfenv>
+
+#include "../../sequences.h"
+#include "../simd.h"
+#include "../tasks.h"
 
 namespace tropical::cpu {
+namespace {
 
-template <class T>
+class RoundingUp {
+ public:
+  RoundingUp() { std::fesetround(FE_UPWARD); }
+  ~RoundingUp() { std::fesetround(before_); }
+  RoundingUp(const RoundingUp&) = delete;
+  RoundingUp& operator=(const RoundingUp&) = delete;
+
+ private:
+  int before_ = std::fegetround();
+};
+
+// Score is float for the first pass of sequences.h, or double.
+template <class T, class Score>
 class AlphaProducts {
  public:
-  using Score = Widened<T>;
-
   // `alphas` is laid out by Sequences::position.
   AlphaProducts(const Sequences& sequences, Score* alphas, int instruction_set, const Host& host)
       : problem_(sequences),
@@ -29,7 +43,9 @@ class AlphaProducts {
       if (bytes > capacity) scratch = host_.allocate(capacity = bytes);
       return scratch;
     };
-    const Host frugal_host{host_.threads, host_.run_workers, reuse};
+    const Host frugal_host{host_.threads,
+                           [this](int workers, const auto& body) { run_workers(workers, body); },
+                           reuse};
     add_emissions(0);
     for (Size step = 1; step < longest; ++step) {
       multiply(product_into(step), instruction_set_, {.pruning = When::kNever}, frugal_host);
@@ -38,16 +54,35 @@ class AlphaProducts {
   }
 
  private:
+  // Only the workers round up, since a thread that is started meanwhile would inherit the mode.
+  void run_workers(int workers, const std::function<void(int)>& body) const {
+    if constexpr (kSame<Score, double>) return host_.run_workers(workers, body);
+    host_.run_workers(workers, [&](int worker) {
+      const RoundingUp rounding;
+      body(worker);
+    });
+  }
+
   // Calls visit(row) for rows of as many entries as there are states.
   template <class Visit>
   void for_each_row(Size rows, const Visit& visit) const {
     constexpr double kEntriesPerWorker = 3e4;
     const int workers = useful_workers(
         host_, static_cast<double>(rows) * static_cast<double>(problem_.states), kEntriesPerWorker);
-    host_.run_workers(workers, [&](int worker) {
+    run_workers(workers, [&](int worker) {
       const Size end = rows * (worker + 1) / workers;
       for (Size row = rows * worker / workers; row < end; ++row) visit(row);
     });
+  }
+
+  float best_of(const float* row) const {
+    Vector<float> best = broadcast(row[0]);
+    Size j = 0;
+    for (; j + kLanes<float> <= problem_.states; j += kLanes<float>) {
+      best = larger(best, load<float>(row + j));
+    }
+    for (; j < problem_.states; ++j) best = larger(best, broadcast(row[j]));
+    return reduce(best, larger<Vector<float>>);
   }
 
   void add_emissions(Size step) const {
@@ -55,9 +90,13 @@ class AlphaProducts {
       Score* const row = alphas_ + problem_.position(sequence, step, 0);
       const Size states = problem_.states;
       if (step == 0) {
-        for (Size j = 0; j < states; ++j) row[j] = problem_.first_alpha<T>(sequence, j);
+        for (Size j = 0; j < states; ++j) row[j] = problem_.first_alpha<T, Score>(sequence, j);
       } else if (step < problem_.length(sequence)) {
-        for (Size j = 0; j < states; ++j) row[j] += problem_.emissions.at<T>(sequence, step, j);
+        Score shift = 0;
+        if constexpr (kSame<Score, float>) shift = best_of(row - problem_.count * states);
+        for (Size j = 0; j < states; ++j) {
+          row[j] = row[j] - shift + problem_.emissions.at<T>(sequence, step, j);
+        }
       }
     });
   }
@@ -78,8 +117,8 @@ class AlphaProducts {
   Operand matrices_into(Size step) {
     const Transitions& all = problem_.transitions;
     const Size states = problem_.states;
-    const T* const first = all.first_matrix<T>(0) + (step - 1) * all.step_stride;
-    if constexpr (!kIsHalf<T>) {
+    const T* const first = all.matrix<T>(0, step);
+    if constexpr (kSame<T, Score>) {
       return operand(first, states, all.to_stride, all.from_stride, all.family_stride);
     } else {
       // The product takes one dtype, and would round each term to it.
@@ -115,7 +154,8 @@ class AlphaProducts {
   Score* alphas_;
   int instruction_set_;
   const Host& host_;
-  Score* wide_ = nullptr;  // One step's matrices, if they are in half precision.
+  Score* wide_ = nullptr;  // One step's matrices, if their dtype is narrower.
 };
 
+}  // namespace
 }  // namespace tropical::cpu
