@@ -134,6 +134,10 @@ struct Product {
 // For a choice that a plan makes, unless it is forced.
 enum class When : unsigned char { kNever, kAlways };
 
+// The rounding of a float32 sum grows with its length, so a gradient's senders are cut into parts
+// of about so many, where memory allows.
+constexpr Size kLongestRunningSum = 1 << 13;
+
 // Half of the backward pass: each output sends its gradient to the entry of one operand that took
 // part in its winning term.
 struct Scatter {

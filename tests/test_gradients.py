@@ -145,3 +145,17 @@ def test_every_mode_at_the_longest_k_of_int16_indices(device):
     ]:
         assert_identical(gradient, 2.0 * (a == k - 1))
     assert torch.func.jvp(product, (a,), (torch.ones_like(a),))[1] == 2
+
+
+@pytest.mark.usefixtures("either_mode")
+@pytest.mark.parametrize(
+    ("rows", "k", "columns"), [(2**24, 2, 2), (2**20, 100, 2), (2**17, 4, 300)]
+)
+def test_a_gradient_with_many_senders_does_not_drift(device, rows, k, columns):
+    a, b = torch.zeros(k, device=device).expand(rows, k), torch.zeros(k, columns, device=device)
+    c = tt.matmul(a, b.requires_grad_())
+    grad = torch.full_like(c, 0.1)
+    transformed = torch.func.vjp(lambda b: tt.matmul(a, b), b)[1](grad)[0] if k == 2 else None
+    for gradient in torch.autograd.grad(c, b, grad)[0], transformed:
+        if gradient is not None:
+            assert gradient[0].tolist() == pytest.approx([0.1 * rows] * columns, rel=1e-4)

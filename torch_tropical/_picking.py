@@ -11,24 +11,33 @@ from torch import Tensor
 from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 
+def _widened_dtype(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
 def widened(x: Tensor) -> Tensor:
     """In the dtype in which its gradients are summed."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.to(_widened_dtype(x))
 
 
-def picked(x: Tensor, places: Sequence[Tensor]) -> Tensor:
-    """x[places], widened. Only the sums of its gradient are worth a copy of x."""
+def picked(x: Tensor, places: Sequence[Tensor], repeats: bool = True) -> Tensor:
+    """x[places], widened. Only the sums of its gradient are worth a copy of x.
+
+    PyTorch adds those one by one, so where places repeat they would drift in float32.
+    """
     if not _requires_grad(x):
         # Unlike [], this does not read a 0-d index on the host.
         return widened(torch.ops.aten.index(x, places))
     positions = _positions(places, x.shape)
-    return widened(x).reshape(-1).gather(0, positions.reshape(-1)).view(positions.shape)
+    entries = (x.double() if repeats else x).reshape(-1).gather(0, positions.reshape(-1))
+    return entries.view(positions.shape).to(_widened_dtype(x))
 
 
 def summed_into(shape: Sequence[int], places: Sequence[Tensor], amounts: Tensor) -> Tensor:
+    """In float64."""
     positions = _positions(places, shape).expand(amounts.shape).reshape(-1)
-    sums = amounts.new_zeros(math.prod(shape)).scatter_add(0, positions, amounts.reshape(-1))
-    return sums.view(shape)
+    wide = amounts.double().reshape(-1)
+    return wide.new_zeros(math.prod(shape)).scatter_add(0, positions, wide).view(shape)
 
 
 def _positions(places: Sequence[Tensor], shape: Sequence[int]) -> Tensor:

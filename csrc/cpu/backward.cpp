@@ -87,8 +87,11 @@ class Backward {
     run_tasks(host_, workers_for(count / 8, tiles), tiles, [&](int /*worker*/, Size number) {
       const GradientTile tile = tiles_.tile(number * parts);
       Sum* const sums = scratch + number * parts * pitch;
-      for (Size part = 1; part < parts; ++part) {
-        std::transform(sums, sums + tile.entries(), sums + part * pitch, sums, std::plus{});
+      for (Size gap = 1; gap < parts; gap *= 2) {
+        for (Size part = 0; part + gap < parts; part += 2 * gap) {
+          Sum* const own = sums + part * pitch;
+          std::transform(own, own + tile.entries(), own + gap * pitch, own, std::plus{});
+        }
       }
       write(tile, sums);
     });

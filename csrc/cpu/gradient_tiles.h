@@ -30,7 +30,7 @@ class GradientTiles {
         senders_(scatter.senders(), 1, senders_per_part(scatter)) {}
 
   Size count() const { return per_part() * parts(); }
-  // With several parts of the senders, each has sums of its own, which are added up in order.
+  // With several parts of the senders, each has sums of its own, which are added up in pairs.
   Size parts() const { return senders_.parts(); }
   Size most_entries() const { return matrices_.longest() * lines_.longest() * k_.longest(); }
   Size per_part() const { return matrices_.parts() * k_.parts() * lines_.parts(); }
@@ -70,7 +70,9 @@ class GradientTiles {
   Size senders_per_part(const Scatter& scatter) const {
     // The partial sums then cost little time, and less memory than the outputs.
     const Size least = greater(8 * scatter.k, 4 * kWork / lines_.longest());
-    const Size parts = lesser(kEnoughTiles / per_part(), scatter.senders() / least);
+    const Size parts =
+        lesser(greater(kEnoughTiles / per_part(), scatter.senders() / kLongestRunningSum),
+               scatter.senders() / least);
     return ceil_div(scatter.senders(), greater<Size>(parts, 1));
   }
 

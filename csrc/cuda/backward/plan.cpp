@@ -74,8 +74,9 @@ ScatterPlan choose_plan(const Scatter& scatter, const Card& card) {
   const Size to_fill_card = 2 * enough_threads(card) / (all_lines(scatter) * team);
   // Parts cost a second launch, and their sums must take less memory than the senders do.
   const Size shortest = greater(4 * team * fewest_senders(scatter, is_private), 2 * scatter.k);
-  const Size parts =
-      greater(lesser(to_fill_card, senders / shortest), ceil_div(senders, kLongestPart));
+  const Size longest = greater(kLongestRunningSum * (is_private ? team : 1), 8 * scatter.k);
+  const Size wanted = greater(to_fill_card, lesser(senders / longest, kMaxBlocksInY));
+  const Size parts = greater(lesser(wanted, senders / shortest), ceil_div(senders, kLongestPart));
   plan.part_length = round_up(ceil_div(senders, parts), team * kOutputsInRun);
   plan.parts = ceil_div(senders, plan.part_length);
   return plan;
