@@ -76,21 +76,6 @@ def test_work_goes_to_the_operands_device(operands):
     assert torch.cuda.current_device() == 0
 
 
-@pytest.mark.parametrize(("pruning", "size"), [("never", 2**26), ("always", "[0-9]+")])
-def test_a_call_works_after_scratch_memory_ran_out(pruning, size):
-    # In a new process, where the allocator has no spare memory cached.
-    code = f"""
-import pytest, torch, torch_tropical as tt
-a = torch.ones(2048, 8192, dtype=torch.float16, device="cuda")
-torch.cuda.set_per_process_memory_fraction(2 * a.nbytes / torch.cuda.mem_get_info()[1])
-with pytest.raises(torch.OutOfMemoryError, match="could not allocate {size} bytes"):
-    tt.matmul(a, a.T)
-print(tt.matmul(a[:100], a[:100].T).min().item())
-"""
-    result = run_python("-c", code, TORCH_TROPICAL_PRUNING=pruning)
-    assert result.stdout == "2.0\n", result.stderr
-
-
 def test_the_environment_is_checked():
     code = "import torch, torch_tropical as tt; a = torch.ones(1).cuda(); tt.matmul(a, a)"
     result = run_python("-c", code, TORCH_TROPICAL_CUDA_LOOP="volta")

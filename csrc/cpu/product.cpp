@@ -3,10 +3,12 @@
 #include <cpuid.h>
 #endif
 
+#include "../out_of_memory.h"
 #include "kernels.h"
 #include "pruned/product.h"
 #include "split.h"
 #include "tasks.h"
+#include "viterbi/few_states.h"
 
 namespace tropical::cpu {
 namespace {
@@ -16,23 +18,25 @@ struct InstructionSet {
   int vector_bytes;
   BlockKernel* kernel;
   pruned::StepsOf* pruned_steps;
+  AlphaKernel* alpha_kernel;
 };
 
 const std::vector<InstructionSet>& supported() {
   static const auto sets = [] {
-    std::vector<InstructionSet> found{
-        {"baseline", 16, multiply_block_baseline, pruned::steps_for_baseline}};
+    std::vector<InstructionSet> found{{"baseline", 16, multiply_block_baseline,
+                                       pruned::steps_for_baseline, fill_alphas_baseline}};
 #ifdef __x86_64__
     // Not every compiler's __builtin_cpu_supports knows F16C.
     unsigned features[4] = {};
     __get_cpuid(1, &features[0], &features[1], &features[2], &features[3]);
     if ((features[2] & bit_F16C) == 0) return found;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      found.push_back({"avx2", 32, multiply_block_avx2, pruned::steps_for_avx2});
+      found.push_back({"avx2", 32, multiply_block_avx2, pruned::steps_for_avx2, fill_alphas_avx2});
     }
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
-      found.push_back({"avx512", 64, multiply_block_avx512, pruned::steps_for_avx512});
+      found.push_back(
+          {"avx512", 64, multiply_block_avx512, pruned::steps_for_avx512, fill_alphas_avx512});
     }
 #endif
     return found;
@@ -71,6 +75,10 @@ std::vector<std::string> instruction_sets() {
 
 int vector_bytes_of(int instruction_set) { return supported().at(instruction_set).vector_bytes; }
 
+AlphaKernel* alpha_kernel_of(int instruction_set) {
+  return supported().at(instruction_set).alpha_kernel;
+}
+
 void multiply(const Product& product, int instruction_set, Forced forced, const Host& host,
               void* normalizers) {
   const InstructionSet& set = supported().at(instruction_set);
@@ -81,9 +89,12 @@ void multiply(const Product& product, int instruction_set, Forced forced, const 
   // The memory of a look that is given up lasts through the dense product.
   const Size spare_bytes = host.most_scratch_bytes - scratch_bytes(product, plan);
   const auto pruning = pruned::plan_pruning(product, plan, set.vector_bytes, forced, spare_bytes);
-  if (pruning &&
-      pruned::multiply_if_it_pays(product, *pruning, set.pruned_steps(product), set.kernel, host)) {
-    return;
+  try {
+    if (pruning && pruned::multiply_if_it_pays(product, *pruning, set.pruned_steps(product),
+                                               set.kernel, host)) {
+      return;
+    }
+  } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the dense product needs far less.
   }
   BlockKernel* const kernel = kernel_for(product, set, plan.method);
   char* const scratch = static_cast<char*>(host.allocate(scratch_bytes(product, plan)));

@@ -14,6 +14,10 @@ double estimate_direct(const Product& product, const Card& card, const Plan& pla
 double estimate_staged(const Product& product, const Card& card, const Plan& plan);
 double estimate_tiled(const Product& product, const Card& card, const Plan& plan);
 
+// The blocks of the tiled kernel that run at once on a multiprocessor, as far as they count for
+// speed.
+Size resident_blocks(const Product& product, const Card& card, TileShape shape);
+
 struct Cost {
   double values;
   double with_indices;

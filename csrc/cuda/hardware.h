@@ -24,6 +24,13 @@ struct Card {
   int multiprocessors;
   int major_version;
   int shared_bytes;  // The most that one block can have.
+
+  // How many blocks with so much shared memory a multiprocessor holds. From Ampere on, the driver
+  // keeps 1 KiB of it for each, which shared_bytes leaves out.
+  TT_INLINE constexpr int blocks_that_fit(int bytes) const {
+    const int reserved = major_version >= 8 ? 1024 : 0;
+    return (shared_bytes + reserved) / (bytes + reserved);
+  }
 };
 
 }  // namespace tropical::cuda

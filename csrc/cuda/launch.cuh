@@ -35,6 +35,18 @@ void launch_kernel(void (*kernel)(Argument), Grid grid, int threads, void* strea
                          static_cast<cudaStream_t>(stream)));
 }
 
+// All blocks run at once, so they can wait for each other. There are as many as fit, up to `most`.
+template <class Argument>
+void launch_cooperatively(void (*kernel)(Argument), Size most, int threads, const Card& card,
+                          void* stream, const Argument& argument, int shared_bytes) {
+  int resident = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, threads, shared_bytes));
+  void* arguments[] = {const_cast<Argument*>(&argument)};
+  check(cudaLaunchCooperativeKernel(kernel, lesser(most, Size{resident} * card.multiprocessors),
+                                    threads, arguments, shared_bytes,
+                                    static_cast<cudaStream_t>(stream)));
+}
+
 // The kernel may start before the one ahead of it ends. See overlap.cuh.
 template <class Argument>
 void launch_early(void (*kernel)(Argument), Size blocks, int threads, void* stream,

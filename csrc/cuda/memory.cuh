@@ -26,6 +26,10 @@ __device__ __forceinline__ T load_read_only(const T* address) {
   }
 }
 
+__device__ __forceinline__ void prefetch_into_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 __device__ __forceinline__ unsigned shared_address(const void* shared) {
   return static_cast<unsigned>(__cvta_generic_to_shared(shared));
 }

@@ -1,5 +1,7 @@
 #include "plan.h"
 
+#include "scratch.h"
+
 namespace tropical::cuda {
 namespace {
 
@@ -33,6 +35,26 @@ Plan choose_plan(const Product& product, const Card& card, const Overrides& over
   const bool steered =
       overrides.kernel || overrides.split || overrides.loop || overrides.tile || overrides.packing;
   return steered && !overrides.pruning ? dense : plan_pruned(product, card, overrides, dense);
+}
+
+Plan choose_plan_within(const Product& product, const Card& card, Size most_bytes) {
+  constexpr Size kShortestPass = 128;
+  const auto fits = [&](const Plan& plan) {
+    return ScratchLayout(product, plan).bytes <= most_bytes;
+  };
+  const Plan dense = choose_dense(product, card, {});
+  if (fits(dense)) return dense;
+  // Shorter passes pack less at a time. But each would round a user's sum to the dtype.
+  for (Size pass = dense.pass_k; dense.kernel == Kernel::kTiled && pass >= kShortestPass;
+       pass /= 2) {
+    const Plan plan =
+        plan_tiled(product, card, {.split = When::kNever, .packing = When::kNever}, pass);
+    if (fits(plan)) return plan;
+    if (product.user.sums) break;
+  }
+  return plan_direct(product, card,
+                     dense.kernel == Kernel::kTiled ? Kernel::kSquare : Kernel::kStrip,
+                     When::kNever);
 }
 
 std::optional<Plan> choose_log_plan(const Product& product, const Card& card,

@@ -74,6 +74,8 @@ struct Plan {
 };
 
 Plan choose_plan(const Product& product, const Card& card, const Overrides& overrides);
+// For a card that is short of memory: a dense plan whose scratch memory fits in `most_bytes`.
+Plan choose_plan_within(const Product& product, const Card& card, Size most_bytes);
 // Nothing, unless the product is narrow.
 std::optional<Plan> choose_log_plan(const Product& product, const Card& card,
                                     const Overrides& overrides);

@@ -7,6 +7,7 @@
 #include <iomanip>
 #include <vector>
 
+#include "../out_of_memory.h"
 #include "messages.h"
 #include "operands.h"
 
@@ -37,9 +38,11 @@ inline Tensor allocate(const Tensor& like, torch::headeronly::IntHeaderOnlyArray
       aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
                                dtype_code, device_type, like.get_device_index(), &handle);
   // The stable ABI drops the allocator's own message. _dispatch.py looks for this one.
-  TT_CHECK(status == AOTI_TORCH_SUCCESS, like.is_cuda() ? "CUDA " : "",
-           "out of memory: could not allocate ", std::fixed, std::setprecision(0), bytes,
-           " bytes on ", device_of(like));
+  if (status != AOTI_TORCH_SUCCESS) {
+    throw OutOfMemory(concatenated(like.is_cuda() ? "CUDA " : "",
+                                   "out of memory: could not allocate ", std::fixed,
+                                   std::setprecision(0), bytes, " bytes on ", device_of(like)));
+  }
   return Tensor(handle);
 }
 

@@ -99,9 +99,18 @@ class Forward {
 
   void write_log(const Tensor& values, void* normalizers) const {
     const typename Backend::Sums device(a_);
-    if (geometry_.k > 0 && device.multiply_if_narrow(folded(as_product(values, {})), normalizers)) {
-      return;
+    if (geometry_.k == 0) return write_log_by_sums(device, values, normalizers);
+    const Product product = folded(as_product(values, {}));
+    try {
+      if (!device.multiply_if_narrow(product, normalizers))
+        write_log_by_sums(device, values, normalizers);
+    } catch (const OutOfMemory&) {  // No result is written before the last allocation.
+      if (!device.multiply_in_place(product, normalizers)) throw;
     }
+  }
+
+  void write_log_by_sums(const typename Backend::Sums& device, const Tensor& values,
+                         void* normalizers) const {
     sums::Job job{.task = sums::Task::kLog,
                   .dtype = semiring_.dtype,
                   .dimensions = as_dimensions(geometry_, a_, b_, c_, a_, b_),

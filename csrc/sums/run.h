@@ -7,6 +7,7 @@
 
 #include <utility>
 
+#include "../out_of_memory.h"
 #include "counting.h"
 #include "factored.h"
 
@@ -27,11 +28,15 @@ Job with_a_widened(Job job, Device& device) {
 template <class S, class Rule, class Device>
 void sum_weighted(const Rule& rule, const Job& job, Face face, Device& device) {
   const Layout layout(job.dimensions, face);
-  if (Factored<S, Device>::is_worthwhile(layout, device)) {
-    Factored<S, Device>(device, job.dimensions, face, rule.a, rule.b).run(rule);
-  } else {
-    device.sum(rule, layout);
+  std::optional<Factored<S, Device>> factored;
+  try {
+    if (Factored<S, Device>::is_worthwhile(layout, device)) {
+      factored.emplace(device, job.dimensions, face, rule.a, rule.b);
+    }
+  } catch (const OutOfMemory&) {
+    device.workspace.most_bytes = 0;
   }
+  factored ? factored->run(rule) : device.sum(rule, layout);
 }
 
 template <class S, class Device>

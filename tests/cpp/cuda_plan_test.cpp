@@ -3,6 +3,7 @@
 #include <random>
 
 #include "../../csrc/cuda/backward/plan.h"
+#include "../../csrc/cuda/estimates.h"
 #include "../../csrc/cuda/pruned/layout.h"
 #include "expect.h"
 
@@ -13,6 +14,11 @@ using namespace tropical::cuda;
 
 constexpr Card kH100{132, 9, 227 * 1024};
 constexpr Card kT4{40, 7, 64 * 1024};
+constexpr Card kA100{108, 8, 163 * 1024};
+constexpr Card kRtx4090{128, 8, 99 * 1024};
+constexpr Card kB200{148, 10, 227 * 1024};
+constexpr Card kRtx5090{170, 12, 99 * 1024};
+constexpr Card kCards[] = {kH100, kT4, kA100, kRtx4090, kB200, kRtx5090};
 alignas(kVectorBytes) char memory[1];
 
 Product contiguous(Size batches, Size m, Size n, Size k, Dtype dtype = Dtype::kFloat32) {
@@ -86,7 +92,32 @@ void a_few_tiles_past_an_even_share_become_the_tail() {
   EXPECT(tail(shared_evenly, 1000) == 0 && tail(shared_evenly - 7, 1000) == 0);
   EXPECT(tail(7, 1000) == 0 && tail(shared_evenly + 7, 100) == 0);
   EXPECT(tail(shared_evenly + 7, 1000, Dtype::kFloat64) == 0);
-  EXPECT(tail(shared_evenly + 7, 1000, Dtype::kFloat32, {kH100.multiprocessors, 8, 0}) == 0);
+  EXPECT(tail(shared_evenly + 7, 1000, Dtype::kFloat32,
+              {kH100.multiprocessors, 8, kA100.shared_bytes}) == 0);
+}
+
+void each_card_gets_its_own_loop_and_waves() {
+  const Product values = contiguous(1, 4096, 4096, 4096);
+  const auto loop = [&](const Card& card) { return plan_tiled(values, card, {}).tiled.loop; };
+  EXPECT(loop(kH100) == Loop::kHopper && loop(kT4) == Loop::kHopper);
+  for (const Card& card : {kA100, kRtx4090, kB200, kRtx5090}) EXPECT(loop(card) == Loop::kPortable);
+
+  const auto resident = [&](const Card& card) {
+    return std::pair(resident_blocks(values, card, TileShape::kDeep),
+                     resident_blocks(indexed(values), card, TileShape::kDeep));
+  };
+  for (const Card& card : {kA100, kH100, kB200}) EXPECT(resident(card) == std::pair(4LL, 3LL));
+  for (const Card& card : {kRtx4090, kRtx5090}) EXPECT(resident(card) == std::pair(2LL, 2LL));
+  EXPECT(resident(kT4) == std::pair(1LL, 1LL));
+  EXPECT(plan_tiled(values, kT4, {}).tiled.tile == TileShape::kShallow);
+  EXPECT(plan_tiled(values, kRtx5090, {}).tiled.tile == TileShape::kDeep);
+}
+
+void a_full_card_gets_a_plan_with_less_scratch() {
+  for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat16, Dtype::kInt64}) {
+    const Product product = indexed(contiguous(1, 4096, 4096, 4096, dtype));
+    EXPECT(choose_plan_within(product, kH100, 1 << 24).kernel == Kernel::kTiled);
+  }
 }
 
 void short_dense_lines_are_staged() {
@@ -172,6 +203,9 @@ void check_forward(const Product& product, const Card& card) {
   const Plan plan = choose_plan(product, card, {});
   EXPECT(std::isfinite(plan.microseconds) && plan.splits() <= kMaxBlocksInY);
   EXPECT(static_cast<double>(scratch_bytes(product, plan)) <= product_bytes(product));
+  for (const Size most : {Size{0}, scratch_bytes(product, plan) / 2}) {
+    EXPECT(scratch_bytes(product, choose_plan_within(product, card, most)) <= most);
+  }
   EXPECT(!plan.prunes || (plan.kernel == Kernel::kTiled && plan.pass_k <= kLongestPrunedPass));
   if (plan.kernel == Kernel::kStaged) {
     EXPECT(plan.staged.shared_bytes <= 48 * 1024);
@@ -211,7 +245,7 @@ void every_plan_is_sound() {
     Product product =
         contiguous(sizes[0], sizes[1], sizes[2], sizes[3], static_cast<Dtype>(random() % 9));
     if (random() % 2 == 0) product = indexed(product);
-    const Card& card = random() % 2 == 0 ? kH100 : kT4;
+    const Card& card = kCards[random() % std::size(kCards)];
     check_forward(random() % 4 == 0 && product.batches > 1 ? batch_innermost(product) : product,
                   card);
     if (!is_float(product.dtype)) continue;
@@ -240,6 +274,8 @@ int main() {
   large_matrices_are_tiled();
   a_few_tiles_past_an_even_share_become_the_tail();
   a_few_lines_past_a_tile_become_its_rim();
+  each_card_gets_its_own_loop_and_waves();
+  a_full_card_gets_a_plan_with_less_scratch();
   short_dense_lines_are_staged();
   warps_follow_the_memory();
   a_long_k_is_split();

@@ -12,6 +12,14 @@ struct RingBarriers {
   unsigned long long drained[kPrunedStages];
 };
 
+// On sm_120 a copy to the cluster's memory becomes a call into the driver. Older compilers know no
+// other, nor that card.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define TT_BULK_TARGET "shared::cta"
+#else
+#define TT_BULK_TARGET "shared::cluster"
+#endif
+
 #if __CUDA_ARCH__ >= 900
 template <int SlabBytes>
 class SlabRing {
@@ -83,12 +91,12 @@ class SlabRing {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled(stage)),
                  "n"(SlabBytes)
                  : "memory");
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(stages_ + stage * SlabBytes),
-        "l"(&source_.map), "r"(source_.first_line), "r"(slab * kSlabTerms), "r"(source_.matrix),
-        "r"(filled(stage))
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.3d." TT_BULK_TARGET
+                 ".global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(stages_ + stage * SlabBytes),
+                 "l"(&source_.map), "r"(source_.first_line), "r"(slab * kSlabTerms),
+                 "r"(source_.matrix), "r"(filled(stage))
+                 : "memory");
   }
 
   Source source_;

@@ -52,7 +52,12 @@ struct Device {
     StridedLaunch<Rule> launch{rule, layout.flat(), plan.teams, plan.split_terms};
     const Size results = launch.space.results();
     const Size splits = ceil_div(layout.count(sums::kTerms), plan.split_terms);
-    if (splits > 1) launch.partials = workspace.take<Sum>(splits * results);
+    try {
+      if (splits > 1) launch.partials = workspace.take<Sum>(splits * results);
+    } catch (const OutOfMemory&) {
+      if (std::exchange(workspace.split, When::kNever) == When::kNever) throw;
+      return sum_strided(rule, layout);
+    }
     const auto kernel = cuda::sum_strided<Rule>;
     launch_kernel(kernel, {plan.teams.blocks(results), splits}, kTeamBlockThreads, stream, launch);
     if (splits == 1) return;

@@ -1,5 +1,6 @@
 // The time of the tiled kernel and its packing, from what one block does.
 
+#include "../../dispatch.h"
 #include "../estimates.h"
 
 namespace tropical::cuda {
@@ -47,6 +48,19 @@ double time_to_pack(const Product& product, const Card& card, const Plan& plan,
 
 }  // namespace
 
+Size resident_blocks(const Product& product, const Card& card, TileShape shape) {
+  // The tile of any other dtype takes as much shared memory as float32's deep one.
+  int bytes = 0;
+  const auto measure = [&]<class Tile>(Tile) {
+    bytes = Tile::kStages * Tile::kStageSize * sizeof(float);
+  };
+  const bool with_indices = product.indices.data != nullptr;
+  with_indices ? visit_type(Float32Tiles<true>{}, static_cast<int>(shape), measure)
+               : visit_type(Float32Tiles<false>{}, static_cast<int>(shape), measure);
+  // Registers allow four large tiles, or three with indices.
+  return lesser(with_indices ? 3 : 4, card.blocks_that_fit(bytes));
+}
+
 double estimate_tiled(const Product& product, const Card& card, const Plan& plan) {
   const TiledPlan& tiled = plan.tiled;
   const int side = tile_side(tiled.tile);
@@ -74,7 +88,8 @@ double estimate_tiled(const Product& product, const Card& card, const Plan& plan
   const double tail = kQuarterTile * real(round_up(4 * Size{tiled.tail}, card.multiprocessors));
   const double work =
       (real(round_up(blocks - tiled.tail, card.multiprocessors)) + tail) * per_block;
-  const bool shares = blocks > 2 * Size{card.multiprocessors};
+  const bool shares =
+      blocks > 2 * Size{card.multiprocessors} && resident_blocks(product, card, tiled.tile) > 2;
   const double waiting = shares ? lesser(per_block * kWait, kLongestSharedWait) : per_block * kWait;
   double pass =
       time_of_launch(work, in_pass(product_bytes(product), product, plan), card) + waiting;

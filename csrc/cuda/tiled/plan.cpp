@@ -28,10 +28,11 @@ constexpr Size kLongestPackedPass = 1 << 22;
 // Passes and splits start on a whole slab.
 Size k_unit(Dtype dtype) { return Size{kDeepestSlab} * lanes_in_word(dtype); }
 
-// Turing takes float32's integer loops too: it has no float maximum that propagates NaN.
+// float32's integer loops pay on Hopper, for its three-input integer maximum, and on Turing, which
+// has no float maximum that propagates NaN. On Blackwell they save no instruction.
 Loop choose_loop(const Product& product, const Card& card) {
-  return product.dtype == Dtype::kFloat32 && card.major_version == 8 ? Loop::kPortable
-                                                                     : Loop::kHopper;
+  const bool gains = card.major_version == 7 || card.major_version == 9;
+  return product.dtype == Dtype::kFloat32 && !gains ? Loop::kPortable : Loop::kHopper;
 }
 
 Access entrywise_access(const Operand& operand) {
@@ -122,8 +123,7 @@ Plan plan_for_tile(const Product& product, const Card& card, const Plan& start,
   Plan best = with_splits(product, card, start, 1, split);
   const Size tiles = start.tiled.tiles(product);
   const Size most = product.k / (kShortestSplit * lanes_in_word(product.dtype));
-  // Whole waves: a multiprocessor holds four blocks, or three with indices.
-  const Size wave = product.indices.data == nullptr ? 4 : 3;
+  const Size wave = resident_blocks(product, card, start.tiled.tile);
   for (const Size blocks_per_multiprocessor :
        {Size{1}, Size{2}, wave, 2 * wave, 3 * wave, 6 * wave}) {
     const Size splits = lesser(blocks_per_multiprocessor * card.multiprocessors / tiles, most);
@@ -151,10 +151,10 @@ Plan plan_tiled(const Product& product, const Card& card, const Overrides& overr
   choose_tile(product, overrides.tile.value_or(TileShape::kShallow), plan.tiled);
   Plan large = plan_for_tile(product, card, plan, overrides.split);
   if (overrides.tile) return large;
-  // Its longer chunk is slow to search entry by entry, and Turing fits only one deep tile at a
-  // time.
+  // Its longer chunk is slow to search entry by entry, and a lone block cannot hide its barriers.
   const bool searchable = product.indices.data == nullptr || large.tiled.vector_search;
-  if (large.split_k > kLongestShallowK && searchable && card.major_version >= 8) {
+  if (large.split_k > kLongestShallowK && searchable &&
+      resident_blocks(product, card, TileShape::kDeep) > 1) {
     choose_tile(product, TileShape::kDeep, large.tiled);
     large.tiled.tail = choose_tail(product, card, large);
   }

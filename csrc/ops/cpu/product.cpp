@@ -46,6 +46,9 @@ struct MissingBackend {
     static bool multiply_if_narrow(const Product& /*product*/, void* /*normalizers*/) {
       return false;
     }
+    static bool multiply_in_place(const Product& /*product*/, void* /*normalizers*/) {
+      return false;
+    }
     static void draw(const sums::Draw& /*step*/, Dtype /*dtype*/) {}
   };
 
@@ -95,6 +98,12 @@ bool CpuSums::multiply_if_narrow(const Product& product, void* normalizers) cons
   Scratch scratch(like_);
   cpu::multiply(product, chosen_isa(), {kernel, settings().split.forced<When>()},
                 host_with(scratch), normalizers);
+  return true;
+}
+
+bool CpuSums::multiply_in_place(const Product& product, void* normalizers) const {
+  Scratch scratch(like_);
+  cpu::multiply(product, chosen_isa(), {.split = When::kNever}, host_with(scratch), normalizers);
   return true;
 }
 

@@ -33,6 +33,9 @@ class CpuSums {
   // The log product on the kernels of the other semirings, unless a real product is quicker.
   bool multiply_if_narrow(const Product& product, void* normalizers) const;
 
+  // The same for any shape. It reads the operands in place.
+  bool multiply_in_place(const Product& product, void* normalizers) const;
+
   void draw(const sums::Draw& step, Dtype dtype) const {
     Scratch scratch(like_);
     cpu::draw(step, dtype, host_with(scratch));

@@ -45,15 +45,23 @@ class CudaSums {
   }
   bool multiply_if_narrow(const Product& product, void* normalizers) const {
     if (settings().sums.forced()) return false;
-    const auto plan = cuda::choose_log_plan(product, queue_.card, overrides());
+    return multiply(product, cuda::choose_log_plan(product, queue_.card, overrides()), normalizers);
+  }
+  bool multiply_in_place(const Product& product, void* normalizers) const {
+    const cuda::Overrides frugal{.kernel = cuda::Kernel::kStrip, .split = When::kNever};
+    return multiply(product, cuda::choose_log_plan(product, queue_.card, frugal), normalizers);
+  }
+  void draw(const sums::Draw& step, Dtype dtype) const { cuda::draw(step, dtype, queue_.stream); }
+
+ private:
+  bool multiply(const Product& product, const std::optional<cuda::Plan>& plan,
+                void* normalizers) const {
     if (!plan) return false;
     Scratch scratch(like_);
     cuda::multiply_log(product, *plan, normalizers, queue_.card, std::ref(scratch), queue_.stream);
     return true;
   }
-  void draw(const sums::Draw& step, Dtype dtype) const { cuda::draw(step, dtype, queue_.stream); }
 
- private:
   const Tensor& like_;
   Queue queue_;
 };
@@ -92,10 +100,18 @@ void force_cuda(const std::string& setting, const std::string& value) {
 }  // namespace
 
 void multiply_on_cuda(const Product& product, const Queue& queue, const Tensor& like) {
-  const cuda::Plan plan = cuda::choose_plan(product, queue.card, overrides());
+  cuda::Plan plan = cuda::choose_plan(product, queue.card, overrides());
   Scratch scratch(like);
-  const Size bytes = cuda::scratch_bytes(product, plan);
-  cuda::multiply(product, plan, queue.card, bytes > 0 ? scratch(bytes) : nullptr, queue.stream);
+  void* memory = nullptr;
+  for (Size bytes = cuda::scratch_bytes(product, plan); bytes > 0 && memory == nullptr;) {
+    try {
+      memory = scratch(bytes);
+    } catch (const OutOfMemory&) {
+      plan = cuda::choose_plan_within(product, queue.card, bytes / 2);
+      bytes = cuda::scratch_bytes(product, plan);
+    }
+  }
+  cuda::multiply(product, plan, queue.card, memory, queue.stream);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CUDA, m) { Operators<CudaBackend>::register_with(m); }
