@@ -151,12 +151,42 @@ def test_a_vectorized_jacobian_keeps_its_graph(device, semiring):
     torch.testing.assert_close(second.cpu(), torch.tensor([[0.0, 2], [2, 0]]))
 
 
+def chain(weights, zero, dtype, device):
+    w = torch.full((len(weights) + 1,) * 2, zero, dtype=dtype)
+    w.diagonal(1)[:] = torch.tensor(weights, dtype=dtype)
+    return w.to(device).requires_grad_()
+
+
+@pytest.mark.parametrize(
+    ("semiring", "zero", "weights", "weight"),
+    [
+        ("min_plus", torch.inf, [3e38, 3e38, -3e38], 3e38),
+        ("max_plus", -torch.inf, [3e38, 3e38, -3e38], 3e38),
+        ("max_times", 0.0, [1e-30, 1e-30, 1e30, 1e30], 1),
+    ],
+)
+def test_a_route_may_leave_float32_and_come_back(device, semiring, zero, weights, weight):
+    w = chain(weights, zero, torch.float32, device)
+    assert tt.closure(w.detach(), semiring)[0, -1].item() == pytest.approx(weight)
+    tt.closure(w, semiring)[0, -1].backward()
+    assert (w.grad.diagonal(1) > 0).all()
+
+
+def test_a_distance_that_rounds_to_infinity_keeps_its_route(device):
+    distances, predecessors = tt.shortest_paths(
+        chain([3e38, 3e38], torch.inf, torch.float32, device)
+    )
+    assert (distances[0, 2], predecessors[0].tolist()) == (torch.inf, [-1, 0, 1])
+
+
 @pytest.mark.parametrize(
     ("semiring", "zero", "weights"),
-    [("min_plus", torch.inf, [3e38, 3e38, -3e38]), ("max_times", 0.0, [1e-30, 1e-30, 1e30])],
+    [
+        ("min_plus", torch.inf, [1e308, 1e308, -1e308]),
+        ("min_plus", torch.inf, [-1e308, -1e308, 0]),
+        ("max_times", 0.0, [1e-300, 1e-300, 1e300]),
+    ],
 )
-def test_a_route_that_leaves_the_range_is_refused(device, semiring, zero, weights):
-    w = torch.full((4, 4), zero)
-    w.diagonal(1)[:] = torch.tensor(weights)
-    with pytest.raises(ValueError, match="overflows or underflows on the way"):
-        tt.closure(w.to(device).requires_grad_(), semiring)
+def test_a_route_that_leaves_float64_is_refused(device, semiring, zero, weights):
+    with pytest.raises(ValueError, match="overflows or underflows float64"):
+        tt.closure(chain(weights, zero, torch.float64, device).detach(), semiring)

@@ -3,46 +3,68 @@
 import torch
 from torch import Tensor
 
+from torch_tropical._cycles import cycle_error, has_cycle, worsened
 from torch_tropical._dtypes import dtype_name
-from torch_tropical._floyd_warshall import close
+from torch_tropical._floyd_warshall import unchecked_closure
 from torch_tropical._path_semirings import (
     PathSemiring,
     check_entries,
     find_path_semiring,
 )
 from torch_tropical._product import matmul_with_indices
+from torch_tropical._routes import weigh_routes
 
 
-def best_paths(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Tensor, Tensor]:
-    """Without routes, the predecessors come back empty."""
+def best_paths(
+    w: Tensor, semiring: PathSemiring, with_routes: bool, stored_as: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Without routes, the predecessors come back empty. `w` was widened from `stored_as`."""
+    no_routes = w.new_empty(0, dtype=torch.int64)
     if w.numel() == 0 or w.is_meta:
-        return w.new_empty(w.shape), w.new_empty(w.shape if with_routes else 0, dtype=torch.int64)
+        return w.new_empty(w.shape), no_routes.new_empty(w.shape) if with_routes else no_routes
     check_entries(w, semiring)
     dtype, may_saturate = _working_dtype(w, semiring)
     edges = semiring.converted(w, dtype)
     paths = unchecked_closure(edges, semiring)
-    if semiring.path_weight != "bottleneck":
-        _check_cycles(paths, semiring)
-        if may_saturate:
-            _check_saturation(paths, edges, semiring)
-        if dtype != w.dtype and not dtype.is_floating_point:
-            _check_fit(paths, w.dtype, semiring)
-    values = paths if dtype == w.dtype else semiring.converted(paths, w.dtype)
-    if not with_routes:
-        return values, w.new_empty(0, dtype=torch.int64)
+    is_worsened = False
+    if semiring.path_weight != "bottleneck" and has_cycle(paths, semiring).any():
+        if is_worsened := w.is_floating_point():
+            edges = worsened(w, semiring, stored_as)
+            paths = unchecked_closure(edges, semiring)
+        if has_cycle(paths, semiring).any():
+            raise cycle_error(w, edges, paths, semiring)
+    if may_saturate:
+        _check_saturation(paths, edges, semiring)
+    if dtype != w.dtype and not dtype.is_floating_point:
+        _check_fit(paths, w.dtype, semiring)
 
-    edges.diagonal(0, -2, -1).fill_(semiring.zero(dtype))
+    predecessors = _routes(paths, edges, semiring) if with_routes or is_worsened else no_routes
+    if is_worsened:
+        paths = torch.where(
+            predecessors < 0, paths, weigh_routes(w.double(), predecessors, semiring)
+        )
+    values = paths if paths.dtype == w.dtype else semiring.converted(paths, w.dtype)
+    return values, predecessors if with_routes else no_routes
+
+
+def _routes(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> Tensor:
+    """Overwrites the diagonal of `edges`."""
+    edges.diagonal(0, -2, -1).fill_(semiring.zero(edges.dtype))
     offers, choices = matmul_with_indices(paths, edges, semiring.name, index_dtype=torch.int32)
-    predecessors = torch.ops.torch_tropical._route_trees(paths, edges, choices, semiring.name)
-    if dtype.is_floating_point and semiring.path_weight != "bottleneck":
+    predecessors: Tensor = torch.ops.torch_tropical._route_trees(
+        paths, edges, choices, semiring.name
+    )
+    if edges.is_floating_point() and semiring.path_weight != "bottleneck":
         _check_routes(paths, offers, predecessors, semiring)
-    return values, predecessors
+    return predecessors
 
 
 def _working_dtype(w: Tensor, semiring: PathSemiring) -> tuple[torch.dtype, bool]:
-    """Also tells whether a path may saturate even in that dtype."""
-    if w.is_floating_point() or semiring.path_weight == "bottleneck":
+    """Also tells whether a path may leave the range even of that dtype."""
+    if semiring.path_weight == "bottleneck":
         return w.dtype, False
+    if w.is_floating_point():
+        return _working_float(w, semiring)
     if semiring.path_weight == "product":
         return torch.int64, True
     least, most = torch.stack(w.masked_fill(w == semiring.zero(w.dtype), 0).aminmax()).tolist()
@@ -51,31 +73,15 @@ def _working_dtype(w: Tensor, semiring: PathSemiring) -> tuple[torch.dtype, bool
     return torch.int32 if bound < 2**31 else torch.int64, bound >= 2**63
 
 
-def unchecked_closure(edges: Tensor, semiring: PathSemiring) -> Tensor:
-    paths, one = edges.clone(), semiring.one(edges.dtype)
-    loops = paths.diagonal(0, -2, -1)
-    if semiring.path_weight == "bottleneck":
-        loops.fill_(one)
-    elif semiring.minimizes:
-        loops.clamp_(max=one)
-    else:
-        loops.clamp_(min=one)
-    return close(paths, semiring.name)
-
-
-def _check_cycles(paths: Tensor, semiring: PathSemiring) -> None:
+def _working_float(w: Tensor, semiring: PathSemiring) -> tuple[torch.dtype, bool]:
+    least, most = torch.stack(w.nan_to_num(posinf=0, neginf=0).aminmax()).tolist()
     if semiring.path_weight == "product":
-        cycle = "a cycle whose product exceeds 1"
-    else:
-        cycle = f"a cycle of {'negative length' if semiring.minimizes else 'positive weight'}"
-    beaten = (paths.diagonal(0, -2, -1) != semiring.empty_path).any()
-    best = paths.amin() if semiring.minimizes else paths.amax()
-    has_cycle, is_finite = torch.stack([beaten, best.isfinite()]).tolist()
-    # Going round such a cycle soon overflows, after which it cannot be told from a huge path.
-    if not is_finite:
-        raise ValueError(f"w has {cycle}, or a path whose weight overflows, so no path is best")
-    if has_cycle:
-        raise ValueError(f"w has {cycle}, so no path through it is best")
+        # Without a factor above 1, what has underflowed would never have come back.
+        return (torch.float64, True) if most > 1 else (w.dtype, False)
+    bound = 2 * w.shape[-1] * max(-least, most)
+    if bound < torch.finfo(w.dtype).max:
+        return w.dtype, False
+    return torch.float64, bound >= torch.finfo(torch.float64).max
 
 
 def _check_routes(
@@ -95,8 +101,14 @@ def _check_saturation(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> N
     """The parts of a best path are best paths, so all are exact unless one of them saturated."""
     zero = semiring.zero(paths.dtype)
     reachable = unchecked_closure(edges != zero, find_path_semiring("or_and"))
-    if ((paths == semiring.unbeatable(paths.dtype)) | (reachable & (paths == zero))).any():
-        raise OverflowError("the weight of a best path in w does not fit in int64. Use float64")
+    is_lost = (paths == semiring.unbeatable(paths.dtype)) | (reachable & (paths == zero))
+    if not (is_lost | paths.isnan()).any():
+        return
+    if paths.is_floating_point():
+        raise ValueError(
+            "w has a best path whose weight overflows or underflows float64. Rescale w"
+        )
+    raise OverflowError("the weight of a best path in w does not fit in int64. Use float64")
 
 
 def _check_fit(paths: Tensor, dtype: torch.dtype, semiring: PathSemiring) -> None:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from torch_tropical._path_semirings import PathSemiring
 from torch_tropical._product import addmm, matmul
 
 _LARGEST_BLOCK = 256
@@ -12,7 +13,19 @@ _SQUARED_TERMS_ON_CUDA = 2**27
 _SQUARED_TERMS_ON_CPU = 2**19
 
 
-def close(paths: Tensor, semiring: str) -> Tensor:
+def unchecked_closure(edges: Tensor, semiring: PathSemiring) -> Tensor:
+    paths, one = edges.clone(), semiring.one(edges.dtype)
+    loops = paths.diagonal(0, -2, -1)
+    if semiring.path_weight == "bottleneck":
+        loops.fill_(one)
+    elif semiring.minimizes:
+        loops.clamp_(max=one)
+    else:
+        loops.clamp_(min=one)
+    return _close(paths, semiring.name)
+
+
+def _close(paths: Tensor, semiring: str) -> Tensor:
     """The closure of matrices whose diagonals hold the empty path. May overwrite them."""
     n = paths.shape[-1]
     squared_terms = _SQUARED_TERMS_ON_CUDA if paths.is_cuda else _SQUARED_TERMS_ON_CPU
@@ -26,7 +39,7 @@ def close(paths: Tensor, semiring: str) -> Tensor:
     size = min(max(quarter, _SMALLEST_BLOCK), _LARGEST_BLOCK)
     for start in range(0, n, size):
         block = slice(start, start + size)
-        within = close(paths[..., block, block].clone(), semiring)
+        within = _close(paths[..., block, block].clone(), semiring)
         leaving = matmul(within, paths[..., block, :], semiring)
         addmm(paths, paths[..., block].clone(), leaving, semiring, out=paths)
     return paths

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torch_tropical._arguments import check_tensor
 from torch_tropical._dtypes import check_dtype, nearest
 from torch_tropical._semirings import BUILT_IN, PathWeight, find_semiring, is_definition
 from torch_tropical.jit._definition import Definition
@@ -137,8 +138,7 @@ def find_path_semiring(name: str) -> PathSemiring:
 
 def check_graph(w: Tensor, semiring: PathSemiring) -> None:
     """Checks all but the entries."""
-    if not isinstance(w, Tensor):
-        raise TypeError(f"w is {type(w).__name__}, but must be a tensor")
+    check_tensor("w", w)
     if w.layout != torch.strided or w.is_nested:
         raise RuntimeError(
             "w is sparse or otherwise not strided, but only dense tensors are accepted. "

@@ -38,7 +38,8 @@ def closure(w: Tensor, semiring: str | Semiring = "min_plus") -> Tensor:
             for bool, ``"or_and"``. Or one from :func:`define_semiring` that has ``one``.
 
     Raises:
-        ValueError: A cycle beats the empty path, or an entry is not a weight, such as NaN.
+        ValueError: A cycle beats the empty path by more than the rounding of its entries, or an
+            entry is not a weight, such as NaN.
         OverflowError: An integer result does not fit in the dtype of ``w``.
     """
     return _solve(w, as_text(semiring), with_routes=False)[0]
@@ -59,18 +60,27 @@ class _Search(torch.autograd.Function):
     """Takes the search, which branches on the data, out from under torch.func's transforms."""
 
     @staticmethod
-    def forward(w: Tensor, semiring: PathSemiring, with_routes: bool) -> tuple[Tensor, Tensor]:
+    def forward(
+        w: Tensor, semiring: PathSemiring, with_routes: bool, stored_as: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
         if isinstance(semiring, UserPathSemiring):
             return user_closure(w, semiring), w.new_empty(0, dtype=torch.int64)
-        return best_paths(w, semiring, with_routes)
+        return best_paths(w, semiring, with_routes, stored_as)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
         ctx.mark_non_differentiable(*output)
 
     @staticmethod
-    def vmap(_: Any, in_dims: Any, w: Tensor, semiring: PathSemiring, with_routes: bool) -> Any:
-        results = _Search.apply(w.movedim(in_dims[0], 0), semiring, with_routes)
+    def vmap(
+        _: Any,
+        in_dims: Any,
+        w: Tensor,
+        semiring: PathSemiring,
+        with_routes: bool,
+        stored_as: torch.dtype,
+    ) -> Any:
+        results = _Search.apply(w.movedim(in_dims[0], 0), semiring, with_routes, stored_as)
         return results, (0, 0 if with_routes else None)
 
 
@@ -93,7 +103,7 @@ def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Ten
     differentiated = may_be_differentiated(w)
     is_users = isinstance(semiring, UserPathSemiring)
     needs_routes = with_routes or (differentiated and not is_users)
-    values, predecessors = _Search.apply(wide.detach(), semiring, needs_routes)
+    values, predecessors = _Search.apply(wide.detach(), semiring, needs_routes, w.dtype)
     if differentiated:
         values = _linked(values, wide, predecessors, semiring)
     autocasts = not w.is_meta and torch.is_autocast_enabled(w.device.type)

@@ -3,7 +3,7 @@
 Pointer doubling walks all routes at once, in log n steps and O(n²) memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from torch_tropical._path_semirings import PathSemiring
+from torch_tropical._semirings import find_semiring
 
 
 def _vertices(like: Tensor) -> Tensor:
@@ -32,11 +33,18 @@ def _jumps(predecessors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         ancestors = ancestors.gather(-1, targets)
 
 
-def _sum_along_routes(edges: Tensor, predecessors: Tensor) -> Tensor:
-    sums = torch.where(predecessors >= 0, edges.gather(-2, predecessors.clamp(min=0)), 0)
+def _sum_along_routes(
+    edges: Tensor, predecessors: Tensor, add: Callable[..., Tensor] = torch.add, empty: float = 0
+) -> Tensor:
+    sums = torch.where(predecessors >= 0, edges.gather(-2, predecessors.clamp(min=0)), empty)
     for exists, ancestors in _jumps(predecessors):
-        sums = sums + torch.where(exists, sums.gather(-1, ancestors), 0)
+        sums = add(sums, torch.where(exists, sums.gather(-1, ancestors), empty))
     return sums
+
+
+def weigh_routes(edges: Tensor, predecessors: Tensor, semiring: PathSemiring) -> Tensor:
+    multiply = find_semiring(semiring.name).multiply
+    return _sum_along_routes(edges, predecessors, multiply, semiring.empty_path)
 
 
 def _spread_over_routes(pairs: Tensor, predecessors: Tensor) -> Tensor:
