@@ -13,6 +13,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 import torch_tropical as tt
 from tests.eager import WAYS_IN, Eager, every_product, random_inputs
 from tests.operands import SEMIRINGS
+from tests.sequences import assert_same
 from tests.user_semirings import LOPSIDED, LOPSIDED_SUM
 
 WHOLE = Replicate()
@@ -73,6 +74,34 @@ def along_k(mesh):
     entries = c, -a[..., :1].abs(), b[:1].abs()
     values = tt.matmul(*spread(mesh, entries, ALONG_K)[1:], "max_times")
     assert_gathers_to([values], [Eager.matmul(*entries[1:], "max_times")])
+
+
+def nan_on_one_rank(mesh):
+    cases = itertools.product(WAYS_IN.values(), SEMIRINGS, [torch.float32, torch.bfloat16], [0, -1])
+    for way, semiring, dtype, k in cases:
+        c, a, b = inputs = [x.to(dtype) for x in random_inputs("cpu")]
+        a[0, 1, k] = b[k, 2] = torch.nan
+        sharded = spread(mesh, inputs, ALONG_K)
+        with torch.inference_mode(k == 0):
+            results = way.matmul(*sharded[1:], semiring), way.addmm(*sharded, semiring)
+        scattered = results[0].redistribute(placements=[Shard(0)])
+        gathered = [x.full_tensor() for x in (*results, scattered, -(-results[0]).clone())]
+        product = Eager.matmul(a, b, semiring)
+        assert_same(gathered, [product, Eager.addmm(c, a, b, semiring), product, product])
+    compiled = torch.compile(tt.matmul, fullgraph=True, backend="aot_eager")
+    assert_same(compiled(*sharded[1:], semiring).full_tensor(), product)
+
+
+def int16(mesh):
+    """No backend sends it, so the test gathers it as int32."""
+    inputs = [(x * 15_000).clamp(-32768, 32767).int() for x in random_inputs("cpu")]
+    choices = ([WHOLE, *map(Shard, range(x.dim()))] for x in inputs)
+    for placements in itertools.product(*choices):
+        sharded = [x.short() for x in spread(mesh, inputs, placements)]
+        results = every_product(tt, "min_plus", *sharded)
+        assert results[0].dtype == torch.int16
+        expected = every_product(tt, "min_plus", *(x.short() for x in inputs))
+        assert_gathers_to([x.int() for x in results], [x.int() for x in expected])
 
 
 def users_semirings(mesh):
@@ -141,6 +170,8 @@ def compiled_layer(mesh):
 CHECKS = [
     batch_rows_and_columns,
     along_k,
+    nan_on_one_rank,
+    int16,
     users_semirings,
     any_placements,
     log_semiring,

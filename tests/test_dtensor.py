@@ -20,8 +20,7 @@ import importlib.util, sys, torch, torch_tropical
 assert importlib.util.find_spec("torch.distributed.tensor")
 assert not {"torch.distributed.tensor", "torch._dynamo"} & set(sys.modules)
 from torch.distributed.tensor import DTensor
-rules = DTensor._op_dispatcher.sharding_propagator.op_strategy_funcs
-assert torch.ops.torch_tropical.matmul.default in rules
+assert torch.ops.torch_tropical.matmul.default in DTensor._op_dispatcher._custom_op_handlers
 """
     result = run_python("-c", program)
     assert result.returncode == 0, result.stderr

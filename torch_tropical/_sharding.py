@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.distributed._functional_collectives import all_reduce
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, RuntimeSchemaInfo
 from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
@@ -37,36 +39,46 @@ def _splits(a: Shape, b: Shape) -> Iterator[tuple[Placement, Placement, Placemen
         yield Shard(len(batch) + (len(a) > 1)), whole, Shard(len(b) - 1)
 
 
-def _can_split_k(a: OpStrategy, semiring: str) -> bool:
+def _can_split_k(k: int, ranks: int, semiring: str) -> bool:
     algebra = find_semiring(semiring)
     if not algebra.has_winner:  # The backends reduce by no other sum of these semirings.
         return False
     # A rank with no terms gives the zero, which in max_times would beat a negative result.
     zero_may_win = algebra.path_weight not in ("sum", "bottleneck")
-    return not zero_may_win or a.shape[-1] % a.mesh.size() == 0
+    return not zero_may_win or k % ranks == 0
 
 
-def _product(schema: OpSchema) -> OpStrategy:
-    *addend, a, b = (x for x in schema.args_schema if isinstance(x, OpStrategy))
-    semiring = next((x for x in schema.args_schema if isinstance(x, str)), "max_plus")
-    results = len(schema.op._schema.returns)
-    shape = check_shapes(a.shape, b.shape)
+def _product_rules(shapes: Sequence[Shape], semiring: str, results: int, ranks: int) -> list[Any]:
+    """`shapes` are those of c, if there is one, a and b."""
+    *addend, a, b = shapes
+    shape = check_shapes(a, b)
 
     def like_output(c: Shape, output: Placement) -> Placement:
         if not isinstance(output, Shard):
             return Replicate()
         return _batch_placement(c, output.dim - len(shape), shape[output.dim])
 
-    splits = list(_splits(a.shape, b.shape))
+    splits = list(_splits(a, b))
     # A rank's indices would count from its own first k, and know nothing of the other ranks.
-    if results == 1 and _can_split_k(a, semiring):
+    if results == 1 and _can_split_k(a[-1], ranks, semiring):
         pending = Partial(find_semiring(semiring).add)
-        splits.append((pending, Shard(a.ndim - 1), Shard(max(b.ndim - 2, 0))))
-    rules: list[Any] = [
-        [*[output] * results, *(like_output(c.shape, output) for c in addend), left, right]
+        splits.append((pending, Shard(len(a) - 1), Shard(max(len(b) - 2, 0))))
+    return [
+        [*[output] * results, *(like_output(c, output) for c in addend), left, right]
         for output, left, right in splits
     ]
-    return expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=results)
+
+
+def _semiring_of(arguments: Sequence[Any]) -> str:
+    return next((x for x in arguments if isinstance(x, str)), "max_plus")
+
+
+def _product(schema: OpSchema) -> OpStrategy:
+    inputs = [x for x in schema.args_schema if isinstance(x, OpStrategy)]
+    mesh, results = inputs[-1].mesh, len(schema.op._schema.returns)
+    shapes = [x.shape for x in inputs]
+    rules = _product_rules(shapes, _semiring_of(schema.args_schema), results, mesh.size())
+    return expand_to_full_mesh_op_strategy(mesh, schema, rules, input_index=results)
 
 
 def _summed_onto(operand: Placement, output: Placement) -> Placement:
@@ -103,6 +115,76 @@ def _backward(schema: OpSchema) -> OpStrategy:
     return OpStrategy(staying or options)
 
 
+def _with_local(x: DTensor, local: Tensor) -> DTensor:
+    return DTensor.from_local(local, x.device_mesh, x.placements, shape=x.shape, stride=x.stride())
+
+
+def _gathered_int16(x: DTensor, along: Sequence[bool]) -> DTensor:
+    """Neither gloo nor NCCL sends int16. `along` picks dimensions of the mesh."""
+    placements = [
+        Replicate() if gathers else p for p, gathers in zip(x.placements, along, strict=True)
+    ]
+    wide = _with_local(x, x.to_local().int()).redistribute(placements=placements)
+    return _with_local(wide, wide.to_local().short())
+
+
+def _needs_sending(inputs: Sequence[DTensor], semiring: str, results: int) -> list[bool]:
+    """For each dimension of the mesh, whether no rule can do with what the ranks have."""
+    rules = _product_rules(
+        [x.shape for x in inputs], semiring, results, inputs[0].device_mesh.size()
+    )
+
+    def suffice(placements: Sequence[Placement], rule: Sequence[Placement]) -> bool:
+        return all(x in (y, Replicate()) for x, y in zip(placements, rule[results:], strict=True))
+
+    return [
+        not any(suffice(placements, rule) for rule in rules)
+        for placements in zip(*(x.placements for x in inputs), strict=True)
+    ]
+
+
+def _with_nan_on_every_rank(x: DTensor) -> DTensor:
+    """The maximum and the minimum of gloo and NCCL drop a NaN that only some ranks have."""
+    local = x.to_local()
+    is_nan = local.isnan().to(torch.uint8)
+    for dim, placement in enumerate(x.placements):
+        if placement.is_partial():
+            is_nan = all_reduce(is_nan, "max", (x.device_mesh, dim))
+    return _with_local(x, local.masked_fill(is_nan > 0, torch.nan))
+
+
+def _multiply(operator: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """Follows the rules, and makes up for what the backends get wrong."""
+    inputs: list[Any] = [x for x in arguments if isinstance(x, Tensor)]
+    rest = arguments[len(inputs) :]
+    if all(isinstance(x, DTensor) and x.dtype == torch.int16 for x in inputs):
+        sends = _needs_sending(inputs, _semiring_of(rest), len(operator._schema.returns))
+        inputs = [_gathered_int16(x, sends) for x in inputs] if any(sends) else inputs
+    result = _TWINS[operator](*inputs, *rest, **options)
+    if not isinstance(result, DTensor) or not any(
+        pending := [p.is_partial() for p in result.placements]
+    ):
+        return result
+    if result.dtype == torch.int16:
+        return _gathered_int16(result, pending)
+    return _with_nan_on_every_rank(result) if result.is_floating_point() else result
+
+
+def _twin(operator: Any) -> Any:
+    """The same operator by another name, since one with a handler cannot have rules too."""
+    name, parenthesis, signature = (
+        str(operator._schema).removeprefix("torch_tropical::").partition("(")
+    )
+    name = f"_sharded_{name.lstrip('_')}"
+    _DEFINITIONS.define(name + parenthesis + signature)
+    _DEFINITIONS.impl(name, operator, "CompositeExplicitAutograd")
+    return getattr(torch.ops.torch_tropical, name).default
+
+
+_DEFINITIONS = torch.library.Library("torch_tropical", "FRAGMENT")
+_TWINS = {operator: _twin(operator) for operator in PRODUCTS}
+
+
 def _register(operator: Any, rule: Any) -> None:
     # register_sharding would leave the semiring and index_dtype out of the key of DTensor's cache.
     arguments = operator._schema.arguments
@@ -111,7 +193,9 @@ def _register(operator: Any, rule: Any) -> None:
     DTensor._op_dispatcher.sharding_propagator.register_op_strategy(operator, rule, key)
 
 
-for _operator in (*PRODUCTS, LOG_PRODUCT):
-    _register(_operator, _product)
+for _operator in PRODUCTS:
+    _register(_TWINS[_operator], _product)
+    DTensor._op_dispatcher._custom_op_handlers[_operator] = _multiply
+_register(LOG_PRODUCT, _product)
 _register(MATMUL_BACKWARD, _backward)
 _register(LOG_WEIGHTS, _log_weights)
