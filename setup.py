@@ -13,6 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import torch
 from setuptools import Extension, setup
@@ -26,7 +27,7 @@ HOST_FLAGS, X86_FLAGS = SHARED_FLAGS["HOST_FLAGS"], SHARED_FLAGS["X86_FLAGS"]
 # The level is that of the host's code, which only launches kernels.
 NVCC_FLAGS = ["-O1", "-Xfatbin=-compress-all"]
 SHARED_SOURCES = "steps/*.cpp", "sums/*.cpp", "pruning/*.cpp", "ops/*.cpp"
-DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+CUDA_TOOLKIT = runpy.run_path("tools/cuda_toolkit.py")
 
 
 def files(*patterns: str) -> list[str]:
@@ -43,54 +44,15 @@ def units(library: Extension) -> list[tuple[str, ...]]:
     return [tuple(sources) for _, sources in grouped]
 
 
-def find_nvcc() -> str | None:
-    if os.environ.get("TORCH_TROPICAL_BUILD_CUDA") == "0":
-        return None
-    home = os.environ.get("CUDA_HOME")
-    nvcc = shutil.which(f"{home}/bin/nvcc") if home else None
-    nvcc = nvcc or shutil.which("nvcc")
-    if nvcc is None and os.environ.get("TORCH_TROPICAL_BUILD_CUDA") == "1":
-        sys.exit("TORCH_TROPICAL_BUILD_CUDA is 1, but nvcc is neither on PATH nor in CUDA_HOME/bin")
-    return nvcc
-
-
-def cuda_architectures() -> list[str]:
-    cards = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-    listed = (
-        os.environ.get("TORCH_CUDA_ARCH_LIST")
-        or " ".join(f"{major}.{minor}" for major, minor in cards)
-        or DEFAULT_ARCHITECTURES
-    )
-    names = sorted(set(listed.replace(";", " ").split()))
-    for name in names:
-        if not re.fullmatch(r"\d+\.\d[af]?(\+PTX)?", name):
-            sys.exit(f"TORCH_CUDA_ARCH_LIST holds '{name}', but takes entries like 8.6 or 9.0+PTX")
-    # Lists made for PyTorch itself often name older cards too.
-    supported = [name for name in names if float(name.rstrip("af+PTX")) >= 7.5]
-    if not supported:
-        sys.exit(f"CUDA needs 7.5 or newer, not {listed}. TORCH_TROPICAL_BUILD_CUDA=0 omits it")
-    return supported
-
-
-def gencode_flags(architecture: str) -> list[str]:
-    number = architecture.removesuffix("+PTX").replace(".", "")
-    kinds = ["sm", "compute"] if architecture.endswith("+PTX") else ["sm"]
-    return [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
-
-
-def describe_build(version: str) -> dict[str, object]:
+def describe_build(version: str, toolkit: Any) -> dict[str, object]:
     """The fields of tt.BuildInfo that only the build knows."""
-
-    def version_of(*program: str) -> str:
-        return subprocess.check_output([*program, "--version"], text=True)
-
     return {
         "version": version,
         "torch_built_against": torch.__version__,
         "oldest_torch": "{}.{}".format(*OLDEST_TORCH),
-        "compiler": version_of(*CXX).splitlines()[0],
-        "nvcc": re.findall(r", V([\d.]+)", version_of(NVCC))[0] if NVCC else None,
-        "cuda_architectures": cuda_architectures() if NVCC else [],
+        "compiler": subprocess.check_output([*CXX, "--version"], text=True).splitlines()[0],
+        "nvcc": toolkit.version if toolkit else None,
+        "cuda_architectures": toolkit.architectures if toolkit else [],
     }
 
 
@@ -120,7 +82,7 @@ class BuildLibraries(build_ext):
         link = ["-shared", *objects, "-o", str(library), f"-L{TORCH / 'lib'}", "-ltorch_cpu"]
         if extension is CUDA_LIBRARY:
             # libtorch brings in libtorch_cuda at run time. A CPU build has none to link against.
-            self.spawn([NVCC, "-Xlinker=--no-as-needed", *link, "-ltorch"])
+            self.spawn([*self.toolkit.command, "-Xlinker=--no-as-needed", *link, "-ltorch"])
         else:
             self.spawn([*CXX, *link])
 
@@ -129,8 +91,8 @@ class BuildLibraries(build_ext):
         flags = [*FLAGS, "-isystem", str(TORCH / "include")]
         flags += [flag for name in included for flag in ("-include", name)]
         if source.endswith(".cu"):
-            gencodes = [flag for name in cuda_architectures() for flag in gencode_flags(name)]
-            command = [NVCC, *flags, *gencodes, *NVCC_FLAGS, f"-Xcompiler={','.join(HOST_FLAGS)}"]
+            command = [*self.toolkit.command, *flags, *self.toolkit.gencode_flags, *NVCC_FLAGS]
+            command.append(f"-Xcompiler={','.join(HOST_FLAGS)}")
         else:
             command = [*CXX, "-O3", *flags, *HOST_FLAGS, "-DUSE_CUDA"]
             command += X86_FLAGS.get(Path(source).stem, [])
@@ -145,18 +107,21 @@ class BuildLibraries(build_ext):
         return str(target)
 
     def run(self) -> None:
+        self.toolkit = CUDA_TOOLKIT["Toolkit"](NVCC, Path(self.build_temp)) if NVCC else None
         for folder in (self.build_lib, "."):
             for stale in Path(folder).glob("torch_tropical/_cuda.*"):
                 stale.unlink()
         super().run()
         # Started in this folder, Python prefers it to an installed copy, so it must work too.
         self.copy_extensions_to_source()
-        record = json.dumps(describe_build(self.distribution.get_version()), indent=2)
+        record = json.dumps(describe_build(self.distribution.get_version(), self.toolkit), indent=2)
         for folder in (self.build_lib, "."):
             copy_headers(Path(folder, "torch_tropical", "include"))
             Path(folder, "torch_tropical", "build.json").write_text(record)
         if NVCC:
-            announce(f"torch_tropical: built for CPU and CUDA ({' '.join(cuda_architectures())})")
+            announce(
+                f"torch_tropical: built for CPU and CUDA ({' '.join(self.toolkit.architectures)})"
+            )
         else:
             announce("torch_tropical: built for CPU only (nvcc not found, or CUDA switched off)")
 
@@ -179,7 +144,7 @@ def is_current(target: Path) -> bool:
 
 
 CXX = shlex.split(os.environ.get("CXX", "c++"))
-NVCC = find_nvcc()
+NVCC = CUDA_TOOLKIT["find_nvcc"]()
 CPU_LIBRARY = Extension(
     "torch_tropical._cpu",
     [
