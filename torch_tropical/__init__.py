@@ -12,7 +12,7 @@ from torch_tropical._viterbi import ScoresAndPaths, viterbi
 from torch_tropical.jit import _operators  # noqa: F401
 from torch_tropical.network import Plan, Solution, TooCostlyError, ValueAndCount, einsum, plan
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BuildInfo",
     "Plan",
