@@ -1,10 +1,14 @@
 """The product as the expression that PyTorch itself differentiates, compiles and maps."""
 
+import pytest
 import torch
 
 import torch_tropical as tt
 
 WAYS_IN = {"tt": tt, "torch.ops": torch.ops.torch_tropical}
+needs_jit_trace = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace"
+)
 _MULTIPLY = {
     "plus": torch.add,
     "times": torch.mul,

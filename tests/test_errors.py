@@ -1,5 +1,8 @@
 """Errors name the argument, what was given and what is accepted."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 
@@ -107,6 +110,25 @@ def test_sparse_tensors(product, device, sparse):
 def test_none_for_a_tensor(product):
     with pytest.raises(RuntimeError, match=r"^b is None, but must be a tensor$"):
         product(torch.ones(2), None)
+
+
+@pytest.mark.parametrize("wrong", [np.ones(2, np.float32), [1.0, 1.0], 1.0, "min_plus"], ids=repr)
+@pytest.mark.parametrize("name", "cab")
+@pytest.mark.parametrize("transform", [lambda f: f, torch.func.vmap], ids=["eager", "vmap"])
+def test_an_operand_that_is_no_tensor(wrong, name, transform):
+    def call(function, x):
+        operands = {**dict.fromkeys("cab", x), name: wrong}
+        return function(*list(operands.values())[function is not tt.addmm :])
+
+    for function in [tt.addmm] if name == "c" else [tt.addmm, tt.matmul, tt.matmul_with_indices]:
+        with pytest.raises(TypeError, match=rf"^{name} is \S+, but must be a tensor$"):
+            transform(partial(call, function))(torch.ones(2, 2))
+
+
+@pytest.mark.parametrize("wrong", [3, "int32", np.int32, None])
+def test_an_index_dtype_that_is_no_dtype(wrong):
+    with pytest.raises(TypeError, match=r"^index_dtype is \S+, but must be a torch.dtype$"):
+        tt.matmul_with_indices(torch.ones(2), torch.ones(2), index_dtype=wrong)
 
 
 def test_none_beside_a_tensor_that_requires_grad():

@@ -1,5 +1,6 @@
 """tt.nn.TropicalLinear."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -102,6 +103,30 @@ def test_compiled_and_exported(device, tmp_path):
 def test_errors(options, message):
     with pytest.raises(ValueError, match=message):
         tt.nn.TropicalLinear(**{"in_features": 3, "out_features": 5, **options})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((3, 2, "min_plus"), "bias is 'min_plus', but must be True or False"),
+        ((3, 2, torch.zeros(2)), "bias is Tensor, but must be True or False"),
+        ((3, 2, torch.float64), "bias is dtype"),
+        ((3, True), "out_features is bool, but must be an integer"),
+        ((3.0, 2), "in_features is float, but must be an integer"),
+        (
+            (3, 2, True, "min_plus", None, "float32"),
+            "dtype is 'float32', but must be a torch.dtype",
+        ),
+    ],
+)
+def test_arguments_of_the_wrong_type(arguments, message):
+    with pytest.raises(TypeError, match=message):
+        tt.nn.TropicalLinear(*arguments)
+
+
+def test_numbers_from_numpy():
+    layer = tt.nn.TropicalLinear(np.int64(3), np.int32(2), np.False_)
+    assert (layer.weight.shape, layer.bias) == ((2, 3), None)
 
 
 @pytest.mark.cuda

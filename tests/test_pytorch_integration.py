@@ -5,7 +5,7 @@ import torch
 from torch.autograd import forward_ad
 
 import torch_tropical as tt
-from tests.eager import Eager
+from tests.eager import Eager, needs_jit_trace
 from tests.operands import make_operands
 from tests.reference import assert_identical
 
@@ -122,6 +122,7 @@ def test_inference_mode(device, semiring):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@needs_jit_trace
 def test_the_jit_traces_the_operator_while_a_graph_is_recorded():
     a, b = torch.randn(3, 4, requires_grad=True), torch.randn(4, 5)
     traced = torch.jit.trace(lambda a, b: tt.matmul(a, b), (a, b))

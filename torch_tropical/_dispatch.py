@@ -21,6 +21,7 @@ from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_INVALID_ARGUMENTS = "semiring is '", "the semiring adds by a function", "TORCH_TROPICAL_"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -93,7 +94,9 @@ def outside_compiler(function: _Function) -> _Function:
 
 
 def _raise_as_own_type(error: RuntimeError) -> None:
-    """Code built on the stable ABI cannot raise these types itself."""
+    """Code built on the stable ABI cannot raise these types itself, or not on every PyTorch."""
+    if str(error).startswith(_INVALID_ARGUMENTS):
+        raise ValueError(str(error)) from None
     if str(error).startswith("CUDA out of memory"):
         raise torch.OutOfMemoryError(str(error)) from None
     if str(error) == "KeyboardInterrupt":  # While a user's kernel was compiled.

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._C import DispatchKeySet
 from torch.autograd import forward_ad
 
+from torch_tropical._arguments import check_tensor
 from torch_tropical._checks import check_alike, check_product
 from torch_tropical._dispatch import (
     below_autograd,
@@ -25,8 +26,7 @@ from torch_tropical._library import MULTIPLY_INTO, REGISTRATIONS
 def multiply_into(out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> Tensor:
     tensors = {"out": out, "a": a, "b": b} if c is None else {"out": out, "c": c, "a": a, "b": b}
     for name, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} is {type(tensor).__name__}, but must be a tensor")
+        check_tensor(name, tensor)
     if out.shape != _unchecked_shape(a.shape, b.shape):
         _resize(out, c, a, b, semiring)
     if can_skip_autograd(*tensors.values()):

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, is_inference_mode_enabled
 from torch._C import _is_any_autocast_enabled
 from torch._C._functorch import unwrap_if_dead
+from torch.overrides import is_tensor_like
 from torch.utils._pytree import _register_namedtuple
 
+from torch_tropical._arguments import check_tensor, wrong_type
 from torch_tropical._backward import narrowed, narrowest_index_dtype, record
 from torch_tropical._dispatch import (
     are_plain,
@@ -37,8 +39,18 @@ def _can_record(inputs: tuple[Tensor, ...]) -> bool:
     return are_plain(inputs) and not _is_any_autocast_enabled() and not is_inference_mode_enabled()
 
 
+def _check_operands(inputs: tuple[Any, ...]) -> None:
+    """The operators refuse None well, and tracers have stand-ins for tensors."""
+    for x in inputs:
+        if not isinstance(x, Tensor) and x is not None and not is_tensor_like(x):
+            names = "cab"[-len(inputs) :]
+            name = next(name for name, y in zip(names, inputs, strict=True) if y is x)
+            raise wrong_type(name, x, "a tensor")
+
+
 def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiring: str) -> Any:
     """Where it is safe, does the Autograd kernel's work here, and saves the trip through C++."""
+    _check_operands(inputs)
     if is_eager(inputs):
         if not records_graph(*inputs):
             return below_autograd(operator._op, *inputs, semiring)
@@ -90,8 +102,7 @@ def addmm(
     """
     semiring = as_text(semiring)
     if out is not None:
-        if c is None:
-            raise TypeError("c is None, but must be a tensor")
+        check_tensor("c", c)
         return multiply_into(out, c, a, b, semiring)
     values: Tensor = _values(ADDMM, ADDMM_WITH_INDICES, (c, a, b), semiring)
     return values
@@ -111,6 +122,9 @@ def matmul_with_indices(
     nor has a semiring that adds by a function.
     """
     semiring = as_text(semiring)
+    _check_operands((a, b))
+    if not isinstance(index_dtype, torch.dtype) and not is_tensor_like(index_dtype):
+        raise wrong_type("index_dtype", index_dtype, "a torch.dtype")
     if is_eager((a, b)) and (not (records := records_graph(a, b)) or _can_record((a, b))):
         values, indices = below_autograd(
             MATMUL_WITH_INDICES._op, a, b, semiring, index_dtype=index_dtype

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
+from torch_tropical._arguments import check_flag, check_integer, wrong_type
 from torch_tropical._product import addmm, matmul
 from torch_tropical._semirings import find_semiring
 from torch_tropical._user_semirings import Semiring, as_text
@@ -50,6 +51,9 @@ class TropicalLinear(torch.nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        check_flag("bias", bias)
+        if not isinstance(dtype, torch.dtype | None):
+            raise wrong_type("dtype", dtype, "a torch.dtype")
         algebra = find_semiring(as_text(semiring))
         accepted = algebra.dtypes
         if dtype is None:
@@ -60,6 +64,7 @@ class TropicalLinear(torch.nn.Module):
                 f"{', '.join(map(str, accepted))}"
             )
         for name, size in ("in_features", in_features), ("out_features", out_features):
+            check_integer(name, size)
             if size < 0:
                 raise ValueError(f"{name} is {size}, but must be 0 or more")
         self.in_features, self.out_features, self.semiring = in_features, out_features, semiring
