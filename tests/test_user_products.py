@@ -200,8 +200,26 @@ def test_half_precision_sums_are_rounded_once(device):
 def test_long_sums_stay_accurate(device):
     a, b = torch.zeros(1, 2**21, device=device), torch.full((2**21, 32), 0.1, device=device)
     torch.testing.assert_close(
-        tt.matmul(a, b, MANHATTAN.semiring), b[:1] * 2**21, rtol=1e-4, atol=0
+        tt.matmul(a, b, MANHATTAN.semiring),
+        b[:1] * 2**21,
+        rtol=1e-6 if device == "cpu" else 1e-4,
+        atol=0,
     )
+
+
+@given(
+    k=st.integers(250, 20_000),
+    n=st.sampled_from([1, 5, 17, 70, 1030]),
+    kernel=st.sampled_from(["along_k", "along_outputs"]),
+    transposed=st.booleans(),
+)
+def test_a_cascaded_sum_counts_each_term_once(k, n, kernel, transposed):
+    k = min(k, 2**20 // n)
+    a, c = whole_numbers(2, k), whole_numbers(n)
+    b = whole_numbers(n, k).mT if transposed else whole_numbers(k, n)
+    with forcing("cpu", {"kernel": kernel}):
+        actual = tt.addmm(c, a, b, LOPSIDED_SUM.semiring)
+    assert_identical(actual, c + 2 * a.sum(1, keepdim=True) - b.sum(0) + k)
 
 
 def test_sums_do_not_depend_on_the_threads(set_threads):

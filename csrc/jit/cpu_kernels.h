@@ -81,16 +81,26 @@ void multiply_user_block(const Product& product, void* partial_sums, Method meth
   run_block(job, multiply_user_job<UserOperation, Kernel(Chosen), WithIndices>);
 }
 
+// Pairwise, so that the rounding error grows only with the logarithm of the count.
+template <class Operation, class S>
+S sum_pairwise(const S* first, Size count, Size stride) {
+  if (count <= 8) {
+    S sum = *first;
+    for (Size i = 1; i < count; ++i) sum = Operation::add(sum, first[i * stride]);
+    return sum;
+  }
+  const Size half = count / 2;
+  return Operation::add(sum_pairwise<Operation>(first, half, stride),
+                        sum_pairwise<Operation>(first + half * stride, count - half, stride));
+}
+
 // A SumMerger.
 template <class Operation, class T = UserEntry>
 void merge_user_sums(const void* partial_sums, Size parts, Size outputs, void* values) {
   const auto* const sums = static_cast<const Widened<T>*>(partial_sums);
   for (Size output = 0; output < outputs; ++output) {
-    Widened<T> sum = sums[output];
-    for (Size part = 1; part < parts; ++part) {
-      sum = Operation::add(sum, sums[part * outputs + output]);
-    }
-    static_cast<T*>(values)[output] = narrow<T>(sum);
+    static_cast<T*>(values)[output] =
+        narrow<T>(sum_pairwise<Operation>(sums + output, parts, outputs));
   }
 }
 
