@@ -1,10 +1,19 @@
 """The kernel headers need no standard library, so they can be compiled at run time."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from tests.processes import ROOT
-from tests.user_semirings import BITS, CAPPED, LOPSIDED, MANHATTAN
+from tests.user_semirings import (
+    BITS,
+    CAPPED,
+    LOPSIDED,
+    MANHATTAN,
+    assert_is_as_written,
+    whole_numbers,
+)
 from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._nvrtc import Nvrtc
 from torch_tropical.jit._source import Reading, source_of
@@ -105,3 +114,35 @@ def test_users_kernels_compile(written, dtype, architecture, kernel):
     compiler, definition = Nvrtc(architecture), Definition.parse(written.semiring.definition)
     source = source_of(definition, dtype, Reading.AS_WRITTEN, compiler.header)
     assert kernel.partition("<")[0].encode() in compiler.compile(source, kernel)
+
+
+def know_only(monkeypatch, architectures):
+    """As an older NVRTC would."""
+    status = nvrtc.nvrtcResult.NVRTC_SUCCESS
+    monkeypatch.setattr(nvrtc, "nvrtcGetSupportedArchs", lambda: (status, architectures))
+
+
+@pytest.mark.parametrize(("card", "target"), [("sm_990", 90), ("sm_89", 80)])
+def test_a_card_that_nvrtc_does_not_know_gets_ptx(monkeypatch, card, target):
+    know_only(monkeypatch, [75, 80, 90])
+    compiler, definition = Nvrtc(card), Definition.parse(MANHATTAN.semiring.definition)
+    source = source_of(definition, torch.float32, Reading.AS_WRITTEN, compiler.header)
+    ptx = compiler.compile(source, "merge_sums<UserScoring>")
+    assert f".target sm_{target}\n".encode() in ptx
+    assert (ptx.count(b".entry"), ptx[-1]) == (1, 0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("written", [LOPSIDED, MANHATTAN], ids=lambda x: x.name)
+def test_the_driver_runs_that_ptx(monkeypatch, written):
+    if torch.cuda.get_device_capability() <= (8, 0):
+        pytest.skip("needs a card that is newer than sm_80")
+    know_only(monkeypatch, [75, 80])
+    loaded, load = [], Nvrtc.load
+    monkeypatch.setattr(Nvrtc, "load", staticmethod(lambda x: loaded.append(x) or load(x)))
+    written = replace(written, name="from PTX")  # Kernels that are loaded are found by this too.
+    for m, k, n in (300, 333, 270), (2, 9001, 1):
+        a, b = whole_numbers(m, k, device="cuda"), whole_numbers(k, n, device="cuda")
+        assert_is_as_written(written, a, b)
+    assert loaded
+    assert all(b".target sm_80" in x for x in loaded)

@@ -24,6 +24,7 @@ class Nvrtc:
             from cuda.bindings import nvrtc
 
             version = _result(*nvrtc.nvrtcVersion())
+            known = _result(*nvrtc.nvrtcGetSupportedArchs())
         except (ImportError, OSError, RuntimeError) as error:
             raise RuntimeError(
                 "a semiring from define_semiring needs the compiler NVRTC on CUDA, but it was not "
@@ -32,7 +33,13 @@ class Nvrtc:
         self._nvrtc = nvrtc
         # A fused multiply-add would round differently from PyTorch, and from one loop to the next.
         self._flags = ["-std=c++20", "-default-device", "-device-int128", "-fmad=false"]
-        self._flags.append(f"-arch={architecture}")
+        # For a card that this NVRTC does not know, the driver compiles the PTX of an earlier one.
+        card = int(architecture.removeprefix("sm_"))
+        earlier = [x for x in known if x < card]
+        self._makes_ptx = card not in known and bool(earlier)
+        self._flags.append(
+            f"-arch=compute_{max(earlier)}" if self._makes_ptx else f"-arch=sm_{card}"
+        )
         self.identity = [f"NVRTC {version}", *self._flags]
 
     def compile(self, source: str, kernel: str) -> bytes:
@@ -46,15 +53,19 @@ class Nvrtc:
                 nvrtc.nvrtcGetProgramLog(program, log)
                 said = log[:-1][:4000].decode(errors="replace")
                 raise RuntimeError(f"NVRTC failed on a semiring's kernel. It said:\n{said}")
-            binary = bytearray(_result(*nvrtc.nvrtcGetCUBINSize(program)))
-            _result(*nvrtc.nvrtcGetCUBIN(program, binary))
+            if self._makes_ptx:  # Its size counts the final NUL, which the driver needs.
+                get_size, get = nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX
+            else:
+                get_size, get = nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN
+            binary = bytearray(_result(*get_size(program)))
+            _result(*get(program, binary))
             return bytes(binary)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
     @staticmethod
     def load(binary: bytes) -> int:
-        """The handle of its one kernel, which serves every card of that architecture."""
+        """The handle of the one kernel in a cubin or PTX, for every card of that architecture."""
         # cuda.bindings.driver first looks up every function, which compute-sanitizer reports.
         driver, library, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t()
         _LOADED.append(binary)
