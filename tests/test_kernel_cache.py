@@ -1,5 +1,6 @@
 """The cache of compiled kernels, and the compilers."""
 
+import gc
 import os
 import shutil
 import sys
@@ -12,7 +13,8 @@ import torch
 import torch_tropical as tt
 from tests.processes import run_python
 from tests.user_semirings import INF
-from torch_tropical.jit import _operators
+from torch_tropical import _semirings
+from torch_tropical.jit import _cache, _operators
 from torch_tropical.jit._cache import cache_folder, cached
 
 # Prints a product, and whether anything was compiled for it.
@@ -93,6 +95,109 @@ def test_an_entry_under_another_name_is_not_used(folder):
 def test_only_the_user_may_write_kernels(folder):
     cached(["key"], lambda: b"kernel")
     assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_missing_parents_are_made_private_whatever_the_umask(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_TROPICAL_CACHE_DIR", str(tmp_path / "a" / "b"))
+    before = os.umask(0)
+    try:
+        assert cached(["key"], lambda: b"kernel") == cached(["key"], pytest.fail)
+    finally:
+        os.umask(before)
+    assert [x.stat().st_mode & 0o077 for x in tmp_path.rglob("*")] == [0] * 3
+
+
+def _give_away(path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    os.chown(path, 54321, -1)
+
+
+@pytest.mark.parametrize(
+    "expose",
+    [
+        lambda x: x.chmod(0o777),
+        lambda x: x.chmod(0o770),
+        lambda x: x.chmod(0o1777),
+        lambda x: x.parent.chmod(0o777),
+        _give_away,
+        lambda x: _give_away(x.parent),
+    ],
+    ids=["all", "group", "sticky", "parent", "owner", "parent's owner"],
+)
+@pytest.mark.parametrize("through_link", [False, True])
+def test_a_folder_that_others_can_write_is_not_used(tmp_path, monkeypatch, expose, through_link):
+    folder = tmp_path / "parent" / "kernels"
+    monkeypatch.setenv("TORCH_TROPICAL_CACHE_DIR", str(folder))
+    cached(["key"], lambda: b"planted")
+    if through_link:
+        (tmp_path / "link").symlink_to(folder)
+        monkeypatch.setenv("TORCH_TROPICAL_CACHE_DIR", str(tmp_path / "link"))
+    assert cached(["key"], pytest.fail) == b"planted"
+    expose(folder)
+    with pytest.warns(UserWarning, match="other users can write to"):
+        assert cached(["key"], lambda: b"compiled") == b"compiled"
+
+
+@pytest.mark.parametrize("expose", [lambda x: x.chmod(0o666), _give_away], ids=["mode", "owner"])
+def test_an_entry_that_others_can_write_is_replaced(folder, expose):
+    cached(["key"], lambda: b"planted")
+    expose(*folder.iterdir())
+    assert cached(["key"], lambda: b"compiled") == cached(["key"], pytest.fail) == b"compiled"
+
+
+def test_the_least_recently_used_entries_are_removed(folder, monkeypatch):
+    folder.mkdir(0o700)
+    strangers = {folder / "notes", folder / ("0" * 64)}
+    for path in *strangers, folder / f"{'1' * 64}xyz.draft":
+        path.write_bytes(bytes(5000))
+        os.utime(path, (0, 0))
+    for age, key in enumerate("abc", 1):
+        before = set(folder.iterdir())
+        cached([key], lambda: bytes(1000))
+        os.utime(*set(folder.iterdir()) - before, (age, age))
+    monkeypatch.setattr(_cache, "MOST_BYTES", 3500)
+    cached(["a"], pytest.fail)
+    cached(["d"], lambda: bytes(1000))
+    assert len(set(folder.iterdir()) - strangers) == 3
+    assert all(path.exists() for path in strangers)
+    assert [cached([key], lambda: b"again") == b"again" for key in "acdb"] == [0, 0, 0, 1]
+
+
+def test_a_failed_save_leaves_nothing(folder, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    with pytest.warns(UserWarning, match="No space left"):
+        assert cached(["key"], lambda: b"kernel") == b"kernel"
+    assert not list(folder.iterdir())
+
+
+def test_semirings_that_are_gone_are_forgotten():
+    text = "semiring=1&name={}&add=max&multiply=input_0~input_1~sub_0_1~abs_2&zero=0"
+    kept = tt.Semiring(text.format("kept"))
+    gc.collect()
+    before = len(_semirings._DEFINED)
+    for number in range(1000):
+        tt.Semiring(text.format(number))
+    assert len(_semirings._DEFINED) <= before + 260
+    compiled = torch.compile(lambda x: tt.reduce(x, 0, kept), backend="eager", fullgraph=True)
+    assert compiled(torch.arange(3.0)) == 2
+
+
+@pytest.mark.parametrize(
+    ("variable", "made"),
+    [("TORCH_TROPICAL_CACHE_DIR", "k"), ("XDG_CACHE_HOME", "k/torch_tropical")],
+)
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, variable, made):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TORCH_TROPICAL_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(variable, "~/k")
+    cached(["key"], lambda: b"kernel")
+    assert len(list((tmp_path / "home" / made).iterdir())) == 1
+    assert os.listdir() == ["home"]
 
 
 def test_a_folder_that_cannot_be_written_only_warns(folder):

@@ -6,6 +6,8 @@ import math
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import torch_tropical as tt
 from tests.kinds import sprinkle
@@ -19,8 +21,12 @@ from tests.user_semirings import (
     MANHATTAN,
     MAX_PLUS,
     REAL,
+    Written,
     whole_numbers,
 )
+from torch_tropical.jit._definition import Definition
+from torch_tropical.jit._laws import fault_on
+from torch_tropical.jit._tracing import trace
 
 SIZES = {"a": 3, "b": 40, "c": 2, "d": 5, "e": 9, "f": 4}
 EQUATIONS = ["ab,bc,cd,da,def->", "ab,bd,def->fea", "bde->d", "ab,de->a", "ab,bd->da"]
@@ -227,3 +233,53 @@ def test_a_path_whose_weight_is_nan():
 def test_a_cycle_that_beats_the_empty_path():
     with pytest.raises(ValueError, match="cycle that beats the empty path"):
         tt.closure(torch.tensor([[0.0, 2], [-1, 0]]), MAX_PLUS.semiring)
+
+
+MIN_TIMES = Written("min-times", "min", torch.mul, INF, 1)
+
+
+@pytest.mark.parametrize(
+    ("written", "least", "most", "law"),
+    [
+        (CAPPED, -5, 9, "multiply is not associative"),
+        (CAPPED, -5.0, 9.0, "multiply is not associative"),
+        (LUKASIEWICZ, 0.25, 2.0, "multiply is not associative"),
+        (MIN_TIMES, -2.0, 3.0, "multiply does not distribute"),
+    ],
+    ids=lambda x: getattr(x, "name", None),
+)
+def test_entries_for_which_the_laws_fail_are_refused(device, written, least, most, law):
+    x = torch.tensor([[most, least], [most, most]], device=device)
+    x[1, 1] = written.zero if x.is_floating_point() else 2**63 - 1
+    with pytest.raises(ValueError, match=f"do not hold for the entries of the operands.*{law}"):
+        tt.einsum("ab,bc,ca->", x, x, x, semiring=written.semiring)
+    with pytest.raises(ValueError, match=f"do not hold for the entries of w.*{law}"):
+        tt.closure(x, written.semiring)
+
+
+def test_the_laws_are_tried_on_long_products_and_large_operands(device):
+    x = torch.tensor([-1.0, 2], device=device)
+    assert tt.einsum("a,a,a->a", x, x, x, semiring=CAPPED.semiring).tolist() == [-3, 6]
+    with pytest.raises(ValueError, match="not associative"):
+        tt.einsum(",".join("a" * 12), *[x] * 12, semiring=CAPPED.semiring)
+    large = torch.full((3, 2**17), INF, device=device)
+    large[2, -1], large[1, 7] = -5, 9
+    with pytest.raises(ValueError, match="not associative"):
+        tt.einsum("ab,ab,ab->", large, large, large, semiring=CAPPED.semiring)
+
+
+def test_two_operands_need_no_laws(device):
+    a, b = torch.tensor([[1.0, 5], [-2, 3]], device=device)
+    assert tt.einsum("a,b->", a, b, semiring=MIN_TIMES.semiring) == -10
+
+
+@given(
+    multiply=st.sampled_from(
+        [lambda x, y: y + x, lambda x, y: (x * x + y * y).sqrt(), lambda x, y: (x + y).clamp(max=9)]
+    ),
+    entries=st.lists(st.floats(0, 1e300), min_size=2, max_size=2),
+    factors=st.integers(3, 5000),
+)
+def test_rounding_breaks_no_law(multiply, entries, factors):
+    definition = Definition("", "min", trace(multiply, "multiply"), INF, 0)
+    assert fault_on(definition, *sorted(entries), factors) is None

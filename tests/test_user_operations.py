@@ -35,6 +35,17 @@ FOR_ALL = [
     ),
     lambda x, y: torch.tensor(2) * x + np.int64(3) * y,
 ]
+# PyTorch has a rule of its own for a tie in each.
+CLAMPS = [
+    lambda x, y: x.clamp(min=1) * y.clamp(max=2),
+    lambda x, y: x.clamp_min(0) + y.clamp_max(0) * 2 + x.clamp(1, 1) + y.relu() * 4,
+    lambda x, y: x.clamp_max(y) + 4 * y.clamp_min(x),
+    lambda x, y: x.clamp(y, y),
+    lambda x, y: x.clamp(y, 2 * y),
+    lambda x, y: y.clamp(x, torch.ones_like(x)),
+    lambda x, y: x.clamp_min(torch.tensor(1)) + y.clamp(torch.tensor(0), 2),
+    lambda x, y: torch.zeros_like(x).clamp_min(x) + 2 * y.clamp_max(torch.zeros_like(y)),
+]
 FOR_FLOATS = [
     operator.truediv,
     lambda x, y: x * 0.25 + y.reciprocal(),
@@ -85,7 +96,7 @@ def gradients(function, x, y):
 @pytest.mark.parametrize(
     ("function", "dtype"),
     [
-        *((f, torch.float64) for f in FOR_ALL + FOR_FLOATS + INEXACT),
+        *((f, torch.float64) for f in FOR_ALL + CLAMPS + FOR_FLOATS + INEXACT),
         *((f, torch.int16) for f in FOR_ALL + FOR_INTEGERS),
     ],
 )
@@ -95,7 +106,7 @@ def test_the_program_does_what_the_function_does(function, dtype):
     torch.testing.assert_close(program(x, y), function(x, y), rtol=1e-14, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("function", FOR_ALL + FOR_FLOATS + INEXACT)
+@pytest.mark.parametrize("function", FOR_ALL + CLAMPS + FOR_FLOATS + INEXACT)
 def test_the_derivatives_are_those_of_autograd_at_ties_and_kinks(function):
     numbers = torch.tensor([0, 1, -1, 2, 3, 0.1, -2.5], dtype=torch.float64)
     x, y = torch.meshgrid(numbers, numbers, indexing="ij")
@@ -104,6 +115,42 @@ def test_the_derivatives_are_those_of_autograd_at_ties_and_kinks(function):
     for program, expected in zip(programs, gradients(function, x, y), strict=True):
         actual = program(torch.ones_like(x), x, y)
         torch.testing.assert_close(actual[is_smooth], expected[is_smooth], equal_nan=True)
+
+
+@pytest.mark.parametrize("function", CLAMPS)
+def test_autograd_sees_the_same_clamps_in_the_program(function):
+    x, y = torch.meshgrid([torch.arange(-1.0, 4)] * 2, indexing="ij")
+    actual = gradients(trace(function, "multiply"), x, y)
+    torch.testing.assert_close(actual, gradients(function, x, y), rtol=0, atol=0)
+
+
+def _weighted_clamps(x, y):
+    return sum(function(x, y) * 3**place for place, function in enumerate(CLAMPS))
+
+
+@pytest.mark.parametrize(
+    ("function", "stored"),
+    [
+        (_weighted_clamps, None),
+        (
+            lambda x, y: x.clamp(1, 2) + x.clamp_min(y) * y.relu(),
+            "semiring=1&name=stored&add=max&multiply=input_0~input_1~constant_1~atleast_0_2~"
+            "constant_2~atmost_3_4~atleast_0_1~constant_0~atleast_7_1~mul_6_8~add_5_9&zero=-inf",
+        ),
+    ],
+    ids=["defined", "stored"],
+)
+def test_a_product_has_this_pytorchs_gradient_at_a_bound(device, function, stored):
+    semiring = tt.Semiring(stored) if stored else tt.define_semiring("", "max", function, -INF)
+    x, y = torch.cartesian_prod(*[torch.arange(-1.0, 4, device=device)] * 2).unbind(1)
+
+    def product(x, y):
+        return tt.matmul(x[:, None, None], y[:, None, None], semiring).flatten()
+
+    by_transform = torch.func.grad(lambda *both: product(*both).sum(), (0, 1))(x, y)
+    assert_identical(product(x, y), function(x, y))
+    for actual in gradients(product, x, y), by_transform:
+        torch.testing.assert_close(actual, gradients(function, x, y), rtol=0, atol=0)
 
 
 def _combined(children):
@@ -139,7 +186,9 @@ def all_at_once(functions, dtype):
 
 
 def outer_product(multiply, dtype, device):
-    semiring = tt.define_semiring("operations", "max", multiply, -INF)
+    """Integers wrap only in a sum, here of one term."""
+    add, zero = ("max", -INF) if dtype.is_floating_point else (torch.add, 0)
+    semiring = tt.define_semiring("operations", add, multiply, zero)
     x = samples(dtype).to(device)
     return tt.matmul(x[:, None], x[None], semiring).cpu()
 
@@ -163,7 +212,7 @@ def test_the_kernels_functions_are_close_to_pytorchs(device, dtype):
 
 
 def test_no_integer_division_crashes(device):
-    semiring = tt.define_semiring("division", "max", lambda x, y: x // y + x % y, -INF)
+    semiring = tt.define_semiring("division", torch.add, lambda x, y: x // y + x % y, 0)
     low = torch.iinfo(torch.int64).min
     a, b = torch.tensor([[low + 1], [7]]), torch.tensor([[0, -1]])
     assert tt.matmul(a.to(device), b.to(device), semiring).tolist() == [[0, -low - 1], [0, -7]]

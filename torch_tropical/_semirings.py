@@ -1,9 +1,11 @@
 """What Python needs to know of each semiring: those in csrc/semiring.h, and the users' own."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import Literal
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -29,6 +31,7 @@ class Algebra:
     dtypes: tuple[torch.dtype, ...] = FLOATS + INTEGERS
     definition: Definition | None = None
     adding_text: str | None = None
+    adding_algebra: "Algebra | None" = None  # Keeps that one in _DEFINED for as long as this.
 
     @property
     def has_winner(self) -> bool:
@@ -63,7 +66,7 @@ def _selecting(name: str, add: Literal["max", "min"]) -> Algebra:
 
 
 def _defined(definition: Definition) -> Algebra:
-    derivatives = definition.derivatives
+    derivatives, adding = definition.derivatives, definition.adding
 
     def pass_back(grad: Tensor, left: Tensor, right: Tensor, side: int) -> Tensor:
         assert derivatives is not None
@@ -79,7 +82,8 @@ def _defined(definition: Definition) -> Algebra:
         pass_back if derivatives else None,
         definition.dtypes,
         definition,
-        str(definition.adding),
+        str(adding),
+        None if adding == definition else find_semiring(str(adding)),
     )
 
 
@@ -96,7 +100,10 @@ BUILT_IN = {
         Algebra("log", "logaddexp", -inf, 0, "sum", torch.add, None, FLOATS),
     )
 }
+# A plain dict, which the compiler can read. Now and then it lets go of what no Semiring holds.
 _DEFINED: dict[str, Algebra] = {}
+_ALIVE: WeakValueDictionary[str, Algebra] = WeakValueDictionary()
+_MISSES, _MISSES_BETWEEN_SWEEPS = itertools.count(1), 256
 
 
 def is_definition(text: str) -> bool:
@@ -110,10 +117,13 @@ def find_semiring(text: str) -> Algebra:
     if not is_definition(text):
         accepted = ", ".join(BUILT_IN)
         raise ValueError(f"semiring is '{text}', but the accepted semirings are {accepted}")
-    if text not in _DEFINED:
-        _DEFINED[text] = _defined(Definition.parse(text))
-        find_semiring(_DEFINED[text].adding)
-    return _DEFINED[text]
+    algebra = _DEFINED.get(text)
+    if algebra is None:
+        if next(_MISSES) % _MISSES_BETWEEN_SWEEPS == 0:
+            _DEFINED.clear()
+            _DEFINED.update(_ALIVE.copy())
+        algebra = _DEFINED[text] = _ALIVE.setdefault(text, _defined(Definition.parse(text)))
+    return algebra
 
 
 def adds_by_function(text: str) -> bool:

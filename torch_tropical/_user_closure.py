@@ -8,6 +8,7 @@ from torch_tropical._dtypes import dtype_name
 from torch_tropical._path_scores import with_derivatives_of
 from torch_tropical._path_semirings import UserPathSemiring
 from torch_tropical._product import addmm, matmul
+from torch_tropical._user_exactness import check_laws, has_overflowed, marking_overflow
 
 _MOST_DOUBLINGS = 64
 
@@ -19,6 +20,7 @@ def user_closure(w: Tensor, semiring: UserPathSemiring) -> Tensor:
     if w.isnan().any():
         raise ValueError(f"w holds NaN, but must hold weights, and {semiring.no_path} for no edge")
     semiring.check_domain([w], "w")
+    check_laws([w], semiring, w.shape[-1] + 1, "w")
     edges = semiring.converted(w, w.dtype if w.is_floating_point() else torch.int64)
     paths = _series(edges, semiring) if semiring.sums else _best(edges, semiring)
     if paths.dtype == w.dtype:
@@ -43,28 +45,33 @@ def with_derivatives_by_squaring(values: Tensor, w: Tensor, semiring: UserPathSe
 
 
 def _best(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
-    paths = unchecked_closure(edges, semiring)
+    paths = unchecked_closure(edges, marking_overflow(semiring, edges.dtype))
+    # Going round a cycle that beats the empty path overflows too, and is then the real cause.
+    if overflowed := has_overflowed(paths, semiring):
+        paths = unchecked_closure(edges, semiring)
     if paths.isnan().any():
         raise ValueError("multiply gives NaN for a path in w, as 0 / 0 or inf - inf would")
     if (paths.diagonal(0, -2, -1) != semiring.one(edges.dtype)).any():
         raise ValueError("w has a cycle that beats the empty path, so no path through it is best")
+    if overflowed:
+        raise OverflowError("the weight of a path in w does not fit in int64. Use float64")
     return paths
 
 
 def _series(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
     """Doubles the length of the paths that are summed, until longer ones change nothing."""
-    if not edges.is_floating_point() and torch.float64 in semiring.definition.dtypes:
-        # Integers that wrap can seem to settle.
-        rough = _series(semiring.converted(edges, torch.float64), semiring)
-        if (rough.isfinite() & (rough.abs() >= 2.0**63)).any():
-            raise OverflowError("the closure of w does not fit in int64. Use float64")
+    marking = marking_overflow(semiring, edges.dtype)
     sums, power = edges, edges
     for _ in range(_MOST_DOUBLINGS):
-        longer, power = addmm(sums, power, sums, semiring.name), matmul(power, power, semiring.name)
+        longer, power = addmm(sums, power, sums, marking.name), matmul(power, power, marking.name)
+        if has_overflowed(longer, semiring):
+            if torch.float64 in semiring.definition.dtypes:  # Tells whether it converges at all.
+                _series(semiring.converted(edges, torch.float64), semiring)
+            raise OverflowError("the closure of w does not fit in int64. Use float64")
         if longer.isnan().any() or (longer.isinf() & ~semiring.is_identity(longer)).any():
             break
         # Terms that cancel leave the sums as they are too.
-        if torch.equal(longer, sums) and torch.equal(semiring.add(sums, power), sums):
+        if torch.equal(longer, sums) and torch.equal(marking.add(sums, power), sums):
             loops = longer.diagonal(0, -2, -1)
             loops.copy_(semiring.add(torch.full_like(loops, semiring.one(edges.dtype)), loops))
             return longer

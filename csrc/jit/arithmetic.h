@@ -1,10 +1,11 @@
 // The steps of which a user's functions are made, with the results of PyTorch's operators on the
-// dtype T. V is a number that holds every T or, on the CPU, a vector of such numbers.
+// dtype T. V is a number that holds every T or, on the CPU, a vector of such numbers. Integers
+// also have saturating steps, whose names start with `sat`.
 #pragma once
 
 #include "../scoring.h"
 #ifndef __CUDACC__
-#include "../cpu/entries.h"
+#include "../cpu/terms.h"
 #endif
 
 #ifdef __CUDACC__
@@ -110,15 +111,7 @@ class Arithmetic {
       if constexpr (kIsFloat<T>) {
         return TT_MATH(pow, base, exponent);
       } else {
-        if (exponent < 0 && base != 1 && base != -1) return S(0);
-        using Word = typename LanesOf<S>::Bits;
-        Word power = 1;
-        Word square = base;
-        for (Word rest = exponent < 0 ? exponent & 1 : exponent; rest != 0; rest /= 2) {
-          if (rest % 2 != 0) power *= square;
-          square *= square;
-        }
-        return S(power);
+        return integer_power<false>(base, exponent);
       }
     });
   }
@@ -155,7 +148,64 @@ class Arithmetic {
     return x >> (is_count(count) ? count : constant(kWidth - 1));
   }
 
+  // Each gives the T that is nearest to the exact result.
+  static TT_INLINE V satadd(V x, V y) {
+    const V wrapped = sum<1>(x, y);
+    if constexpr (sizeof(T) < sizeof(S)) return clamped(wrapped);
+    return ((x ^ wrapped) & (y ^ wrapped)) < 0 ? extreme_like(x) : wrapped;
+  }
+  static TT_INLINE V satsub(V x, V y) {
+    const V wrapped = sum<-1>(x, y);
+    if constexpr (sizeof(T) < sizeof(S)) return clamped(wrapped);
+    return ((x ^ wrapped) & (x ^ y)) < 0 ? extreme_like(x) : wrapped;
+  }
+  static TT_INLINE V satmul(V x, V y) {
+    if constexpr (sizeof(T) < sizeof(S)) {
+      return clamped(x * y);
+    } else if constexpr (!LanesOf<V>::kIsVector) {
+      return Scoring<Times, T>{false}.term(x, y);
+    } else {
+#ifndef __CUDACC__
+      return cpu::saturating_product<S>(x, y);
+#endif
+    }
+  }
+  static TT_INLINE V satneg(V x) { return -maximum(x, constant(-highest<T>())); }
+  static TT_INLINE V satabs(V x) { return maximum(x, satneg(x)); }
+  static TT_INLINE V satpow(V x, V y) {
+    return by_lanes(x, y, [](S base, S exponent) { return integer_power<true>(base, exponent); });
+  }
+  // A division by 0 gives the extreme that stands for the floats' infinity, and 0 // 0 is 0.
+  static TT_INLINE V satfloordiv(V x, V y) {
+    return ((y == 0) & (x != 0)) ? extreme_like(x) : y == -1 ? satneg(x) : floordiv(x, y);
+  }
+  static TT_INLINE V satlshift(V x, V count) {
+    const V shifted = lshift(x, count);
+    return ((rshift(shifted, count) == x) | (count < 0)) ? shifted : extreme_like(x);
+  }
+
  private:
+  static TT_INLINE V clamped(V x) {
+    return maximum(minimum(x, constant(highest<T>())), constant(lowest<T>()));
+  }
+  // The extreme of T that has the sign of x.
+  static TT_INLINE V extreme_like(V x) { return x >> (kWidth - 1) ^ constant(highest<T>()); }
+
+  template <bool Saturates>
+  static TT_INLINE S integer_power(S base, S exponent) {
+    using Scalar = Arithmetic<T, Widened<T>>;
+    const auto times = [](S s, S t) {
+      return S(Saturates ? Scalar::satmul(s, t) : Scalar::mul(s, t));
+    };
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    S power = 1;
+    for (S rest = exponent < 0 ? exponent & 1 : exponent; rest != 0; rest /= 2) {
+      if (rest % 2 != 0) power = times(power, base);
+      base = times(base, base);
+    }
+    return power;
+  }
+
   template <int Sign>
   static TT_INLINE V sum(V x, V y) {
 #ifndef __CUDACC__

@@ -4,7 +4,7 @@ The text stands on its own, so a program that was exported with it runs in any l
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 from urllib.parse import parse_qsl, urlencode
@@ -13,11 +13,13 @@ import torch
 
 from torch_tropical._dtypes import FLOATS, INTEGERS
 from torch_tropical.jit._derivative import derivatives
+from torch_tropical.jit._overflow import can_overflow, marking, saturating
 from torch_tropical.jit._program import Builder, Program, as_number
 
 PREFIX = "semiring="  # csrc/ops/user_semirings.h looks for it too.
 _VERSION = "1"
-_FIELDS = "semiring", "name", "add", "multiply", "zero", "one", "with_zero"
+_OPTIONAL_FIELDS = "one", "with_zero", "mark"
+_FIELDS = "semiring", "name", "add", "multiply", "zero", *_OPTIONAL_FIELDS
 FIRST_INPUT = Program.parse("input_0")
 
 
@@ -30,6 +32,8 @@ class Definition:
     one: float | None = None
     # What every term with an infinite zero in it comes to, if they agree. Integers do the same.
     with_zero: float | None = None
+    # If there is one, what an integer step that overflows makes of every term and sum it enters.
+    mark: float | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Definition":
@@ -41,7 +45,7 @@ class Definition:
                 "max" if add == "max" else "min" if add == "min" else Program.parse(add),
                 Program.parse(fields["multiply"]),
                 _identity(fields["zero"]),
-                *(_identity(fields[x]) if x in fields else None for x in ("one", "with_zero")),
+                *(_identity(fields[x]) if x in fields else None for x in _OPTIONAL_FIELDS),
             )
         except (KeyError, ValueError) as error:
             reason = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -52,7 +56,7 @@ class Definition:
     def __str__(self) -> str:
         fields: dict[str, object] = {"semiring": _VERSION, "name": self.name, "add": self.add}
         fields |= {"multiply": self.multiply, "zero": self.zero}
-        fields |= {"one": self.one, "with_zero": self.with_zero}
+        fields |= {"one": self.one, "with_zero": self.with_zero, "mark": self.mark}
         present = {key: x for key, x in fields.items() if x is not None}
         return urlencode(present, errors="replace")
 
@@ -60,12 +64,16 @@ class Definition:
     def addition(self) -> Literal["max", "min", "function"]:
         return "function" if isinstance(self.add, Program) else self.add
 
+    @property
+    def programs(self) -> list[Program]:
+        return [x for x in (self.multiply, self.add) if isinstance(x, Program)]
+
     @cached_property
     def dtypes(self) -> tuple[torch.dtype, ...]:
         """Those that have every operation, and hold every constant."""
-        programs = [x for x in (self.multiply, self.add) if isinstance(x, Program)]
+        programs = self.programs
         needs = {operation.only for program in programs for operation in program.operations}
-        constants = [self.zero, self.one or 0, self.with_zero or 0]
+        constants = [self.zero, self.one or 0, self.with_zero or 0, self.mark or 0]
         constants += [x for program in programs for x in program.constants]
         finite = [x for x in constants if abs(x) != math.inf]
 
@@ -86,18 +94,43 @@ class Definition:
         return None if sides == (FIRST_INPUT, FIRST_INPUT) else sides
 
     @property
+    def marking_overflow(self) -> "Definition":
+        """For int64. The mark of a maximum or a minimum is its best value, which always wins."""
+        if not any(map(can_overflow, self.programs)):
+            return self
+        # A sum's zero may be either extreme.
+        marks = {"max": 2**63 - 1, "min": -(2**63), "function": 1 - 2**63}
+        return replace(self, mark=marks[self.addition])
+
+    @property
     def adding(self) -> "Definition":
         """The same sum, over the entries of the left operand."""
         return Definition(self.name, self.add, FIRST_INPUT, self.zero)
 
     def term(self, dtype: torch.dtype) -> Program:
+        """`multiply`, as it runs in that dtype."""
+        multiply = self._in_dtype(self.multiply, dtype)
         if dtype.is_floating_point or self.with_zero is None:
-            return self.multiply
+            return multiply
         build = Builder()
         x, y = build.input(0), build.input(1)
         has_zero = build("either", build("eq", x, self.zero), build("eq", y, self.zero))
-        term = build.inline(self.multiply, (x, y))
+        term = build.inline(multiply, (x, y))
         return build.finish(build("where", has_zero, self.with_zero, term))
+
+    def sum(self, dtype: torch.dtype) -> Program:
+        """`add`, as it runs in that dtype."""
+        if isinstance(self.add, Program):
+            return self._in_dtype(self.add, dtype)
+        return Program.parse(f"input_0~input_1~{self.add}imum_0_1")
+
+    def _in_dtype(self, program: Program, dtype: torch.dtype) -> Program:
+        if dtype.is_floating_point:
+            return program
+        if self.mark is not None:
+            return marking(program, self.mark)
+        # A sum that saturated would depend on the order of its terms, and one that wraps does not.
+        return program if self.addition == "function" else saturating(program)
 
 
 def _fields_of(text: str) -> dict[str, str]:

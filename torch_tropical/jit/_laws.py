@@ -1,12 +1,14 @@
 """Tries a definition's laws on samples, so that a mistake is an error and not a wrong result.
 
 Many semirings hold only on part of the numbers, such as a t-norm between 0 and 1. So a law is
-tried on each likely domain, and must hold on one.
+tried on each likely domain, and must hold on one. A network or a closure tries the laws that it
+relies on again, on the range of its own entries.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Literal
 
 import torch
@@ -27,6 +29,17 @@ _EXTREMA: dict[str, Literal["max", "min"]] = {
     for name in ("max", "min")
     for order in ("0_1", "1_0")
 }
+# The only steps of add and multiply, in semirings whose laws hold for all numbers.
+_ALWAYS_LAWFUL = {
+    *((s, t) for s in ("maximum", "minimum") for t in ("add", "maximum", "minimum")),
+    ("add", "mul"),
+    ("orbits", "andbits"),
+    ("xorbits", "andbits"),
+    ("andbits", "orbits"),
+}
+# A product of three samples within this factor of 1 is far from the limits of float64.
+_LARGEST_SAMPLE = 1e50
+_TOLERANCE = 1e-6
 
 
 def checked(definition: Definition) -> Definition:
@@ -54,6 +67,54 @@ def checked(definition: Definition) -> Definition:
     return definition
 
 
+def is_always_lawful(definition: Definition) -> bool:
+    programs = definition.sum(torch.float64), definition.multiply
+    steps = (str(x).removeprefix("input_0~input_1~").removesuffix("_0_1") for x in programs)
+    return tuple(steps) in _ALWAYS_LAWFUL
+
+
+@lru_cache(maxsize=256, typed=True)
+def fault_on(definition: Definition, least: float, most: float, factors: int) -> str | None:
+    """A law that fails for products of that many entries. Those are ints if the bounds are."""
+    dtype = torch.int64 if isinstance(least, int) else torch.float64
+    extremes = torch.tensor([least, most], dtype=dtype, device="cpu")
+    if not extremes.is_floating_point():
+        definition = definition.marking_overflow
+    add, multiply = definition.sum(extremes.dtype), definition.term(extremes.dtype)
+
+    def usable(x: Tensor) -> Tensor:
+        if x.is_floating_point():
+            return (x == 0) | (x.abs().log().abs() < math.log(_LARGEST_SAMPLE))
+        return x != definition.mark if definition.mark is not None else x == x
+
+    # Doubles the number of factors, until three samples can hold them all.
+    grown = extremes
+    for _ in range((factors - 2).bit_length() - 1):
+        products = multiply(grown[:, None], grown).flatten()
+        reached = torch.cat([grown, products, add(products, products)])
+        if len(reached := reached[usable(reached)]) > 0:
+            grown = torch.stack(reached.aminmax())
+    samples = torch.cat([extremes, grown]).unique()
+    x, y, z = torch.meshgrid([samples[usable(samples)]] * 3, indexing="ij")
+    xy, xz, yz, y_or_z = multiply(x, y), multiply(x, z), multiply(y, z), add(y, z)
+    laws = {
+        "multiply is not associative": (multiply(xy, z), multiply(x, yz)),
+        "multiply does not distribute over add": (multiply(x, y_or_z), add(xy, xz)),
+        "add is not associative": (add(add(x, y), z), add(x, y_or_z)),
+    }
+    for law, (left, right) in laws.items():
+        if x.is_floating_point():
+            # Where terms cancel, the rounding error is that of the largest.
+            sizes = torch.stack([x, y, z, xy, xz, left, right]).abs().nan_to_num(0, 0).amax(0)
+            differ = (left - right).abs() > _TOLERANCE * sizes.clamp(min=_TOLERANCE)
+        else:
+            differ = (left != right) & usable(left) & usable(right)
+        if differ.any():
+            numbers = (f"{column[differ][0].item():.12g}" for column in (x, y, z, left, right))
+            return law + ": {}, {} and {} give {} or {}".format(*numbers)
+    return None
+
+
 def _require(attempts: Iterator[Iterator[str]]) -> None:
     """Each attempt yields its faults. One that has none is enough."""
     faults = [next(attempt, None) for attempt in attempts]
@@ -74,7 +135,7 @@ class _Laws:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._dtype = torch.float64 if torch.float64 in definition.dtypes else torch.int64
-        self._multiply = definition.multiply
+        self._multiply = definition.term(self._dtype)
         extrema: dict[object, Callable[..., Tensor]] = {"max": torch.maximum, "min": torch.minimum}
         self._add = definition.add if callable(definition.add) else extrema[definition.add]
         self._zero = self._tensor(definition.zero)

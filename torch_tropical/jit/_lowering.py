@@ -55,6 +55,8 @@ def _pow(build: Builder, input: Term, exponent: Term) -> Term:
 
 
 def _clamp(build: Builder, input: Term, min: Term | None = None, max: Term | None = None) -> Term:
+    if isinstance(min, Value) and isinstance(max, Value):
+        return build("clamp", input, min, max)
     raised = input if min is None else build("atleast", input, min)
     return raised if max is None else build("atmost", raised, max)
 
@@ -144,5 +146,7 @@ _SPELLINGS: dict[str, _Lowering] = {
     "type_as": lambda build, input, other: build.number(input),
     "getattr": _attribute,
 }
+# Their gradient at a bound depends on whether that is a tensor or a Python number.
+CLAMPS = "clamp", "clip", "clamp_min", "clamp_max"
 # By the name of the function, method or operator. Each takes a Builder, then PyTorch's arguments.
 LOWERINGS = {name: lowering for names, lowering in _SPELLINGS.items() for name in names.split()}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import nearest
+from torch_tropical.jit import _saturating
 
 MOST_STEPS = 256
 
@@ -41,9 +42,11 @@ OPERATIONS = {
     "abs": Operation(torch.abs, "nn"),
     "minimum": Operation(torch.minimum, "nnn"),
     "maximum": Operation(torch.maximum, "nnn"),
-    # The same values as the two above, but their first argument takes the gradient of a tie.
+    # The same values as the two above, but other gradients at a tie. See `clamp_kind`.
     "atmost": Operation(torch.clamp_max, "nnn"),
     "atleast": Operation(torch.clamp_min, "nnn"),
+    "clamp": Operation(torch.clamp, "nnnn", cost=2),  # Between two tensors.
+    "tensor": Operation(torch.positive, "nn", cost=0),  # A constant that was not a Python number.
     "exp": Operation(torch.exp, "nn", "floats", 15),
     "log": Operation(torch.log, "nn", "floats", 30),
     "log1p": Operation(torch.log1p, "nn", "floats", 30),
@@ -62,7 +65,17 @@ OPERATIONS = {
     "differ": Operation(torch.logical_xor, "ttt"),
     "unless": Operation(torch.logical_not, "tt"),
     "where": Operation(torch.where, "tnnn"),
+    "satadd": Operation(_saturating.add, "nnn", "integers", 4),
+    "satsub": Operation(_saturating.sub, "nnn", "integers", 4),
+    "satmul": Operation(_saturating.mul, "nnn", "integers", 8),
+    "satfloordiv": Operation(_saturating.floordiv, "nnn", "integers", 100),
+    "satpow": Operation(_saturating.power, "nnn", "integers", 100),
+    "satneg": Operation(_saturating.neg, "nn", "integers"),
+    "satabs": Operation(_saturating.absolute, "nn", "integers", 2),
+    "satlshift": Operation(_saturating.lshift, "nnn", "integers", 8),
 }
+# For each step that can overflow, the one that saturates.
+SATURATING = {name.removeprefix("sat"): name for name in OPERATIONS if name.startswith("sat")}
 INPUT, CONSTANT = "input", "constant"
 
 
@@ -74,6 +87,13 @@ class Step(NamedTuple):
     @property
     def is_truth(self) -> bool:
         return self.name in OPERATIONS and OPERATIONS[self.name].signature.endswith("t")
+
+
+def clamp_kind(name: str, x: Step, bound: Step) -> Literal["number", "relu", "tensor"]:
+    """Which PyTorch function an atleast or atmost stands for. Each has its own rule for a tie."""
+    if bound.name == CONSTANT:
+        return "number"
+    return "relu" if name == "atleast" and x == Step(CONSTANT, (), "0") else "tensor"
 
 
 def as_number(text: str) -> float:
@@ -127,6 +147,19 @@ class Program:
     def constants(self) -> list[float]:
         return [as_number(step.number) for step in self.steps if step.name == CONSTANT]
 
+    def rewritten(self, rule: Callable[..., "Value"]) -> "Program":
+        """With rule(builder, name, *arguments) in the place of each operation."""
+        build = Builder()
+        values: list[Value] = []
+        for name, arguments, number in self.steps:
+            if name == INPUT:
+                values.append(build.input(int(number)))
+            elif name == CONSTANT:
+                values.append(build.number(as_number(number)))
+            else:
+                values.append(rule(build, name, *(values[x] for x in arguments)))
+        return build.finish(values[-1])
+
     def __call__(self, *inputs: Tensor) -> Tensor:
         """With PyTorch's operators, and so with all of their derivatives."""
         inputs = torch.broadcast_tensors(*inputs)
@@ -136,13 +169,28 @@ class Program:
             if name == INPUT:
                 values.append(inputs[int(number)])
             elif name == CONSTANT:
-                constant = nearest(as_number(number), like.dtype)
-                if abs(constant) > 2**63:  # PyTorch takes no such integer, even for a float.
-                    constant = float(constant)
+                constant = _scalar(number, like.dtype)
                 values.append(torch.full((), constant, dtype=like.dtype, device=like.device))
             else:
-                values.append(OPERATIONS[name].evaluate(*(values[x] for x in arguments)))
+                values.append(self._evaluated(name, arguments, values))
         return values[-1].expand_as(like)
+
+    def _evaluated(self, name: str, arguments: tuple[int, ...], values: list[Tensor]) -> Tensor:
+        tensors, evaluate = [values[x] for x in arguments], OPERATIONS[name].evaluate
+        if name in ("atleast", "atmost"):
+            x, bound = self.steps[arguments[0]], self.steps[arguments[1]]
+            kind = clamp_kind(name, x, bound)
+            if kind == "number":
+                return evaluate(tensors[0], _scalar(bound.number, tensors[0].dtype))
+            if kind == "relu":
+                return tensors[1].relu()
+        return evaluate(*tensors)
+
+
+def _scalar(text: str, dtype: torch.dtype) -> float:
+    number = nearest(as_number(text), dtype)
+    # PyTorch takes no integer past int64, even for a float.
+    return float(number) if abs(number) > 2**63 else number
 
 
 @dataclass(frozen=True)

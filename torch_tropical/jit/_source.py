@@ -28,7 +28,7 @@ _TYPES = {
     torch.int64: "long long",
 }
 _ALIASES = {"atleast": "maximum", "atmost": "minimum"}
-_OPPOSITES = {"atleast": "minimum", "maximum": "minimum", "atmost": "maximum", "minimum": "maximum"}
+_OPPOSITES = {"maximum": "minimum", "minimum": "maximum"}
 # In half precision PyTorch gives these a constant in float32, and the others a rounded one.
 _TAKE_WIDE_CONSTANTS = "add", "sub", "mul", "div"
 # Loops are unrolled in full up to the first cost. Past the second, a function is called.
@@ -43,9 +43,9 @@ def source_of(definition: Definition, dtype: torch.dtype, reading: Reading, head
     if isinstance(definition.add, Program):
         wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
         zero = f"jit::Arithmetic<Entry, V>::constant({_bits(definition.zero, dtype)})"
-        members.append(_function("add", definition.add, wide))
+        members.append(_function("add", addition := definition.sum(dtype), wide))
         members.append(f"  template <class V> static TT_INLINE V zero() {{ return {zero}; }}")
-        cost += _cost(definition.add)
+        cost += _cost(addition)
     derivatives = definition.derivatives if dtype.is_floating_point else None
     if derivatives and definition.addition != "function":
         members.append(_function("to_left", derivatives[0], dtype, inputs=3))
@@ -84,11 +84,21 @@ def _score(definition: Definition, dtype: torch.dtype, reading: Reading) -> Prog
         return FIRST_INPUT
     build = Builder()
     entries = [build.input(0), build.input(1)][:: -1 if reading == Reading.MIRRORED else 1]
+    multiply = definition.term(dtype).rewritten(_for_values_only)
     if definition.add != "min":
-        return build.finish(build.inline(definition.term(dtype), entries))
+        return build.finish(build.inline(multiply, entries))
     flip = "neg" if dtype.is_floating_point else "invert"
-    term = build.inline(definition.term(dtype), [build(flip, x) for x in entries])
+    term = build.inline(multiply, [build(flip, x) for x in entries])
     return build.finish(_negated(build, term) if flip == "neg" else build(flip, term))
+
+
+def _for_values_only(build: Builder, name: str, *arguments: Value) -> Value:
+    """Drops the distinctions that only a gradient needs."""
+    if name == "tensor":
+        return arguments[0]
+    if name == "clamp":
+        return build("minimum", build("maximum", *arguments[:2]), arguments[2])
+    return build(_ALIASES.get(name, name), *arguments)
 
 
 def _negated(build: Builder, value: Value) -> Value:
@@ -132,6 +142,8 @@ def _bits(number: float, dtype: torch.dtype) -> str:
 
 
 def _function(name: str, program: Program, dtype: torch.dtype, inputs: int = 2) -> str:
+    program = program.rewritten(_for_values_only)
+
     def argument(position: int, user: str) -> str:
         step = program.steps[position]
         if step.name == CONSTANT:
@@ -150,6 +162,5 @@ def _function(name: str, program: Program, dtype: torch.dtype, inputs: int = 2) 
     for position, step in enumerate(program.steps):
         if step.arguments:
             arguments = ", ".join(argument(x, step.name) for x in step.arguments)
-            operation = _ALIASES.get(step.name, step.name)
-            lines.append(f"    const auto v{position} = A::{operation}({arguments});")
+            lines.append(f"    const auto v{position} = A::{step.name}({arguments});")
     return "\n".join([*lines, f"    return {argument(len(program.steps) - 1, '')};", "  }"])

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 from torch.fx.proxy import GraphAppendingTracer
 
-from torch_tropical.jit._lowering import LOWERINGS
+from torch_tropical.jit._captured import Captures
+from torch_tropical.jit._lowering import CLAMPS, LOWERINGS
 from torch_tropical.jit._program import MOST_STEPS, Builder, Program, Value
 
 _SUPPORTED = (
@@ -20,9 +22,9 @@ class _Proxy(fx.Proxy):
 
 
 class _Tracer(GraphAppendingTracer):
-    def __init__(self, role: str) -> None:
+    def __init__(self, role: str, captures: Captures) -> None:
         super().__init__(fx.Graph())
-        self._role = role
+        self._role, self._captures = role, captures
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
@@ -33,6 +35,7 @@ class _Tracer(GraphAppendingTracer):
         return super().create_node(*args, **kwargs)
 
     def create_arg(self, a: Any) -> Any:
+        self._captures.note(a)
         if not isinstance(a, Tensor):
             # NumPy's scalars have .item() too.
             return super().create_arg(a.item() if hasattr(type(a), "item") else a)
@@ -40,7 +43,8 @@ class _Tracer(GraphAppendingTracer):
             raise ValueError(
                 f"{self._role} uses a tensor of its own, but may only use constant numbers"
             )
-        return a.item()
+        # A node, so that it can be told from a Python number.
+        return self.create_node("call_function", torch.full_like, (None, a.item()), {})
 
     def to_bool(self, obj: fx.Proxy) -> bool:
         raise ValueError(
@@ -49,14 +53,17 @@ class _Tracer(GraphAppendingTracer):
         )
 
 
-def trace(function: Callable[..., Any], role: str) -> Program:
-    """`role` names the function in errors."""
+def trace(function: Callable[..., Any], role: str, captures: Captures | None = None) -> Program:
+    """`role` names the function in errors. `captures` learns where its constants came from."""
     if not callable(function):
         raise TypeError(f"{role} is {function!r:.60}, but must be a function of two values")
-    tracer = _Tracer(role)
+    captures = captures or Captures()
+    captures.note_arrays_of(function)
+    tracer = _Tracer(role, captures)
     inputs = [tracer.proxy(tracer.graph.placeholder(name)) for name in "xy"]
     try:
-        result = tracer.create_arg(function(*inputs))
+        with captures:
+            result = tracer.create_arg(function(*inputs))
     except (TypeError, NotImplementedError, fx.proxy.TraceError) as error:
         raise ValueError(
             f"{role} cannot be traced: {error}. It must take two values, and may use PyTorch's "
@@ -66,8 +73,7 @@ def trace(function: Callable[..., Any], role: str) -> Program:
     build = Builder()
     values: dict[fx.Node, Any] = {x.node: build.input(side) for side, x in enumerate(inputs)}
     for node in list(tracer.graph.nodes)[len(inputs) :]:
-        arguments: Any = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-        values[node] = _lower(build, node, arguments[0], arguments[1], role)
+        values[node] = _lower(build, node, values, role)
     result = values[result] if isinstance(result, fx.Node) else result
     if not isinstance(result, Value | int | float):
         raise ValueError(f"{role} returns {type(result).__name__}, but must return one value")
@@ -77,15 +83,24 @@ def trace(function: Callable[..., Any], role: str) -> Program:
     return program
 
 
-def _lower(
-    build: Builder, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any], role: str
-) -> Any:
+def _lower(build: Builder, node: fx.Node, values: dict[fx.Node, Any], role: str) -> Any:
     name = node.target if isinstance(node.target, str) else node.target.__name__
     # An operator with a tensor on its left comes as that tensor's special method.
     if name.startswith("__"):
         name = next((x for x in (name.strip("_"), name[2:-1]) if x in LOWERINGS), name)
     if name not in LOWERINGS:
         raise ValueError(f"{role} uses {name}, which is not supported. It may use {_SUPPORTED}")
+    # Beside a Python number, PyTorch takes a tensor of one entry for a number too.
+    has_number = any(isinstance(x, int | float) for x in (*node.args, *node.kwargs.values()))
+
+    def value_of(argument: fx.Node) -> Any:
+        value = values[argument]
+        if name in CLAMPS and not has_number and isinstance(value, int | float):
+            return build("tensor", value)
+        return value
+
+    arguments: Any = fx.map_arg((node.args, node.kwargs), value_of)
+    args, kwargs = arguments
     if name == "where" and node.op == "call_method":
         args = (*args[1:2], args[0], *args[2:])
     try:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_tropical._dtypes import dtype_name
 from torch_tropical._path_semirings import PathSemiring, UserPathSemiring
+from torch_tropical._user_exactness import broken_law, check_laws, has_overflowed
 from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._extremes import extremes, largest_sum
@@ -43,6 +44,9 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int
     given = operands[0].dtype
     if isinstance(semiring, UserPathSemiring) and len(operands) > 1:
         semiring.check_domain((stack for _, stack in stacks_of(operands)), "an operand")
+        if len(operands) > 2:
+            stacks = (stack for _, stack in stacks_of(operands))
+            check_laws(stacks, semiring, len(operands), "the operands")
     if len(operands) < 3 or semiring.path_weight == "bottleneck":
         return given
     if semiring.path_weight == "product":
@@ -107,6 +111,8 @@ def narrowed(value: Tensor, dtype: torch.dtype, semiring: PathSemiring, operands
     )
     if may_saturate and value.max() == torch.iinfo(torch.int64).max:
         raise OverflowError("the network's value does not fit in int64. Use float64")
+    if operands >= 3 and has_overflowed(value, semiring):
+        raise OverflowError("a step of the network does not fit in int64. Use float64")
     if value.dtype == dtype or dtype.is_floating_point:
         return value.to(dtype)
     is_zero = value == semiring.zero(value.dtype)
@@ -121,15 +127,18 @@ def narrowed(value: Tensor, dtype: torch.dtype, semiring: PathSemiring, operands
 def with_signs_kept(
     contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring
 ) -> tuple[Contraction, Sequence[Tensor]]:
-    """Beside a negative factor the best entry is the least, so no operand may be reduced alone."""
+    """No operand may be reduced alone where multiply does not distribute over add.
+
+    Beside a negative factor, say, the best entry is the least.
+    """
     network = contraction.network
-    if len(operands) != 2 or semiring.path_weight != "product":
+    if len(operands) != 2 or semiring.path_weight not in ("product", "defined"):
         return contraction, operands
     left, right = map(set, network.inputs)
     alone = [
         label for label in left ^ right if label in network.summed and network.sizes[label] > 1
     ]
-    if not alone or not _has_negatives(operands):
+    if not alone or _distributes(operands, semiring):
         return contraction, operands
     added = [tuple(x for x in alone if x not in own) for own in (left, right)]
     inputs = tuple(new + own for new, own in zip(added, network.inputs, strict=True))
@@ -138,3 +147,9 @@ def with_signs_kept(
     ]
     shared = replace(network, inputs=inputs)
     return Contraction(shared, contraction.path, (), contraction.limits), expanded
+
+
+def _distributes(operands: Sequence[Tensor], semiring: PathSemiring) -> bool:
+    if isinstance(semiring, UserPathSemiring):
+        return broken_law(operands, semiring, len(operands)) is None
+    return not _has_negatives(operands)
