@@ -90,7 +90,32 @@ def test_long_sums_stay_accurate(device, shape):
     x[..., 0], x[..., -1] = 14, 15
     for semiring in MANHATTAN.semiring, "log":
         expected = REFERENCES[semiring](x.double(), -1).float()
-        torch.testing.assert_close(tt.reduce(x, -1, semiring), expected, rtol=2e-5, atol=0)
+        torch.testing.assert_close(tt.reduce(x, -1, semiring), expected, rtol=3e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((2**19, 17), 0), ((8000, 1030), 0), ((3, 2**21 + 5), 1)], ids=str
+)
+def test_a_users_sum_drifts_no_more_than_pytorchs(device, shape, dim):
+    x = torch.full(shape, 0.1, device=device)
+    exact = x.flatten()[0].double() * shape[dim]
+    own, pytorchs = (
+        (y / exact - 1).abs().max() for y in (tt.reduce(x, dim, MANHATTAN.semiring), x.sum(dim))
+    )
+    assert own <= max(1e-6 if device == "cpu" else 3e-6, pytorchs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision_is_rounded_once(device, dtype):
+    # Along either dimension alone, the small entry is lost in a sum that float16 cannot hold.
+    signs = torch.tensor([[1, 1, 1], [1, -1, 1], [1, -1, -1], [-1, -1, -1]]).repeat(1, 3).T
+    x = (signs[:, None] * 2.0**15).repeat(1, 2, 1).to(device, dtype)
+    x[0, :, 0], x[0, :, 3] = 1, 0
+    assert tt.reduce(x, (0, 2), MANHATTAN.semiring).tolist() == [1, 1]
+    x = torch.randn(7, 500, 6, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    expected = x.double().logsumexp((0, 2))
+    errors = (tt.reduce(x, (0, 2), "log") - expected).abs()
+    assert (errors <= (expected.to(dtype) - expected).abs() + 1e-5).all()
 
 
 @pytest.mark.parametrize("dim", [(1, 2), (2, 1)])
@@ -121,12 +146,51 @@ def test_vmap_and_compile(device, semiring):
     torch.testing.assert_close(compiled(x), reduce(x))
 
 
+class EveryReduction(torch.nn.Module):
+    def forward(self, x):
+        return [
+            tt.reduce(x, dim, semiring, keepdim=keepdim)
+            for semiring in ("log", "min_plus", MANHATTAN.semiring)
+            for dim, keepdim in ((1, False), (-1, True), ((0, 2), True), (None, False))
+        ]
+
+
+@pytest.mark.parametrize("way", ["export", "strict export", "compile"])
+def test_dynamic_sizes(device, way):
+    model, example = EveryReduction(), whole_numbers(4, 5, 6, device=device)
+    model(example)
+    if way == "compile":
+        program = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
+        program(example)
+    else:
+        sizes = [[torch.export.Dim(name) for name in "abc"]]
+        strict = way == "strict export"
+        program = torch.export.export(model, (example,), dynamic_shapes=sizes, strict=strict)
+        program = program.module()
+    for shape in (9, 3, 2), (2, 300, 7):
+        x = whole_numbers(*shape, device=device)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            actual = program(x)
+        torch.testing.assert_close(actual, model(x))
+
+
+def test_a_keepdim_of_the_wrong_type():
+    with pytest.raises(TypeError, match="keepdim is 'log', but must be True or False"):
+        tt.reduce(torch.ones(2), 0, keepdim="log")
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
         (([1.0], 0), TypeError, "x is list"),
         ((torch.ones(2), 1), IndexError, r"dim is 1, but must be in the range \[-1, 0\]"),
         ((torch.ones(2), 0.0), TypeError, "integer"),
+        ((torch.ones(2), "log"), TypeError, "dim is 'log', .* The semiring comes after it"),
+        ((torch.ones(2), ""), TypeError, "dim is ''"),
+        ((torch.ones(2), MANHATTAN.semiring), TypeError, "dim is Semiring"),
+        ((torch.ones(2, 2), True), TypeError, "dim is bool"),
+        ((torch.ones(2), 0, True), TypeError, "semiring is bool, but must be a name"),
+        ((torch.ones(2), 0, torch.add), TypeError, "semiring is builtin_function"),
         ((torch.ones(2), (0, -1)), RuntimeError, "each dimension only once"),
         ((torch.ones(2), 0, "sum"), ValueError, "accepted semirings"),
         ((torch.ones(2), 0, "or_and"), RuntimeError, "accepted dtypes in or_and are bool"),

@@ -3,10 +3,12 @@
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_tropical._arguments import check_flag, check_tensor, wrong_type
 from torch_tropical._dispatch import is_eager, may_be_differentiated
 from torch_tropical._dtypes import check_dtype
 from torch_tropical._path_semirings import find_path_semiring
@@ -36,8 +38,8 @@ def reduce(
         semiring: Any that :func:`matmul` takes.
         keepdim: Whether the reduced dimensions stay, with size 1.
     """
-    if not isinstance(x, Tensor):
-        raise TypeError(f"x is {type(x).__name__}, but must be a tensor")
+    check_tensor("x", x)
+    check_flag("keepdim", keepdim)
     adding = find_semiring(as_text(semiring)).adding
     algebra = find_semiring(adding)
     check_dtype("x has", x.dtype, algebra.name, algebra.dtypes)
@@ -55,7 +57,11 @@ def reduce(
 
 
 def _as_dims(dim: int | Sequence[int] | None, rank: int) -> list[int]:
-    listed = [] if dim is None else dim if isinstance(dim, Sequence) else [dim]
+    is_list = isinstance(dim, Sequence) and not isinstance(dim, str | bytes)
+    listed: Any = [] if dim is None else dim if is_list else [dim]
+    for d in listed:
+        if isinstance(d, bool) or not (isinstance(d, int) or hasattr(type(d), "__index__")):
+            raise wrong_type("dim", d, "an integer or several. The semiring comes after it")
     given = [operator.index(d) for d in listed]
     for d in given:
         if not -rank <= d < rank:
@@ -95,12 +101,15 @@ def _is_slow_for_amax(x: Tensor, dims: list[int]) -> bool:
 
 
 def _summed(x: Tensor, dims: list[int], adding: str, one: float = 0) -> Tensor:
-    """Copies nothing: each pass takes the largest run of dimensions that memory holds as one."""
+    """Each pass takes the largest run of dimensions that memory holds as one, without a copy."""
     while dims:
         runs = [_run_from(x, d, dims) for d in dims]
         run = runs[0]
         for other in runs[1:]:
-            run = other if _entries(x, other) > _entries(x, run) else run
+            is_larger = len(other) > len(run) and run[-1] in other
+            run = other if is_larger or _surely(_entries(x, other) > _entries(x, run)) else run
+        if len(run) < len(dims) and x.dtype in (torch.float16, torch.bfloat16):
+            run = dims  # This copies, but a second pass would start from rounded sums.
         x = _summed_along_last(_flattened(x, run), adding, one)
         dims = [d - sum(gone < d for gone in run) for d in dims if d not in run]
     return x
@@ -110,9 +119,19 @@ def _run_from(x: Tensor, innermost: int, dims: list[int]) -> list[int]:
     run = [innermost]
     for _ in dims:
         span = x.stride(innermost) * _entries(x, run)
-        outer = [d for d in dims if d not in run and (x.shape[d] == 1 or x.stride(d) == span)]
+        others = [d for d in dims if d not in run]
+        outer = [d for d in others if _surely(x.shape[d] == 1) or _surely(x.stride(d) == span)]
         run = outer[:1] + run
     return run
+
+
+def _surely(condition: bool) -> bool:
+    """False where it depends on a dynamic size, which asking for its truth would constrain."""
+    if not torch.compiler.is_compiling() and isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # Takes a second.
+
+    return statically_known_true(condition)
 
 
 def _entries(x: Tensor, dims: list[int]) -> int:
@@ -124,9 +143,10 @@ def _summed_along_last(x: Tensor, adding: str, one: float = 0) -> Tensor:
     unit, length = x.new_full((), one).expand, x.shape[-1]
     # The kernels take several lines at once, so a few long ones are first folded into many. Half
     # precision would round their sums.
-    if x.itemsize >= 4 and length >= _LONG_LINE and x.numel() < _FEW_LINES * length:
+    is_long = x.itemsize >= 4 and _surely(length >= _LONG_LINE)
+    if is_long and _surely(x.numel() < _FEW_LINES * length):
         rows, rest = length // _FOLDED_LINES, length % _FOLDED_LINES
         folded = x[..., : length - rest].unflatten(-1, (rows, _FOLDED_LINES))
         sums = matmul(folded.mT, unit(rows), adding)
-        x = torch.cat([sums, x[..., length - rest :]], -1) if rest > 0 else sums
+        x = sums if _surely(rest == 0) else torch.cat([sums, x[..., length - rest :]], -1)
     return matmul(x, unit(x.shape[-1]), adding)
