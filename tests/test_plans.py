@@ -1,9 +1,11 @@
 """What a plan reports, its limits, its file, and orders that come from elsewhere."""
 
 import copy
+import gc
 import json
 import math
 import pickle
+import sys
 from functools import partial
 
 import opt_einsum
@@ -15,7 +17,7 @@ from hypothesis import strategies as st
 import torch_tropical as tt
 from benchmarks.memory import peak_bytes
 from tests.networks import Net, assert_solves, lattice, random_net, swept
-from torch_tropical.network import _contraction, _slices, _steps
+from torch_tropical.network import _caches, _contraction, _slices, _steps
 
 STORED = {
     "format": "torch_tropical.Plan",
@@ -47,6 +49,32 @@ def test_plans_are_cached_and_repeatable():
     _contraction.planned.cache_clear()
     _contraction._cached_path.cache_clear()
     assert net.plan(memory_limit=2**12)._contraction == first._contraction
+
+
+def test_the_caches_are_bounded_in_bytes():
+    x, blocks = torch.ones(2, 2), []
+    for length in range(10_000, 10_014):
+        net = Net([[k, k + 1] for k in range(length)], [], dict.fromkeys(range(length + 1), 2))
+        path = [(0, 1), *((0, left) for left in range(length - 2, 0, -1))]
+        plan = net.plan(optimize=path)
+        assert tt.einsum(*net.arguments([x] * length), optimize=path) == length
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[-1] - blocks[-5] < 10_000  # Each network is made of more than 100,000.
+    assert net.plan(optimize=path)._contraction is plan._contraction
+
+
+def test_a_network_that_is_larger_than_the_caches_is_planned_once(monkeypatch):
+    monkeypatch.setattr(_caches, "_BYTES_PER_ITEM", 2**30)
+    net = lattice(3, 11)
+    assert net.plan()._contraction is net.plan()._contraction
+
+
+def test_a_plan_keeps_few_slicings():
+    plan = tt.plan("ab,bc->", (2, 2), (2, 2))
+    for n in range(100):
+        plan.peak_bytes("sample", n=n)
+    assert len(plan._contraction._slicings) <= 16
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from torch_tropical.network import _memory
 from torch_tropical.network._budget import Budget, Dtypes, Pass
+from torch_tropical.network._caches import cached
 from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._planner import Cost, find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
@@ -192,10 +193,10 @@ class Contraction:
         return Slicing(budget, [budget.whole(self.path, sliced)], fits=False)
 
 
-_cached_path = lru_cache(maxsize=64)(find_path)
+_cached_path = cached(lambda _, network, *__: network.items)(find_path)
 
 
-@lru_cache(maxsize=256)
+@cached(lambda contraction, *_: contraction.network.items)
 def planned(
     network: Network,
     path: Path | None,

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from opt_einsum.parser import get_symbol, parse_einsum_input
 
 from torch_tropical._arguments import wrong_type
 from torch_tropical._user_semirings import Semiring
+from torch_tropical.network._caches import cached
 from torch_tropical.network._network import Labels, Network
 
 Label = str | int | tuple["Label", ...]
@@ -67,7 +67,7 @@ class Equation:
         return Network(inputs, self.output, (*sizes, 1) if inputs != self.inputs else tuple(sizes))
 
 
-@lru_cache(maxsize=256)
+@cached(lambda _, text, ranks: len(text) + sum(ranks))
 def parse(text: str, ranks: tuple[int, ...]) -> Equation:
     text = re.sub(r"\s", "", text, flags=re.ASCII)
     if stray := re.search(r"(?![A-Za-z,])[\0-\x7f]", text.replace("->", "", 1).replace("...", "")):

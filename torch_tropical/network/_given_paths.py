@@ -2,12 +2,13 @@
 
 import bisect
 import operator
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 from opt_einsum.parser import get_symbol
 from opt_einsum.paths import get_path_fn
 
+from torch_tropical.network._caches import cached
 from torch_tropical.network._network import Network, Path
 
 
@@ -24,7 +25,7 @@ def given_path(optimize: Any, network: Network) -> Path | None:
     )
 
 
-@lru_cache(maxsize=64)
+@cached(lambda _, __, network: network.items)
 def _named_path(name: str, network: Network) -> Path:
     try:
         optimizer = get_path_fn(name)

@@ -4,10 +4,12 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import torch
 from torch import Tensor
+
+from torch_tropical.network._caches import cached
 
 Labels = tuple[int, ...]
 # Operands are numbered from 0. Each pair of a path is contracted, and takes the next number.
@@ -56,6 +58,11 @@ class Network:
         labels = sorted(set(range(len(self.sizes))).difference(self.output))
         return {label: row for row, label in enumerate(labels)}
 
+    @property
+    def items(self) -> int:
+        """The operands, the labels and their uses, to which its description is proportional."""
+        return len(self.inputs) + len(self.sizes) + sum(map(len, self.inputs))
+
     @cached_property
     def operand_entries(self) -> int:
         return sum(math.prod(self.shape_of(labels)) for labels in self.inputs)
@@ -75,6 +82,6 @@ def as_numbers(numbers: Iterable[int]) -> Tensor:
     return torch.tensor(list(numbers), dtype=torch.int64, device="cpu")
 
 
-@lru_cache(maxsize=4)
+@cached(lambda _, path: 4 * len(path))
 def encode_path(path: Path) -> Tensor:
     return as_numbers(itertools.chain.from_iterable(path))

@@ -5,7 +5,7 @@ It plans when it runs. So a traced program holds only the equation, and takes an
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import LOG
 from torch_tropical._semirings import adds_by_function
 from torch_tropical._untraced import untraced
+from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Contraction, Limits, planned
 from torch_tropical.network._derivatives import linked, wants_derivatives
 from torch_tropical.network._equation import Equation, Shape, parse
@@ -63,7 +64,7 @@ class Call(NamedTuple):
         return call._replace(sliced=()) if call.sliced is None else call
 
 
-@lru_cache(maxsize=256)
+@cached(lambda network, *_: network.items)
 def _network_for(equation: str, shapes: tuple[Shape, ...]) -> Network:
     return parse(equation, tuple(map(len, shapes))).network(shapes)
 
@@ -71,10 +72,10 @@ def _network_for(equation: str, shapes: tuple[Shape, ...]) -> Network:
 def _network_of(call: Call, operands: Sequence[Tensor]) -> Network:
     shapes = tuple(x.shape for x in operands)
     is_symbolic = any(type(size) is not int for shape in shapes for size in shape)
-    return (_network_for.__wrapped__ if is_symbolic else _network_for)(call.equation, shapes)
+    return (_network_for.uncached if is_symbolic else _network_for)(call.equation, shapes)
 
 
-@lru_cache(maxsize=256)
+@cached(lambda contraction, *_: contraction.network.items)
 def _given(network: Network, path: Path, sliced: Labels, limits: Limits) -> Contraction:
     return Contraction(network, path, sliced, limits)
 
