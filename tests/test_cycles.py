@@ -106,3 +106,15 @@ def test_the_named_cycle_is_one(device, dtype, semiring, n, seed):
 def test_a_cycle_through_a_thousand_vertices(device):
     w = ring([1.0] * 999 + [-1000.0], math.inf, torch.float32, device)
     assert refusal(w, "min_plus") == ([*range(1000), 0], -1)
+
+
+def test_a_users_semiring_judges_cycles_alike(device):
+    shortest = tt.define_semiring("shortest", "min", lambda x, y: x + y, zero=math.inf, one=0)
+    for weights in itertools.permutations([0.3, 0.6, -0.9]):
+        w = ring(weights, math.inf, torch.float32, device).requires_grad_()
+        star = tt.closure(w, shortest)
+        torch.testing.assert_close(star, tt.closure(w), rtol=0, atol=2e-7)
+        star[0, 2].backward()
+        assert w.grad.tolist() == [[0, 1, 0], [0, 0, 1], [0, 0, 0]]
+    w = ring([0.25, 0.5, -1.0], math.inf, torch.float32, device)
+    assert refusal(w, shortest) == ([0, 1, 2, 0], -0.25)

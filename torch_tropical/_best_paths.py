@@ -18,7 +18,10 @@ from torch_tropical._routes import weigh_routes
 def best_paths(
     w: Tensor, semiring: PathSemiring, with_routes: bool, stored_as: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    """Without routes, the predecessors come back empty. `w` was widened from `stored_as`."""
+    """`w` was widened from `stored_as`, and float results may be wider still.
+
+    Without routes, the predecessors come back empty.
+    """
     no_routes = w.new_empty(0, dtype=torch.int64)
     if w.numel() == 0 or w.is_meta:
         return w.new_empty(w.shape), no_routes.new_empty(w.shape) if with_routes else no_routes
@@ -43,8 +46,9 @@ def best_paths(
         paths = torch.where(
             predecessors < 0, paths, weigh_routes(w.double(), predecessors, semiring)
         )
-    values = paths if paths.dtype == w.dtype else semiring.converted(paths, w.dtype)
-    return values, predecessors if with_routes else no_routes
+    if not w.is_floating_point() and paths.dtype != w.dtype:
+        paths = semiring.converted(paths, w.dtype)
+    return paths, predecessors if with_routes else no_routes
 
 
 def _routes(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> Tensor:

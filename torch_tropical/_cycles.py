@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor
 
+from torch_tropical._dtypes import dtype_name
 from torch_tropical._floyd_warshall import unchecked_closure
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical._product import addmm, matmul, matmul_with_indices
@@ -36,7 +37,10 @@ def cycle_error(w: Tensor, edges: Tensor, paths: Tensor, semiring: PathSemiring)
     }.get(semiring.path_weight, ("that beats the empty path", "weight"))
     vertices = _find_cycle(edges[batch], semiring)
     if not vertices:
-        return ValueError(f"{name} has a cycle {kind}, so no path through it is best")
+        return ValueError(
+            f"{name} has a cycle {kind}, or else a best path that overflows or underflows "
+            f"{dtype_name(edges.dtype)}"
+        )
     weight = _weigh(w[batch][vertices[:-1], vertices[1:]], semiring)
     route = " → ".join(map(str, vertices))
     return ValueError(

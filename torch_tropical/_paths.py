@@ -57,14 +57,18 @@ def shortest_paths(w: Tensor) -> ShortestPaths:
 
 
 class _Search(torch.autograd.Function):
-    """Takes the search, which branches on the data, out from under torch.func's transforms."""
+    """Takes the search, which branches on the data, out from under torch.func's transforms.
+
+    Beside the values it gives the routes that derivatives follow. In a user's semiring, the weights
+    that were compared stand for those.
+    """
 
     @staticmethod
     def forward(
         w: Tensor, semiring: PathSemiring, with_routes: bool, stored_as: torch.dtype
     ) -> tuple[Tensor, Tensor]:
         if isinstance(semiring, UserPathSemiring):
-            return user_closure(w, semiring), w.new_empty(0, dtype=torch.int64)
+            return user_closure(w, semiring, stored_as)
         return best_paths(w, semiring, with_routes, stored_as)
 
     @staticmethod
@@ -81,15 +85,16 @@ class _Search(torch.autograd.Function):
         stored_as: torch.dtype,
     ) -> Any:
         results = _Search.apply(w.movedim(in_dims[0], 0), semiring, with_routes, stored_as)
-        return results, (0, 0 if with_routes else None)
+        has_routes = with_routes or isinstance(semiring, UserPathSemiring)
+        return results, (0, 0 if has_routes else None)
 
 
-def _linked(values: Tensor, w: Tensor, predecessors: Tensor, semiring: PathSemiring) -> Tensor:
+def _linked(values: Tensor, w: Tensor, routes: Tensor, semiring: PathSemiring) -> Tensor:
     if not isinstance(semiring, UserPathSemiring):
-        return with_derivatives(values, w, predecessors, semiring)
+        return with_derivatives(values, w, routes, semiring)
     if semiring.sums:  # Adds no terms, and refuses derivatives as any product does.
         return addmm(values, w[..., :0], w[..., :0, :], semiring.name)
-    return with_derivatives_by_squaring(values, w, semiring)
+    return with_derivatives_by_squaring(values, w, routes, semiring)
 
 
 def _solve(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
@@ -101,10 +106,8 @@ def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Ten
     check_graph(w, semiring)
     wide = w.float() if w.dtype in (torch.float16, torch.bfloat16) else w
     differentiated = may_be_differentiated(w)
-    is_users = isinstance(semiring, UserPathSemiring)
-    needs_routes = with_routes or (differentiated and not is_users)
-    values, predecessors = _Search.apply(wide.detach(), semiring, needs_routes, w.dtype)
+    values, routes = _Search.apply(wide.detach(), semiring, with_routes or differentiated, w.dtype)
     if differentiated:
-        values = _linked(values, wide, predecessors, semiring)
+        values = _linked(values, wide.to(values.dtype), routes, semiring)
     autocasts = not w.is_meta and torch.is_autocast_enabled(w.device.type)
-    return values if autocasts else values.to(w.dtype), predecessors
+    return values.to(wide.dtype if autocasts else w.dtype), routes

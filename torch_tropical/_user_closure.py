@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from torch_tropical._best_paths import unchecked_closure
+from torch_tropical._cycles import cycle_error, has_cycle, worsened
 from torch_tropical._dtypes import dtype_name
+from torch_tropical._floyd_warshall import unchecked_closure
 from torch_tropical._path_scores import with_derivatives_of
 from torch_tropical._path_semirings import UserPathSemiring
 from torch_tropical._product import addmm, matmul
@@ -13,16 +14,25 @@ from torch_tropical._user_exactness import check_laws, has_overflowed, marking_o
 _MOST_DOUBLINGS = 64
 
 
-def user_closure(w: Tensor, semiring: UserPathSemiring) -> Tensor:
-    """Checked, and without derivatives."""
+def user_closure(
+    w: Tensor, semiring: UserPathSemiring, stored_as: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Checked, and without derivatives. Also gives the weights by which the paths were compared."""
     if w.numel() == 0 or w.is_meta:
-        return w.new_empty(w.shape)
+        return w.new_empty(w.shape), w.new_empty(w.shape)
     if w.isnan().any():
         raise ValueError(f"w holds NaN, but must hold weights, and {semiring.no_path} for no edge")
     semiring.check_domain([w], "w")
     check_laws([w], semiring, w.shape[-1] + 1, "w")
     edges = semiring.converted(w, w.dtype if w.is_floating_point() else torch.int64)
-    paths = _series(edges, semiring) if semiring.sums else _best(edges, semiring)
+    if semiring.sums:
+        paths = _series(edges, semiring)
+    else:
+        paths, edges = _best(w, edges, semiring, stored_as)
+    return paths if w.is_floating_point() else _narrowed(paths, w, semiring), edges
+
+
+def _narrowed(paths: Tensor, w: Tensor, semiring: UserPathSemiring) -> Tensor:
     if paths.dtype == w.dtype:
         return paths
     is_one = paths == semiring.one(paths.dtype)
@@ -35,27 +45,36 @@ def user_closure(w: Tensor, semiring: UserPathSemiring) -> Tensor:
     return semiring.converted(paths, w.dtype).masked_fill_(is_one, semiring.one(w.dtype))
 
 
-def with_derivatives_by_squaring(values: Tensor, w: Tensor, semiring: UserPathSemiring) -> Tensor:
+def with_derivatives_by_squaring(
+    values: Tensor, w: Tensor, compared: Tensor, semiring: UserPathSemiring
+) -> Tensor:
     """A path that is known keeps the gradient of a tie, so none takes a needless cycle."""
     n = w.shape[-1]
+    w = with_derivatives_of(w, compared)
     paths = w.masked_fill(torch.eye(n, dtype=torch.bool, device=w.device), semiring.empty_path)
     for _ in range(max(n - 2, 0).bit_length()):
         paths = addmm(paths, paths, paths, semiring.name)
     return with_derivatives_of(torch.where(values == semiring.no_path, values, paths), values)
 
 
-def _best(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
+def _best(
+    w: Tensor, edges: Tensor, semiring: UserPathSemiring, stored_as: torch.dtype
+) -> tuple[Tensor, Tensor]:
     paths = unchecked_closure(edges, marking_overflow(semiring, edges.dtype))
     # Going round a cycle that beats the empty path overflows too, and is then the real cause.
     if overflowed := has_overflowed(paths, semiring):
         paths = unchecked_closure(edges, semiring)
     if paths.isnan().any():
         raise ValueError("multiply gives NaN for a path in w, as 0 / 0 or inf - inf would")
-    if (paths.diagonal(0, -2, -1) != semiring.one(edges.dtype)).any():
-        raise ValueError("w has a cycle that beats the empty path, so no path through it is best")
+    if has_cycle(paths, semiring).any():
+        if w.is_floating_point() and torch.float64 in semiring.definition.dtypes:
+            edges = worsened(w, semiring, stored_as)
+            paths = unchecked_closure(edges, semiring)
+        if has_cycle(paths, semiring).any():
+            raise cycle_error(w, edges, paths, semiring)
     if overflowed:
         raise OverflowError("the weight of a path in w does not fit in int64. Use float64")
-    return paths
+    return paths, edges
 
 
 def _series(edges: Tensor, semiring: UserPathSemiring) -> Tensor:
