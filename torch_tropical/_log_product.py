@@ -22,8 +22,10 @@ def _addend_terms(normalizers: Tensor, c: Tensor) -> Terms:
 
 def _growth(x: Tensor) -> Tensor:
     """Ones, with the derivatives of exp(x) over its present value."""
-    x = widened(x)
-    return torch.where(x.isfinite(), x - x.detach(), 0).exp()
+    # An entry of -inf has no weight, but may bring the infinite tangent of a logarithm of 0.
+    change = widened(x).masked_fill(x == -torch.inf, 0)
+    change.detach().zero_()  # x - x.detach() would be NaN at +inf.
+    return change.exp()
 
 
 def _link(normalizers: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:

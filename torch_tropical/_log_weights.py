@@ -66,7 +66,8 @@ def _with_derivatives(keys: DispatchKeySet, *arguments: Any) -> Any:
     result = redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
     if records_graph(*[x for x in primals if x is not None]):
         with enable_single_level_autograd_function():
-            result = _WeightedSum.apply((result, terms, weights, onto), *primals)
+            apply = _WeightedSum.apply  # type: ignore[attr-defined]
+            result = apply((result, terms, weights, onto), *primals)
     changes = [
         terms.summed(onto, _replaced(primals, side, tangent))
         for side, (_, tangent) in enumerate(pairs)
