@@ -68,11 +68,13 @@ class GradientTiles {
   }
 
   Size senders_per_part(const Scatter& scatter) const {
+    const Size for_threads =
+        lesser(kEnoughTiles / per_part(),
+               scatter.senders() / greater<Size>(4 * kWork / lines_.longest(), 1));
+    const Size for_accuracy = scatter.senders() / kLongestRunningSum;
     // The partial sums then cost little time, and less memory than the outputs.
-    const Size least = greater(8 * scatter.k, 4 * kWork / lines_.longest());
-    const Size parts =
-        lesser(greater(kEnoughTiles / per_part(), scatter.senders() / kLongestRunningSum),
-               scatter.senders() / least);
+    const Size most = scatter.senders() / greater<Size>(8 * scatter.k, 1);
+    const Size parts = lesser(greater(for_threads, for_accuracy), most);
     return ceil_div(scatter.senders(), greater<Size>(parts, 1));
   }
 
