@@ -10,18 +10,31 @@ SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 
 	--kernel-name kns=tropical
 SANITIZED_TESTS = -m pytest -q tests/test_every_cuda_branch.py
 TORCH_VERSIONS = 2.13.0 2.14.1
+# What depends on PyTorch's own internals, and so on its version.
+MODES_TESTS = $(wildcard tests/test_*modes.py) $(patsubst %,tests/test_%.py, \
+	autocast autograd compile dtensor pytorch_integration reduce stored_files stored_programs vmap)
 include .ci/sanitized-tests.mk
 
-.PHONY: demo test stress build benchmark sanitize sanitize-cpu sanitize-cpu-quick installs lint clean
+.PHONY: demo test modes modes-oldest modes-pinned modes-newest stress build benchmark sanitize \
+	sanitize-cpu sanitize-cpu-quick installs lint clean
 
 # Without a GPU to run them on, these skip the minutes that the CUDA kernels take to compile.
-demo test stress benchmark: export TORCH_TROPICAL_BUILD_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
+demo test modes-oldest modes-pinned modes-newest stress benchmark: \
+	export TORCH_TROPICAL_BUILD_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
 
 demo: build
 	$(PYTHON) examples/shortest_paths.py
 
 test: build
 	$(PYTHON) -m pytest
+
+modes: modes-oldest modes-pinned modes-newest
+
+modes-pinned: build
+	$(PYTHON) -m pytest $(MODES_TESTS)
+
+modes-oldest modes-newest: modes-%: build build/environments/%/ready
+	build/environments/$*/bin/python -m pytest $(MODES_TESTS)
 
 stress: build
 	$(PYTHON) -m pytest --full tests/stress
@@ -58,10 +71,15 @@ lint: .venv/lint-ready
 clean:
 	rm -rf build dist *.egg-info torch_tropical/*.so torch_tropical/build.json torch_tropical/include
 
-.venv/ready: requirements-dev.txt
+.venv/ready: requirements-dev.txt requirements-test.txt
 	python3 -m venv .venv
 	.venv/bin/python -m pip install --quiet --requirement $<
 	pwd > "$$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/torch_tropical.pth"
+	touch $@
+
+build/environments/%/ready: requirements-%.txt requirements-test.txt
+	python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --upgrade --requirement $<
 	touch $@
 
 .venv/lint-ready: requirements-lint.txt .venv/ready

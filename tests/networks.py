@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import torch_tropical as tt
 from tests.definition import MINIMIZING
 from torch_tropical.network import _contraction, _operator, _steps
+from torch_tropical.network._exactness import possible_dtypes
 
 MULTIPLY = {
     "max_plus": torch.add,
@@ -224,4 +225,5 @@ class _AlwaysSliced(_contraction.Contraction):
 
 
 def _dtypes(operands):
-    return tt.network._exactness.possible_dtypes(operands[0].dtype, len(operands))
+    """max_min and min_max never widen, as a network of two operands does not."""
+    return [x for n in (2, len(operands)) for x in possible_dtypes(operands[0].dtype, n)]

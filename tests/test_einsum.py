@@ -229,7 +229,7 @@ def test_errors_name_the_cause(arguments, error, message):
     ("options", "message"),
     [
         ({"semiring": "plus"}, "semiring is 'plus'"),
-        ({"semiring": None}, "semiring is 'None'"),
+        ({"semiring": None}, "semiring is None"),
         ({"seed": None}, "seed is None"),
         ({"memory_limit": 0}, "memory_limit is 0"),
         ({"memory_limit": "8GiB"}, "memory_limit is '8GiB'"),

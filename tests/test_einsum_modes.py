@@ -11,6 +11,7 @@ from torch.autograd import forward_ad, functional
 
 import torch_tropical as tt
 from tests.definition import MINIMIZING
+from tests.eager import needs_jit_trace
 from tests.networks import MULTIPLY
 
 SHAPES = (3, 4), (4, 5), (5, 3)
@@ -181,7 +182,13 @@ TRACERS = {
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize(("size", "tracer"), list(enumerate(TRACERS, 11)))
+@pytest.mark.parametrize(
+    ("size", "tracer"),
+    [
+        pytest.param(size, name, marks=[needs_jit_trace] if name == "jit" else [])
+        for size, name in enumerate(TRACERS, 11)
+    ],
+)
 def test_a_plan_that_is_made_inside_a_trace_serves_outside(size, tracer):
     """Each size is new to the caches."""
     inputs, plans = operands("cpu", [(size, 4), (4, 5), (5, size)]), []

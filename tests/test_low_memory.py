@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import torch_tropical as tt
+from benchmarks.memory import peak_bytes
 from tests.processes import run_python
 
 MIB = 2**20
@@ -34,30 +35,34 @@ def room_for(size, device):
 
 
 def check_within(device, call, operands, **tolerances):
-    """The operands take 16 MiB or more, and the results 1 MiB at most."""
+    """Tells whether the call would rather have taken more. Its results take 1 MiB at most."""
     call(*(x[:8, :8] for x in operands))
     with room_for(12 * MIB, device):
         actual = call(*operands)
     torch.testing.assert_close(actual, call(*operands), **tolerances)
+    return peak_bytes(lambda: call(*operands), device) > 12 * MIB
 
 
 def operands_of(dtype, device, scale=1):
     torch.manual_seed(0)
-    k = 2**17 if device == "cuda" else 2**15
+    k = 2**17 if device == "cuda" else 2**16
     a, b = (torch.randn(256, k, device=device).mul_(scale).to(dtype) for _ in "ab")
     return a, b.T
 
 
 def exact_products(device):
-    for dtype in torch.float32, torch.float16, torch.int64:
-        operands = operands_of(dtype, device, 100)
-        for call in tt.matmul, tt.matmul_with_indices:
-            check_within(device, call, operands, rtol=0, atol=0)
+    return [
+        check_within(device, call, operands_of(dtype, device, 100), rtol=0, atol=0)
+        for dtype in (torch.float32, torch.float16, torch.int64)
+        for call in (tt.matmul, tt.matmul_with_indices)
+    ]
 
 
 def log_products(device):
-    for dtype in torch.float32, torch.bfloat16:
+    return [
         check_within(device, lambda a, b: tt.matmul(a, b, "log"), operands_of(dtype, device))
+        for dtype in (torch.float32, torch.bfloat16)
+    ]
 
 
 def log_gradients(device):
@@ -67,7 +72,8 @@ def log_gradients(device):
     torch.ones(1, device=device, requires_grad=True).sum().backward()  # Starts autograd's threads.
     with room_for(size, device):
         actual = torch.autograd.grad(c.sum(), a, retain_graph=True)
-    torch.testing.assert_close(actual, torch.autograd.grad(c.sum(), a))
+    torch.testing.assert_close(actual, torch.autograd.grad(c.sum(), a, retain_graph=True))
+    return [peak_bytes(lambda: torch.autograd.grad(c.sum(), a), device) > size]
 
 
 @pytest.mark.parametrize(
@@ -78,9 +84,9 @@ def test_it_runs_with_less_scratch_memory(device, check, pruning):
     arguments = "-m", "tests.test_low_memory", check.__name__, device
     result = run_python(*arguments, TORCH_TROPICAL_PRUNING=pruning, OMP_NUM_THREADS="1")
     assert result.returncode == 0, result.stderr
-    # PyTorch logs each allocation that fails, so the usual scratch memory was indeed refused.
-    assert "memory" in result.stderr or (device, check, pruning) == ("cpu", exact_products, "")
+    was_short = result.stdout.split()[-1] == "True"
+    assert was_short or (device, check, pruning) == ("cpu", exact_products, "")
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](sys.argv[2])
+    print(any(globals()[sys.argv[1]](sys.argv[2])))

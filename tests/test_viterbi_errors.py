@@ -49,7 +49,7 @@ def test_errors_name_the_argument(function, name, value, message):
     ("name", "value", "error", "message"),
     [
         ("transitions", torch.zeros(3, 3, 3), RuntimeError, "ambiguous"),
-        ("transitions", None, TypeError, "NoneType, but must be a tensor"),
+        ("transitions", None, TypeError, "None, but must be a tensor"),
         ("initial", torch.zeros(3, device="meta"), RuntimeError, "on meta"),
         ("lengths", 4, TypeError, "int, but must be a tensor, a list or a NumPy array"),
         ("lengths", [None, 2], TypeError, "must hold integers"),
