@@ -39,7 +39,7 @@ def main() -> None:
     options = parser.parse_args()
     if not 2 <= options.side <= 24 or min(options.states, options.epochs) < 1:
         parser.error("--side must be from 2 to 24, and --states and --epochs at least 1")
-    if options.device == "cuda" and not (torch.cuda.is_available() and tt.build_info().cuda):
+    if options.device == "cuda" and not any(gpu.kernels for gpu in tt.build_info().gpus[:1]):
         parser.error("--device cuda needs a GPU, and torch_tropical built with CUDA")
 
     torch.manual_seed(0)

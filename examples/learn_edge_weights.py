@@ -56,7 +56,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.side < 2 or options.steps < 1:
         parser.error("--side must be at least 2, and --steps at least 1")
-    if options.device == "cuda" and not (torch.cuda.is_available() and tt.build_info().cuda):
+    if options.device == "cuda" and not any(gpu.kernels for gpu in tt.build_info().gpus[:1]):
         parser.error("--device cuda needs a GPU, and torch_tropical built with CUDA")
 
     torch.manual_seed(0)

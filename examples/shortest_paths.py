@@ -81,7 +81,7 @@ def report(graph: Graph, device: torch.device, source: int, target: int) -> None
 
 
 def main() -> None:
-    has_gpu = torch.cuda.is_available() and tt.build_info().cuda
+    has_gpu = any(gpu.kernels for gpu in tt.build_info().gpus[:1])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, help="a DIMACS .gr file (default: a grid)")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if has_gpu else "cpu")

@@ -42,7 +42,7 @@ def main() -> None:
     options = parser.parse_args()
     if not 2 <= options.side <= 40:
         parser.error("--side must be from 2 to 40")
-    if options.device == "cuda" and not (torch.cuda.is_available() and tt.build_info().cuda):
+    if options.device == "cuda" and not any(gpu.kernels for gpu in tt.build_info().gpus[:1]):
         parser.error("--device cuda needs a GPU, and torch_tropical built with CUDA")
 
     torch.manual_seed(options.seed)
