@@ -71,8 +71,9 @@ def plain_loop(emissions: Tensor, transitions: Tensor) -> tuple[Tensor, Tensor]:
 def measure(case: SequenceCase, device: str) -> Record:
     tensors = case.tensors(device)
     calls = {OURS: lambda: tt.viterbi(*tensors), LOOP: lambda: plain_loop(*tensors)}
-    for actual, expected in zip(calls[OURS](), calls[LOOP](), strict=True):
-        check_equal(OURS, actual, expected)
+    exact = plain_loop(*(x.double() for x in tensors))  # In float32 the loop drifts.
+    for actual, expected in zip(calls[OURS](), exact, strict=True):
+        check_equal(OURS, actual, expected.to(actual.dtype))
     return {"case": asdict(case), "milliseconds": {"paths": median_milliseconds(calls, device)}}
 
 
