@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import hardware
 from benchmarks.measure import Record
+from torch_tropical.network._saving import write_atomically
 
 
 def describe(record: Record) -> str:
@@ -52,5 +53,5 @@ def save(part: str, records: list[Record], device: str, folder: Path) -> Path:
     }
     folder.mkdir(parents=True, exist_ok=True)
     report = {"device": device, "hardware": machine, "parts": dict(sorted(parts.items()))}
-    path.write_text(json.dumps(report, indent=1) + "\n")
+    write_atomically(path, f"{json.dumps(report, indent=1)}\n".encode())
     return path
