@@ -13,10 +13,11 @@ ROOT = Path(__file__).parent.parent
 
 
 def run_python(*arguments, **environment):
+    paths = str(ROOT), os.environ.get("PYTHONPATH")
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
-        env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **environment},
         capture_output=True,
         text=True,
         check=False,

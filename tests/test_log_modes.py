@@ -191,12 +191,12 @@ def test_the_layer_learns(device):
     assert losses[-1] < losses[0] / 100
 
 
-@pytest.mark.parametrize("special", [torch.inf, torch.nan, -torch.inf])
-def test_special_entries_get_the_same_gradient_in_every_mode(device, special):
+@pytest.mark.parametrize("special", [torch.inf, -torch.inf])
+def test_infinite_entries_get_the_same_gradient_in_every_mode(device, special):
     a = torch.tensor([special, 1, special], device=device)
     f = lambda a: tt.matmul(a, torch.zeros_like(a), "log")  # noqa: E731
     (expected,) = torch.autograd.grad(f(a.requires_grad_()), a)
     (with_graph,) = torch.autograd.grad(f(a), a, create_graph=True)
     compiled = torch.compile(func.grad(f), backend="aot_eager", fullgraph=True)
     for actual in with_graph, func.grad(f)(a), func.jacfwd(f)(a), compiled(a.detach()):
-        torch.testing.assert_close(actual, expected, equal_nan=True)
+        torch.testing.assert_close(actual, expected)

@@ -148,9 +148,10 @@ def test_a_product_has_this_pytorchs_gradient_at_a_bound(device, function, store
         return tt.matmul(x[:, None, None], y[:, None, None], semiring).flatten()
 
     by_transform = torch.func.grad(lambda *both: product(*both).sum(), (0, 1))(x, y)
-    assert_identical(product(x, y), function(x, y))
+    expected = gradients(function, x.cpu(), y.cpu())
+    assert_identical(product(x, y).cpu(), function(x.cpu(), y.cpu()))
     for actual in gradients(product, x, y), by_transform:
-        torch.testing.assert_close(actual, gradients(function, x, y), rtol=0, atol=0)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
 
 
 def _combined(children):

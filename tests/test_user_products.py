@@ -81,6 +81,22 @@ def test_every_cuda_path_in_the_other_dtypes(written, dtype):
     assert_on_every_path(written, dtype, "cuda")
 
 
+NEGATING = [
+    Written("negated sum", "max", lambda x, y: -(x + y), -INF),
+    Written("negated maximum", "max", lambda x, y: x.maximum(-y.maximum(x - 3)), -INF),
+    Written("negated minimum", "min", lambda x, y: x.minimum(y).minimum(-x.minimum(y + 2)), INF),
+    Written("negated in a sum", lambda s, t: s + t, lambda x, y: x.maximum(y).maximum(-(x + y)), 0),
+]
+
+
+@pytest.mark.parametrize("written", NEGATING, ids=lambda x: x.name)
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32], ids=name_of)
+def test_a_negation_before_an_integer_maximum_is_kept(device, written, dtype):
+    for m, k, n in (67, 333, 70), (2, 900, 1):
+        a, b = (whole_numbers(*x, dtype=dtype, device=device) for x in ((m, k), (k, n)))
+        assert_is_as_written(written, a, b)
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.int16, torch.int64], ids=name_of)
 @pytest.mark.parametrize("written", [CHEBYSHEV, MANHATTAN], ids=lambda x: x.name)
 def test_the_other_dtypes(device, written, dtype):

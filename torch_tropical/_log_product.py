@@ -22,8 +22,8 @@ def _addend_terms(normalizers: Tensor, c: Tensor) -> Terms:
 
 def _growth(x: Tensor) -> Tensor:
     """Ones, with the derivatives of exp(x) over its present value."""
-    # An entry of -inf has no weight, but may bring the infinite tangent of a logarithm of 0.
-    change = widened(x).masked_fill(x == -torch.inf, 0)
+    # The tangent of -inf or NaN is often NaN itself, and would spread from padding to all else.
+    change = torch.where(x > -torch.inf, widened(x), 0)
     change.detach().zero_()  # x - x.detach() would be NaN at +inf.
     return change.exp()
 

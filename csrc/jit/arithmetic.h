@@ -19,6 +19,10 @@
 
 namespace tropical::jit {
 
+#ifdef __CUDACC__
+__constant__ int unknown_zero;  // To the compiler, since the host could write it.
+#endif
+
 template <class V>
 struct LanesOf {
   static constexpr bool kIsVector = false;
@@ -70,19 +74,28 @@ class Arithmetic {
     }
   }
 
+  // ptxas fuses two integer maxima or minima into one of three inputs, and then drops the negation
+  // of any input (seen in CUDA 13.0, for sm_90 and sm_100). So it must not see how one was made.
+  static TT_INLINE V opaque(V x) {
+#ifdef __CUDACC__
+    if constexpr (!kIsFloat<T> && sizeof(V) <= sizeof(int)) return x ^ unknown_zero;
+#endif
+    return x;
+  }
+
   static TT_INLINE V minimum(V x, V y) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (kSame<V, float>) asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
     if constexpr (kSame<V, float>) return x;
 #endif
-    return ((x < y) | (x != x)) ? x : y;
+    return ((opaque(x) < opaque(y)) | (x != x)) ? opaque(x) : opaque(y);
   }
   static TT_INLINE V maximum(V x, V y) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (kSame<V, float>) asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
     if constexpr (kSame<V, float>) return x;
 #endif
-    return ((x > y) | (x != x)) ? x : y;
+    return ((opaque(x) > opaque(y)) | (x != x)) ? opaque(x) : opaque(y);
   }
 
   // A truth is a bool, or a mask of lanes.
@@ -94,7 +107,7 @@ class Arithmetic {
   static TT_INLINE Truth either(Truth p, Truth q) { return p | q; }
   static TT_INLINE Truth differ(Truth p, Truth q) { return p ^ q; }
   static TT_INLINE Truth unless(Truth p) { return p == 0; }
-  static TT_INLINE V where(Truth p, V x, V y) { return p ? x : y; }
+  static TT_INLINE V where(Truth p, V x, V y) { return p ? opaque(x) : opaque(y); }
 
 #define TT_FUNCTION(name)                                           \
   static TT_INLINE V name(V x) {                                    \
@@ -170,8 +183,8 @@ class Arithmetic {
 #endif
     }
   }
-  static TT_INLINE V satneg(V x) { return -maximum(x, constant(-highest<T>())); }
-  static TT_INLINE V satabs(V x) { return maximum(x, satneg(x)); }
+  static TT_INLINE V satneg(V x) { return -negatable(x); }
+  static TT_INLINE V satabs(V x) { return abs(negatable(x)); }
   static TT_INLINE V satpow(V x, V y) {
     return by_lanes(x, y, [](S base, S exponent) { return integer_power<true>(base, exponent); });
   }
@@ -186,7 +199,11 @@ class Arithmetic {
 
  private:
   static TT_INLINE V clamped(V x) {
-    return maximum(minimum(x, constant(highest<T>())), constant(lowest<T>()));
+    return at_least(x < constant(highest<T>()) ? x : constant(highest<T>()), lowest<T>());
+  }
+  static TT_INLINE V negatable(V x) { return at_least(x, -highest<T>()); }
+  static TT_INLINE V at_least(V x, long long least) {
+    return x > constant(least) ? x : constant(least);
   }
   // The extreme of T that has the sign of x.
   static TT_INLINE V extreme_like(V x) { return x >> (kWidth - 1) ^ constant(highest<T>()); }

@@ -38,7 +38,7 @@ _INLINE_COST = 24
 
 def source_of(definition: Definition, dtype: torch.dtype, reading: Reading, header: str) -> str:
     score = _score(definition, dtype, reading)
-    members = [_function("apply", score, dtype)]
+    members = [_function("apply", score, dtype, is_compared=definition.addition != "function")]
     cost = _cost(score)
     if isinstance(definition.add, Program):
         wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
@@ -141,7 +141,9 @@ def _bits(number: float, dtype: torch.dtype) -> str:
     return f"Size({int(nearest(number, dtype)) % 2**64:#x}ULL)"
 
 
-def _function(name: str, program: Program, dtype: torch.dtype, inputs: int = 2) -> str:
+def _function(
+    name: str, program: Program, dtype: torch.dtype, inputs: int = 2, is_compared: bool = False
+) -> str:
     program = program.rewritten(_for_values_only)
 
     def argument(position: int, user: str) -> str:
@@ -163,4 +165,6 @@ def _function(name: str, program: Program, dtype: torch.dtype, inputs: int = 2) 
         if step.arguments:
             arguments = ", ".join(argument(x, step.name) for x in step.arguments)
             lines.append(f"    const auto v{position} = A::{step.name}({arguments});")
-    return "\n".join([*lines, f"    return {argument(len(program.steps) - 1, '')};", "  }"])
+    result = argument(len(program.steps) - 1, "")
+    lines.append(f"    return A::opaque({result});" if is_compared else f"    return {result};")
+    return "\n".join([*lines, "  }"])

@@ -20,7 +20,7 @@ void launch_steps(const Steps& steps, const Card& card, void* stream) {
 }
 
 template <class T, class Score>
-void run_pass(const Tracing& problem, float* peaks, const Card& card, void* stream) {
+void run_pass(const Tracing& problem, int* peaks, const Card& card, void* stream) {
   const Steps steps{problem, plan_steps(problem, sizeof(Score), card), problem.alphas, peaks};
   steps.plan.group == 1 ? launch_steps<T, Score, 1>(steps, card, stream)
                         : launch_steps<T, Score, kGroupBytes / sizeof(Score)>(steps, card, stream);
@@ -39,8 +39,7 @@ void decode_in_blocks(const Decoding& decoding, void* alphas, Size* undecided, c
       return run_pass<T, double>({decoding, alphas, nullptr}, nullptr, card, stream);
     }
     if constexpr (!kSame<T, double>) {
-      float* const spare_half =
-          static_cast<float*>(alphas) + decoding.position(0, decoding.steps, 0);
+      int* const spare_half = static_cast<int*>(alphas) + decoding.position(0, decoding.steps, 0);
       run_pass<T, float>({decoding, alphas, undecided}, spare_half, card, stream);
       run_pass<T, double>({decoding.with_lengths(undecided), alphas, undecided}, nullptr, card,
                           stream);

@@ -17,10 +17,25 @@ namespace tropical::cuda {
 struct Steps : Sequences {
   StepPlan plan;
   void* alphas;  // Laid out by Sequences::position.
-  float* peaks;  // In float32, the best alpha of each 32 states: steps x count x warps_across().
-
-  TT_INLINE Size warps_across() const { return ceil_div(states, kWarpSize); }
+  // In float32, the best alpha of each 32 states, by as_ordered: steps x count x warps_across.
+  int* peaks;
+  int warps_across = static_cast<int>(ceil_div(states, kWarpSize));
 };
+
+// Maps the bits of floats to integers of the same order, and back. Those have a warp's maximum.
+__device__ __forceinline__ int as_ordered(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
+
+__device__ __forceinline__ int best_of_warp(int key) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kWholeWarp, key);
+#else
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    key = max(key, __shfl_xor_sync(kWholeWarp, key, distance));
+  }
+  return key;
+#endif
+}
 
 // Score is float for the first pass of sequences.h, or double.
 template <class T, class Score, int Group>
@@ -70,25 +85,20 @@ class StepBlock {
 
   __device__ bool has_state() const { return state_ < problem_.states; }
 
-  __device__ float* peaks(int member, Size step) const {
+  __device__ int* peaks(int member, Size step) const {
     return problem_.peaks +
-           (step * problem_.count + first_sequence_ + member) * problem_.warps_across();
-  }
-
-  static __device__ float best_of_warp(float score) {
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      score = fmaxf(score, __shfl_xor_sync(kWholeWarp, score, distance));
-    }
-    return score;
+           (step * problem_.count + first_sequence_ + member) * problem_.warps_across;
   }
 
   // Splits take turns at the members, each with whole warps.
   __device__ void write(int member, Size step, Score score) const {
     if (has_state()) alpha(member, step, state_) = score;
     if constexpr (kSame<Score, float>) {
-      const float peak = best_of_warp(has_state() ? score : lowest<float>());
-      if (state_ % kWarpSize == 0) peaks(member, step)[state_ / kWarpSize] = peak;
+      const int peak =
+          best_of_warp(has_state() ? as_ordered(__float_as_int(score)) : lowest<int>());
+      if (threadIdx.x % kWarpSize == 0) {
+        peaks(member, step)[static_cast<unsigned>(state_) / kWarpSize] = peak;
+      }
     }
   }
 
@@ -102,20 +112,21 @@ class StepBlock {
   // What a member's new alpha needs from memory, besides its maximum.
   struct Inputs {
     Widened<T> emission;
-    float peak;  // The lanes of a warp hold all those of the step before between them.
+    int peak;  // The lanes of a warp hold all those of the step before between them.
   };
 
   __device__ Inputs inputs(int member, Size step) const {
-    Inputs own{0, lowest<float>()};
+    Inputs own{0, lowest<int>()};
     if (member >= members_) return own;
     if (has_state())
       own.emission = problem_.emissions.at<T>(first_sequence_ + member, step, state_);
     if constexpr (kSame<Score, float>) {
-      const float* const before = peaks(member, step - 1);
+      const int* const before = peaks(member, step - 1);
       const int lane = threadIdx.x % kWarpSize;
-      if (lane < problem_.warps_across()) own.peak = before[lane];
-      for (Size i = lane + kWarpSize; i < problem_.warps_across(); i += kWarpSize) {
-        own.peak = fmaxf(own.peak, before[i]);
+      if (lane < problem_.warps_across) own.peak = before[lane];
+#pragma unroll 1
+      for (int i = lane + kWarpSize; i < problem_.warps_across; i += kWarpSize) {
+        own.peak = max(own.peak, before[i]);
       }
     }
     return own;
@@ -143,7 +154,9 @@ class StepBlock {
 #pragma unroll 8
       for (int split = 0; split < splits; ++split)
         merged = larger(merged, rivals[split * columns_]);
-      if constexpr (kSame<Score, float>) merged = alpha_sum(merged, -best_of_warp(own.peak));
+      if constexpr (kSame<Score, float>) {
+        merged = alpha_sum(merged, -__int_as_float(as_ordered(best_of_warp(own.peak))));
+      }
       write(member, step, alpha_sum<Score>(merged, own.emission));
       own = inputs(member + splits, step);
     }
@@ -151,10 +164,12 @@ class StepBlock {
 
   __device__ void fold_rows(Size step, Size first, int rows, Scores& best) const {
     if (threadIdx.x < rows) {
+      const Score* own = &alpha(0, step - 1, first + threadIdx.x);
       Scores before;
 #pragma unroll
       for (int member = 0; member < Group; ++member) {
-        before.of[member] = alpha(lesser(member, members_ - 1), step - 1, first + threadIdx.x);
+        before.of[member] = *own;
+        if (member + 1 < members_) own += problem_.states;
       }
       shared_[threadIdx.x] = before;
     }
