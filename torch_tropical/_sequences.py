@@ -132,11 +132,10 @@ def _as_tensor(lengths: Any) -> Tensor:
         raise TypeError(f"lengths must hold integers that fit int64, but: {error}") from None
 
 
-def _checked_lengths(lengths: Any, emissions: Tensor) -> Tensor:
+def _checked_lengths(given: Any, emissions: Tensor) -> Tensor:
     batch, time, _ = emissions.shape
-    listed = lengths if isinstance(lengths, list | tuple | range) else ()
-    if not isinstance(lengths, Tensor):
-        lengths = _as_tensor(lengths)
+    listed = given if isinstance(given, list | tuple | range) else ()
+    lengths = given if isinstance(given, Tensor) else _as_tensor(given)
     _check_dense(lengths, "lengths")
     if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
         raise RuntimeError(f"lengths is {lengths.dtype}, but must have an integer dtype")

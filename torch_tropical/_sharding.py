@@ -153,14 +153,14 @@ def _with_nan_on_every_rank(x: DTensor) -> DTensor:
     return _with_local(x, local.masked_fill(is_nan > 0, torch.nan))
 
 
-def _multiply(operator: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+def _multiply(op_call: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Follows the rules, and makes up for what the backends get wrong."""
-    inputs: list[Any] = [x for x in arguments if isinstance(x, Tensor)]
-    rest = arguments[len(inputs) :]
+    inputs: list[Any] = [x for x in args if isinstance(x, Tensor)]
+    rest = args[len(inputs) :]
     if all(isinstance(x, DTensor) and x.dtype == torch.int16 for x in inputs):
-        sends = _needs_sending(inputs, _semiring_of(rest), len(operator._schema.returns))
+        sends = _needs_sending(inputs, _semiring_of(rest), len(op_call._schema.returns))
         inputs = [_gathered_int16(x, sends) for x in inputs] if any(sends) else inputs
-    result = _TWINS[operator](*inputs, *rest, **options)
+    result = _TWINS[op_call](*inputs, *rest, **kwargs)
     if not isinstance(result, DTensor) or not any(
         pending := [p.is_partial() for p in result.placements]
     ):

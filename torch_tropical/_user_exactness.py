@@ -21,9 +21,9 @@ class _MarkingSemiring(UserPathSemiring):
         return self.definition.sum(s.dtype)(s, t)
 
 
-def marking_overflow(semiring: PathSemiring, dtype: torch.dtype) -> PathSemiring:
+def marking_overflow(semiring: UserPathSemiring, dtype: torch.dtype) -> UserPathSemiring:
     """The same semiring, but in int64 an overflow spreads to the result, as a NaN would."""
-    if not isinstance(semiring, UserPathSemiring) or dtype != torch.int64:
+    if dtype != torch.int64:
         return semiring
     marking = semiring.definition.marking_overflow
     return _MarkingSemiring(str(marking), "defined", semiring.no_path, semiring.empty_path, marking)
