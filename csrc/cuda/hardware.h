@@ -29,7 +29,7 @@ struct Card {
   // keeps 1 KiB of it for each, which shared_bytes leaves out.
   TT_INLINE constexpr int blocks_that_fit(int bytes) const {
     const int reserved = major_version >= 8 ? 1024 : 0;
-    return (shared_bytes + reserved) / (bytes + reserved);
+    return (shared_bytes + reserved) / greater(bytes + reserved, 1);
   }
 };
 
