@@ -25,6 +25,8 @@ StepPlan lay_out(const Sequences& sequences, const Card& card, int group, Size c
   const Size blocks_at_once = ceil_div(plan.tasks(), card.multiprocessors);
   const Size room = kMostStepWarps / (column_warps * lesser<Size>(blocks_at_once, 4));
   plan.splits = static_cast<int>(std::clamp<Size>(room, 1, sequences.states / kFewestRowsPerWarp));
+  const Size turns = ceil_div(sequences.states, column_warps * plan.splits * kWarpSize);
+  plan.rows_per_split = static_cast<int>(ceil_div(sequences.states, turns * plan.splits));
   return plan;
 }
 

@@ -14,9 +14,10 @@ constexpr int kGroupBytes = 32;
 
 // How blocks share the forward pass. A block has column_warps x splits warps.
 struct StepPlan {
-  int group;         // The sequences of a block, all of one family: 1, or a full group.
-  int column_warps;  // A block owns 32 times as many next states.
-  int splits;        // Among so many warps, the previous states are shared out.
+  int group;           // The sequences of a block, all of one family: 1, or a full group.
+  int column_warps;    // A block owns 32 times as many next states.
+  int splits;          // Among so many warps, the previous states are shared out.
+  int rows_per_split;  // Each takes so many at a time. Together those fit in shared memory.
   Size groups_per_family;
   Size groups;
   Size tiles;  // The blocks of a group. A single one needs no other, and never waits.

@@ -18,6 +18,7 @@ struct Steps : Sequences {
   StepPlan plan;
   void* alphas;  // Laid out by Sequences::position.
   // In float32, the best alpha of each 32 states, by as_ordered: steps x count x warps_across.
+  // A block that owns all states keeps them in shared memory.
   int* peaks;
   int warps_across = static_cast<int>(ceil_div(states, kWarpSize));
 };
@@ -38,7 +39,7 @@ __device__ __forceinline__ int best_of_warp(int key) {
 }
 
 // Score is float for the first pass of sequences.h, or double.
-template <class T, class Score, int Group>
+template <class T, class Score, int Group, bool IsTiled>
 class StepBlock {
  public:
   struct alignas(lesser<int>(Group * sizeof(Score), kVectorBytes)) Scores {
@@ -86,8 +87,13 @@ class StepBlock {
   __device__ bool has_state() const { return state_ < problem_.states; }
 
   __device__ int* peaks(int member, Size step) const {
-    return problem_.peaks +
-           (step * problem_.count + first_sequence_ + member) * problem_.warps_across;
+    if constexpr (IsTiled) {
+      return problem_.peaks +
+             (step * problem_.count + first_sequence_ + member) * problem_.warps_across;
+    } else {
+      __shared__ int last_two_steps[2][Group][kMostStepWarps];
+      return last_two_steps[step & 1][member];
+    }
   }
 
   // Splits take turns at the members, each with whole warps.
@@ -125,7 +131,7 @@ class StepBlock {
       const int lane = threadIdx.x % kWarpSize;
       if (lane < problem_.warps_across) own.peak = before[lane];
 #pragma unroll 1
-      for (int i = lane + kWarpSize; i < problem_.warps_across; i += kWarpSize) {
+      for (int i = lane + kWarpSize; IsTiled && i < problem_.warps_across; i += kWarpSize) {
         own.peak = max(own.peak, before[i]);
       }
     }
@@ -138,9 +144,9 @@ class StepBlock {
     Scores best;
 #pragma unroll
     for (Score& score : best.of) score = lowest<T>();
-    for (Size first = 0; first < problem_.states; first += blockDim.x) {
-      fold_rows(step, first, static_cast<int>(lesser<Size>(blockDim.x, problem_.states - first)),
-                best);
+    const int rows = splits * problem_.plan.rows_per_split;
+    for (Size first = 0; first < problem_.states; first += rows) {
+      fold_rows(step, first, static_cast<int>(lesser<Size>(rows, problem_.states - first)), best);
     }
     Score* const maxima = shared_->of;  // Group x splits x columns.
 #pragma unroll
@@ -167,21 +173,22 @@ class StepBlock {
       const Score* own = &alpha(0, step - 1, first + threadIdx.x);
       Scores before;
 #pragma unroll
-      for (int member = 0; member < Group; ++member) {
-        before.of[member] = *own;
-        if (member + 1 < members_) own += problem_.states;
+      for (int member = 0; member < Group; ++member, own += problem_.states) {
+        before.of[member] = member == 0 || member < members_ ? *own : 0;
       }
       shared_[threadIdx.x] = before;
     }
     __syncthreads();
     const Transitions& transitions = problem_.transitions;
-    const int share = (rows + problem_.plan.splits - 1) / problem_.plan.splits;
+    const int share = problem_.plan.rows_per_split;
     const int end = lesser(rows, (split_ + 1) * share);
     int row = split_ * share;
     const T* entry =
         column_ + (step - 1) * transitions.step_stride + (first + row) * transitions.from_stride;
     for (; row + kRowsInFlight <= end; row += kRowsInFlight) fold<kRowsInFlight>(row, entry, best);
+#pragma unroll 1
     for (; row + 4 <= end; row += 4) fold<4>(row, entry, best);
+#pragma unroll 1
     for (; row < end; ++row) fold<1>(row, entry, best);
     __syncthreads();
   }
@@ -218,10 +225,10 @@ class StepBlock {
 
 // Where a group has several tiles, the launch is cooperative, and all blocks meet after each step.
 template <class T, class Score, int Group, bool IsTiled>
-__global__ void __launch_bounds__(kMostStepThreads)
+__global__ void __launch_bounds__(kMostStepThreads, 1)
     run_steps(const __grid_constant__ Steps problem) {
   extern __shared__ __align__(kVectorBytes) unsigned char step_memory[];
-  using Block = StepBlock<T, Score, Group>;
+  using Block = StepBlock<T, Score, Group, IsTiled>;
   auto* const shared = reinterpret_cast<typename Block::Scores*>(step_memory);
   if constexpr (IsTiled) {
     bool has_work = false;
