@@ -27,9 +27,11 @@ class AlphaLoop {
       if (source != matrix_.source) widen_matrix(source);
       source += problem_.transitions.step_stride;
       // The processor's maximum drops NaN, which only NaN and +inf can bring about.
-      is_tame&& matrix_.is_tame ? fold_in_vectors(alphas) : fold_with_nan(alphas);
+      const bool in_vectors = states >= kFewestStatesInVectors && is_tame && matrix_.is_tame;
+      if (in_vectors) fold_in_vectors(alphas);
       for (Size to = 0; to < states; ++to) {
-        alphas[states + to] = maxima_[to] + problem_.emissions.at<T>(sequence, step, to);
+        const double best = in_vectors ? maxima_[to] : fold_column(alphas, to);
+        alphas[states + to] = best + problem_.emissions.at<T>(sequence, step, to);
         is_tame &= alphas[states + to] < highest<double>();
       }
     }
@@ -71,13 +73,13 @@ class AlphaLoop {
     if constexpr (Vectors > 1) fold_in_vectors<Vectors / 2>(before, first);
   }
 
-  void fold_with_nan(const double* before) {
-    for (Size to = 0; to < problem_.states; ++to) {
-      maxima_[to] = largest(problem_.states, [&](Size from) {
-        return before[from] + matrix_.entries[from * pitch_ + to];
-      });
-    }
+  double fold_column(const double* before, Size to) const {
+    return largest(problem_.states,
+                   [&](Size from) { return before[from] + matrix_.entries[from * pitch_ + to]; });
   }
+
+  // With fewer, a step would mostly wait for its vector to pass through memory.
+  static constexpr Size kFewestStatesInVectors = 3;
 
   alignas(Vector<double>) double maxima_[kMostStatesInFloat64];
   const Sequences& problem_;
