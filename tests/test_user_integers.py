@@ -160,3 +160,28 @@ def test_a_network_that_saturates_is_refused(device):
     x = torch.full((2, 2), 2**62, device=device)
     with pytest.raises(OverflowError, match="does not fit in int64"):
         tt.einsum("ab,bc,ca->", x, x, x, semiring=MAX_PLUS.semiring)
+
+
+@pytest.mark.parametrize(("written", "sign"), [(MAX_PLUS, 1), (MIN_PLUS, -1)], ids=["max", "min"])
+def test_a_later_step_does_not_hide_that_one_saturated(device, written, sign):
+    large = torch.full((2, 2), sign * 3 * 2**61, device=device)
+    network = functools.partial(
+        tt.einsum, "ab,bc,cd->", large, large, -large, semiring=written.semiring
+    )
+    assert network(optimize=[(1, 2), (0, 1)]) == large[0, 0]
+    with pytest.raises(OverflowError, match="does not fit in int64"):
+        network(optimize=[(0, 1), (0, 1)])
+
+
+@pytest.mark.parametrize("memory_limit", [None, 2**15], ids=["whole", "sliced"])
+def test_a_network_of_sums_does_not_wrap(device, memory_limit):
+    def total(entry):
+        ones = torch.ones(16, 16, dtype=torch.int64, device=device)
+        tables = [entry * ones, *[ones] * 5]
+        equation = "ab,ac,ad,bc,bd,cd->"
+        return tt.einsum(equation, *tables, semiring=REAL.semiring, memory_limit=memory_limit)
+
+    assert total(2**46) == 2**62
+    for entry in 2**47, 2**48, -(2**60):
+        with pytest.raises(OverflowError, match="does not fit in int64"):
+            total(entry)

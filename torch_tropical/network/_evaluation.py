@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import check_dtype, dtype_name
-from torch_tropical._path_semirings import LOG, PathSemiring, find_path_semiring
+from torch_tropical._path_semirings import LOG, PathSemiring, UserPathSemiring, find_path_semiring
 from torch_tropical._semirings import find_semiring
+from torch_tropical._user_exactness import marking_overflow
 from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._equation import wrong_operand
@@ -89,6 +90,8 @@ def evaluate(
         budget, shared, operands = _prepared(contraction, operands, dtype, semiring, options)
         dtype, in_logarithms = budget.dtypes.working, budget.dtypes.in_logarithms
         adding = find_path_semiring("max_plus") if in_logarithms else semiring
+        if isinstance(semiring, UserPathSemiring) and len(operands) > 2:
+            adding = marking_overflow(semiring, dtype)
         value, states = execute(shared, operands, budget, adding, options)
         if in_logarithms:
             value.exp2_()
