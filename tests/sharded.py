@@ -92,6 +92,34 @@ def nan_on_one_rank(mesh):
     assert_same(compiled(*sharded[1:], semiring).full_tensor(), product)
 
 
+def reductions(mesh):
+    """The test gathers int16 as int32, since no backend sends it."""
+    numbers = torch.randint(-99, 99, (3, 4, 5), generator=torch.Generator().manual_seed(0))
+    with_nan, with_ties = numbers.float(), (numbers // 50).float()
+    with_ties[0, :, 1], with_ties[1, :, 2] = torch.inf, -torch.inf
+    with_nan[0, 3, 4] = with_nan[2, 0, 0] = torch.nan
+    cases = itertools.product(
+        ["max_plus", "min_plus"], [1, (1, 2), None], [WHOLE, *map(Shard, range(3))]
+    )
+    for semiring, dim, placement in cases:
+        floats, integers = spread(mesh, [with_nan, numbers.int()], [placement] * 2)
+        for x in floats, floats.detach().requires_grad_():
+            assert_same(
+                tt.reduce(x, dim, semiring).full_tensor().detach(),
+                tt.reduce(with_nan, dim, semiring),
+            )
+        (tied,) = spread(mesh, [with_ties], [placement])
+        gradients = [
+            torch.autograd.grad(tt.reduce(x.requires_grad_(), dim, semiring).sum(), x)
+            for x in (tied.detach(), with_ties.clone())
+        ]
+        assert_gathers_to(*gradients)
+        best = tt.reduce(integers.short(), dim, semiring)
+        assert_gathers_to([best.int()], [tt.reduce(numbers.int(), dim, semiring)])
+    compiled = torch.compile(tt.reduce, fullgraph=True, backend="aot_eager")
+    assert_same(compiled(floats, 2).full_tensor(), with_nan.amax(2))
+
+
 def int16(mesh):
     """No backend sends it, so the test gathers it as int32."""
     inputs = [(x * 15_000).clamp(-32768, 32767).int() for x in random_inputs("cpu")]
@@ -171,6 +199,7 @@ CHECKS = [
     batch_rows_and_columns,
     along_k,
     nan_on_one_rank,
+    reductions,
     int16,
     users_semirings,
     any_placements,

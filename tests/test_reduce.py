@@ -199,3 +199,12 @@ def test_a_keepdim_of_the_wrong_type():
 def test_errors(arguments, error, message):
     with pytest.raises(error, match=message):
         tt.reduce(*arguments)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((3, 4, 5), (0, 2)), ((2**22,), (0,))], ids=str)
+def test_an_offset_costs_the_gradient_in_log_no_accuracy(device, shape, dim):
+    torch.manual_seed(0)
+    x = (torch.randn(shape, device=device) - 1e6).requires_grad_()
+    (actual,) = torch.autograd.grad(tt.reduce(x, dim, "log").sum(), x)
+    (expected,) = torch.autograd.grad(x.double().logsumexp(dim).sum(), x)
+    torch.testing.assert_close(actual, expected, rtol=1e-5, atol=0)

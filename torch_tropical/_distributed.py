@@ -12,6 +12,10 @@ from typing import Any
 _DTENSOR = "torch.distributed.tensor"
 
 
+def is_dtensor(x: object) -> bool:
+    return hasattr(type(x), "placements")
+
+
 def _register() -> None:
     try:
         import_module("torch_tropical._sharding")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_tropical._arguments import check_flag, check_tensor, wrong_type
 from torch_tropical._dispatch import is_eager, may_be_differentiated
+from torch_tropical._distributed import is_dtensor
 from torch_tropical._dtypes import check_dtype
 from torch_tropical._path_semirings import find_path_semiring
 from torch_tropical._product import matmul
@@ -80,15 +81,20 @@ def _flattened(x: Tensor, dims: list[int]) -> Tensor:
 
 def _best(x: Tensor, dims: list[int], algebra: Algebra) -> Tensor:
     maximizes = algebra.add == "max"
-    if not may_be_differentiated(x):
-        if is_eager((x,)) and x.dtype != torch.bool and _is_slow_for_amax(x, dims):
-            bottleneck = find_path_semiring("max_min" if maximizes else "min_max")
-            with torch._C._DisableAutocast():
-                return _summed(x, dims, bottleneck.name, bottleneck.one(x.dtype))
+    is_differentiated = may_be_differentiated(x)
+    is_slow = not is_differentiated and is_eager((x,)) and _is_slow_for_amax(x, dims)
+    # Across ranks, PyTorch's maximum drops NaN and takes no int16.
+    if x.dtype != torch.bool and (is_slow or is_dtensor(x)):
+        bottleneck = find_path_semiring("max_min" if maximizes else "min_max")
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+            for dim in reversed(dims):
+                x = _summed_along_last(x.movedim(dim, -1), bottleneck.name, bottleneck.one(x.dtype))
+        return x
+    if not is_differentiated:
         return x.amax(dims) if maximizes else x.amin(dims)
-    # amax would share the gradient among ties.
-    line, dim = (x, dims[0]) if len(dims) == 1 else (_flattened(x, dims), -1)
-    best = (line.max(dim) if maximizes else line.min(dim)).values
+    best = x
+    for dim in reversed(dims):  # amax would share the gradient among ties.
+        best = (best.max(dim) if maximizes else best.min(dim)).values
     return torch.where(best.isneginf() if maximizes else best.isposinf(), best.detach(), best)
 
 
@@ -100,7 +106,7 @@ def _is_slow_for_amax(x: Tensor, dims: list[int]) -> bool:
     return dims == short or not x.is_cuda
 
 
-def _summed(x: Tensor, dims: list[int], adding: str, one: float = 0) -> Tensor:
+def _summed(x: Tensor, dims: list[int], adding: str) -> Tensor:
     """Each pass takes the largest run of dimensions that memory holds as one, without a copy."""
     while dims:
         runs = [_run_from(x, d, dims) for d in dims]
@@ -108,11 +114,17 @@ def _summed(x: Tensor, dims: list[int], adding: str, one: float = 0) -> Tensor:
         for other in runs[1:]:
             is_larger = len(other) > len(run) and run[-1] in other
             run = other if is_larger or _surely(_entries(x, other) > _entries(x, run)) else run
-        if len(run) < len(dims) and x.dtype in (torch.float16, torch.bfloat16):
+        if len(run) < len(dims) and _takes_one_pass(x, adding):
             run = dims  # This copies, but a second pass would start from rounded sums.
-        x = _summed_along_last(_flattened(x, run), adding, one)
+        x = _summed_along_last(_flattened(x, run), adding)
         dims = [d - sum(gone < d for gone in run) for d in dims if d not in run]
     return x
+
+
+def _takes_one_pass(x: Tensor, adding: str) -> bool:
+    """Rounded partial sums spoil half precision, and the probabilities of large logarithms."""
+    is_half = x.dtype in (torch.float16, torch.bfloat16)
+    return is_half or (adding == "log" and x.dtype == torch.float32 and may_be_differentiated(x))
 
 
 def _run_from(x: Tensor, innermost: int, dims: list[int]) -> list[int]:
@@ -141,10 +153,9 @@ def _entries(x: Tensor, dims: list[int]) -> int:
 def _summed_along_last(x: Tensor, adding: str, one: float = 0) -> Tensor:
     """The product with a vector that leaves each entry as it is, and takes no memory."""
     unit, length = x.new_full((), one).expand, x.shape[-1]
-    # The kernels take several lines at once, so a few long ones are first folded into many. Half
-    # precision would round their sums.
-    is_long = x.itemsize >= 4 and _surely(length >= _LONG_LINE)
-    if is_long and _surely(x.numel() < _FEW_LINES * length):
+    # The kernels take several lines at once, so a few long ones are first folded into many.
+    is_long = x.itemsize >= 4 and _surely(length >= _LONG_LINE) and not is_dtensor(x)
+    if is_long and _surely(x.numel() < _FEW_LINES * length) and not _takes_one_pass(x, adding):
         rows, rest = length // _FOLDED_LINES, length % _FOLDED_LINES
         folded = x[..., : length - rest].unflatten(-1, (rows, _FOLDED_LINES))
         sums = matmul(folded.mT, unit(rows), adding)
