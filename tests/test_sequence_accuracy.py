@@ -111,13 +111,28 @@ def test_the_gradient_of_shared_transitions_does_not_drift(device):
     assert gradient.flatten().tolist() == pytest.approx([1e5, 0, 0, 0], rel=1e-6)
 
 
-@pytest.mark.parametrize(("time", "states"), [(2000, 9), (300, 70)])
+@pytest.mark.parametrize(("time", "states"), [(2000, 9), (300, 70), (256, 70), (20, 70)])
 def test_marginals_behind_a_dead_end(device, time, states):
     emissions, transitions, initial, final = dead_end(time, states).values()
     tensors = [
         x.nan_to_num(neginf=-1e7).to(device) for x in (emissions, transitions, initial, final)
     ]
     assert_matches(recursion, tensors, tolerance=1e-5)
+
+
+def test_marginals_where_the_best_emissions_are_forbidden(device):
+    emissions, transitions = recording(256, 70)
+    emissions[:, 0, 0] += 1e4 / 3
+    initial = torch.zeros(70).index_fill(0, torch.tensor(0), -1e7)
+    tensors = [x.to(device) for x in (emissions, transitions, initial, torch.zeros(70))]
+    assert_matches(recursion, tensors, tolerance=1e-5)
+
+
+def test_marginals_at_the_widest_spread_that_float32_takes(device):
+    torch.manual_seed(0)
+    transitions = 31.9 * torch.eye(70)
+    tensors = 31.9 * torch.rand(2, 256, 70), transitions, *31.9 * torch.rand(2, 70)
+    assert_matches(recursion, [x.to(device) for x in tensors], tolerance=1e-4)
 
 
 @settings(max_examples=20)

@@ -7,10 +7,17 @@ from torch_tropical._dispatch import can_skip_autograd
 from torch_tropical._library import MATMUL
 from torch_tropical._log_chain import LOG_CHAIN
 from torch_tropical._picking import widened
-from torch_tropical._sequences import Lengths, checked_sequences, entrywise, without_repeats
+from torch_tropical._sequences import (
+    Lengths,
+    can_read,
+    checked_sequences,
+    entrywise,
+    without_repeats,
+)
 
 _MOST_STATES_IN_FLOAT64 = 64
 _MOST_STEPS_IN_FLOAT32 = 256
+_WIDEST_SPREAD_IN_FLOAT32 = 32
 
 
 def log_partition(
@@ -34,18 +41,17 @@ def log_partition(
     first, last = (nothing if x is None else x for x in (initial, final))
     ends = torch.full((batch,), time, device=emissions.device) if lengths is None else lengths
     is_within = torch.arange(time, device=emissions.device) < ends[:, None]
+    first, last = first.expand(batch, states), last.expand(batch, states)
     offset: Tensor | int = 0
-    if _suits_float32(emissions):
+    if _suits_float32(emissions, transitions, first, last):
         (scores, by_step), (moves, by_move) = _lowered(emissions, 1), _lowered(transitions, 2)
-        (first, at_first), (last, at_last) = (
-            _lowered(x.expand(batch, states), 1) for x in (first, last)
-        )
+        (first, at_first), (last, at_last) = _lowered(first, 1), _lowered(last, 1)
         offset = (
             (by_step * is_within).sum(1) + (by_move * is_within[:, 1:]).sum(1) + at_first + at_last
         )
     else:
         scores, moves = emissions.double(), entrywise(Tensor.double, transitions)
-        first, last = (x.double().expand(batch, states) for x in (first, last))
+        first, last = first.double(), last.double()
     alphas, shifts, _ = LOG_CHAIN(first, scores, moves.expand(-1, -1, states, states), False)
 
     steps = (ends - 1).clamp(0, time - 1)[None]
@@ -55,15 +61,22 @@ def log_partition(
     return torch.where((ends >= 1) & (ends <= time), total, torch.nan).to(emissions.dtype)
 
 
-def _suits_float32(emissions: Tensor) -> bool:
-    """States that trail the best for long are rounded ever more coarsely, yet may win in the end.
+def _suits_float32(emissions: Tensor, transitions: Tensor, first: Tensor, last: Tensor) -> bool:
+    """States that trail the best by far are rounded coarsely, yet may win in the end.
 
-    With few states float64 is as quick. A trace takes it always, so that it serves all sizes.
+    None can where every transition is open and the scores lie close together. With few states
+    float64 is as quick. A trace takes it always, so that it serves all sizes and entries.
     """
-    if emissions.dtype == torch.float64 or torch.compiler.is_compiling():
+    if emissions.dtype == torch.float64 or torch.compiler.is_compiling() or torch._C._is_tracing():
         return False
     _, time, states = emissions.shape
-    return states > _MOST_STATES_IN_FLOAT64 and 1 < time <= _MOST_STEPS_IN_FLOAT32
+    if states <= _MOST_STATES_IN_FLOAT64 or not 1 < time <= _MOST_STEPS_IN_FLOAT32:
+        return False
+    moves, *scores = (without_repeats(x.detach()) for x in (transitions, emissions, first, last))
+    spreads = [x.amax(-1) - x.masked_fill(x.isneginf(), torch.inf).amin(-1) for x in scores]
+    spreads.append(moves.amax((-2, -1)) - moves.amin((-2, -1)))
+    is_wide = (torch.cat([x.flatten().float() for x in spreads]) > _WIDEST_SPREAD_IN_FLOAT32).any()
+    return can_read(is_wide, emissions) and not is_wide
 
 
 def _lowered(x: Tensor, dims: int) -> tuple[Tensor, Tensor]:

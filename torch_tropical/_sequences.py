@@ -103,7 +103,7 @@ def _is_mapped(x: Tensor) -> bool:
     return False
 
 
-def _can_read(x: Tensor, emissions: Tensor) -> bool:
+def can_read(x: Tensor, emissions: Tensor) -> bool:
     return not (
         torch.compiler.is_compiling()
         or x.is_meta
@@ -141,7 +141,7 @@ def _checked_lengths(given: Any, emissions: Tensor) -> Tensor:
         raise RuntimeError(f"lengths is {lengths.dtype}, but must have an integer dtype")
     if lengths.shape != (batch,):
         raise RuntimeError(f"lengths has shape {list(lengths.shape)}, but must have {[batch]}")
-    if not _can_read(lengths, emissions) or batch == 0:
+    if not can_read(lengths, emissions) or batch == 0:
         _check_range(listed, time)
         return lengths.to(emissions.device, torch.int64)
     # A copy is never pinned, so the caller's later edits cannot race with its transfer.
