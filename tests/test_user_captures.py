@@ -156,3 +156,28 @@ def test_it_exports(strict):
 
 def test_constants_that_cannot_change_are_not_watched():
     assert not defined(lambda x, y: x * torch.tensor(2.0).abs() - np.float32(1) * y)._captured
+
+
+@pytest.mark.parametrize("compiles", [False, True], ids=["eager", "compiled"])
+def test_a_buffer_is_followed_when_its_module_replaces_it(device, compiles):
+    model = torch.nn.Module()
+    model.inner = torch.nn.Module()
+    model.inner.register_buffer("scale", torch.tensor(2.0))
+    semiring = defined(lambda x, y: x * model.inner.scale - y)
+    product = functools.partial(tt.matmul, semiring=semiring)
+    if compiles:
+        product = torch.compile(product, fullgraph=True, backend="aot_eager")
+    assert product(A, B) == 0
+    model.to(device, torch.float64)
+    assert product(A, B) == 0
+    model.load_state_dict({"inner.scale": torch.tensor(3.0)})
+    with pytest.raises(RuntimeError, match=EDITED):
+        product(A, B)
+
+
+def test_an_attribute_that_is_assigned_anew():
+    settings = types.SimpleNamespace(scale=torch.tensor(2.0))
+    semiring = defined(lambda x, y: x * settings.scale - y)
+    for settings.scale in torch.tensor(3.0), None:
+        with pytest.raises(RuntimeError, match=EDITED):
+            tt.matmul(A, B, semiring)

@@ -9,6 +9,7 @@ import functools
 import sys
 import types
 import warnings
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,8 @@ class Captured:
     value: Tensor  # A copy on the CPU, from when the function was traced.
     required_grad: bool
     complaint: str
+    # Where it is an attribute: its dict and name. Module.to and an assignment replace it there.
+    places: tuple[tuple[dict[str, Any], str], ...]
 
     def check(self) -> None:
         if torch.compiler.is_dynamo_compiling():
@@ -38,7 +41,16 @@ class Captured:
             raise RuntimeError(self.complaint)
 
     def _is_unchanged(self) -> Tensor:
-        now, then = self.tensor, self.value
+        result = self._holds_value(self.tensor)
+        for attributes, name in self.places:
+            if attributes.get(name) is not self.tensor:
+                result = result & self._holds_value(attributes.get(name))
+        return result
+
+    def _holds_value(self, now: object) -> Tensor:
+        then = self.value
+        if not isinstance(now, Tensor) or now.is_meta:
+            return torch.tensor(False, device="cpu")
         if now.shape != then.shape or (now.requires_grad and not self.required_grad):
             return torch.tensor(False, device="cpu")
         now = now.detach().cpu()
@@ -53,6 +65,7 @@ class Captures(TorchFunctionMode):
         # By id. Holding the objects keeps their ids from being used again.
         self._read: dict[int, Any] = {}
         self._made: dict[int, Any] = {}
+        self._owners: list[object] = []  # What the functions can reach that has attributes.
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -77,6 +90,16 @@ class Captures(TorchFunctionMode):
             seen |= {id(x): x for x in level}
             level = [y for x in level for y in _referents(x, names)]
         self._read |= {key: x for key, x in seen.items() if _is_array(x)}
+        self._owners += [x for x in seen.values() if hasattr(x, "__dict__")]
+
+    def _places_of(self, tensor: Tensor) -> tuple[tuple[dict[str, Any], str], ...]:
+        return tuple(
+            (attributes, name)
+            for owner in self._owners
+            for attributes in _attributes(owner)
+            for name, x in attributes.items()
+            if x is tensor and isinstance(attributes, dict)
+        )
 
     def watched(self, semiring: str) -> tuple[Captured, ...]:
         complaint = (
@@ -86,7 +109,9 @@ class Captures(TorchFunctionMode):
         )
         tensors = [x if isinstance(x, Tensor) else _as_tensor(x) for x in self._read.values()]
         return tuple(
-            Captured(x, x.detach().to("cpu", copy=True), x.requires_grad, complaint)
+            Captured(
+                x, x.detach().to("cpu", copy=True), x.requires_grad, complaint, self._places_of(x)
+            )
             for x in tensors
             if not x.is_meta
         )
@@ -128,7 +153,13 @@ def _referents(x: object, names: set[str]) -> Iterator[object]:
         if callable(x) and not isinstance(x, type):
             yield getattr(type(x), "forward", type(x).__call__)
         # A level later, so that the names in that method are known.
-        yield {**vars(type(x)), **vars(x)}
+        yield dict(ChainMap(*_attributes(x), dict(vars(type(x)))))
+
+
+def _attributes(x: object) -> list[dict[str, Any]]:
+    if isinstance(x, torch.nn.Module):
+        return [vars(x), x._parameters, x._buffers, x._modules]
+    return [vars(x)]
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
