@@ -39,6 +39,8 @@ NEGATIVE_LOGS = "MARKOV\n1\n2\n1\n1 0\n2\n-0.5 -1\n"
         ("3 2 5\n1 2 1\n", "maxcut", "line 1: .* a header", "header", False, 6),
         ("u,v\n3,2\n1,2\n1,3\n", "maxcut", "line 2: .* a header", "header", False, 2),
         ("5 2\n2 3\n", "maxcut", "line 2: .* If line 1 is an edge", "header", False, 2),
+        ("4 3\n1 2\n2 3\n1 4\n", "maxcut", "line 1: .* a header", "header", False, 4),
+        ("4 3\n1 2\n2 3\n1 4\n", "maxcut", "line 1: .* a header", "header", True, 3),
         (MIRRORED, "maxcut", "every edge also stands reversed", "mirrored", "once", 2),
         (MIRRORED, "maxcut", "also stands reversed", "mirrored", "sum", 4),
         (MIRRORED[4:] + "1 1 3\n", "ising", "also stands reversed", "mirrored", "once", -5),
@@ -195,6 +197,8 @@ LISTS = {
     "title and header": ("i j w\n4 5\n", "{0} {1} {2}"),
     "weights first": ("J\tj\ti\n", "{2}\t{1}\t{0}"),
     "unknown weights first": ("strength,source,target\n", "{2},{0},{1}"),
+    "couplings first": ("J,left,right\n", "{2},{0},{1}"),
+    "numbered spins": ("energy,s1,s2\n", "{2},{0},{1}"),
     "index of pandas": (",a,b,strength\n", "9,{0},{1},{2}"),
     "more columns": ("Source,Target,Type,Id,Weight\n", "{0},{1},Undirected,9,{2}"),
 }
@@ -298,3 +302,22 @@ def test_endless_input_meets_a_limit(read, monkeypatch, problem, start, repeated
     data = gzip.compress((start + repeated * (10**6 // len(repeated))).encode())[:-9]
     with pytest.raises(ValueError, match=message):
         read(data, problem)
+
+
+@pytest.mark.parametrize("title", ["QUBO", "p qubo", "i,j,Q", "row col q_ij"])
+def test_a_title_can_show_a_qubo(read, title):
+    with pytest.raises(ValueError, match=r"line 1: the title .* is that of a QUBO"):
+        read(f"{title}\n{COO}", "ising")
+    assert read(f"# {title}\n{COO}", "ising").solve()[0] == -5
+
+
+def test_large_logarithms_do_not_drown_small_ones(read):
+    def model(large, small):
+        text = f"MARKOV 2 2 2 2 2 0 1 1 1 4 {f'{large} ' * 4} 2 0 {small}"
+        return read(text, "uai", logs=True)
+
+    for large in "1e20", "-1e20":
+        with pytest.raises(OverflowError, match="would lose"):
+            model(large, 1.5).solve()
+    assert model("1e15", 1).solve()[1][1] == 1
+    assert model("-1e8", 1e-5).solve()[1][1] == 1

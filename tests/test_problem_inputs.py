@@ -205,3 +205,18 @@ def test_the_task_is_the_first_argument_of_plan():
     assert problem.plan("count") is problem.plan(task="count")
     with pytest.raises(TypeError, match="task is device, but must be one of best, count"):
         problem.plan(torch.device("cpu"))
+
+
+def test_the_keys_of_a_multigraph_are_not_taken_for_weights():
+    graph = nx.MultiGraph([(0, 1), (1, 2), (0, 1)])
+    with pytest.raises(ValueError, match="keys of a multigraph"):
+        maxcut(list(graph.edges))
+    assert maxcut(list(graph.edges())).solve()[0] == 3
+    assert maxcut([(u, v, float(key)) for u, v, key in graph.edges]).solve()[0] == 1
+    assert independent_set(list(graph.edges)).solve()[0] == 2
+
+
+@pytest.mark.parametrize("attributes", [{"z": -5}, {"J": "-5"}], ids=str)
+def test_any_number_on_an_edge_may_be_its_weight(attributes):
+    with pytest.raises(ValueError, match="weights are unclear"):
+        ising(nx.Graph([(0, 1, attributes)]))

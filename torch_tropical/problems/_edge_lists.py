@@ -8,17 +8,27 @@ from typing import NamedTuple
 
 from torch_tropical.problems._builders import QUBO_ADVICE
 from torch_tropical.problems._limits import MAX_ROWS, MAX_VARIABLES
-from torch_tropical.problems._text import Lines, Number, number_in, unexpected, weight, whole
+from torch_tropical.problems._text import (
+    NUMBER,
+    Lines,
+    Number,
+    number_in,
+    unexpected,
+    weight,
+    whole,
+)
 
 # Without a header, vertices are only names, so their numbers may be far above the number of them.
 _MAX_VERTEX_NUMBER = 10**15
 _MAX_TITLES = 100
 _BANNER = re.compile(r"\s*%+\s*MatrixMarket\s(.*)", re.IGNORECASE)
 _BINARY = re.compile(r"vartype\s*[:=]\s*(\w+\.)?binary", re.IGNORECASE)
+_QUBO_TITLE = re.compile(r"\bqubo\b|\bq_?(ij)?$", re.IGNORECASE)
 _WEIGHT_COLUMN = re.compile(r"(edge.?)?(w|weights?|couplings?|values?|bias|costs?|j_?ij)")
-_VERTEX_COLUMN = re.compile(r"[ijuv]|source|target|src|dst|from|to|(node|vertex|spin).?[\dabijuv]")
+_VERTEX_COLUMN = re.compile(
+    r"[ijuv]|source|target|src|dst|from|to|(node|vertex|spin).?[\dabijuv]|[nsv]_?\d"
+)
 _INDEX_COLUMN = re.compile(r"(edge.?)?(id|index|key|number)?")  # pandas leaves it without a name.
-_NUMBER = re.compile(r"[-+]?\.?\d[\d.]*(e[-+]?\d+)?", re.IGNORECASE)
 _NO_HEADER = "header=False (--no-header)"
 
 
@@ -109,7 +119,7 @@ def read_list(lines: Lines, dialect: Dialect, header: bool | None) -> EdgeList:
     width = len(second or first)
     names = [title for title in titles.values() if len(title) == width]
     for number, title in titles.items():
-        if len(title) == width and any(map(_NUMBER.fullmatch, title)):
+        if len(title) == width and any(map(NUMBER.fullmatch, title)):
             lines.number = number
             raise unexpected("a row of numbers, or the names of the columns", *title)
 
@@ -136,22 +146,40 @@ def read_list(lines: Lines, dialect: Dialect, header: bool | None) -> EdgeList:
                     f"{error}. If line {first_line} is an edge, pass {_NO_HEADER}"
                 ) from None
             raise
+        if header is None and _may_be_edge(vertices, promised, found):
+            lines.number = first_line
+            raise _ambiguous_start(first, dialect)
     else:
         _read_rows(body, found, dialect, range(_MAX_VERTEX_NUMBER + 1), MAX_ROWS)
         if len(found.edges) > MAX_ROWS:
             raise ValueError(f"a file may have at most {MAX_ROWS:,} rows")
         if header is None and _may_be_header(first, found, dialect):
             lines.number = first_line
-            expected = "'VERTICES EDGES' or an edge" if dialect.is_cut else "a coupling"
-            raise ValueError(
-                f"{unexpected(expected, *first)}, which also fits a header 'n m seed'. Pass "
-                f"header=True (--header) if it is one, or else {_NO_HEADER}"
-            )
-    for number, text in [*lines.comments, *((n, " ".join(x)) for n, x in titles.items())]:
+            raise _ambiguous_start(first, dialect)
+    _refuse_qubo(lines, {number: " ".join(title) for number, title in titles.items()})
+    return found
+
+
+def _ambiguous_start(first: list[str], dialect: Dialect) -> ValueError:
+    expected = "'VERTICES EDGES' or an edge" if dialect.is_cut else "a coupling"
+    header = "'n m seed'" if len(first) == 3 else "'n m'"
+    return ValueError(
+        f"{unexpected(expected, *first)}, which fits both a row and a header {header}. Pass "
+        f"header=True (--header) if it is one, or else {_NO_HEADER}"
+    )
+
+
+def _refuse_qubo(lines: Lines, titles: dict[int, str]) -> None:
+    for number, text in [*lines.comments, *titles.items()]:
         if _BINARY.search(text):
             lines.number = number
             raise ValueError(f"the vartype is BINARY, so the file holds a QUBO. {QUBO_ADVICE}")
-    return found
+        if number in titles and _QUBO_TITLE.search(titles[number]):
+            lines.number = number
+            raise ValueError(
+                f"the title {titles[number]!r:.60} is that of a QUBO. {QUBO_ADVICE}. If the file "
+                "holds none, put a # before the title"
+            )
 
 
 def _skip_titles(
@@ -173,7 +201,7 @@ def _is_title(row: list[str]) -> bool:
     if len(row) > _MAX_TITLES or re.match(r"[-+.]?\d", row[0]):
         return False
     words = " ".join(row).split()
-    numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
+    numbers = sum(bool(NUMBER.fullmatch(word)) for word in words)
     return numbers <= 1 and numbers < len(words)
 
 
@@ -200,6 +228,12 @@ def _may_be_header(first: list[str], found: EdgeList, dialect: Dialect) -> bool:
     return vertices > 1 and promised > 0 and promised in (len(rest), _between_two(rest))
 
 
+def _may_be_edge(vertices: int, promised: int, found: EdgeList) -> bool:
+    """Whether the header of a list of pairs also joins two of its vertices that no row joins."""
+    joined = {(vertices, promised), (promised, vertices)}
+    return not found.is_weighted and 0 < promised < vertices and joined.isdisjoint(found.edges)
+
+
 def _between_two(edges: Iterable[tuple[int, int]]) -> int:
     return sum(u != v for u, v in edges)
 
@@ -208,6 +242,8 @@ def _weight_column(names: list[str]) -> int | None:
     columns = [at for at, name in enumerate(names) if _WEIGHT_COLUMN.fullmatch(name.lower())]
     if not columns and {"J", "j"} <= set(names):
         return names.index("j" if "I" in names else "J")
+    if not columns and "J" in names and not {"I", "i"} & set(names):
+        return names.index("J")
     return columns[0] if len(columns) == 1 else None
 
 

@@ -58,14 +58,19 @@ class GivenGraph:
     def edge_weights(self, name: str, given: Any) -> Vector:
         data, count = self._data, len(self.graph.edges)
         has_attributes = isinstance(data, list) and all(isinstance(x, Mapping) for x in data)
+        is_list = self.networkx_graph is None and not isinstance(self._edges, Mapping)
+        if is_list and isinstance(data, list) and _graph_views.are_keys(data, self.graph.edges):
+            raise ValueError(
+                "the third entries of edges look like the keys of a multigraph. Pass the graph, or "
+                "pairs. If they are weights, write them as floats"
+            )
         if given is None:
             if has_attributes and isinstance(data, list):
                 advice = (
                     f"Pass graph.edges(data={{}}) as edges, or give {name}, such as [1] * {count}"
                 )
-                data = _graph_views.weights_in(data, 1, advice)
+                data = _graph_views.weights_in(data, 1, advice, _graph_views.EDGE_LABELS)
             return Vector(name, [1] * count if data is None else data)
-        is_list = self.networkx_graph is None and not isinstance(self._edges, Mapping)
         if is_list and data is not None and not has_attributes:
             raise ValueError(f"edges holds triples (u, v, weight), so {name} must be left out")
         if isinstance(given, Mapping):
@@ -85,7 +90,8 @@ class GivenGraph:
             return Vector(name, [default] * len(vertices))
         advice = f"Pass {name}=graph.nodes(data={{}}), or {name}={{{{}}}} for {default} everywhere"
         attributes = [self.networkx_graph.nodes[vertex] for vertex in vertices]
-        return Vector(name, _graph_views.weights_in(attributes, default, advice))
+        weights = _graph_views.weights_in(attributes, default, advice, _graph_views.NODE_LABELS)
+        return Vector(name, weights)
 
     def _by_edge(self, name: str, weights: Mapping[Any, Any]) -> list[Any]:
         vertices = self.graph.vertices

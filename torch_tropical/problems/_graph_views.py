@@ -1,15 +1,19 @@
 """Takes apart NetworkX graphs and their views, without importing NetworkX."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence, Set
 from numbers import Real
 from typing import Any
 
 from torch import Tensor
 
+from torch_tropical.problems._text import NUMBER
+
 _WEIGHTS = "weight", "bias"  # The second is dimod's name.
 # Numbers that generators and file formats attach to say which node or edge it is, or where.
-_LABELS = frozenset({"bipartite", "block", "subset", "id", "key", "label", "x", "y", "z"})
+EDGE_LABELS = frozenset({"id", "key", "label", "name"})
+NODE_LABELS = EDGE_LABELS | {"bipartite", "block", "subset", "x", "y", "z"}
 
 
 def graph_and_rows(edges: Any) -> tuple[Any, list[tuple[Any, Any, Any]]] | None:
@@ -42,20 +46,37 @@ def as_dict(weights: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def weights_in(attributes: Sequence[Mapping[Any, Any]], default: int, advice: str) -> list[Any]:
+def weights_in(
+    attributes: Sequence[Mapping[Any, Any]], default: int, advice: str, labels: Set[str]
+) -> list[Any]:
     """`advice` says how to go on, given the name of an attribute that may hold the weights."""
     name = next((name for name in _WEIGHTS if any(name in x for x in attributes)), None)
     for data in attributes:
         if name in data:
             continue
         for other, value in data.items():
-            is_number = isinstance(value, Real | Tensor) and not isinstance(value, bool)
-            if is_number and (other in _WEIGHTS if name else other not in _LABELS):
+            if _is_number(value) and (other in _WEIGHTS if name else other not in labels):
                 raise ValueError(
                     f"the graph has the attribute {other!r} where it has no {name or 'weight'!r}, "
                     f"so its weights are unclear. {advice.format(repr(other))}"
                 )
     return [data.get(name, default) for data in attributes]
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, str):  # As attributes come from some file formats.
+        return bool(NUMBER.fullmatch(value))
+    return isinstance(value, Real | Tensor) and not isinstance(value, bool)
+
+
+def are_keys(data: Sequence[Any], edges: Sequence[Hashable]) -> bool:
+    """A multigraph lists its edges as (u, v, key), and numbers parallel ones from 0."""
+    earlier: Counter[Hashable] = Counter()
+    for key, edge in zip(data, edges, strict=True):
+        if type(key) is not int or key != earlier[edge]:
+            return False
+        earlier[edge] += 1
+    return True
 
 
 def is_qubo(graph: Any) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical.problems._limits import MAX_ENTRIES
-from torch_tropical.problems._precision import check_exponents
+from torch_tropical.problems._precision import check_best_sum, check_exponents
 from torch_tropical.problems._problem import Beta, Counting, Device, Problem, unstacked
 
 Scope = tuple[int, ...]
@@ -40,6 +40,7 @@ class GraphicalModel(Problem):
         return unstacked([stack.to(device) for stack in self._stacks])
 
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        check_best_sum(self._stacks, value.item())
         states[list(self._evidence)] = states.new_tensor(list(self._evidence.values()))
         return value, states.masked_fill(value == -math.inf, -1)
 

@@ -99,6 +99,21 @@ def _gcd(x: Fraction, y: Fraction) -> Fraction:
     return Fraction(math.gcd(x.numerator, y.numerator), math.lcm(x.denominator, y.denominator))
 
 
+def check_best_sum(stacks: list[Tensor], best: float) -> None:
+    """Refuses the largest sum of an entry from each table, if rounding could have decided it."""
+    if best == -math.inf:
+        return
+    gains = sum(x.reshape(len(x), -1).amax(1).clamp(min=0).sum().item() for x in stacks)
+    size = 2 * gains - best  # No less than the chosen entries add up to, signs aside.
+    if size < _NEGLIGIBLE * 2**53:
+        return
+    if size >= 2**53 or any(x.nan_to_num(neginf=0).frac().any() for x in stacks):
+        raise OverflowError(
+            f"the logarithms add up to a size of {size:.3g}, where a float64 sum would lose small "
+            "ones. Subtract from each table its largest entry, and write -inf for what is forbidden"
+        )
+
+
 def accurate_sum(terms: Tensor) -> Tensor:
     """Keeps small terms where large ones cancel."""
     total = terms.sum()

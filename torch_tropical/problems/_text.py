@@ -16,6 +16,7 @@ from torch_tropical.problems._limits import MAX_WHOLE_SUM
 
 FilePath = str | os.PathLike[str]
 Number = float | Fraction
+NUMBER = re.compile(r"[-+]?\.?\d[\d.]*(e[-+]?\d+)?", re.IGNORECASE)
 # What spreadsheets put in a cell whose formula failed is no comment.
 _COMMENT = re.compile(r"#(?!N/A\b|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)")
 _COMMENT_LINE = re.compile(r"\s*(%|[cC]\b)")
