@@ -12,7 +12,8 @@ SANITIZED_TESTS = -m pytest -q tests/test_every_cuda_branch.py
 TORCH_VERSIONS = 2.13.0 2.14.1
 # What depends on PyTorch's own internals, and so on its version.
 MODES_TESTS = $(wildcard tests/test_*modes.py) $(patsubst %,tests/test_%.py, \
-	autocast autograd compile dtensor pytorch_integration reduce stored_files stored_programs vmap)
+	autocast autograd compile dtensor pytorch_integration reduce stored_files stored_programs vmap) \
+	tests/test_user_operations.py::test_a_product_has_this_pytorchs_gradient_at_a_bound
 include .ci/sanitized-tests.mk
 
 .PHONY: demo test modes modes-oldest modes-pinned modes-newest stress build benchmark sanitize \
