@@ -185,3 +185,11 @@ def test_a_network_of_sums_does_not_wrap(device, memory_limit):
     for entry in 2**47, 2**48, -(2**60):
         with pytest.raises(OverflowError, match="does not fit in int64"):
             total(entry)
+
+
+def test_a_bound_that_is_written_as_a_float_keeps_integers_whole(device):
+    cap = 2**40
+    capped = Written("capped", "min", lambda x, y: (x + y).clamp(max=float(cap)), INF, 0).semiring
+    x = torch.tensor([[2**30 + 1, cap - 1], [cap - 1, cap - 3]], device=device)
+    product = tt.einsum("ab,bc,cd->ad", x, x, x, semiring=capped)
+    assert product.tolist() == [[3 * 2**30 + 3, cap], [cap, cap]]
