@@ -17,7 +17,7 @@ CONSTANTS = "0", "-1", "2", "0.5", "-0.0", "inf", "-inf", "nan", "1e%2B30", "700
 ARGUMENT = r"(?:[xv]\d+|A::constant\(Size\(0x[0-9a-f]{1,16}ULL\)\))"
 STATEMENT = re.compile(
     rf"    (?:const auto v\d+ = A::(?:{'|'.join(OPERATIONS)})\({ARGUMENT}(?:, {ARGUMENT})*\)"
-    rf"|return {ARGUMENT});"
+    rf"|return {ARGUMENT}|return A::opaque\({ARGUMENT}\));"
 )
 
 

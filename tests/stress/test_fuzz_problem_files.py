@@ -169,7 +169,7 @@ def assert_blames_the_damage(case, message):
     same = len(list(itertools.takewhile(bool, map(bytes.__eq__, now, before))))
     # Only what follows tells the layout of evidence or a header, so damage may show earlier.
     may_be_earlier = case.victim == "evidence" or re.search(
-        "'n m seed'|between semicolons", message
+        "'n m( seed)?'|between semicolons", message
     )
     first = 1 if may_be_earlier else min(same + 1, len(now))
     assert first <= line <= max(len(now), 1)
