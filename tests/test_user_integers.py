@@ -193,3 +193,12 @@ def test_a_bound_that_is_written_as_a_float_keeps_integers_whole(device):
     x = torch.tensor([[2**30 + 1, cap - 1], [cap - 1, cap - 3]], device=device)
     product = tt.einsum("ab,bc,cd->ad", x, x, x, semiring=capped)
     assert product.tolist() == [[3 * 2**30 + 3, cap], [cap, cap]]
+
+
+def test_identities_that_are_written_as_floats_keep_integers_whole(device):
+    cap = 2**40
+    capped = Written("capped", "min", lambda x, y: (x + y).clamp(max=cap), float(cap), 0.0).semiring
+    w = torch.tensor([[cap, cap - 1], [cap, cap]], device=device)
+    assert tt.closure(w, capped).tolist() == [[0, cap - 1], [cap, 0]]
+    with pytest.raises(ValueError, match="worse than its zero"):
+        tt.closure(w + 1, capped)

@@ -14,9 +14,11 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def nearest(number: float, dtype: torch.dtype) -> float:
-    """An integer dtype's extremes stand for the infinities."""
-    if dtype.is_floating_point or math.isfinite(number):
+    """For an integer dtype an int, which promotes no tensor. Its extremes stand for ±inf."""
+    if dtype.is_floating_point:
         return number
+    if math.isfinite(number):
+        return int(number)
     return torch.iinfo(dtype).max if number > 0 else torch.iinfo(dtype).min
 
 

@@ -100,11 +100,11 @@ class UserPathSemiring(PathSemiring):
             return
         is_worse = torch.gt if self.minimizes else torch.lt
         for x in tensors:
-            worst = x.amax() if self.minimizes else x.amin()
+            zero, worst = self.zero(x.dtype), x.amax() if self.minimizes else x.amin()
             # A NaN hides the other entries.
-            if not is_worse(worst, self.no_path) | worst.isnan():
+            if not is_worse(worst, zero) | worst.isnan():
                 continue
-            if len(beyond := x[is_worse(x, self.no_path)]) > 0:
+            if len(beyond := x[is_worse(x, zero)]) > 0:
                 raise ValueError(
                     f"{what} holds {beyond[0].item()}, but {self.definition.name} takes nothing "
                     f"worse than its zero, {self.no_path}"

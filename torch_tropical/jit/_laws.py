@@ -230,5 +230,5 @@ class _Laws:
     def _tensor(self, *numbers: float) -> Tensor:
         fitting = [nearest(x, self._dtype) for x in numbers]
         if not self._dtype.is_floating_point:
-            fitting = [min(int(x), 2**63 - 1) for x in fitting]
+            fitting = [min(x, 2**63 - 1) for x in fitting]
         return torch.tensor(fitting, dtype=self._dtype, device="cpu")

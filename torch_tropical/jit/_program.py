@@ -188,9 +188,9 @@ class Program:
 
 
 def _scalar(text: str, dtype: torch.dtype) -> float:
-    """Of the dtype's own kind: a float would promote integers, and an int may be past int64."""
     number = nearest(as_number(text), dtype)
-    return float(number) if dtype.is_floating_point else int(number)
+    # PyTorch takes no integer past int64, even for a float.
+    return float(number) if abs(number) > 2**63 else number
 
 
 @dataclass(frozen=True)
