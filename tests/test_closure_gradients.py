@@ -190,3 +190,40 @@ def test_a_distance_that_rounds_to_infinity_keeps_its_route(device):
 def test_a_route_that_leaves_float64_is_refused(device, semiring, zero, weights):
     with pytest.raises(ValueError, match="overflows or underflows float64"):
         tt.closure(chain(weights, zero, torch.float64, device).detach(), semiring)
+
+
+@pytest.mark.parametrize(("dtype", "small"), [(torch.float32, 1e-30), (torch.float64, 1e-200)])
+def test_a_product_that_underflows_keeps_its_derivatives(device, dtype, small):
+    w = chain([small, 0.5, 4 * small], 0.0, dtype, device).detach()
+    w[1, 3] = small  # Loses to the way round, though both products are 0.
+
+    def likeliest(w):
+        return tt.closure(w, "max_times")[0, -1]
+
+    expected = chain([2 * small, 0, small / 2], 0.0, dtype, device).detach()
+    assert likeliest(w) == 0
+    for gradient in (
+        by_backward(likeliest, w.detach()),
+        func.jacfwd(likeliest)(w),
+        func.vmap(func.grad(likeliest))(torch.stack([w, w.sqrt()]))[0],
+    ):
+        torch.testing.assert_close(gradient, expected, rtol=1e-6, atol=0)
+    assert func.hessian(likeliest)(w)[0, 1, 2, 3].item() == pytest.approx(0.5)
+
+
+def test_a_subnormal_product_does_not_round_its_gradient(device):
+    w = chain([1.1e-22, 1.1e-22], 0.0, torch.float32, device)
+    tt.closure(w, "max_times")[0, -1].backward()
+    torch.testing.assert_close(w.grad, w.detach(), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_modes_of_differentiation_beside_an_underflow(x, mode):
+    faint = chain([1e-200] * (len(x) - 1), 0.0, x.dtype, x.device).detach()
+
+    def beside_an_underflow(w, semiring):
+        return tt.closure(torch.stack([w, faint]), semiring)[0]
+
+    expected = MODES[mode](loss_through(eager_closure, "max_times"), x)
+    actual = MODES[mode](loss_through(beside_an_underflow, "max_times"), x)
+    torch.testing.assert_close(actual, expected)

@@ -200,3 +200,16 @@ def test_infinite_entries_get_the_same_gradient_in_every_mode(device, special):
     compiled = torch.compile(func.grad(f), backend="aot_eager", fullgraph=True)
     for actual in with_graph, func.grad(f)(a), func.jacfwd(f)(a), compiled(a.detach()):
         torch.testing.assert_close(actual, expected)
+
+
+def test_padding_of_nan_stays_out_of_second_derivatives(device):
+    _, a, b = random_inputs(device)
+    padded = torch.cat([a, torch.full_like(a[..., :1, :], torch.nan)], -2)
+
+    def second_derivative(way, rows):
+        def loss(rows, b):
+            return way.matmul(rows, b, "log")[..., : a.shape[-2], :].square().sum()
+
+        return func.jvp(func.grad(loss, 1), (rows, b), (rows, b))[1]
+
+    torch.testing.assert_close(second_derivative(tt, padded), second_derivative(Eager, a))

@@ -181,3 +181,11 @@ def test_an_attribute_that_is_assigned_anew():
     for settings.scale in torch.tensor(3.0), None:
         with pytest.raises(RuntimeError, match=EDITED):
             tt.matmul(A, B, semiring)
+
+
+def test_semirings_from_a_loop_keep_their_own_constants():
+    semirings = []
+    for k in torch.tensor([2.0, 3.0]):
+        semirings.append(tt.define_semiring("scaled", "max", lambda a, b: k * a + b, -torch.inf))  # noqa: B023
+    one = torch.ones(1, 1)
+    assert [tt.matmul(one, one, semiring).item() for semiring in semirings] == [3, 4]

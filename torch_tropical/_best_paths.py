@@ -1,5 +1,7 @@
 """The weights of the best paths and their predecessors, checked, and without derivatives."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -15,16 +17,24 @@ from torch_tropical._product import matmul_with_indices
 from torch_tropical._routes import weigh_routes
 
 
+class BestPaths(NamedTuple):
+    weights: Tensor
+    predecessors: Tensor
+    # Whether a route's product may have underflowed, where its derivatives need not.
+    underflows: bool = False
+
+
 def best_paths(
     w: Tensor, semiring: PathSemiring, with_routes: bool, stored_as: torch.dtype
-) -> tuple[Tensor, Tensor]:
+) -> BestPaths:
     """`w` was widened from `stored_as`, and float results may be wider still.
 
     Without routes, the predecessors come back empty.
     """
     no_routes = w.new_empty(0, dtype=torch.int64)
     if w.numel() == 0 or w.is_meta:
-        return w.new_empty(w.shape), no_routes.new_empty(w.shape) if with_routes else no_routes
+        routes = no_routes.new_empty(w.shape) if with_routes else no_routes
+        return BestPaths(w.new_empty(w.shape), routes)
     check_entries(w, semiring)
     dtype, may_saturate = _working_dtype(w, semiring)
     edges = semiring.converted(w, dtype)
@@ -40,6 +50,13 @@ def best_paths(
         _check_saturation(paths, edges, semiring)
     if dtype != w.dtype and not dtype.is_floating_point:
         _check_fit(paths, w.dtype, semiring)
+    if with_routes and semiring.path_weight == "product" and not may_saturate:
+        # A derivative lacks a factor of its product, so it may be in range where that is not.
+        if dtype == torch.float32 and _may_underflow(paths, edges):
+            return best_paths(w.double(), semiring, with_routes, stored_as)
+        if stored_as == torch.float64 and _may_underflow(paths, edges):
+            in_logs = best_paths(w.log(), find_path_semiring("max_plus"), with_routes, stored_as)
+            return BestPaths(paths, in_logs.predecessors, underflows=True)
 
     predecessors = _routes(paths, edges, semiring) if with_routes or is_worsened else no_routes
     if is_worsened:
@@ -48,7 +65,13 @@ def best_paths(
         )
     if not w.is_floating_point() and paths.dtype != w.dtype:
         paths = semiring.converted(paths, w.dtype)
-    return paths, predecessors if with_routes else no_routes
+    return BestPaths(paths, predecessors if with_routes else no_routes)
+
+
+def _may_underflow(paths: Tensor, edges: Tensor) -> bool:
+    """The first product to underflow extends one that did not by an edge."""
+    least_path, least_edge = (torch.where(x > 0, x, 1).amin() for x in (paths, edges))
+    return bool(least_path * least_edge < torch.finfo(paths.dtype).tiny)
 
 
 def _routes(paths: Tensor, edges: Tensor, semiring: PathSemiring) -> Tensor:

@@ -14,7 +14,7 @@ from torch_tropical._path_semirings import (
     find_path_semiring,
 )
 from torch_tropical._product import addmm
-from torch_tropical._routes import with_derivatives
+from torch_tropical._routes import with_derivatives, with_derivatives_by_factors
 from torch_tropical._user_closure import user_closure, with_derivatives_by_squaring
 from torch_tropical._user_semirings import Semiring, as_text
 
@@ -66,14 +66,14 @@ class _Search(torch.autograd.Function):
     @staticmethod
     def forward(
         w: Tensor, semiring: PathSemiring, with_routes: bool, stored_as: torch.dtype
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, bool]:
         if isinstance(semiring, UserPathSemiring):
-            return user_closure(w, semiring, stored_as)
-        return best_paths(w, semiring, with_routes, stored_as)
+            return *user_closure(w, semiring, stored_as), False
+        return (*best_paths(w, semiring, with_routes, stored_as),)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
-        ctx.mark_non_differentiable(*output)
+    def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor, bool]) -> None:
+        ctx.mark_non_differentiable(*output[:2])
 
     @staticmethod
     def vmap(
@@ -86,7 +86,7 @@ class _Search(torch.autograd.Function):
     ) -> Any:
         results = _Search.apply(w.movedim(in_dims[0], 0), semiring, with_routes, stored_as)
         has_routes = with_routes or isinstance(semiring, UserPathSemiring)
-        return results, (0, 0 if has_routes else None)
+        return results, (0, 0 if has_routes else None, None)
 
 
 def _linked(values: Tensor, w: Tensor, routes: Tensor, semiring: PathSemiring) -> Tensor:
@@ -106,8 +106,12 @@ def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Ten
     check_graph(w, semiring)
     wide = w.float() if w.dtype in (torch.float16, torch.bfloat16) else w
     differentiated = may_be_differentiated(w)
-    values, routes = _Search.apply(wide.detach(), semiring, with_routes or differentiated, w.dtype)
-    if differentiated:
+    values, routes, underflows = _Search.apply(
+        wide.detach(), semiring, with_routes or differentiated, w.dtype
+    )
+    if underflows:
+        values = with_derivatives_by_factors(values, wide, routes)
+    elif differentiated:
         values = _linked(values, wide.to(values.dtype), routes, semiring)
     autocasts = not w.is_meta and torch.is_autocast_enabled(w.device.type)
     return values.to(wide.dtype if autocasts else w.dtype), routes

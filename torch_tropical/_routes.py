@@ -122,3 +122,14 @@ def with_derivatives(
     logarithms = torch.where(w > 0, w, 1).log()
     change: Tensor = _RouteSums.apply(logarithms, predecessors, torch.zeros_like(values), False)
     return values * change.exp()
+
+
+def with_derivatives_by_factors(values: Tensor, w: Tensor, predecessors: Tensor) -> Tensor:
+    """For products that underflow. Autograd keeps log n rounds of partial products."""
+    has_route = predecessors >= 0
+    products = torch.where(has_route, w.gather(-2, predecessors.clamp(min=0)), 1)
+    ancestors = torch.where(has_route, predecessors, _vertices(w))
+    for _ in range((w.shape[-1] - 1).bit_length()):
+        products = products * products.gather(-1, ancestors)
+        ancestors = ancestors.gather(-1, ancestors)
+    return values + (products - products.detach())
