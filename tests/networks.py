@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import torch_tropical as tt
 from tests.definition import MINIMIZING
 from torch_tropical.network import _contraction, _operator, _steps
+from torch_tropical.network._best_task import Best
 from torch_tropical.network._exactness import possible_dtypes
 
 MULTIPLY = {
@@ -201,7 +202,7 @@ def tightest_plan(net, operands, share, **options):
     while True:
         plan = net.plan(operands, memory_limit=int(limit), **options)
         if all(
-            plan._blueprint.slicing(keeps, x).fits
+            plan._blueprint.slicing(Best(operands[0].dtype, x, keeps)).fits
             for keeps in (False, True)
             for x in _dtypes(operands)
         ):

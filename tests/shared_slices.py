@@ -47,8 +47,8 @@ def compare_sums(net, held):
     def results(group):
         slices = []
         with pytest.MonkeyPatch.context() as patch:
-            run = _steps.run_sums
-            patch.setattr(_steps, "run_sums", lambda *xs: slices.append(None) or run(*xs))
+            run = _steps.run
+            patch.setattr(_steps, "run", lambda *xs: slices.append(None) or run(*xs))
             value = plan.contract(*operands, semiring="log", group=group)
             return (value, *plan.count(*operands, group=group)), len(slices)
 

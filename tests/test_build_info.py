@@ -39,7 +39,7 @@ def test_two_fields_make_an_equal_value():
 
 
 def test_every_setting_that_the_libraries_read_is_reported(monkeypatch):
-    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("csrc/ops/**/*.cpp"))
+    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("csrc/torch/*.cpp"))
     variables = set(re.findall(r'"(TORCH_TROPICAL_\w+)"', sources))
     tt.build_info()  # Has the library read the true values first.
     for variable in variables:

@@ -96,8 +96,10 @@ def test_long_sums_of_large_counts_on_every_code_path(device):
 
 
 def test_the_runs_follow_the_count_and_not_the_number_of_assignments(device, monkeypatch):
-    moduli, run = [], _counting._Counter.run
-    monkeypatch.setattr(_counting._Counter, "run", lambda *x: moduli.append(x[1]) or run(*x))
+    moduli, run = [], _counting.run_task
+    monkeypatch.setattr(
+        _counting, "run_task", lambda *x: moduli.append(x[1].task.modulus) or run(*x)
+    )
     net = chain(400, 2)
     operands = [torch.eye(2, device=device) * (position >= 39) for position in range(400)]
     assert net.plan(operands).count(*operands) == (361, 2**40)
@@ -106,8 +108,10 @@ def test_the_runs_follow_the_count_and_not_the_number_of_assignments(device, mon
 
 @pytest.mark.parametrize("count", [32766, 32767, 32768, 2**30])
 def test_the_narrowest_entries_give_way_to_wider_ones(device, monkeypatch, count):
-    widths, run = [], _counting._Counter.run
-    monkeypatch.setattr(_counting._Counter, "run", lambda *x: widths.append(x[2]) or run(*x))
+    widths, run = [], _counting.run_task
+    monkeypatch.setattr(
+        _counting, "run_task", lambda *x: widths.append(x[1].task.working) or run(*x)
+    )
     monkeypatch.setattr(_counting, "_GAIN_OF_NARROW", 0)
     free = {32766: [2, 3, 43, 127], 32767: [7, 31, 151], 32768: [128, 256], 2**30: [1024] * 3}[
         count

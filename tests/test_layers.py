@@ -1,10 +1,8 @@
 """Imports point one way, as docs/architecture.md lists the layers."""
 
 import ast
-import os
 import re
 from graphlib import TopologicalSorter
-from pathlib import Path
 
 from tests.processes import ROOT
 
@@ -18,11 +16,12 @@ PYTHON_LAYERS = [
     ["__main__"],
 ]
 CPP_LAYERS = [
-    ["shared"],
-    ["sums", "pruning", "planner"],
-    ["steps"],
-    ["cpu", "cuda"],
-    ["jit", "ops"],
+    ["core"],
+    ["reducers", "platform"],
+    ["contract"],
+    ["matmul"],
+    ["chain", "paths", "network"],
+    ["jit", "torch"],
 ]
 
 
@@ -46,9 +45,9 @@ def python_imports():
 def cpp_includes():
     def included_by(path):
         names = re.findall(r'#include "(.*)"', path.read_text("utf-8"))
-        return {Path(os.path.normpath(path.parent / name)) for name in names}
+        return {ROOT / "csrc" / name for name in names}
 
-    return {path: included_by(path) for path in (ROOT / "csrc").rglob("*.*")}
+    return {path: included_by(path) for path in (ROOT / "csrc").glob("*/**/*.*")}
 
 
 def upward_edges(graph, layers, layer_of):
@@ -73,14 +72,18 @@ def test_python_imports_point_down():
 
 def test_includes_point_down():
     def layer_of(path):
-        folders = path.relative_to(ROOT / "csrc").parent.parts
-        return folders[0] if folders else "shared"
+        return path.relative_to(ROOT / "csrc").parts[0]
 
     includes = cpp_includes()
     TopologicalSorter(includes).prepare()
     assert upward_edges(includes, CPP_LAYERS, layer_of) == []
 
 
+def test_includes_start_at_csrc():
+    included = set().union(*cpp_includes().values())
+    assert [path for path in included if ".." in path.parts or not path.exists()] == []
+
+
 def test_only_the_operators_include_libtorch():
     users = [path for path in cpp_includes() if "#include <torch" in path.read_text("utf-8")]
-    assert {path.relative_to(ROOT / "csrc").parts[0] for path in users} == {"ops"}
+    assert {path.relative_to(ROOT / "csrc").parts[0] for path in users} == {"torch"}

@@ -222,14 +222,8 @@ def test_thousands_of_slices_add_up(device):
 
 @pytest.fixture
 def working_dtypes(monkeypatch):
-    seen = set()
-    for name in "run", "run_sums":
-
-        def spy(network, path, operands, *rest, run=getattr(_steps, name)):  # noqa: B008
-            seen.add(operands[0].dtype)
-            return run(network, path, operands, *rest)
-
-        monkeypatch.setattr(_steps, name, spy)
+    seen, run = set(), _steps.run
+    monkeypatch.setattr(_steps, "run", lambda *xs: seen.add(xs[2][0].dtype) or run(*xs))
     return seen
 
 

@@ -16,61 +16,52 @@ from tests.user_semirings import (
 )
 from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._nvrtc import Nvrtc
-from torch_tropical.jit._source import Reading, source_of
+from torch_tropical.jit._source import OperandOrder, source_of
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 SOURCE = b"""
-#include "cuda/backward/add_partials.cuh"
-#include "cuda/backward/both.cuh"
-#include "cuda/backward/in_global.cuh"
-#include "cuda/backward/in_shared.cuh"
-#include "cuda/direct/kernel.cuh"
-#include "cuda/folds/best_term.cuh"
-#include "cuda/merge_log_splits.cuh"
-#include "cuda/merge_splits.cuh"
-#include "cuda/pruned/kernel.cuh"
-#include "cuda/pruned/probe.cuh"
-#include "cuda/pruned/select.cuh"
-#include "cuda/staged/kernel.cuh"
-#include "cuda/steps/convoy.cuh"
-#include "cuda/steps/narrow.cuh"
-#include "cuda/sums/entries.cuh"
-#include "cuda/sums/real_product.cuh"
-#include "cuda/sums/short_sums.cuh"
-#include "cuda/sums/strided.cuh"
-#include "cuda/sums/tiles.cuh"
-#include "cuda/tiled/kernel.cuh"
-#include "cuda/tiled/pack.cuh"
-#include "sums/counting.h"
-#include "sums/factors.h"
+#include "contract/cuda/kernels.cuh"
+#include "contract/cuda/real_product.cuh"
+#include "contract/factors.h"
+#include "matmul/cuda/backward.cuh"
+#include "matmul/cuda/direct.cuh"
+#include "matmul/cuda/pruned/kernel.cuh"
+#include "matmul/cuda/pruned/probe.cuh"
+#include "matmul/cuda/pruned/select.cuh"
+#include "matmul/cuda/staged.cuh"
+#include "matmul/cuda/tiled/kernel.cuh"
+#include "matmul/cuda/tiled/pack.cuh"
+#include "matmul/split.h"
+#include "network/cuda/narrow_kernels.cuh"
 using namespace tropical;
 using namespace tropical::cuda;
 """
+USER_MERGE = "merge_splits<SplitPass<SplitProduct<UserSum, UserScoring>>>"
 KERNELS = [
     b"tiled_product<Words<Scoring<Plus, float>, true>, Tile<float, 32, 4, 2, 16, 4, 8, 7>>",
     b"tiled_product<Words<Scoring<Times, float>>, Tile<float, 32, 4, 2, 16, 4, 8, 7, 4>>",
     b"tiled_product<Words<Scoring<Plus, BFloat16>>, Tile<int, 32, 4, 2, 16, 2, 0, 4>>",
     b"pack<Words<Scoring<Plus, short>>>",
-    b"direct_product<BestTerm<Scoring<Times, long long>, true>, Patch::kStrip>",
-    b"direct_product<LogOfTerms<double>, Patch::kStack>",
-    b"merge_log_splits<float>",
-    b"staged_product<BestTerm<Scoring<Lesser, Float16>, false>>",
-    b"staged_product<LogOfTerms<BFloat16>>",
+    b"direct_product<BestWithIndex<Scoring<Times, long long>>, Patch::kStrip>",
+    b"direct_product<LogSumExp<Scoring<Plus, double>>, Patch::kStack>",
+    b"merge_splits<SplitProduct<LogSumExp, Scoring<Plus, float>>>",
+    b"staged_product<Best<Scoring<Min, Float16>>>",
+    b"staged_product<LogSumExp<Scoring<Plus, BFloat16>>>",
     b"find_offsets<Scoring<Plus, int>>",
     b"probe_outputs<Scoring<Plus, Float16>>",
     b"select_candidates<Scoring<Times, double>>",
     b"pruned_product<Scoring<Plus, float>>",
     b"narrow_step<Scoring<Plus, float>, 2, true>",
-    b"tiny_steps<Scoring<Times, short>>",
-    b"merge_splits<Scoring<Lesser, Bool>>",
+    b"fused_steps<Scoring<Times, short>>",
+    b"merge_splits<SplitPass<SplitProduct<BestWithIndex, Scoring<Min, Bool>>>>",
     b"scatter_in_shared<Scoring<Plus, double>, true>",
-    b"scatter_both<Scoring<Lesser, float>, short>",
+    b"scatter_both<Scoring<Min, float>, short>",
     b"scatter_by_line<Scoring<Times, float>>",
-    b"sum_strided<sums::CountingRule<int>>",
-    b"sum_short<sums::LogRule<float>>",
-    b"sum_in_tiles<sums::OntoOperand<double>>",
-    b"visit_entries<sums::FinishValues<float, float>>",
+    b"reduce_strided<contract::ProductReduction<Count<int>>>",
+    b"reduce_short<contract::LogReduction<float>>",
+    b"reduce_in_tiles<contract::OntoOperand<double>>",
+    b"visit_entries<contract::FinishValues<float, float>>",
     b"multiply_panels<PanelTile<float, 2, 1, 4>>",
 ]
 
@@ -100,19 +91,19 @@ def test_kernels_compile(architecture):
     [
         (LOPSIDED, torch.float32, "sm_90", "tiled_product<UserWords, UserTile<1, 0>>"),
         (LOPSIDED, torch.int8, "sm_75", "tiled_product<UserWords, UserTile<0, 2>>"),
-        (LOPSIDED, torch.float64, "sm_80", "direct_product<BestTerm<UserScoring, 1>, Patch(0)>"),
+        (LOPSIDED, torch.float64, "sm_80", "direct_product<ReducerOf<UserScoring, 1>, Patch(0)>"),
         (LOPSIDED, torch.float16, "sm_75", "scatter_both<UserScoring, Signed<2>>"),
         (CAPPED, torch.float32, "sm_75", "narrow_step<UserScoring, 2, 1>"),
         (MANHATTAN, torch.bfloat16, "sm_75", "tiled_product<UserWords, UserTile<0, 2>>"),
-        (MANHATTAN, torch.int64, "sm_80", "staged_product<BestTerm<UserScoring, 0>>"),
-        (MANHATTAN, torch.float16, "sm_90", "merge_sums<UserScoring>"),
-        (BITS, torch.int16, "sm_90", "tiny_steps<UserScoring>"),
+        (MANHATTAN, torch.int64, "sm_80", "staged_product<ReducerOf<UserScoring, 0>>"),
+        (MANHATTAN, torch.float16, "sm_90", USER_MERGE),
+        (BITS, torch.int16, "sm_90", "fused_steps<UserScoring>"),
     ],
     ids=lambda x: getattr(x, "name", str(x)),
 )
 def test_users_kernels_compile(written, dtype, architecture, kernel):
     compiler, definition = Nvrtc(architecture), Definition.parse(written.semiring.definition)
-    source = source_of(definition, dtype, Reading.AS_WRITTEN, compiler.header)
+    source = source_of(definition, dtype, OperandOrder.AS_WRITTEN, compiler.header)
     assert kernel.partition("<")[0].encode() in compiler.compile(source, kernel)
 
 
@@ -126,8 +117,8 @@ def know_only(monkeypatch, architectures):
 def test_a_card_that_nvrtc_does_not_know_gets_ptx(monkeypatch, card, target):
     know_only(monkeypatch, [75, 80, 90])
     compiler, definition = Nvrtc(card), Definition.parse(MANHATTAN.semiring.definition)
-    source = source_of(definition, torch.float32, Reading.AS_WRITTEN, compiler.header)
-    ptx = compiler.compile(source, "merge_sums<UserScoring>")
+    source = source_of(definition, torch.float32, OperandOrder.AS_WRITTEN, compiler.header)
+    ptx = compiler.compile(source, USER_MERGE)
     assert f".target sm_{target}\n".encode() in ptx
     assert (ptx.count(b".entry"), ptx[-1]) == (1, 0)
 

@@ -15,7 +15,7 @@ import torch_tropical as tt
 from tests.paths import OPS
 from tests.user_semirings import BITS, CHEBYSHEV, INF, LOPSIDED, MANHATTAN, MAX_PLUS
 from torch_tropical.jit._definition import Definition
-from torch_tropical.jit._source import Reading, source_of
+from torch_tropical.jit._source import OperandOrder, source_of
 
 
 def gap(x, y):
@@ -174,7 +174,7 @@ def test_a_name_is_only_text(name):
     assert semiring.name == name
     assert re.fullmatch(r"[\w%+&=~.-]+", semiring.definition, re.ASCII)
     sources = {
-        source_of(Definition.parse(x.definition), torch.float32, Reading.AS_WRITTEN, "header")
+        source_of(Definition.parse(x.definition), torch.float32, OperandOrder.AS_WRITTEN, "header")
         for x in (semiring, CHEBYSHEV.semiring)
     }
     assert len(sources) == 1

@@ -15,7 +15,7 @@ from tests.reference import assert_identical
 from tests.user_semirings import INF, MAX_PLUS, REAL, Written
 from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._nvrtc import Nvrtc
-from torch_tropical.jit._source import Reading, source_of
+from torch_tropical.jit._source import OperandOrder, source_of
 
 MIN_PLUS = Written("own min_plus", "min", operator.add, INF, 0)
 HUGE = 2**200
@@ -95,7 +95,9 @@ def test_each_step_of_a_kernel_saturates(device, dtype):
 def test_each_step_compiles_for_cuda(dtype):
     pytest.importorskip("cuda.bindings.nvrtc")
     compiler, semiring = Nvrtc("sm_80"), tt.define_semiring("every step", "min", every_step, INF)
-    source = source_of(Definition.parse(semiring.definition), dtype, Reading(0), compiler.header)
+    source = source_of(
+        Definition.parse(semiring.definition), dtype, OperandOrder(0), compiler.header
+    )
     assert compiler.compile(source, "narrow_step<UserScoring, 2, 0>")
 
 

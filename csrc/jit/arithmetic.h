@@ -3,9 +3,10 @@
 // also have saturating steps, whose names start with `sat`.
 #pragma once
 
-#include "../scoring.h"
+#include "core/scoring.h"
+
 #ifndef __CUDACC__
-#include "../cpu/terms.h"
+#include "platform/cpu/vector_scoring.h"
 #endif
 
 #ifdef __CUDACC__
@@ -27,7 +28,7 @@ template <class V>
 struct LanesOf {
   static constexpr bool kIsVector = false;
   using Lane = V;
-  using Bits = Unsigned<greater<Size>(sizeof(V), sizeof(int))>;
+  using Bits = Unsigned<max<Size>(sizeof(V), sizeof(int))>;
 };
 
 #ifndef __CUDACC__
@@ -45,7 +46,7 @@ template <class T, class V, bool ByMultiplier = false>
 class Arithmetic {
   using S = typename LanesOf<V>::Lane;
   using Bits = typename LanesOf<V>::Bits;
-  using Wrapping = Either<kIsFloat<T>, V, Bits>;
+  using Wrapping = conditional_t<kIsFloat<T>, V, Bits>;
   static constexpr int kWidth = 8 * sizeof(T);
 
  public:
@@ -85,15 +86,15 @@ class Arithmetic {
 
   static TT_INLINE V minimum(V x, V y) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (kSame<V, float>) asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
-    if constexpr (kSame<V, float>) return x;
+    if constexpr (is_same_v<V, float>) asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    if constexpr (is_same_v<V, float>) return x;
 #endif
     return ((opaque(x) < opaque(y)) | (x != x)) ? opaque(x) : opaque(y);
   }
   static TT_INLINE V maximum(V x, V y) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (kSame<V, float>) asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
-    if constexpr (kSame<V, float>) return x;
+    if constexpr (is_same_v<V, float>) asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    if constexpr (is_same_v<V, float>) return x;
 #endif
     return ((opaque(x) > opaque(y)) | (x != x)) ? opaque(x) : opaque(y);
   }

@@ -2,13 +2,13 @@
 // defines UserOperation and UserScoring.
 #pragma once
 
-#include "../cpu/along_k.h"
-#include "../cpu/along_outputs.h"
-#include "../cpu/packed.h"
-#include "../cpu/run_block.h"
-#include "../cpu/step_runs.h"
-#include "../cpu/sum_folds.h"
-#include "../cpu/tile_sums.h"
+#include "contract/cpu/merge_splits.h"
+#include "matmul/cpu/along_k.h"
+#include "matmul/cpu/along_outputs.h"
+#include "matmul/cpu/gradient_tiles.h"
+#include "matmul/cpu/packed/kernel.h"
+#include "matmul/split.h"
+#include "network/cpu/narrow_kernel.h"
 
 namespace tropical::cpu {
 namespace {
@@ -17,7 +17,7 @@ using UserEntry = UserScoring::Entry;
 
 // Sums, and maxima that pass over NaN.
 template <class Operation, class T>
-struct BareTerms : CarefulTerms<Operation, T, Packed<T>> {
+struct BareTerms : ExactTerms<Operation, T, Packed<T>> {
   static constexpr bool kQuick = UserOperation::kIsLight;
 
   template <class V>
@@ -47,61 +47,43 @@ void fold_user_strip(Block& block) {
       if (!met_nan) return;
     }
 #endif
-    block.template fold_tiles<WithIndices>(CarefulTerms<Operation, UserEntry, Packed<UserEntry>>{});
+    block.template fold_tiles<WithIndices>(ExactTerms<Operation, UserEntry, Packed<UserEntry>>{});
   }
 }
 
-template <class Operation, Kernel Chosen, bool WithIndices, class T = UserEntry>
+template <template <class> class Reducer, class Operation, Kernel Chosen>
 void multiply_user_job(const Job& job) {
   if constexpr (Chosen == Kernel::kPacked) {
-    using Totals = Either<kSums<Operation>, SumResults<Operation, Packed<T>>, Results<Packed<T>>>;
-    PackedBlock<T, Totals>(job).run(fold_user_strip<Operation, WithIndices>);
+    PackedBlock<UserEntry, conditional_t<kSums<Operation>, Operation, Min>>(job).run(
+        fold_user_strip<Operation, kHasIndex<Reducer<UserScoring>>>);
   } else if constexpr (Chosen == Kernel::kAlongK) {
-    multiply_along_k<Either<kSums<Operation>, SumOfLines<Operation, T>, BestOfLines<Operation, T>>>(
-        job);
-  } else if constexpr (kSums<Operation>) {
-    fold_block(job, job.lanes == Axis::kBatches ? &fold_runs<SumOfVectors<Operation, T, false>>
-                                                : &fold_runs<SumOfVectors<Operation, T, true>>);
+    multiply_along_k<Reducer, Operation, UserEntry>(job);
   } else {
-    fold_block<T>(job, choose_fold<Operation, T, WithIndices>(job));
+    multiply_along_outputs<Reducer, Operation, UserEntry>(job);
   }
 }
 
 // A BlockKernel.
-template <int Chosen, bool WithIndices>
-void multiply_user_block(const Product& product, void* partial_sums, Method method,
-                         const Block& block, char* scratch) {
+template <int Chosen, bool WithIndices, class Operation = UserOperation>
+void multiply_user_block(const Product& product, Method method, const Block& block, char* scratch) {
   const Job job{product,
-                partial_sums,
                 block,
                 method.lanes,
-                UserOperation::kMinimizes,
-                UserOperation::kZeroIsNoPath,
+                Operation::kMinimizes,
+                Operation::kZeroIsNoPath,
                 *reinterpret_cast<Buffers*>(scratch)};
-  run_block(job, multiply_user_job<UserOperation, Kernel(Chosen), WithIndices>);
+  if constexpr (kSums<Operation>) {
+    run_block(job, multiply_user_job<CascadedUserSum, Operation, Kernel(Chosen)>);
+  } else if constexpr (WithIndices) {
+    run_block(job, multiply_user_job<BestWithIndex, Operation, Kernel(Chosen)>);
+  } else {
+    run_block(job, multiply_user_job<Best, Operation, Kernel(Chosen)>);
+  }
 }
 
-// Pairwise, so that the rounding error grows only with the logarithm of the count.
-template <class Operation, class S>
-S sum_pairwise(const S* first, Size count, Size stride) {
-  if (count <= 8) {
-    S sum = *first;
-    for (Size i = 1; i < count; ++i) sum = Operation::add(sum, first[i * stride]);
-    return sum;
-  }
-  const Size half = count / 2;
-  return Operation::add(sum_pairwise<Operation>(first, half, stride),
-                        sum_pairwise<Operation>(first + half * stride, count - half, stride));
-}
-
-// A SumMerger.
-template <class Operation, class T = UserEntry>
-void merge_user_sums(const void* partial_sums, Size parts, Size outputs, void* values) {
-  const auto* const sums = static_cast<const Widened<T>*>(partial_sums);
-  for (Size output = 0; output < outputs; ++output) {
-    static_cast<T*>(values)[output] =
-        narrow<T>(sum_pairwise<Operation>(sums + output, parts, outputs));
-  }
+template <class Scoring>
+void merge_user_splits(const Splits& splits) {
+  merge_splits(SplitProduct<UserSum, Scoring>{splits, false});
 }
 
 }  // namespace

@@ -2,17 +2,13 @@
 // which defines UserOperation and UserScoring.
 #pragma once
 
-#include "../cuda/backward/both.cuh"
-#include "../cuda/backward/in_global.cuh"
-#include "../cuda/backward/in_shared.cuh"
-#include "../cuda/direct/kernel.cuh"
-#include "../cuda/folds/best_term.cuh"
-#include "../cuda/merge_splits.cuh"
-#include "../cuda/staged/kernel.cuh"
-#include "../cuda/steps/convoy.cuh"
-#include "../cuda/steps/narrow.cuh"
-#include "../cuda/tiled/kernel.cuh"
-#include "../cuda/tiled/tiles.h"
+#include "contract/cuda/merge_splits.cuh"
+#include "matmul/cuda/backward.cuh"
+#include "matmul/cuda/direct.cuh"
+#include "matmul/cuda/staged.cuh"
+#include "matmul/cuda/tiled/kernel.cuh"
+#include "matmul/split.h"
+#include "network/cuda/narrow_kernels.cuh"
 
 namespace tropical::cuda {
 
@@ -20,12 +16,12 @@ using UserWords = Words<UserScoring, Words<UserScoring>::kInPlace && UserOperati
 
 template <int Shape, class Small, class Shallow, class Deep>
 auto tile_of_shape(TypeList<Small, Shallow, Deep>)
-    -> Either<Shape == 0, Small, Either<Shape == 1, Shallow, Deep>>;
+    -> conditional_t<Shape == 0, Small, conditional_t<Shape == 1, Shallow, Deep>>;
 
 template <bool WithIndices, int Shape>
 using UserTile =
-    Either<UserWords::kInPlace, decltype(tile_of_shape<Shape>(Float32Tiles<WithIndices>{})),
-           PackedTile<UserScoring::Entry, WithIndices>>;
+    conditional_t<UserWords::kInPlace, decltype(tile_of_shape<Shape>(Float32Tiles<WithIndices>{})),
+                  PackedTile<UserScoring::Entry, WithIndices>>;
 
 }  // namespace tropical::cuda
 

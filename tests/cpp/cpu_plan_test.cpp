@@ -1,9 +1,9 @@
 #include <random>
 
-#include "../../csrc/cpu/plan.h"
-#include "../../csrc/cpu/pruned/plan.h"
-#include "../../csrc/semiring.h"
+#include "core/semiring.h"
 #include "expect.h"
+#include "matmul/cpu/multiply.h"
+#include "matmul/cpu/pruned/pruned.h"
 
 namespace tropical::cpu {
 namespace {
@@ -94,7 +94,7 @@ void log_is_never_packed_and_splits_alike_on_any_machine() {
   EXPECT(plan.k.parts() == choose_plan(dot, kOneCore, {}).k.parts());
 }
 
-void expect_covers(const Cut& cut, Size length) {
+void expect_covers(const Partition& cut, Size length) {
   Size end = 0;
   for (Size number = 0; number < cut.parts(); ++number) {
     const Range part = cut.part(number);
@@ -145,7 +145,7 @@ void every_kernel_can_be_forced_on_any_product() {
 }
 
 std::optional<pruned::PrunedPlan> pruning_of(const Product& product, Machine machine = kOneCore,
-                                             Forced forced = {}, Size bytes = highest<Size>()) {
+                                             Overrides forced = {}, Size bytes = highest<Size>()) {
   return pruned::plan_pruning(product, choose_plan(product, machine, forced), machine.vector_bytes,
                               forced, bytes);
 }
@@ -162,7 +162,7 @@ void only_large_products_look_at_their_data() {
 }
 
 void pruning_heeds_what_is_forced() {
-  constexpr Forced kAlways{.pruning = When::kAlways};
+  constexpr Overrides kAlways{.pruning = When::kAlways};
   Product large = product(1, 2048, 2048, 2048);
   EXPECT(!pruning_of(large, kOneCore, {.pruning = When::kNever}));
   EXPECT(!pruning_of(large, kOneCore, {.kernel = Kernel::kPacked}));
@@ -179,7 +179,7 @@ void pruning_heeds_what_is_forced() {
 
 void a_broadcast_operand_has_its_lists_once() {
   Product shared = product(8, 1024, 1024, 1024);
-  shared.b.batch.strides[0] = 0;
+  shared.b.batch.axes[0].stride = {0};
   EXPECT(pruned::ListBytes(shared, shared.a, 1).lines == 8192);
   EXPECT(pruned::ListBytes(shared, shared.b, 1).lines == 1024);
 }
@@ -196,7 +196,7 @@ void pruning_takes_no_more_memory_than_the_product() {
     if (!plan) continue;
     ++pruned_products;
     const Size entries = (own.a.lines + own.b.lines) * own.k + own.outputs();
-    EXPECT(plan->scratch_bytes(own) <= lesser(allowed, entries * size_of(own.dtype)));
+    EXPECT(plan->scratch_bytes(own) <= min(allowed, entries * size_of(own.dtype)));
     expect_covers(plan->blocks.rows, own.a.lines);
     expect_covers(plan->blocks.columns, own.b.lines);
   }

@@ -1,24 +1,24 @@
-// The choice of CUDA kernel, which needs no card.
+// The choice of CUDA kernel, which needs no device.
 #include <cmath>
 #include <random>
 
-#include "../../csrc/cuda/backward/plan.h"
-#include "../../csrc/cuda/estimates.h"
-#include "../../csrc/cuda/pruned/layout.h"
 #include "expect.h"
+#include "matmul/cuda/backward.h"
+#include "matmul/cuda/plan.h"
+#include "matmul/cuda/pruned/layout.h"
 
 namespace {
 
 using namespace tropical;
 using namespace tropical::cuda;
 
-constexpr Card kH100{132, 9, 227 * 1024};
-constexpr Card kT4{40, 7, 64 * 1024};
-constexpr Card kA100{108, 8, 163 * 1024};
-constexpr Card kRtx4090{128, 8, 99 * 1024};
-constexpr Card kB200{148, 10, 227 * 1024};
-constexpr Card kRtx5090{170, 12, 99 * 1024};
-constexpr Card kCards[] = {kH100, kT4, kA100, kRtx4090, kB200, kRtx5090};
+constexpr Device kH100{132, 9, 227 * 1024};
+constexpr Device kT4{40, 7, 64 * 1024};
+constexpr Device kA100{108, 8, 163 * 1024};
+constexpr Device kRtx4090{128, 8, 99 * 1024};
+constexpr Device kB200{148, 10, 227 * 1024};
+constexpr Device kRtx5090{170, 12, 99 * 1024};
+constexpr Device kCards[] = {kH100, kT4, kA100, kRtx4090, kB200, kRtx5090};
 alignas(kVectorBytes) char memory[1];
 
 Product contiguous(Size batches, Size m, Size n, Size k, Dtype dtype = Dtype::kFloat32) {
@@ -42,7 +42,7 @@ Product batch_innermost(Product product) {
   for (Operand* operand : {&product.a, &product.b}) {
     operand->line_stride *= product.batches;
     operand->k_stride *= product.batches;
-    operand->batch.strides[0] = 1;
+    operand->batch.axes[0].stride = {1};
   }
   return product;
 }
@@ -71,21 +71,21 @@ void large_matrices_are_tiled() {
   EXPECT(!plan_of(indexed(contiguous(8, 100'000, 64, 48))).tiled.b.pack);
 }
 
-void a_few_lines_past_a_tile_become_its_rim() {
+void a_few_lines_past_a_tile_become_its_fringe() {
   for (const Size past : {1, 4}) {
     const Product product = contiguous(100, 192 + past, 320 + past, 300);
     const Plan plan = plan_of(product);
     EXPECT(plan.kernel == Kernel::kTiled && plan.tiled.tiles(product) == Size{100} * 3 * 5);
   }
-  EXPECT(plan_of(contiguous(100, 192, 320, 49)).tiled.rim > 0);
-  EXPECT(plan_of(contiguous(100, 197, 320, 320)).tiled.rim == 0);
-  EXPECT(plan_of(contiguous(100, 193, 321, 321, Dtype::kFloat64)).tiled.rim == 0);
+  EXPECT(plan_of(contiguous(100, 192, 320, 49)).tiled.fringe > 0);
+  EXPECT(plan_of(contiguous(100, 197, 320, 320)).tiled.fringe == 0);
+  EXPECT(plan_of(contiguous(100, 193, 321, 321, Dtype::kFloat64)).tiled.fringe == 0);
 }
 
 void a_few_tiles_past_an_even_share_become_the_tail() {
   const Overrides whole_tiles{.split = When::kNever, .tile = TileShape::kDeep};
-  const auto tail = [&](Size tiles, Size k, Dtype dtype = Dtype::kFloat32, Card card = kH100) {
-    return choose_plan(contiguous(tiles, 64, 64, k, dtype), card, whole_tiles).tiled.tail;
+  const auto tail = [&](Size tiles, Size k, Dtype dtype = Dtype::kFloat32, Device device = kH100) {
+    return choose_plan(contiguous(tiles, 64, 64, k, dtype), device, whole_tiles).tiled.tail;
   };
   const Size shared_evenly = 5 * Size{kH100.multiprocessors};
   EXPECT(tail(shared_evenly + 7, 1000) == 7);
@@ -98,16 +98,18 @@ void a_few_tiles_past_an_even_share_become_the_tail() {
 
 void each_card_gets_its_own_loop_and_waves() {
   const Product values = contiguous(1, 4096, 4096, 4096);
-  const auto loop = [&](const Card& card) { return plan_tiled(values, card, {}).tiled.loop; };
+  const auto loop = [&](const Device& device) { return plan_tiled(values, device, {}).tiled.loop; };
   EXPECT(loop(kH100) == Loop::kHopper && loop(kT4) == Loop::kHopper);
-  for (const Card& card : {kA100, kRtx4090, kB200, kRtx5090}) EXPECT(loop(card) == Loop::kPortable);
+  for (const Device& device : {kA100, kRtx4090, kB200, kRtx5090})
+    EXPECT(loop(device) == Loop::kPortable);
 
-  const auto resident = [&](const Card& card) {
-    return std::pair(resident_blocks(values, card, TileShape::kDeep),
-                     resident_blocks(indexed(values), card, TileShape::kDeep));
+  const auto resident = [&](const Device& device) {
+    return std::pair(resident_blocks(values, device, TileShape::kDeep),
+                     resident_blocks(indexed(values), device, TileShape::kDeep));
   };
-  for (const Card& card : {kA100, kH100, kB200}) EXPECT(resident(card) == std::pair(4LL, 3LL));
-  for (const Card& card : {kRtx4090, kRtx5090}) EXPECT(resident(card) == std::pair(2LL, 2LL));
+  for (const Device& device : {kA100, kH100, kB200})
+    EXPECT(resident(device) == std::pair(4LL, 3LL));
+  for (const Device& device : {kRtx4090, kRtx5090}) EXPECT(resident(device) == std::pair(2LL, 2LL));
   EXPECT(resident(kT4) == std::pair(1LL, 1LL));
   EXPECT(plan_tiled(values, kT4, {}).tiled.tile == TileShape::kShallow);
   EXPECT(plan_tiled(values, kRtx5090, {}).tiled.tile == TileShape::kDeep);
@@ -199,12 +201,12 @@ void gradients_are_summed_as_near_as_they_fit() {
   EXPECT(matrices_for_both(gradient_of(tiny, true), gradient_of(tiny, false), kH100) > 1);
 }
 
-void check_forward(const Product& product, const Card& card) {
-  const Plan plan = choose_plan(product, card, {});
+void check_forward(const Product& product, const Device& device) {
+  const Plan plan = choose_plan(product, device, {});
   EXPECT(std::isfinite(plan.microseconds) && plan.splits() <= kMaxBlocksInY);
   EXPECT(static_cast<double>(scratch_bytes(product, plan)) <= product_bytes(product));
   for (const Size most : {Size{0}, scratch_bytes(product, plan) / 2}) {
-    EXPECT(scratch_bytes(product, choose_plan_within(product, card, most)) <= most);
+    EXPECT(scratch_bytes(product, choose_plan_within(product, device, most)) <= most);
   }
   EXPECT(!plan.prunes || (plan.kernel == Kernel::kTiled && plan.pass_k <= kLongestPrunedPass));
   if (plan.kernel == Kernel::kStaged) {
@@ -222,14 +224,14 @@ void check_forward(const Product& product, const Card& card) {
   }
 }
 
-void check_backward(const Product& product, const Scatter& scatter, const Card& card) {
-  const ScatterPlan plan = choose_plan(scatter, card);
+void check_backward(const Product& product, const Scatter& scatter, const Device& device) {
+  const ScatterPlan plan = choose_plan(scatter, device);
   EXPECT(plan.parts * plan.part_length >= scatter.senders() && plan.parts <= kMaxBlocksInY);
   const double gradient_bytes = operand_bytes(product, scatter.own);
   EXPECT(static_cast<double>(scratch_bytes(scatter, plan)) <=
          product_bytes(product) + gradient_bytes);
   const Group& group = plan.group;
-  EXPECT(group.shared_bytes <= card.shared_bytes);
+  EXPECT(group.shared_bytes <= device.shared_bytes);
   EXPECT(group.matrices * group.lines << group.team_bits <= group.threads);
 }
 
@@ -245,11 +247,11 @@ void every_plan_is_sound() {
     Product product =
         contiguous(sizes[0], sizes[1], sizes[2], sizes[3], static_cast<Dtype>(random() % 9));
     if (random() % 2 == 0) product = indexed(product);
-    const Card& card = kCards[random() % std::size(kCards)];
+    const Device& device = kCards[random() % std::size(kCards)];
     check_forward(random() % 4 == 0 && product.batches > 1 ? batch_innermost(product) : product,
-                  card);
+                  device);
     if (!is_float(product.dtype)) continue;
-    check_backward(product, gradient_of(product, random() % 2 == 0, random() % 2 == 0), card);
+    check_backward(product, gradient_of(product, random() % 2 == 0, random() % 2 == 0), device);
   }
 }
 
@@ -273,7 +275,7 @@ void divisors_divide() {
 int main() {
   large_matrices_are_tiled();
   a_few_tiles_past_an_even_share_become_the_tail();
-  a_few_lines_past_a_tile_become_its_rim();
+  a_few_lines_past_a_tile_become_its_fringe();
   each_card_gets_its_own_loop_and_waves();
   a_full_card_gets_a_plan_with_less_scratch();
   short_dense_lines_are_staged();

@@ -1,4 +1,4 @@
-#include "../../csrc/folding.h"
+#include "matmul/folding.h"
 
 #include <algorithm>
 #include <array>
@@ -68,7 +68,7 @@ Operand random_operand(Size lines, const std::vector<Size>& batch_sizes, bool ma
   Size span = lines == 1 ? 4 : lines * line_stride;
   for (const Size size : batch_sizes) {
     batch.push_back({size, among({0, span, may_be_expanded ? span + 1 : span})});
-    span = greater(span, size * batch.back()[1]);
+    span = max(span, size * batch.back()[1]);
   }
   return operand(lines, line_stride, 1, batch);
 }

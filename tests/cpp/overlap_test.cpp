@@ -1,4 +1,4 @@
-#include "../../csrc/ops/overlap.h"
+#include "torch/overlap.h"
 
 #include <random>
 #include <set>

@@ -3,37 +3,41 @@
 #include <random>
 #include <vector>
 
-#include "../../csrc/cuda/sums/plan.h"
+#include "contract/cuda/contract.h"
 #include "expect.h"
 
 namespace {
 
+using tropical::kA;
+using tropical::kOutput;
 using tropical::Size;
-namespace sums = tropical::sums;
+namespace contract = tropical::contract;
+using Space = contract::Space<kOutput + 1>;
 
 // The output is contiguous, and the random strides of `a` keep its axes from merging.
-sums::Space random_space(std::mt19937& random) {
+Space random_space(std::mt19937& random) {
   constexpr Size kSizes[] = {2, 2, 2, 3, 4, 5, 6, 9};
-  sums::Dimensions dimensions(random() % 5);
+  contract::Dimensions dimensions(random() % 5);
   Size outputs = 1;
   for (auto& [size, stride] : dimensions) {
     size = kSizes[random() % std::size(kSizes)];
-    stride.of[sums::kOutput] = outputs;
-    stride.of[sums::kA] = static_cast<Size>(random() % 1000);
+    stride.of[kOutput] = outputs;
+    stride.of[kA] = static_cast<Size>(random() % 1000);
     outputs *= size;
   }
-  return sums::Layout(dimensions, sums::kOutputFace).flat();
+  return contract::space_of<kOutput + 1>(
+      contract::Layout(dimensions, contract::kOntoOutputRoles).flat());
 }
 
-void expect_cover(const sums::Space& space) {
-  const tropical::cuda::Spread spread = tropical::cuda::spread_over(space, sums::kColumns);
+void expect_cover(const Space& space) {
+  const auto spread = tropical::cuda::spread_over(space, contract::kColumns);
   std::vector<int> visits(space.results());
   for (Size thread = 0; thread < spread.distance; ++thread) {
     const int count = spread.count_for(thread);
     for (int place = 0; place < count; ++place) {
-      const sums::Offsets at = spread.at(space.locate(sums::kColumns, thread), place, count);
-      EXPECT(at[sums::kA] == space.locate(sums::kColumns, at[sums::kOutput])[sums::kA]);
-      ++visits.at(at[sums::kOutput]);
+      const auto at = spread.at(space.locate(contract::kColumns, thread), place, count);
+      EXPECT(at[kA] == space.locate(contract::kColumns, at[kOutput])[kA]);
+      ++visits.at(at[kOutput]);
     }
   }
   EXPECT(std::ranges::count(visits, 1) == space.results());

@@ -2,8 +2,8 @@
 #include <array>
 #include <memory>
 
-#include "../../csrc/jit/arithmetic.h"
 #include "expect.h"
+#include "jit/arithmetic.h"
 
 namespace tropical {
 
@@ -30,7 +30,7 @@ using UserScoring = Scoring<UserOperation, int>;
 
 }  // namespace tropical
 
-#include "../../csrc/jit/cpu_kernels.h"
+#include "jit/cpu_kernels.h"
 
 namespace {
 
@@ -48,7 +48,7 @@ void each_term_counts_once(Axis lanes) {
   product.b = {b.data(), 1, 0, 1, {}};
   const auto scratch = std::make_unique<Buffers[]>(3);
   EXPECT(PackedLayout(product, kRows, 1).bytes <= 3 * Size{sizeof(Buffers)});
-  multiply_user_block<static_cast<int>(Chosen), false>(product, nullptr, {Chosen, lanes},
+  multiply_user_block<static_cast<int>(Chosen), false>(product, {Chosen, lanes},
                                                        {{0, 1}, {0, kRows}, {0, 1}},
                                                        reinterpret_cast<char*>(scratch.get()));
   for (int row = 0; row < kRows; ++row) EXPECT(values[row] == kTerms * (row - 1));

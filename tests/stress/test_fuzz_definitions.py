@@ -9,7 +9,7 @@ import torch
 from tests.stress.mutations import assert_names_a_cause, damaged, seeded
 from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._program import OPERATIONS
-from torch_tropical.jit._source import Reading, source_of
+from torch_tropical.jit._source import OperandOrder, source_of
 
 CODE = '*/ } intruder(); "\\\n#include <intruder>\n'
 WORDS = *OPERATIONS, "input", "constant", "max", "min", "one", "zero", CODE, quote(CODE), "%00"
@@ -50,7 +50,7 @@ def known_words():
         text = f"semiring=1&name=&add={add}&multiply=input_0~input_1~mul_0_1&zero=0"
         plain = Definition.parse(text)
         for dtype in plain.dtypes:
-            words |= frame_of(source_of(plain, dtype, Reading.AS_WRITTEN, "cpu.h"))
+            words |= frame_of(source_of(plain, dtype, OperandOrder.AS_WRITTEN, "cpu.h"))
     return words
 
 
@@ -67,7 +67,7 @@ def test_a_damaged_definition_is_usable_or_refused(full):
         assert Definition.parse(str(definition.adding)) == definition.adding
         if not definition.dtypes:
             continue
-        dtype, reading = dice.choice(definition.dtypes), dice.choice(list(Reading))
+        dtype, reading = dice.choice(definition.dtypes), dice.choice(list(OperandOrder))
         source = source_of(definition, dtype, reading, "cpu.h")
         assert frame_of(source) <= known
         assert source == source_of(replace(definition, name=""), dtype, reading, "cpu.h")

@@ -1,6 +1,7 @@
 """Compiles and loads one CPU kernel."""
 
 import ctypes
+import json
 import os
 import platform
 import shlex
@@ -9,8 +10,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from torch_tropical.jit._flags import HOST_FLAGS, X86_FLAGS
 from torch_tropical.jit._headers import INCLUDE
+
+# The libraries are built with these too.
+_FLAGS = json.loads(Path(__file__).with_name("flags.json").read_text())
 
 
 class HostCompiler:
@@ -24,8 +27,8 @@ class HostCompiler:
                 f"a semiring from define_semiring needs a C++ compiler on the CPU, but {name!r} "
                 "was not found. Install g++ or clang++, or name a compiler in CXX"
             )
-        flags = ["-std=c++20", "-O3", "-fno-math-errno", "-shared", *HOST_FLAGS]
-        self._command = [program, *options, *flags, *X86_FLAGS.get(instruction_set, [])]
+        flags = ["-std=c++20", "-O3", "-fno-math-errno", "-shared", *_FLAGS["host"].split()]
+        self._command = [program, *options, *flags, *_FLAGS[instruction_set].split()]
         # Asking for its version would start a process.
         file = Path(program).resolve()
         status = file.stat()

@@ -15,7 +15,7 @@ from torch_tropical.jit._definition import Definition
 from torch_tropical.jit._headers import digest_of_headers
 from torch_tropical.jit._host_compiler import HostCompiler
 from torch_tropical.jit._nvrtc import Nvrtc
-from torch_tropical.jit._source import Reading, source_of
+from torch_tropical.jit._source import OperandOrder, source_of
 
 ADDITIONS = "max", "min", "function"
 
@@ -27,9 +27,9 @@ def _describe(text: str, dtype: torch.dtype) -> tuple[int, int]:
     return ADDITIONS.index(definition.addition), zero_bits
 
 
-def _compile(text: str, dtype: torch.dtype, target: str, reading: int, kernel: str) -> tuple[int]:
+def _compile(text: str, dtype: torch.dtype, target: str, order: int, kernel: str) -> tuple[int]:
     compiler = Nvrtc(target) if target.startswith("sm_") else HostCompiler(target)
-    source = source_of(Definition.parse(text), dtype, Reading(reading), compiler.header)
+    source = source_of(Definition.parse(text), dtype, OperandOrder(order), compiler.header)
     version = sys.modules["torch_tropical"].__version__
     key = version, digest_of_headers(), *compiler.identity, source, kernel
     return (compiler.load(cached(key, lambda: compiler.compile(source, kernel))),)

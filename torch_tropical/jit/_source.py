@@ -9,8 +9,8 @@ from torch_tropical.jit._definition import FIRST_INPUT, Definition
 from torch_tropical.jit._program import CONSTANT, INPUT, Builder, Program, Value, as_number
 
 
-class Reading(enum.IntEnum):
-    """As in csrc/user_terms.h."""
+class OperandOrder(enum.IntEnum):
+    """As in csrc/core/semiring.h."""
 
     AS_WRITTEN = 0
     MIRRORED = 1
@@ -36,8 +36,8 @@ _LIGHT_COST = 5
 _INLINE_COST = 24
 
 
-def source_of(definition: Definition, dtype: torch.dtype, reading: Reading, header: str) -> str:
-    score = _score(definition, dtype, reading)
+def source_of(definition: Definition, dtype: torch.dtype, order: OperandOrder, header: str) -> str:
+    score = _score(definition, dtype, order)
     members = [_function("apply", score, dtype, is_compared=definition.addition != "function")]
     cost = _cost(score)
     if isinstance(definition.add, Program):
@@ -51,8 +51,8 @@ def source_of(definition: Definition, dtype: torch.dtype, reading: Reading, head
         members.append(_function("to_left", derivatives[0], dtype, inputs=3))
         members.append(_function("to_right", derivatives[1], dtype, inputs=3))
         members.append(
-            "  template <class V> static TT_INLINE V pass_back(V g, V own, V other, bool left) {\n"
-            "    return left ? to_left(g, own, other) : to_right(g, other, own);\n  }"
+            "  template <class V> static TT_INLINE V gradient_to(V g, V own, V y, bool left) {\n"
+            "    return left ? to_left(g, own, y) : to_right(g, y, own);\n  }"
         )
     flags = {
         "kMinimizes": definition.add == "min",
@@ -78,12 +78,12 @@ def source_of(definition: Definition, dtype: torch.dtype, reading: Reading, head
     )
 
 
-def _score(definition: Definition, dtype: torch.dtype, reading: Reading) -> Program:
+def _score(definition: Definition, dtype: torch.dtype, order: OperandOrder) -> Program:
     """From the scores of two entries to that of their term. See csrc/scoring.h."""
-    if reading == Reading.FIRST_ALONE:
+    if order == OperandOrder.FIRST_ALONE:
         return FIRST_INPUT
     build = Builder()
-    entries = [build.input(0), build.input(1)][:: -1 if reading == Reading.MIRRORED else 1]
+    entries = [build.input(0), build.input(1)][:: -1 if order == OperandOrder.MIRRORED else 1]
     multiply = definition.term(dtype).rewritten(_for_values_only)
     if definition.add != "min":
         return build.finish(build.inline(multiply, entries))

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from torch_tropical._arguments import check_integer, wrong_type
-from torch_tropical.network._budget import Budget, Dtypes
+from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction, Limits, Slicing
 from torch_tropical.network._equation import Equation, Label, Shape, wrong_operand
 from torch_tropical.network._memory import is_present
-from torch_tropical.network._steps import Summing
+from torch_tropical.network._task import Task
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,16 @@ class Blueprint:
     planned_limit: int
     contraction: Contraction
 
-    def budget(self, keeps_states: bool, dtypes: Dtypes, summing: Summing | None = None) -> Budget:
+    def budget(self, task: Task) -> Budget:
         """That of a run which starts now."""
         contraction, device, limits = self.contraction, self.device, self.contraction.limits
         if not is_present(device):
             limits = replace(limits, memory=self.planned_limit)
-        budget = limits.budget(contraction.network, keeps_states, dtypes, device, summing)
+        budget = limits.budget(contraction.network, task, device)
         return contraction.affordable(budget, device)
 
-    def slicing(
-        self, keeps_states: bool, dtypes: Dtypes, summing: Summing | None = None
-    ) -> Slicing:
-        return self.contraction.slicing(self.budget(keeps_states, dtypes, summing))
+    def slicing(self, task: Task) -> Slicing:
+        return self.contraction.slicing(self.budget(task))
 
 
 def as_limits(memory_limit: Any, max_terms: Any) -> Limits:

@@ -10,15 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import torch
-
 from torch_tropical.network._network import Labels, Network, Path, encode_path
-from torch_tropical.network._steps import Measure, Summing, measure, measure_sums
+from torch_tropical.network._steps import Measure, schedule
+from torch_tropical.network._task import MASK_BYTES, STATE_BYTES, Task
 
-_STATE_BYTES = 8
-_MASK_BYTES = 4  # For each output, the temporaries of a comparison.
-_TOTAL_BYTES = 16  # For each output, the running total of a sum over slices.
-_MERGING_BYTES = 48  # The temporaries of adding to that.
 _SMALL_RESULTS = 2**16
 _MOST_BYTES = 2**1000  # Fits a float.
 _LEAST_INDEX_BYTES = 16
@@ -33,21 +28,12 @@ class Pass(NamedTuple):
     measured: Measure
 
 
-class Dtypes(NamedTuple):
-    given: torch.dtype
-    working: torch.dtype  # That in which the steps run.
-    in_logarithms: bool = False  # Whether they add the logarithms of a product's factors.
-    adds_slices: bool = False  # Whether a user's sum adds the slices' results up, in float64.
-
-
 @dataclass(frozen=True)
 class Budget:
     network: Network
     limit: int
-    keeps_states: bool
-    dtypes: Dtypes
+    task: Task
     device: str
-    summing: Summing | None = None
 
     @cached_property
     def outputs(self) -> int:
@@ -56,14 +42,7 @@ class Budget:
     @property
     def keeps_every_step(self) -> bool:
         """Whether memory adds up over the steps, in their indices or their values."""
-        if self.summing:
-            return self.summing.keeps_values
-        return self.keeps_states and self.outputs > 1
-
-    @property
-    def _converts(self) -> bool:
-        given, working, in_logarithms, _ = self.dtypes
-        return given != working or in_logarithms or self.summing == Summing("count")
+        return self.task.keeps_values or (self.task.keeps_indices and self.outputs > 1)
 
     def splits_sums(self, part: Network) -> bool:
         """Whether several slices add to one output."""
@@ -75,24 +54,17 @@ class Budget:
 
     def result_bytes(self, part: Network) -> int:
         """With those of a slice, if the part is one."""
-        given, working, _, adds_slices = self.dtypes
-        is_sliced = part.sizes != self.network.sizes
-        rows, samples = len(self.network.summed), self.summing.samples if self.summing else 0
-        per_output = working.itemsize + rows * _STATE_BYTES * (self.keeps_states + samples)
-        narrowing = (given.itemsize + 1) * self._converts
-        whole = per_output + self.keeps_states + narrowing
-        in_part = (per_output + _MASK_BYTES) * is_sliced
-        counts = self.summing == Summing("count")
-        if counts or ((self.summing or adds_slices) and self.splits_sums(part)):
-            # Counting holds on to its first results during later runs.
-            whole += _TOTAL_BYTES * (1 + counts) + _MASK_BYTES
-            in_part += _MERGING_BYTES + samples * (_STATE_BYTES + 1)
+        task = self.task
+        per_output = task.entry_bytes + len(self.network.summed) * STATE_BYTES * task.assignments
+        whole, in_part = task.merging_bytes(self.splits_sums(part))
+        whole += per_output + task.keeps_indices + (task.given.itemsize + 1) * task.copies_operands
+        in_part += (per_output + MASK_BYTES) * (part.sizes != self.network.sizes)
         size = self.outputs * whole + math.prod(part.shape_of(part.output)) * in_part
         return size + (_CUDA_PADDING if self.device == "cuda" else 0)
 
     def fixed_bytes(self, part: Network) -> int:
         """The results, and the operands in the working dtype."""
-        widened = self.network.operand_entries * self.dtypes.working.itemsize * self._converts
+        widened = self.network.operand_entries * self.task.entry_bytes * self.task.copies_operands
         return min(self.result_bytes(part) + widened, _MOST_BYTES)
 
     def reserved(self, part: Network) -> int:
@@ -148,7 +120,7 @@ class Budget:
         return best
 
     def _measure(self, path: Path, part: Network, index_budget: float = math.inf) -> Measure:
-        steps = part, encode_path(path), self.dtypes.working.itemsize, self.device
-        if self.summing:
-            return measure_sums(*steps, self.limit - self.reserved(part), self.summing)
-        return measure(*steps, self.limit, index_budget if self.keeps_states else 0)
+        task, room = self.task, self.limit - self.reserved(part)
+        keeping = index_budget if task.keeps_indices else 0, task.keeps_values
+        steps = schedule(part, encode_path(path), task.entry_bytes, self.device, *keeping)
+        return task.measure(steps, self.device, self.limit, room)

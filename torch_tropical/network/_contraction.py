@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from torch_tropical.network import _memory
-from torch_tropical.network._budget import Budget, Dtypes, Pass
+from torch_tropical.network._budget import Budget, Pass
 from torch_tropical.network._caches import cached
 from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._planner import Cost, find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
 from torch_tropical.network._slicing import slice_to_fit
-from torch_tropical.network._steps import MACHINES, Summing, kind_of
+from torch_tropical.network._steps import MACHINES, kind_of
+from torch_tropical.network._task import Task
 
 _MOST_SECONDS = 2 * 3600
 _SECONDS_PER_OPERAND = 2e-6  # The host's time in each slice.
@@ -44,16 +45,8 @@ class Limits:
         limit = _memory.affordable(budget.limit, min(needed, budget.limit), device, share)
         return budget if limit == budget.limit else replace(budget, limit=limit)
 
-    def budget(
-        self,
-        network: Network,
-        keeps_states: bool,
-        dtypes: Dtypes,
-        device: torch.device,
-        summing: Summing | None = None,
-    ) -> Budget:
-        memory, kind = self.memory_on(device), kind_of(device)
-        return Budget(network.nonempty, memory, keeps_states, dtypes, kind, summing)
+    def budget(self, network: Network, task: Task, device: torch.device) -> Budget:
+        return Budget(network.nonempty, self.memory_on(device), task, kind_of(device))
 
     def terms_on(self, device: str) -> float:
         default = _MOST_SECONDS * MACHINES[device].terms_per_second
@@ -87,8 +80,7 @@ class Slicing:
     @cached_property
     def seconds(self) -> float:
         per_slice = _SECONDS_PER_SLICE + _SECONDS_PER_OPERAND * len(self.budget.network.inputs)
-        machine = MACHINES[self.budget.device]
-        rate = machine.summed_terms_per_second if self.budget.summing else machine.terms_per_second
+        rate = self.budget.task.terms_per_second(self.budget.device)
         return self.terms / rate + min(self.slices, 2**1000) * per_slice
 
     @cached_property
@@ -202,7 +194,7 @@ def planned(
     path: Path | None,
     limits: Limits,
     seed: int,
-    dtypes: Dtypes,
+    task: Task,
     device: torch.device,
 ) -> Contraction:
     """Finds a path, unless one is given."""
@@ -211,5 +203,5 @@ def planned(
         path = _cached_path(network.nonempty, seed, limits.terms_on(kind_of(device)))
     whole = Contraction(network, path, (), limits)
     has_one_output = all(size <= 1 for size in network.shape_of(network.output))
-    budget = limits.budget(network, has_one_output, dtypes, device)
+    budget = limits.budget(network, replace(task, keeps_indices=has_one_output), device)
     return whole.fitted(budget, None if is_given else seed)

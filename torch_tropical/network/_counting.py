@@ -6,7 +6,7 @@ their residues, in as many further runs as their size calls for.
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,24 +14,96 @@ from torch import Tensor
 
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical._untraced import untraced
-from torch_tropical.network import _ranks, _steps
-from torch_tropical.network._budget import Budget, Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._exactness import narrowed
 from torch_tropical.network._extremes import largest_sum
 from torch_tropical.network._groups import mapped, stacks_of
-from torch_tropical.network._slices import Options, Slices
-from torch_tropical.network._steps import Summing
-from torch_tropical.network._summing import log_value
+from torch_tropical.network._slices import Options, run_task
+from torch_tropical.network._steps import Buffers, Schedule, kind_of
+from torch_tropical.network._summing import LogValue, log_value
+from torch_tropical.network._task import (
+    MASK_BYTES,
+    MERGING_BYTES,
+    TOTAL_BYTES,
+    Slice,
+    Task,
+    Totals,
+    uncompared,
+)
 
-# As in csrc/sums/counting.h. An entry holds two integers: a value, and its count.
-PAIR_DTYPES = {torch.int16: torch.int32, torch.int32: torch.int64, torch.int64: torch.complex128}
-_COUNT_LIMIT = 2**28
-_GAIN_OF_NARROW = 1.5  # It must be this much quicker, because its counts may saturate.
+INTEGERS = torch.int16, torch.int32, torch.int64
+_COUNT_LIMIT = 2**28  # As in csrc/reducers/count.h.
+_GAIN_OF_NARROW = 1.5  # int16 must be this much quicker, because its counts may saturate.
+# A first run's results are held during the later ones.
+_MERGING_BYTES = 2 * TOTAL_BYTES + MASK_BYTES, MERGING_BYTES
 
 
-def _saturated(integer: torch.dtype) -> int:
-    return min(_COUNT_LIMIT - 1, torch.iinfo(integer).max)
+@dataclass(frozen=True)
+class Count(Task):
+    """An entry is two working integers, and so are the totals: the best value, and its count."""
+
+    semiring: PathSemiring = uncompared()
+    modulus: int = uncompared(0)  # With 0, counts saturate.
+
+    @property
+    def reducer(self) -> tuple[str, int]:
+        return "count", self.modulus
+
+    @property
+    def saturated(self) -> int:
+        return min(_COUNT_LIMIT - 1, torch.iinfo(self.working).max)
+
+    def prepare(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        def with_counts(stack: Tensor) -> Tensor:
+            entries = stack.new_ones((*stack.shape, 2), dtype=self.working)
+            values = entries[..., 0].copy_(stack).mul_(-1 if self.semiring.minimizes else 1)
+            infeasible = torch.iinfo(self.working).min // 2
+            values.masked_fill_(stack == self.semiring.zero(self.given), infeasible)
+            return entries
+
+        return mapped(with_counts, operands)
+
+    def empty(self, shape: Sequence[int], summed: int, like: Tensor) -> Totals:
+        best = like.new_full(shape, torch.iinfo(torch.int64).min, dtype=torch.int64)
+        return best, torch.zeros_like(best)
+
+    def run(self, part: Slice, like: Tensor) -> Totals:
+        part.run(Buffers(entries := like.new_empty((*part.shape, 2))))
+        return entries.unbind(-1)
+
+    def merge(self, totals: Totals, later: Totals) -> None:
+        (best, count), (value, more) = totals, later
+        count.masked_fill_(value > best, 0).add_(more.masked_fill(value < best, 0))
+        count.remainder_(self.modulus) if self.modulus else count.clamp_(max=self.saturated)
+        best.clamp_(min=value)
+
+    def finish(self, totals: Totals) -> Totals:
+        return [x.long().contiguous() for x in totals]
+
+    @property
+    def entry_bytes(self) -> int:
+        return 2 * self.working.itemsize
+
+    @property
+    def copies_operands(self) -> bool:
+        return True
+
+    def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
+        return _MERGING_BYTES
+
+
+class CountBound(LogValue):
+    """The run in log that bounds the counts. It copies its operands, and factors no step."""
+
+    @property
+    def copies_operands(self) -> bool:
+        return True
+
+    def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
+        return _MERGING_BYTES
+
+    def scratch_bytes(self, steps: Schedule, device: str) -> tuple[float, float]:
+        return 0, 0
 
 
 @untraced
@@ -39,22 +111,44 @@ def count_optima(
     contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring, options: Options
 ) -> tuple[Tensor, Any]:
     """The value, and a Python integer for each of its entries."""
-    like, network = operands[0], contraction.network
+    like, network, zero = operands[0], contraction.network, semiring.zero(operands[0].dtype)
     if 0 in network.sizes:
-        value = like.new_full(network.shape_of(network.output), semiring.zero(like.dtype))
+        value = like.new_full(network.shape_of(network.output), zero)
         return value, torch.zeros_like(value, dtype=torch.int64).tolist()
-    contraction.check_cost(_steps.kind_of(like.device))
-    counter = _Counter(contraction, operands, semiring, options)
-    for integer in counter.integers:
-        best, counts = counter.run(0, integer)
-        is_infeasible = best < -counter.bound
-        is_saturated = bool((counts.masked_fill_(is_infeasible, 0) == _saturated(integer)).any())
-        if not is_saturated:
+    contraction.check_cost(kind_of(like.device))
+    _check_whole(operands, zero)
+    if (bound := largest_sum(operands, zero)) >= 2**60:
+        raise OverflowError(
+            f"the operands' entries may add up to a size of {bound:.3g}, but counting "
+            f"takes less than 2**60. Use {zero} for what is forbidden"
+        )
+
+    def seconds(task: Count) -> float:
+        return contraction.slicing(options.budget(contraction, like.device, task)).seconds
+
+    def run(task: Count) -> Totals:
+        budget = options.budget(contraction, like.device, task)
+        return run_task(contraction, budget, operands, options)
+
+    wide = Count(like.dtype, torch.int32 if bound < 2**28 else torch.int64, semiring=semiring)
+    narrow = replace(wide, working=torch.int16)
+    tries_narrow = bound < 2**12 and _GAIN_OF_NARROW * seconds(narrow) < seconds(wide)
+    for task in (narrow, wide) if tries_narrow else (wide,):
+        best, counts = run(task)
+        is_infeasible = best < -bound
+        if not (counts.masked_fill_(is_infeasible, 0) == task.saturated).any():
+            numbers = counts.flatten().tolist()
             break
-    if is_saturated:
-        numbers = counter.from_residues(counter.log_bound(best, counts), is_infeasible)
-    else:
-        numbers = counts.flatten().tolist()
+    else:  # By the Chinese remainder theorem, one prime at a time.
+        most = _log_bound(contraction, operands, semiring, options, best, counts, bound)
+        numbers, modulus, primes = [0] * best.numel(), 1, _primes()
+        while math.log(modulus) <= most:
+            prime = next(primes)
+            residues = run(replace(wide, modulus=prime))[1].masked_fill_(is_infeasible, 0)
+            inverse = pow(modulus, -1, prime)
+            pairs = zip(numbers, residues.flatten().tolist(), strict=True)
+            numbers = [x + (residue - x) * inverse % prime * modulus for x, residue in pairs]
+            modulus *= prime
 
     value = best.neg_() if semiring.minimizes else best
     value.masked_fill_(is_infeasible, semiring.zero(torch.int64))
@@ -63,103 +157,29 @@ def count_optima(
     return narrowed(value, like.dtype, semiring, len(operands)), _nested(numbers, value.shape)
 
 
-class _Counter:
-    def __init__(
-        self,
-        contraction: Contraction,
-        operands: Sequence[Tensor],
-        semiring: PathSemiring,
-        options: Options,
-    ) -> None:
-        self._contraction, self._operands, self._options = contraction, operands, options
-        self._zero, self._sign = semiring.zero(operands[0].dtype), -1 if semiring.minimizes else 1
-        _check_whole(operands, self._zero)
-        self.bound = largest_sum(operands, self._zero)
-        if self.bound >= 2**60:
-            raise OverflowError(
-                f"the operands' entries may add up to a size of {self.bound:.3g}, but counting "
-                f"takes less than 2**60. Use {self._zero} for what is forbidden"
-            )
-        # The widths to try. The narrowest is worth a run only where it needs fewer slices.
-        self.integers = [torch.int32 if self.bound < 2**28 else torch.int64]
-        if self.bound < 2**12:
-            narrow, wide = (
-                contraction.slicing(self._budget(x)) for x in (torch.int16, torch.int32)
-            )
-            self.integers[:0] = [torch.int16] * (_GAIN_OF_NARROW * narrow.seconds < wide.seconds)
+def _log_bound(
+    contraction: Contraction,
+    operands: Sequence[Tensor],
+    semiring: PathSemiring,
+    options: Options,
+    best: Tensor,
+    counts: Tensor,
+    bound: int,
+) -> float:
+    """No count has a larger logarithm: each optimum weighs exp(β·best) in the log semiring.
 
-    def _budget(self, integer: torch.dtype) -> Budget:
-        like, contraction = self._operands[0], self._contraction
-        dtypes = Dtypes(like.dtype, PAIR_DTYPES[integer])
-        return self._options.budget(contraction, like.device, dtypes, Summing("count"))
+    At this β all other assignments together weigh less than one optimum.
+    """
+    of_all = sum(map(math.log, contraction.network.shape_of(contraction.network.summed)))
+    beta = of_all + 1
 
-    def run(self, modulus: int, integer: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The best values and their counts. With a modulus of 0 these saturate."""
+    def as_exponents(stack: Tensor) -> Tensor:
+        exponents = stack.to(torch.float64, copy=True).mul_(-beta if semiring.minimizes else beta)
+        return exponents.masked_fill_(stack == semiring.zero(stack.dtype), -math.inf)
 
-        def merge(own: Sequence[Tensor], other: Sequence[Tensor]) -> None:
-            (best, count), (value, more) = own, other
-            count.masked_fill_(value > best, 0).add_(more.masked_fill(value < best, 0))
-            count.remainder_(modulus) if modulus else count.clamp_(max=_saturated(integer))
-            best.clamp_(min=value)
-
-        like, network, options = self._operands[0], self._contraction.network, self._options
-        with Slices(self._contraction, self._budget(integer), like, options) as slices:
-            operands = mapped(partial(self._as_pairs, integer), self._operands)
-            shape = network.shape_of(network.output)
-            best = like.new_full(shape, torch.iinfo(torch.int64).min, dtype=torch.int64)
-            counts = torch.zeros_like(best)
-            part_shape = slices.first.network.shape_of(network.output)
-            part = like.new_empty((*part_shape, 2), dtype=integer)
-            buffers = slices.arena, part.view(PAIR_DTYPES[integer]), None, None, ()
-            for starts, block in slices:
-                inputs = slices.first.network, slices.path, slices.moved(operands, starts)
-                slices.follow(_steps.run_sums(*inputs, slices.first.measured, buffers, modulus))
-                merge((best[block], counts[block]), part.unbind(-1))
-            if slices.is_shared:
-                buffer = best.new_empty(2, math.prod(part_shape)).unbind()
-                _ranks.merge((best.view(-1), counts.view(-1)), buffer, merge, options.group)
-        return best, counts
-
-    def log_bound(self, best: Tensor, counts: Tensor) -> float:
-        """No count has a larger logarithm: each optimum weighs exp(β·best) in the log semiring.
-
-        At this β all other assignments together weigh less than one optimum.
-        """
-        network = self._contraction.network
-        of_all = sum(map(math.log, network.shape_of(network.summed)))
-        beta = self._sign * (of_all + 1)
-
-        def as_exponents(stack: Tensor) -> Tensor:
-            return (
-                stack.to(torch.float64, copy=True)
-                .mul_(beta)
-                .masked_fill_(stack == self._zero, -math.inf)
-            )
-
-        exponents = mapped(as_exponents, self._operands)
-        total = log_value(self._contraction, exponents, self._options, "count")
-        excess = total.sub_(best, alpha=abs(beta)).masked_fill_(counts == 0, 0).max().item()
-        rounding = 8 * len(self._operands) * abs(beta) * self.bound * 2**-52
-        return min(of_all, excess + rounding) + 1
-
-    def from_residues(self, log_bound: float, is_infeasible: Tensor) -> list[int]:
-        """By the Chinese remainder theorem, one prime at a time."""
-        numbers, modulus = [0] * is_infeasible.numel(), 1
-        for prime in _primes():
-            residues = self.run(prime, self.integers[-1])[1].masked_fill_(is_infeasible, 0)
-            inverse = pow(modulus, -1, prime)
-            pairs = zip(numbers, residues.flatten().tolist(), strict=True)
-            numbers = [x + (residue - x) * inverse % prime * modulus for x, residue in pairs]
-            modulus *= prime
-            if math.log(modulus) > log_bound:
-                break
-        return numbers
-
-    def _as_pairs(self, integer: torch.dtype, stack: Tensor) -> Tensor:
-        pairs = stack.new_ones((*stack.shape, 2), dtype=integer)
-        values = pairs[..., 0].copy_(stack).mul_(self._sign)
-        values.masked_fill_(stack == self._zero, torch.iinfo(integer).min // 2)
-        return pairs.view(PAIR_DTYPES[integer])[..., 0]
+    total = log_value(contraction, mapped(as_exponents, operands), options, CountBound)
+    excess = total.sub_(best, alpha=beta).masked_fill_(counts == 0, 0).max().item()
+    return min(of_all, excess + 8 * len(operands) * beta * bound * 2**-52) + 1
 
 
 def _check_whole(operands: Sequence[Tensor], zero: float) -> None:

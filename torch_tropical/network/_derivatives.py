@@ -17,9 +17,9 @@ from torch_tropical._path_scores import link_sum, with_derivatives_of
 from torch_tropical._path_semirings import PathSemiring
 from torch_tropical._picking import widened
 from torch_tropical._semirings import find_semiring
+from torch_tropical.network._best_task import Best
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Limits
-from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._groups import stacks_of
 from torch_tropical.network._network import Labels, Network
 
@@ -33,7 +33,7 @@ def wants_derivatives(*operands: Tensor) -> bool:
 
 def _lasting_bytes(budget: Budget) -> int:
     """The results, the linked value in parts and whole, and the operands' stacks and gradients."""
-    entry = max(budget.dtypes.given.itemsize, 4)
+    entry = max(budget.task.given.itemsize, 4)
     return budget.result_bytes(budget.network) + entry * (
         2 * budget.outputs + 4 * budget.network.operand_entries
     )
@@ -69,8 +69,7 @@ def linked(
 
     # Traces and transforms cannot recompute, and decide for themselves what they keep.
     if type(value) is Tensor and outputs > 1 and not is_transformed(*operands):
-        dtypes = possible_dtypes(value.dtype, len(operands))[0]
-        budget = limits.budget(network, True, dtypes, value.device)
+        budget = limits.budget(network, Best.usual(value.dtype, len(operands), True), value.device)
         step = _outputs_at_once(limits.lowered(budget, backward_bytes(budget), value.device))
         if step < outputs:
             lazily = partial(checkpoint, link, use_reentrant=False, preserve_rng_state=False)

@@ -9,11 +9,11 @@ from torch_tropical._arguments import wrong_type
 from torch_tropical._semirings import find_semiring
 from torch_tropical._untraced import untraced
 from torch_tropical._user_semirings import Semiring, as_text
+from torch_tropical.network._best_task import Best
 from torch_tropical.network._blueprint import Blueprint, as_device, as_limits, as_seed, as_shape
 from torch_tropical.network._contraction import planned
 from torch_tropical.network._equation import SizeError, parse, split_arguments
 from torch_tropical.network._evaluation import as_operands
-from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._given_paths import from_positions, given_path
 from torch_tropical.network._operator import EINSUM
 from torch_tropical.network._plan import Plan
@@ -99,8 +99,8 @@ def plan(
         raise wrong_type("dtype", dtype, "a torch.dtype")
     device = like.device if device is None else as_device(device)
     limits, path = as_limits(memory_limit, max_terms), given_path(optimize, network)
-    dtypes = possible_dtypes(dtype, len(shapes))[0]
-    contraction = planned(network, path, limits, as_seed(seed), dtypes, device)
+    task = Best.usual(dtype, len(shapes))
+    contraction = planned(network, path, limits, as_seed(seed), task, device)
     limit = limits.memory_on(device)
     return Plan(
         Blueprint(equation, equation.text(), names, shapes, dtype, device, limit, contraction)

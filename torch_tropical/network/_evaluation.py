@@ -1,29 +1,17 @@
 """Checks a network's operands, and finds its value and best states, without derivatives."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import check_dtype, dtype_name
-from torch_tropical._path_semirings import LOG, PathSemiring, UserPathSemiring, find_path_semiring
+from torch_tropical._path_semirings import LOG, PathSemiring, find_path_semiring
 from torch_tropical._semirings import find_semiring
-from torch_tropical._user_exactness import marking_overflow
-from torch_tropical.network._budget import Budget, Dtypes
+from torch_tropical.network._best_task import best_value
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._equation import wrong_operand
-from torch_tropical.network._exactness import (
-    converted,
-    copied,
-    narrowed,
-    with_signs_kept,
-    working_dtype,
-)
-from torch_tropical.network._execution import execute
-from torch_tropical.network._precision import adds_slices, goal_of, precise_budget
-from torch_tropical.network._results import Results
 from torch_tropical.network._slices import Options
 from torch_tropical.network._steps import MACHINES, kind_of
 from torch_tropical.network._summing import log_value
@@ -74,47 +62,20 @@ def check_operands(
 
 
 def evaluate(
-    contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring, options: Options
-) -> Results:
-    like = operands[0]
-    zero = semiring.zero(like.dtype)
-    if 0 in contraction.network.sizes:
-        value, states = Results.allocate(contraction.network, like, options.keeps_states)
-        return Results(value.fill_(zero), None if states is None else states.fill_(-1))
-
+    contraction: Contraction,
+    operands: Sequence[Tensor],
+    semiring: PathSemiring,
+    keeps_states: bool,
+    options: Options,
+) -> tuple[Tensor, Tensor | None]:
+    """The value, and a row of states for each summed label."""
+    like, network = operands[0], contraction.network
+    if 0 in network.sizes:
+        value = like.new_full(network.shape_of(network.output), semiring.zero(like.dtype))
+        states = like.new_full((len(network.summed), *value.shape), -1, dtype=torch.int64)
+        return value, states if keeps_states else None
     contraction.check_cost(kind_of(like.device))
     with torch.no_grad():
         if semiring is LOG:
-            return Results(log_value(contraction, operands, options))
-        dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
-        budget, shared, operands = _prepared(contraction, operands, dtype, semiring, options)
-        dtype, in_logarithms = budget.dtypes.working, budget.dtypes.in_logarithms
-        adding = find_path_semiring("max_plus") if in_logarithms else semiring
-        if isinstance(semiring, UserPathSemiring) and len(operands) > 2:
-            adding = marking_overflow(semiring, dtype)
-        value, states = execute(shared, operands, budget, adding, options)
-        if in_logarithms:
-            value.exp2_()
-        if states is not None and semiring.zero_is_no_path:
-            states.masked_fill_(value == semiring.zero(dtype), -1)
-        return Results(narrowed(value, like.dtype, semiring, len(operands)), states)
-
-
-def _prepared(
-    contraction: Contraction,
-    operands: Sequence[Tensor],
-    dtype: torch.dtype,
-    semiring: PathSemiring,
-    options: Options,
-) -> tuple[Budget, Contraction, Sequence[Tensor]]:
-    """With the operands as the steps take them: in this dtype, unless floats need more."""
-    like = operands[0]
-    usual = Dtypes(like.dtype, dtype, adds_slices=adds_slices(semiring.name, dtype))
-    contraction, operands = with_signs_kept(contraction, operands, semiring)
-    budget_for = partial(options.budget, contraction, like.device)
-    budget = precise_budget(contraction, operands, goal_of(semiring.name), usual, budget_for)
-    if not budget.dtypes.in_logarithms:
-        return budget, contraction, converted(operands, budget.dtypes.working, semiring)
-    logarithms = copied(operands, torch.float64)
-    torch._foreach_log2_(logarithms)
-    return budget, contraction, logarithms
+            return log_value(contraction, operands, options), None
+        return best_value(contraction, operands, semiring, keeps_states, options)

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch_tropical._dtypes import dtype_name
 from torch_tropical._path_semirings import PathSemiring, UserPathSemiring
 from torch_tropical._user_exactness import broken_law, check_laws, has_overflowed
-from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._extremes import extremes, largest_sum
 from torch_tropical.network._groups import allocated_like, mapped, stacks_of
@@ -25,19 +24,13 @@ _WHOLE_NUMBERS = {
 }
 
 
-def possible_dtypes(dtype: torch.dtype, operands: int) -> list[Dtypes]:
+def possible_dtypes(dtype: torch.dtype, operands: int) -> list[torch.dtype]:
     """Those in which the steps may run, the usual one first. One step is a plain product."""
     if operands < 3 or dtype == torch.bool:
-        working = [dtype]
-    elif dtype.is_floating_point:
-        working = [torch.float32 if dtype in _HALVES else dtype]
-    else:
-        working = [dtype, *(x for x in _WHOLE_NUMBERS if x != dtype)]
-    return [Dtypes(dtype, x) for x in working]
-
-
-def summing_dtypes(dtype: torch.dtype) -> Dtypes:
-    return Dtypes(dtype, torch.promote_types(dtype, torch.float32))
+        return [dtype]
+    if dtype.is_floating_point:
+        return [torch.float32 if dtype in _HALVES else dtype]
+    return [dtype, *(x for x in _WHOLE_NUMBERS if x != dtype)]
 
 
 def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int) -> torch.dtype:
@@ -52,7 +45,7 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int
     if semiring.path_weight == "product":
         _refuse_negatives(operands)
     if given.is_floating_point:
-        return possible_dtypes(given, len(operands))[0].working
+        return possible_dtypes(given, len(operands))[0]
     if semiring.path_weight == "defined":  # Nothing bounds its terms.
         return torch.int64
 

@@ -34,11 +34,11 @@ def largest_sum(operands: Sequence[Tensor], ignored: float) -> int:
 
 def checking_bytes(budget: Budget) -> int:
     """The most that `extremes` holds. Floats need it only in max_times, and are left out."""
-    if budget.dtypes.given.is_floating_point or len(budget.network.inputs) < 3:
+    if budget.task.given.is_floating_point or len(budget.network.inputs) < 3:
         return 0
     shapes = [budget.network.shape_of(labels) for labels in budget.network.inputs]
     entries = max(stacked_entries(shapes), min(budget.network.operand_entries, _LARGEST_PIECE))
-    return (entries + 2 * len(shapes)) * (2 * budget.dtypes.given.itemsize + 3)
+    return (entries + 2 * len(shapes)) * (2 * budget.task.given.itemsize + 3)
 
 
 def _of_rows(stack: Tensor, ignored: float) -> Tensor:

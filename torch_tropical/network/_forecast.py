@@ -3,21 +3,23 @@
 import math
 import sys
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 
 import torch
 
 from torch_tropical._arguments import wrong_type
+from torch_tropical._path_semirings import find_path_semiring
 from torch_tropical._semirings import find_semiring
+from torch_tropical.network._best_task import Best
 from torch_tropical.network._blueprint import Blueprint
-from torch_tropical.network._budget import Dtypes
 from torch_tropical.network._contraction import Slicing
-from torch_tropical.network._counting import PAIR_DTYPES
+from torch_tropical.network._counting import INTEGERS, Count, CountBound
 from torch_tropical.network._derivatives import backward_bytes
-from torch_tropical.network._exactness import possible_dtypes, summing_dtypes
+from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._extremes import checking_bytes
-from torch_tropical.network._precision import adds_slices, choices, goal_of, looking_bytes
-from torch_tropical.network._steps import Summing
+from torch_tropical.network._precision import choices, looking_bytes
+from torch_tropical.network._summing import LogGradients, LogSamples, LogValue
+from torch_tropical.network._task import Task
 
 _TASKS = "contract", "solve", "backward", "count", "sample"
 _CUDA_BLOCK = 512  # Its allocator gives no tensor less.
@@ -28,58 +30,53 @@ def peak_bytes(blueprint: Blueprint, task: str, semiring: str, samples: int) -> 
         raise wrong_type("task", task, f"one of {', '.join(_TASKS)}")
     if task not in _TASKS:
         raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
-    is_log = find_semiring(semiring).add == "logaddexp"
+    is_log, dtype = find_semiring(semiring).add == "logaddexp", blueprint.dtype
     if task == "count":
         peaks = _of_counting(blueprint)
     elif task == "sample":
-        peaks = _of_sums(blueprint, Summing("sample", samples))
+        peaks = _of_log(blueprint, replace(LogSamples.usual(dtype), n=samples))
     elif not is_log or task == "solve":
-        peaks = _of_best(blueprint, task, semiring)
+        peaks = _of_best(blueprint, task, "max_plus" if is_log else semiring)
     else:
-        peaks = _of_sums(blueprint, Summing("backward" if task == "backward" else "contract"))
+        peaks = _of_log(blueprint, (LogGradients if task == "backward" else LogValue).usual(dtype))
     return math.ceil(min(max(peaks), sys.float_info.max))
 
 
-def _feasible(slicings: list[Slicing]) -> list[Slicing]:
+def _feasible(blueprint: Blueprint, tasks: list[Task]) -> list[Slicing]:
+    slicings = [blueprint.slicing(task) for task in tasks]
     return [x for x in slicings if x.fits] or slicings[:1]
 
 
-def _of_best(blueprint: Blueprint, task: str, semiring: str) -> Iterator[float]:
-    usual, *of_integers = possible_dtypes(blueprint.dtype, len(blueprint.shapes))
-    usual = usual._replace(adds_slices=adds_slices(semiring, usual.working))
-    budget_for = partial(blueprint.budget, task != "contract")
-    first, *wider = choices(blueprint.contraction, goal_of(semiring), usual, budget_for)
-    if wider:
+def _of_best(blueprint: Blueprint, name: str, semiring: str) -> Iterator[float]:
+    dtypes = possible_dtypes(blueprint.dtype, len(blueprint.shapes))
+    usual, *of_integers = (Best(blueprint.dtype, x, name != "contract") for x in dtypes)
+    usual = usual.in_semiring(find_path_semiring(semiring))
+    tasks = choices(blueprint.contraction, usual, blueprint.budget)
+    if len(tasks) > 1:
         yield looking_bytes(blueprint.contraction, blueprint.dtype)
-    every_dtype = first, *wider, *of_integers
-    for slicing in _feasible([blueprint.slicing(task != "contract", x) for x in every_dtype]):
+    for slicing in _feasible(blueprint, [*tasks, *of_integers]):
         yield from (slicing.peak_bytes, checking_bytes(slicing.budget))
-        if task == "backward":
+        if name == "backward":
             yield backward_bytes(slicing.budget)
 
 
-def _of_sums(blueprint: Blueprint, summing: Summing) -> Iterator[float]:
-    budget_for = partial(blueprint.budget, False, summing=summing)
-    usual = summing_dtypes(blueprint.dtype)
-    every_dtype = choices(blueprint.contraction, goal_of(summing), usual, budget_for)
-    if len(every_dtype) > 1:
+def _of_log(blueprint: Blueprint, usual: LogValue) -> Iterator[float]:
+    tasks = choices(blueprint.contraction, usual, blueprint.budget)
+    if len(tasks) > 1:
         yield looking_bytes(blueprint.contraction, blueprint.dtype)
-    if summing.task == "backward":  # The forward pass slices less, and so may hold more.
-        yield from _of_sums(blueprint, Summing("contract"))
-    for slicing in _feasible([blueprint.slicing(False, x, summing) for x in every_dtype]):
-        budget, gradients = slicing.budget, 0
-        if summing.task == "backward":
-            given, working, *_ = budget.dtypes
-            entry = working.itemsize + (given != working) * given.itemsize
+    if isinstance(usual, LogGradients):  # The forward pass slices less, and so may hold more.
+        yield from _of_log(blueprint, LogValue.usual(blueprint.dtype))
+    for slicing in _feasible(blueprint, tasks):
+        budget, task, gradients = slicing.budget, slicing.budget.task, 0
+        if isinstance(usual, LogGradients):
+            entry = task.entry_bytes + task.copies_operands * task.given.itemsize
             gradients = entry * (budget.network.operand_entries + 2 * budget.outputs)
             gradients += _CUDA_BLOCK * len(blueprint.shapes) * (budget.device == "cuda")
         yield slicing.peak_bytes + gradients
 
 
 def _of_counting(blueprint: Blueprint) -> Iterator[float]:
-    """Large counts also take a run in float64. Converting an operand takes a mask of its zeros."""
-    slicings = [
-        blueprint.slicing(False, Dtypes(blueprint.dtype, working), Summing("count"))
-        for working in (*PAIR_DTYPES.values(), torch.float64)
-    ]
-    return (x.peak_bytes + x.budget.network.operand_entries for x in _feasible(slicings))
+    """Converting an operand takes a mask of its zeros."""
+    tasks: list[Task] = [Count(blueprint.dtype, x) for x in INTEGERS]
+    for slicing in _feasible(blueprint, [*tasks, CountBound(blueprint.dtype, torch.float64)]):
+        yield slicing.peak_bytes + slicing.budget.network.operand_entries

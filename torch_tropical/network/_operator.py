@@ -16,12 +16,12 @@ from torch_tropical._no_gradient import without_gradient
 from torch_tropical._path_semirings import LOG
 from torch_tropical._semirings import adds_by_function
 from torch_tropical._untraced import untraced
+from torch_tropical.network._best_task import Best
 from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Contraction, Limits, planned
 from torch_tropical.network._derivatives import linked, wants_derivatives
 from torch_tropical.network._equation import Equation, Shape, parse
 from torch_tropical.network._evaluation import check_operands, evaluate
-from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._log_derivatives import Recipe, with_backward
 from torch_tropical.network._network import Labels, Network, Path
 from torch_tropical.network._pairwise import as_product, is_product, known_terms, step_by_step
@@ -84,8 +84,8 @@ def _contraction_of(call: Call, operands: Sequence[Tensor]) -> Contraction:
     like, limits = operands[0], Limits(call.memory_limit, call.max_terms)
     network = _network_for(call.equation, tuple(tuple(map(int, x.shape)) for x in operands))
     if call.path is None:
-        dtypes = possible_dtypes(like.dtype, len(operands))[0]
-        return planned(network, None, limits, call.seed, dtypes, like.device)
+        task = Best.usual(like.dtype, len(operands))
+        return planned(network, None, limits, call.seed, task, like.device)
     path = tuple(zip(call.path[::2], call.path[1::2], strict=True))
     return _given(network, path, tuple(call.sliced), limits)
 
@@ -95,7 +95,7 @@ def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     call, like = Call.of(arguments), operands[0]
     semiring = check_operands(operands, call.semiring, call.with_states)
     contraction = _contraction_of(call, operands)
-    value, states = evaluate(contraction, operands, semiring, Options(call.with_states))
+    value, states = evaluate(contraction, operands, semiring, call.with_states, Options())
     return value, like.new_empty(0, dtype=torch.int64) if states is None else states
 
 

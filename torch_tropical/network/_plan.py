@@ -18,12 +18,12 @@ from torch_tropical._semirings import adds_by_function
 from torch_tropical._untraced import untraced
 from torch_tropical._user_semirings import Semiring, as_text
 from torch_tropical.network import _plan_file, _ranks
+from torch_tropical.network._best_task import Best
 from torch_tropical.network._blueprint import Blueprint
 from torch_tropical.network._counting import count_optima
 from torch_tropical.network._derivatives import linked, wants_derivatives
 from torch_tropical.network._equation import Label
 from torch_tropical.network._evaluation import as_operands, check_operands, evaluate
-from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._forecast import peak_bytes
 from torch_tropical.network._given_paths import as_positions
 from torch_tropical.network._log_derivatives import Recipe, with_backward
@@ -127,7 +127,7 @@ class Plan:
         Raises:
             TooCostlyError: The plan has more terms than ``max_terms`` allows.
         """
-        return self._run(operands, as_text(semiring), _as_options(False, group, progress))[0]
+        return self._run(operands, as_text(semiring), False, _as_options(group, progress))[0]
 
     def solve(
         self,
@@ -140,7 +140,7 @@ class Plan:
 
         The states are int64, shaped like the value, and -1 where nothing is feasible.
         """
-        value, states = self._run(operands, as_text(semiring), _as_options(True, group, progress))
+        value, states = self._run(operands, as_text(semiring), True, _as_options(group, progress))
         assert states is not None
         return Solution(value, self._by_name(states))
 
@@ -155,12 +155,12 @@ class Plan:
             raise ValueError(f"semiring is {semiring!r}, but count takes max_plus or min_plus")
         _refuse_transforms("count")
         tensors = as_operands(operands)
-        options = self._agreed(tensors, "count", semiring, _as_options(False, group, progress))
+        options = self._agreed(tensors, "count", semiring, _as_options(group, progress))
         self._check_shapes(tensors)
         algebra, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
         value, count = count_optima(self._contraction, constants, algebra, options)
         if wants_derivatives(*tensors):
-            value = self._run(tensors, semiring, options)[0]
+            value = self._run(tensors, semiring, False, options)[0]
         return ValueAndCount(value, count)
 
     def sample(
@@ -221,11 +221,11 @@ class Plan:
         width, terms = contraction.unsliced_cost
         if contraction.is_too_costly(kind_of(blueprint.device)):
             return _Figures(width, terms, 1, is_refused=True)
-        usual = possible_dtypes(blueprint.dtype, len(blueprint.shapes))[0]
-        dtypes = choices(contraction, "max", usual, partial(blueprint.budget, True))[0]
-        slicing = blueprint.slicing(True, dtypes)
+        usual = Best.usual(blueprint.dtype, len(blueprint.shapes), keeps_indices=True)
+        task = choices(contraction, usual, blueprint.budget)[0]
+        slicing = blueprint.slicing(task)
         if not slicing.fits:
-            contracting = blueprint.slicing(False, dtypes)
+            contracting = blueprint.slicing(replace(task, keeps_indices=False))
             if not (contraction.is_refused(slicing) and contraction.is_refused(contracting)):
                 slicing = contracting
         is_refused = contraction.is_refused(slicing)
@@ -248,35 +248,31 @@ class Plan:
         return dict(zip(self._summed_names, states.unbind(), strict=False))
 
     def _run(
-        self, arguments: Sequence[Any], name: str, options: Options
+        self, arguments: Sequence[Any], name: str, keeps_states: bool, options: Options
     ) -> tuple[Tensor, Tensor | None]:
         operands, contraction = as_operands(arguments), self._contraction
         needs_operator = len(operands) > 0 and _needs_operator(operands, options)
         if needs_operator and options.group is not None:
             raise RuntimeError("group cannot be used under torch.compile or torch.func")
-        options = self._agreed(
-            operands, "solve" if options.keeps_states else "contract", name, options
-        )
+        options = self._agreed(operands, "solve" if keeps_states else "contract", name, options)
         self._check_shapes(operands)
         if needs_operator:
             path = [tensor for pair in contraction.path for tensor in pair]
             limits = contraction.limits.memory, contraction.limits.terms
-            call = self._blueprint.text, name, options.keeps_states, path, contraction.sliced
+            call = self._blueprint.text, name, keeps_states, path, contraction.sliced
             results: tuple[Tensor, Tensor] = EINSUM(operands, *Call(*call, *limits, 0))
             return results
-        semiring = check_operands(operands, name, options.keeps_states)
+        semiring = check_operands(operands, name, keeps_states)
         if not records_graph(*operands):
-            return evaluate(contraction, operands, semiring, options)
+            return evaluate(contraction, operands, semiring, keeps_states, options)
         if adds_by_function(name):
-            value = evaluate(contraction, operands, semiring, options).value
+            value = evaluate(contraction, operands, semiring, False, options)[0]
             return without_gradient(lambda: value, operands, name), None
         if semiring is LOG:
             gradients = partial(log_gradients, contraction, options=options)
-            value = evaluate(contraction, operands, semiring, options).value
+            value = evaluate(contraction, operands, semiring, False, options)[0]
             return with_backward(value, operands, Recipe(lambda _: contraction, gradients)), None
-        value, states = evaluate(
-            contraction, operands, semiring, replace(options, keeps_states=True)
-        )
+        value, states = evaluate(contraction, operands, semiring, True, options)
         assert states is not None
         return linked(
             value, states, contraction.network, operands, semiring, contraction.limits
@@ -301,10 +297,10 @@ def _refuse_transforms(method: str) -> None:
         )
 
 
-def _as_options(keeps_states: bool, group: Any, progress: Any) -> Options:
+def _as_options(group: Any, progress: Any) -> Options:
     _ranks.check_group(group)
     check_flag("progress", progress)
-    return Options(keeps_states, group, bool(progress))
+    return Options(group, bool(progress))
 
 
 def _as_count(n: Any) -> int:

@@ -7,19 +7,14 @@ size that rounding drowns the differences between assignments, and a long produc
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
 
 import torch
 from torch import Tensor
 
-from torch_tropical._semirings import adds_by_function, find_semiring
-from torch_tropical.network._budget import Budget, Dtypes
+from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._groups import FEW_OPERANDS, maxima_of_rows
-from torch_tropical.network._steps import Summing
-
-# What the steps find: an optimum of sums or of products, a value in log, or its probabilities.
-Goal = Literal["max", "min", "product", "log", "probabilities"]
+from torch_tropical.network._task import Task
 
 # Up to this many terms, and so many more for each operand, float64 takes little longer.
 _CHEAP_TERMS, _CHEAP_TERMS_PER_OPERAND = 2**20, 2**15
@@ -29,30 +24,12 @@ _MOST_ENTRIES_AT_ONCE, _FEWEST_ENTRIES_AT_ONCE = 2**21, 2**8
 _COPIES = 4  # Of the entries that are being looked at, with their masks.
 
 
-def goal_of(task: str | Summing) -> Goal | None:
-    """Of a semiring or a sum. None where nothing is rounded, or nothing is known of the terms."""
-    if isinstance(task, Summing):
-        return "probabilities" if task.keeps_values else "log"
-    algebra = find_semiring(task)
-    if algebra.path_weight == "sum":
-        return "min" if algebra.add == "min" else "max"
-    return "product" if algebra.path_weight == "product" else None
-
-
-def adds_slices(semiring: str, working: torch.dtype) -> bool:
-    """In float64, since a running sum of thousands of them would drift."""
-    return working == torch.float32 and adds_by_function(semiring)
-
-
 def choices(
-    contraction: Contraction,
-    goal: Goal | None,
-    usual: Dtypes,
-    budget_for: Callable[[Dtypes], Budget],
-) -> list[Dtypes]:
-    """The dtypes to run in, or two between which the entries decide, the wider one last."""
+    contraction: Contraction, usual: Task, budget_for: Callable[[Task], Budget]
+) -> list[Task]:
+    """The task to run, or two between which the entries decide, the wider one last."""
     is_long = len(contraction.network.inputs) > FEW_OPERANDS
-    wide = Dtypes(usual.given, torch.float64, in_logarithms=goal == "product")
+    goal, wide = usual.goal, usual.in_float64()
     if goal == "product":
         is_at_risk = len(contraction.network.inputs) > 2
     else:  # The sum of a few entries is rounded much as a product's term is.
@@ -71,15 +48,14 @@ def choices(
 def precise_budget(
     contraction: Contraction,
     operands: Sequence[Tensor],
-    goal: Goal | None,
-    usual: Dtypes,
-    budget_for: Callable[[Dtypes], Budget],
+    usual: Task,
+    budget_for: Callable[[Task], Budget],
 ) -> Budget:
-    first, *wider = choices(contraction, goal, usual, budget_for)
+    first, *wider = choices(contraction, usual, budget_for)
     if wider and _is_captured(operands[0].device):  # A replay may meet any entries.
         return budget_for(*wider)
     budget = budget_for(first)
-    if wider and not _suffices(contraction, budget, operands, goal):
+    if wider and not _suffices(contraction, budget, operands):
         return budget_for(*wider)
     return budget
 
@@ -109,16 +85,16 @@ def _is_captured(device: torch.device) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
 
-def _suffices(
-    contraction: Contraction, budget: Budget, operands: Sequence[Tensor], goal: Goal | None
-) -> bool:
+def _suffices(contraction: Contraction, budget: Budget, operands: Sequence[Tensor]) -> bool:
+    goal = budget.task.goal
+
     def columns(function: Callable[[Tensor], Tensor]) -> Sequence[Tensor]:
         at_once = _entries_at_once(contraction.limits.memory)
         return maxima_of_rows(function, operands, at_once).cpu().unbind(1)
 
     if goal == "product":
         most, least = (x.double().abs_().log2_().sum().item() for x in columns(_factors))
-        exponents = -math.log2(torch.finfo(budget.dtypes.working).tiny)
+        exponents = -math.log2(torch.finfo(budget.task.working).tiny)
         return max(most, -least) < exponents
     if goal in ("max", "min"):
         sizes, fractions, gaps = columns(partial(_scores, goal == "max"))

@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_tropical._dispatch import below_autograd
-from torch_tropical._library import NORMALIZER_SIZE
 from torch_tropical.network._network import Network
 
 _MEASURE = torch.ops.torch_tropical._measure_steps.default
 _RUN = torch.ops.torch_tropical._run_steps.default
-_SUM = torch.ops.torch_tropical._sum_steps.default
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,8 @@ class Machine:
     # A step takes the product's kernels if its K is longer than this, and it has enough terms.
     longest_narrow_k: int
     least_product_terms: float
-    # A rough speed, for estimates and for returning to Python a few times a second.
+    # Rough speeds on the fast paths and on the generic kernels, for estimates and for returning to
+    # Python a few times a second.
     terms_per_second: float
     summed_terms_per_second: float
 
@@ -33,105 +32,77 @@ def kind_of(device: torch.device) -> str:
     return "cuda" if device.type == "cuda" else "cpu"
 
 
-class Summing(NamedTuple):
-    """A task that adds terms up, where the others pick the best."""
+class Schedule(NamedTuple):
+    """What the executor reports of a slice's steps, without running them."""
 
-    task: Literal["contract", "backward", "sample", "count"]
-    samples: int = 0
-
-    @property
-    def keeps_values(self) -> bool:
-        return self.task in ("backward", "sample")
+    value_bytes: float
+    kept_bytes: float  # Of the indices or the values that outlast their step.
+    terms: float
+    product_terms: float  # These two are the most of any step that is a matrix product.
+    product_bytes: float
+    most_entries: float
+    decided: list[int]  # The labels whose states follow from the indices that are kept.
 
 
 class Measure(NamedTuple):
+    """The memory and the work of a slice."""
+
     value_bytes: float
     index_bytes: float
     scratch_bytes: float
+    kernel_bytes: float  # The part of the scratch memory that the kernels may take.
     terms: float
-    decided: list[int]  # The labels whose states follow from the indices that are kept.
-    optional_bytes: float = 0  # The part of the scratch that sums may take in order to be quicker.
+    decided: list[int]
 
     @property
     def arena_bytes(self) -> float:
         return self.value_bytes + self.index_bytes
 
 
-def measure(
-    network: Network, path: Tensor, entry_bytes: int, device: str, limit: int, index_budget: float
-) -> Measure:
+class Buffers(NamedTuple):
+    """What the steps write, as run_steps in csrc/torch/network.h describes it."""
+
+    value: Tensor
+    states: Tensor | None = None
+    grad: Tensor | None = None
+    gradients: Sequence[Tensor] = ()
+
+
+def schedule(
+    network: Network,
+    path: Tensor,
+    entry_bytes: int,
+    device: str,
+    index_budget: float,
+    keeps_values: bool,
+) -> Schedule:
     """The steps nearest the root keep their winning indices, as far as the budget's bytes go."""
-    figures, decided = _figures(network, path, entry_bytes, device, index_budget, False)
-    value_bytes, index_bytes, terms, product_terms, product_bytes, _ = figures
-    # A product on the CPU takes only as many threads as this has buffers for.
-    thread_bytes = min(product_terms, max(2**22, min(product_terms, limit) / 16), 2**28)
-    scratch_bytes = product_bytes if device == "cuda" else thread_bytes
-    return Measure(value_bytes, index_bytes, scratch_bytes, terms, decided)
-
-
-def measure_sums(
-    network: Network, path: Tensor, entry_bytes: int, device: str, room: int, summing: Summing
-) -> Measure:
-    """Scratch memory that only adds speed may have half of the room, and whatever else is free."""
-    figures, _ = _figures(network, path, entry_bytes, device, 0, summing.keeps_values)
-    value_bytes, kept_bytes, terms, _, product_bytes, most_entries = figures
-    normalizers = NORMALIZER_SIZE * entry_bytes * most_entries if summing.task == "backward" else 0
-    useful = min(terms / 16, room / 16, 2**24)  # For the partial sums of few results.
-    if summing.task != "count":  # The CPU's real products are in float64.
-        useful += product_bytes * (1 + (8 if device == "cpu" else entry_bytes)) / entry_bytes
-    free = room - value_bytes - kept_bytes - normalizers
-    optional = max(int(min(useful, max(free, room / 2))), 0)
-    return Measure(value_bytes + kept_bytes, 0, optional + normalizers, terms, [], optional)
-
-
-def _figures(
-    network: Network, path: Tensor, entry_bytes: int, device: str, *keeping: float
-) -> tuple[list[float], list[int]]:
     machine = MACHINES[device]
-    rules = entry_bytes, machine.longest_narrow_k, machine.least_product_terms, *keeping
-    figures, decided = _MEASURE(network.encoded, path, *rules)
-    return figures, decided
+    settings = entry_bytes, machine.longest_narrow_k, machine.least_product_terms
+    figures, decided = _MEASURE(network.encoded, path, *settings, index_budget, keeps_values)
+    return Schedule._make((*figures, decided))
 
 
 def run(
     network: Network,
     path: Tensor,
     operands: Sequence[Tensor],
-    semiring: str,
+    reducer: tuple[str, int],
     measured: Measure,
-    *buffers: Tensor | None,
+    arena: Tensor,
+    buffers: Buffers,
+    speed: float,
 ) -> Iterator[float]:
-    """Fills the buffers (arena, value, states or None), and yields the terms done as it goes."""
-    machine = MACHINES[kind_of(operands[0].device)]
+    """Yields the terms done, about ten times a second."""
+    machine = MACHINES[kind_of(arena.device)]
     arguments = (
-        *(*buffers, operands, network.encoded, path, semiring),
+        *(arena, *buffers, operands, network.encoded, path, *reducer),
         *(machine.longest_narrow_k, machine.least_product_terms),
-        *(measured.index_bytes, int(measured.scratch_bytes)),
+        *(measured.index_bytes, int(measured.kernel_bytes)),
     )
-    return _in_stretches(_RUN, arguments, machine.terms_per_second)
-
-
-def run_sums(
-    network: Network,
-    path: Tensor,
-    operands: Sequence[Tensor],
-    measured: Measure,
-    buffers: Sequence[Any],
-    modulus: int = 0,
-) -> Iterator[float]:
-    """Likewise, with (arena, value, states, grad, gradients) as in csrc/ops/sum_steps.h."""
-    machine = MACHINES[kind_of(operands[0].device)]
-    arguments = (
-        *(*buffers, operands, network.encoded, path, modulus),
-        *(machine.longest_narrow_k, machine.least_product_terms, int(measured.optional_bytes)),
-    )
-    return _in_stretches(_SUM, arguments, machine.summed_terms_per_second)
-
-
-def _in_stretches(operator: Any, arguments: Sequence[Any], speed: float) -> Iterator[float]:
     step = 0
     while True:
-        step, terms = below_autograd(operator, *arguments, step, speed / 10)
+        step, terms = below_autograd(_RUN, *arguments, step, speed / 10)
         yield terms
         if step == 0:
             return

@@ -1,0 +1,100 @@
+// Runs a job on the GPU: the Kernels of contract/run.h.
+#include "contract/cuda/contract.h"
+#include "contract/cuda/kernels.cuh"
+#include "contract/cuda/real_product.cuh"
+#include "contract/run.h"
+#include "platform/cuda/launch.cuh"
+
+namespace tropical::cuda {
+namespace {
+
+template <class Real>
+using RealTile = PanelTile<Real, 2, sizeof(Real) / sizeof(float), 4>;
+
+struct Kernels {
+  template <class S>
+  using Real = S;
+  // Measured on an H100.
+  template <class S>
+  static constexpr contract::Costs kCosts =
+      is_same_v<S, float> ? contract::Costs{1.4e-3, 5e-5, 8e-3, 3e4}
+                          : contract::Costs{3.4e-3, 1.2e-4, 1.1e-2, 3e4};
+
+  contract::Workspace workspace;
+  Device device;
+  void* stream;
+
+  template <class Reduction>
+  void reduce(const Reduction& reduction, const contract::Layout& layout) {
+    if (!suits_tiles(layout, device, workspace)) return reduce_strided(reduction, layout);
+    const TilesLaunch<Reduction> launch{
+        reduction, contract::space_of<Reduction::kArrays>(layout.in_groups()),
+        layout.runs_along_terms(contract::kRows, {layout.roles().left_source}),
+        layout.runs_along_terms(contract::kColumns, {layout.roles().right_source})};
+    const Size* const counts = launch.space.counts;
+    const Size tiles = counts[contract::kBatches] * ceil_div(counts[contract::kRows], kSquareSide) *
+                       ceil_div(counts[contract::kColumns], kSquareSide);
+    launch_kernel(reduce_in_tiles<Reduction>, {tiles}, kSquareThreads, stream, launch);
+  }
+
+  template <class Reduction>
+  void reduce_strided(const Reduction& reduction, const contract::Layout& layout) {
+    using State = typename Reduction::State;
+    const StridedPlan plan = plan_strided(layout, sizeof(State), device, workspace);
+    const auto space = contract::space_of<Reduction::kArrays>(layout.flat());
+    if (plan.suits_short_sums) {
+      const ShortLaunch<Reduction> launch{reduction, space, spread_over(space, contract::kColumns)};
+      return launch_kernel(reduce_short<Reduction>,
+                           {ceil_div(launch.spread.distance, kShortThreads)}, kShortThreads, stream,
+                           launch);
+    }
+    StridedLaunch<Reduction> launch{reduction, space, plan.teams, plan.split_terms};
+    const Size splits = ceil_div(layout.count(contract::kTerms), plan.split_terms);
+    try {
+      if (splits > 1) launch.partials = workspace.take<State>(splits * space.results());
+    } catch (const OutOfMemory&) {
+      if (std::exchange(workspace.split, When::kNever) == When::kNever) throw;
+      return reduce_strided(reduction, layout);
+    }
+    launch_kernel(cuda::reduce_strided<Reduction>, {plan.teams.blocks(space.results()), splits},
+                  kTeamBlockThreads, stream, launch);
+    if (splits == 1) return;
+    launch_merge(contract::SplitReduction<Reduction>{reduction, space, splits, launch.partials},
+                 device, stream);
+  }
+
+  template <class Body>
+  void copy(const Body& body, const contract::Dimensions& dimensions, Array from, Array to) {
+    const contract::Entries entries(dimensions, from, to);
+    const EntriesPlan plan = plan_entries(entries);
+    launch_kernel(visit_entries<Body>, {plan.blocks}, kEntryThreads, stream,
+                  EntriesLaunch<Body>{body, entries.space, plan});
+  }
+
+  template <class T>
+  static Size tiles_of(const contract::PanelShape& shape) {
+    return shape.batches * ceil_div(shape.rows, RealTile<T>::kRows) *
+           ceil_div(shape.columns, RealTile<T>::kColumns);
+  }
+
+  template <class T>
+  Size split_terms(const contract::PanelShape& shape) const {
+    return panel_split_terms(shape.terms, tiles_of<T>(shape), device, workspace.split);
+  }
+
+  template <class T>
+  void multiply(const contract::Panels<T>& panels) {
+    launch_kernel(multiply_panels<RealTile<T>>, {tiles_of<T>(panels.shape), panels.shape.splits()},
+                  RealTile<T>::kThreads, stream, panels);
+  }
+};
+
+}  // namespace
+
+void run(const contract::Job& job, const contract::Workspace& workspace, const Device& device,
+         void* stream) {
+  Kernels kernels{workspace, device, stream};
+  contract::run_on(kernels, job);
+}
+
+}  // namespace tropical::cuda

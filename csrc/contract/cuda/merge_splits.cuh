@@ -1,0 +1,62 @@
+// The GPU's one merge of split terms. SplitReduction in contract/reduction.h shows what it takes.
+#pragma once
+
+#include "platform/cuda/device.h"
+#ifndef __CUDACC_RTC__
+#include "platform/cuda/launch.cuh"
+#endif
+
+namespace tropical::cuda {
+
+// Gives member 0 of each team the state of all members. The whole block must call it.
+template <class Reducer>
+__device__ __forceinline__ void merge_team(const Teams& teams, const Reducer& reducer,
+                                           typename Reducer::State& state) {
+  __shared__ typename Reducer::State shared[kTeamBlockThreads];
+#pragma unroll 1
+  for (int step = teams.size() / 2; step > 0; step /= 2) {
+    if ((teams.member() & -step) == step) shared[threadIdx.x] = state;
+    __syncthreads();
+    if (teams.member() < step) reducer.merge(state, shared[teams.mate(step)]);
+  }
+}
+
+template <class Split>
+struct MergeLaunch {
+  Split split;
+  Teams teams;  // No team has more members than there are splits.
+};
+
+// A team shares one output's splits.
+template <class Split>
+__global__ void __launch_bounds__(kTeamBlockThreads)
+    merge_splits(const __grid_constant__ MergeLaunch<Split> launch) {
+  const auto& [split, teams] = launch;
+  const auto reducer = split.reducer();
+  const Size output = teams.item();
+  const bool is_wanted = output < split.outputs() && split.wants(output);
+  typename Split::State state{};
+  if (is_wanted) {
+    state = split.partial(teams.member(), output);
+    const int splits = static_cast<int>(split.splits);
+#pragma unroll 4
+    for (int number = teams.member() + teams.size(); number < splits; number += teams.size()) {
+      reducer.merge(state, split.partial(number, output));
+    }
+  }
+  merge_team(teams, reducer, state);
+  if (is_wanted && teams.member() == 0) split.store(output, state);
+}
+
+#ifndef __CUDACC_RTC__
+// In a user's semiring, the kernel of that name takes the same launch.
+template <class Split>
+void launch_merge(const Split& split, const Device& device, void* stream,
+                  const UserTerms& user = {}, const char* name = nullptr) {
+  const Teams teams = teams_for_partials(split.outputs(), split.splits, device);
+  launch_kernel(or_users(merge_splits<Split>, user, name), {teams.blocks(split.outputs())},
+                kTeamBlockThreads, stream, MergeLaunch<Split>{split, teams});
+}
+#endif
+
+}  // namespace tropical::cuda

@@ -1,0 +1,59 @@
+// Gives a thread several places of a space that lie far apart, at distances that all threads share.
+// That spreads the cost of locating the first, and keeps many loads in flight.
+#pragma once
+
+#include "contract/reduction.h"
+
+namespace tropical::cuda {
+
+constexpr int kSpreadPlaces = 4;
+
+template <int Arrays>
+struct Spread {
+  Size total;
+  Size distance;  // Thread n takes the places n, n + distance, and so on, as far as they exist.
+  Offsets<Arrays> steps[kSpreadPlaces - 1];
+
+  TT_INLINE int count_for(Size thread) const {
+    int count = 1;
+    for (int place = 1; place < kSpreadPlaces; ++place)
+      count += thread < total - place * distance ? 1 : 0;
+    return count;
+  }
+
+  // A place that does not exist repeats the first.
+  TT_INLINE Offsets<Arrays> at(const Offsets<Arrays>& first, int place, int count) const {
+    return place > 0 && place < count ? first.moved(steps[place - 1]) : first;
+  }
+};
+
+template <int Arrays>
+TT_INLINE Spread<Arrays> spread_over(const contract::Space<Arrays>& space, contract::Group group) {
+  // Steps must not carry from one axis into the next, so they take the outermost axes whole, and a
+  // part of one more if it divides.
+  Spread<Arrays> spread{.total = space.counts[group], .distance = space.counts[group]};
+  Size places = kSpreadPlaces;
+  for (int axis = space.starts[group + 1]; axis-- > space.starts[group] && places > 1;) {
+    const Size size = space.axes[axis].size.value();
+    if (places < kSpreadPlaces && size % places != 0) break;
+    spread.distance = spread.distance / size * ceil_div(size, places);
+    places /= min(size, places);
+  }
+  for (int place = 1; place < kSpreadPlaces && place * spread.distance < spread.total; ++place) {
+    spread.steps[place - 1] = space.locate(group, place * spread.distance);
+  }
+  return spread;
+}
+
+// For visit_entries.
+struct EntriesPlan {
+  Spread<kAllArrays> spread;
+  bool spreads_rows;
+  Size rows;  // Of threads.
+  Size columns;
+  int column_bits;  // Of a block's width.
+  Divisor patches_across;
+  Size blocks;
+};
+
+}  // namespace tropical::cuda

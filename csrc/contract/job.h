@@ -1,0 +1,63 @@
+// One reduction over an index space, as plain data: what the operators ask of a device.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "contract/reduction.h"
+#include "platform/host.h"
+
+namespace tropical::contract {
+
+using AllOffsets = Offsets<kAllArrays>;
+using Dimension = StridedAxis<kAllArrays>;
+using Dimensions = std::vector<Dimension>;
+
+// All but the first are in the log semiring. log_reductions.h describes them.
+enum class Task : unsigned char {
+  kReduce,
+  kOntoOutputs,
+  kOntoOperand,
+  kLower,  // Writes the maxima of `a` to the result, and lowers `a` by those that are finite.
+};
+
+// No size is zero. Where there are no weights, kX and kY have the strides of kA and kB.
+struct Job {
+  Task task = Task::kReduce;
+  int reducer = kLog;  // Or one of the NamedReducers, with its parameter.
+  Size parameter;
+  Dtype dtype;  // Of a, b, c and the values. All else is at least 32 bits wide.
+  Dimensions dimensions;
+  const void* a;
+  const void* b;
+  const void* c;
+  bool c_multiplies;
+  void* normalizers;
+  const void* x;
+  const void* y;
+  const void* z;
+  void* result;  // What has an entry for each output lies contiguously.
+  bool accumulates;
+
+  // With a and b exchanged.
+  Job mirrored() const;
+};
+
+enum class Method : unsigned char { kStrided, kTiled, kFactored };
+
+struct Workspace {
+  Allocate allocate;
+  Size most_bytes = highest<Size>();  // Quicker methods that would take more are passed over.
+  std::optional<Method> method;
+  std::optional<When> split;
+
+  bool has_room(double bytes) const { return bytes <= real(most_bytes); }
+
+  template <class T>
+  T* take(Size count) {
+    most_bytes -= count * Size{sizeof(T)};
+    return static_cast<T*>(allocate(count * Size{sizeof(T)}));
+  }
+};
+
+}  // namespace tropical::contract

@@ -1,0 +1,246 @@
+// The reductions of the log semiring. An absent `b` holds zeros, and absent weights ones.
+//
+// With W[i,j,k] the softmax weight of term k in output (i,j), every derivative of the product is a
+// sum of W[i,j,k] x[i,k] y[k,j] z[i,j] over one of the indices.
+#pragma once
+
+#include "contract/reduction.h"
+#include "reducers/best.h"
+#include "reducers/log_sum_exp.h"
+
+namespace tropical::contract {
+
+// Floats whose width is a run-time value, for what is touched once and not for every term.
+template <class S>
+struct Floats {
+  void* data;
+  Dtype dtype;
+
+  TT_INLINE S operator[](Size offset) const {
+    if (dtype == Dtype::kFloat16) return widen(static_cast<const Float16*>(data)[offset]);
+    if (dtype == Dtype::kBFloat16) return widen(static_cast<const BFloat16*>(data)[offset]);
+    return static_cast<const S*>(data)[offset];
+  }
+
+  TT_INLINE void store(Size offset, S value) const {
+    if (dtype == Dtype::kFloat16) {
+      static_cast<Float16*>(data)[offset] = narrow<Float16>(static_cast<float>(value));
+    } else if (dtype == Dtype::kBFloat16) {
+      static_cast<BFloat16*>(data)[offset] = narrow<BFloat16>(static_cast<float>(value));
+    } else {
+      static_cast<S*>(data)[offset] = value;
+    }
+  }
+};
+
+template <class T>
+TT_INLINE T entry_or(const T* data, Size offset, T absent) {
+  return data == nullptr ? absent : data[offset];
+}
+
+// Where the log product's results go.
+template <class S>
+struct Outputs {
+  Floats<S> values;
+  Normalizer<S>* normalizers;  // May be null.
+  Floats<S> c;                 // May be null, or the very memory of the values.
+  bool c_multiplies;           // Otherwise it is one more term.
+
+  TT_INLINE void store(const auto& at, LogSum<S> sum) const {
+    const bool has_c = c.data != nullptr;
+    const S entry = has_c ? c[at[kC]] : 0;
+    if (has_c && !c_multiplies) sum.add({entry, 0});
+    if (normalizers != nullptr) normalizers[at[kOutput]] = sum.normalizer();
+    values.store(at[kOutput], sum.normalizer().value() + (c_multiplies ? entry : 0));
+  }
+};
+
+// The outputs that a real matrix product cannot serve.
+struct Repairs {
+  unsigned char* needed;  // By kOutput. If null, all of them.
+  int* any;
+
+  TT_INLINE bool has(const auto& at) const { return needed == nullptr || needed[at[kOutput]] != 0; }
+  TT_INLINE bool is_empty() const { return needed != nullptr && *any == 0; }
+
+  TT_INLINE void mark(const auto& at, bool is_needed) const {
+    needed[at[kOutput]] = is_needed ? 1 : 0;
+    if (is_needed) set_any(1);
+  }
+
+  TT_INLINE void set_any(int value) const {
+#ifdef __CUDA_ARCH__
+    *any = value;
+#else
+    if (__atomic_load_n(any, __ATOMIC_RELAXED) != value)
+      __atomic_store_n(any, value, __ATOMIC_RELAXED);
+#endif
+  }
+};
+
+template <class S>
+struct LogReduction : ProductReduction<LogSumExp<Scoring<Plus, S>>> {
+  static constexpr int kArrays = kC + 1;
+
+  Outputs<S> outputs;
+  Repairs repairs;
+
+  TT_INLINE bool has_work() const { return !repairs.is_empty(); }
+  TT_INLINE bool wants_result(const auto& at) const { return repairs.has(at); }
+
+  static TT_INLINE bool wants_term(const LogSum<S>& sum, int /*own*/, S x, S y) {
+    return !sum.shift.makes_negligible(x, y);
+  }
+
+  TT_INLINE void store(const auto& at, const LogSum<S>& sum) const { outputs.store(at, sum); }
+};
+
+template <class S>
+struct WeightedEntry {
+  S entry;
+  S weight;
+};
+
+template <class S>
+struct WeightedOutput {
+  ExactSum<S> shift;
+  S share;  // The softmax weight of a term equal to the shift. Times `weight` it could overflow.
+  S weight;
+
+  TT_INLINE bool depends_on(S x, S y) const {
+    return (weight != 0) & (!shift.makes_negligible(x, y) | !is_finite(share));
+  }
+  // Nothing comes of a weight of 0, even where the output is NaN.
+  TT_INLINE S times_weight_of(S x, S y) const {
+    const S amount = quick_exponential(ExactSum<S>::of(x, y).minus(shift)) * share * weight;
+    return select<S>(weight == 0, 0, amount);
+  }
+};
+
+template <class S>
+struct WeightsReduction : ReductionDefaults {
+  using Reducer = CompensatedSum<S>;
+  using State = Compensated<S>;
+  using Right = WeightedEntry<S>;
+  static constexpr int kArrays = kY + 1;
+
+  const S* a;
+  const S* b;
+  const Normalizer<S>* normalizers;
+  const S* x;
+  const S* y;
+  const S* z;
+  S* result;
+  bool accumulates;
+  Repairs repairs;
+  Reducer reducer;
+
+  TT_INLINE WeightedOutput<S> output(const auto& at) const {
+    const Normalizer<S> normalizer = normalizers[at[kOutput]];
+    const S weight = normalizer.is_zero() ? 0 : entry_or<S>(z, at[kOutput], 1);
+    return {normalizer.shift, reciprocal(normalizer.sum), weight};
+  }
+  TT_INLINE void put(Size offset, S sum) const {
+    result[offset] = accumulates ? result[offset] + sum : sum;
+  }
+
+  TT_INLINE bool has_work() const { return !repairs.is_empty(); }
+  TT_INLINE Right right(const auto& at) const {
+    return {entry_or<S>(b, at[kB], 0), entry_or<S>(y, at[kY], 1)};
+  }
+};
+
+// Sums over k: the derivative in forward mode.
+template <class S>
+struct OntoOutputs : WeightsReduction<S> {
+  using Own = WeightedOutput<S>;
+  using Left = WeightedEntry<S>;
+
+  TT_INLINE bool wants_result(const auto& at) const { return this->repairs.has(at); }
+  TT_INLINE Own own(const auto& at) const { return this->output(at); }
+  TT_INLINE Left left(const auto& at) const {
+    return {this->a[at[kA]], entry_or<S>(this->x, at[kX], 1)};
+  }
+  static TT_INLINE bool wants_term(const Compensated<S>& /*sum*/, const Own& own, const Left& p,
+                                   const Left& q) {
+    return own.depends_on(p.entry, q.entry);
+  }
+  static TT_INLINE void add(Compensated<S>& sum, const Own& own, const Left& p, const Left& q) {
+    sum.recent += own.times_weight_of(p.entry, q.entry) * p.weight * q.weight;
+  }
+  TT_INLINE void store(const auto& at, const Compensated<S>& sum) const {
+    this->put(at[kOutput], sum.total());
+  }
+};
+
+// Sums over j, and over the batches that share `a`: its gradient.
+template <class S>
+struct OntoOperand : WeightsReduction<S> {
+  using Own = S;
+  using Left = WeightedOutput<S>;
+
+  static TT_INLINE bool wants_terms_of(const Left& output) { return output.weight != 0; }
+  TT_INLINE S own(const auto& at) const { return this->a[at[kA]]; }
+  TT_INLINE Left left(const auto& at) const {
+    return this->repairs.has(at) ? this->output(at) : Left{};
+  }
+  static TT_INLINE bool wants_term(const Compensated<S>& /*sum*/, S own, const Left& output,
+                                   const WeightedEntry<S>& other) {
+    return output.depends_on(own, other.entry);
+  }
+  static TT_INLINE void add(Compensated<S>& sum, S own, const Left& output,
+                            const WeightedEntry<S>& other) {
+    sum.recent += output.times_weight_of(own, other.entry) * other.weight;
+  }
+  TT_INLINE void store(const auto& at, const Compensated<S>& sum) const {
+    this->put(at[kX], sum.total());
+  }
+};
+
+// The maximum of each line of `a`, by which it is shifted. NaN wins.
+template <class S>
+struct LineMaxima : ReductionDefaults {
+  using Reducer = Best<Scoring<Plus, S>>;
+  using State = S;
+  using Left = S;
+  using Right = int;
+  static constexpr int kArrays = kShiftOfA + 1;
+
+  const S* a;  // If null, zeros.
+  S* shifts;
+  Repairs cleared;  // This runs first, which spares a launch for clearing them.
+  Reducer reducer;
+
+  TT_INLINE S left(const auto& at) const { return entry_or<S>(a, at[kA], 0); }
+  static TT_INLINE int right(const auto& /*at*/) { return 0; }
+  static TT_INLINE void add(S& most, Own /*own*/, S x, int /*right*/) { Reducer::merge(most, x); }
+
+  TT_INLINE void store(const auto& at, S most) const {
+    shifts[at[kShiftOfA]] = most;
+    if (cleared.any != nullptr && at[kShiftOfA] == 0) cleared.set_any(0);
+  }
+};
+
+// Lowers each entry by its line's shift, if that is finite.
+template <class S>
+struct Lowering {
+  S* a;
+  const S* shifts;
+
+  TT_INLINE S read(const auto& at) const {
+    const S shift = shifts[at[kShiftOfA]];
+    return a[at[kA]] - (is_finite(shift) ? shift : 0);
+  }
+  TT_INLINE void write(const auto& at, S entry) const { a[at[kA]] = entry; }
+};
+
+template <class S>
+struct Widening {
+  Floats<S> a;
+  S* copy;
+
+  TT_INLINE S read(const auto& at) const { return a[at[kA]]; }
+  TT_INLINE void write(const auto& at, S entry) const { copy[at[kScratch]] = entry; }
+};
+
+}  // namespace tropical::contract

@@ -1,0 +1,91 @@
+// Turns a job into reductions, for either device. Its Kernels have:
+//   Workspace workspace
+//   reduce(reduction, layout)          and reduce_strided, which never takes tiles
+//   copy(body, dimensions, from, to)   calls body.write(at, body.read(at)), chiefly in those arrays
+//   multiply(panels), split_terms<Real>(shape), Real<S> and kCosts<S>, for factored.h
+#pragma once
+
+#include <utility>
+
+#include "contract/factored.h"
+#include "reducers/all.h"
+
+namespace tropical::contract {
+
+// Half precision is widened first, so that the reductions need no version for it.
+template <class Kernels>
+Job with_a_widened(Job job, Kernels& kernels) {
+  auto* const copy =
+      kernels.workspace.template take<float>(make_contiguous(job.dimensions, kScratch, {kA}));
+  kernels.copy(Widening<float>{{const_cast<void*>(job.a), job.dtype}, copy},
+               having(job.dimensions, kA), kA, kScratch);
+  for (auto& [size, stride] : job.dimensions) stride.of[kA] = std::exchange(stride.of[kScratch], 0);
+  job.a = copy;
+  return job;
+}
+
+template <class S, class Reduction, class Kernels>
+void factor_or_reduce(const Reduction& reduction, const Job& job, Roles roles, Kernels& kernels) {
+  const Layout layout(job.dimensions, roles);
+  std::optional<Factored<S, Kernels>> factored;
+  try {
+    if (Factored<S, Kernels>::is_worthwhile(layout, kernels)) {
+      factored.emplace(kernels, job.dimensions, roles, reduction.a, reduction.b);
+    }
+  } catch (const OutOfMemory&) {
+    kernels.workspace.most_bytes = 0;
+  }
+  factored ? factored->run(reduction) : kernels.reduce(reduction, layout);
+}
+
+template <class S, class Kernels>
+void run_in_log(const Job& job, Kernels& kernels) {
+  const auto floats = [](const void* data) { return static_cast<S*>(const_cast<void*>(data)); };
+  S* const a = floats(job.a);
+  auto* const normalizers = static_cast<Normalizer<S>*>(job.normalizers);
+  const WeightsReduction<S> weights{{},
+                                    a,
+                                    floats(job.b),
+                                    normalizers,
+                                    floats(job.x),
+                                    floats(job.y),
+                                    floats(job.z),
+                                    floats(job.result),
+                                    job.accumulates};
+  if (job.task == Task::kReduce) {
+    const Outputs<S> outputs{
+        {job.result, job.dtype}, normalizers, {floats(job.c), job.dtype}, job.c_multiplies};
+    factor_or_reduce<S>(LogReduction<S>{{{}, {}, a, weights.b}, outputs}, job, kOntoOutputRoles,
+                        kernels);
+  } else if (job.task == Task::kOntoOutputs) {
+    factor_or_reduce<S>(OntoOutputs<S>{weights}, job, kOntoOutputRoles, kernels);
+  } else if (job.task == Task::kOntoOperand) {
+    factor_or_reduce<S>(OntoOperand<S>{weights}, job, kOntoOperandRoles, kernels);
+  } else {
+    kernels.reduce_strided(LineMaxima<S>{{}, a, weights.result, {}},
+                           Layout(job.dimensions, kShiftRoles));
+    kernels.copy(Lowering<S>{a, weights.result}, having(job.dimensions, kA), kA, kA);
+  }
+}
+
+template <class Kernels>
+void run_on(Kernels& kernels, Job job) {
+  if (job.reducer >= kFirstNamedReducer) {
+    return visit_type(NamedReducers{}, job.reducer - kFirstNamedReducer, [&]<class R>(R) {
+      using Entry = typename R::Entry;
+      kernels.reduce(ProductReduction<R>{{},
+                                         R{job.parameter},
+                                         static_cast<const Entry*>(job.a),
+                                         static_cast<const Entry*>(job.b),
+                                         static_cast<Entry*>(job.result)},
+                     Layout(job.dimensions, kOntoOutputRoles));
+    });
+  }
+  if (job.dtype == Dtype::kFloat64) return run_in_log<double>(job, kernels);
+  if (job.dtype != Dtype::kFloat32) {
+    for (int side = 0; side < 2; ++side) job = with_a_widened(job, kernels).mirrored();
+  }
+  run_in_log<float>(job, kernels);
+}
+
+}  // namespace tropical::contract

@@ -1,3 +1,0 @@
-#include "instantiate.cuh"
-
-TT_INSTANTIATE(BFloat16)

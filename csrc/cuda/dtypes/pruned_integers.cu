@@ -1,7 +1,0 @@
-#include "../pruned/launch.cuh"
-
-TT_INSTANTIATE_PRUNED(signed char)
-TT_INSTANTIATE_PRUNED(short)
-TT_INSTANTIATE_PRUNED(int)
-TT_INSTANTIATE_PRUNED(long long)
-TT_INSTANTIATE_PRUNED(Bool)

@@ -1,0 +1,67 @@
+// Chooses between the narrow kernels and a real product for a product in the log semiring. A sample
+// of the outputs tells what share the real product would have to repair.
+#include <cmath>
+
+#include "contract/cpu/contract.h"
+#include "matmul/cpu/multiply.h"
+#include "matmul/pruning.h"
+
+namespace tropical::cpu {
+namespace {
+
+template <class T>
+bool needs_repair(const Product& product, int sample) {
+  using S = Widened<T>;
+  using Range = contract::Range<S>;
+  const pruning::ProbedOutput<Scoring<Plus, T>> output(product, {false}, sample);
+  S of_a = lowest<T>();
+  S of_b = lowest<T>();
+  S best = lowest<T>();
+  for (Size k = 0; k < product.k; ++k) {
+    const S x = widen(output.a[product.a.offset(0, k)]);
+    const S y = widen(output.b[product.b.offset(0, k)]);
+    of_a = max(of_a, x);
+    of_b = max(of_b, y);
+    best = max(best, x + y);
+  }
+  const double widest_gap =
+      std::log(Range::kScale * Range::kScale / Range::kLeastTrusted / real(product.k));
+  return best > lowest<T>() && of_a + of_b - best > widest_gap;
+}
+
+double share_to_repair(const Product& product) {
+  constexpr Size kMostSamples = 32;
+  constexpr Size kOutputsPerSample = 1024;  // Keeps the look to a few percent of the product.
+  const Size samples = min(product.outputs() / kOutputsPerSample, kMostSamples);
+  double share = 0;
+  visit_type(FloatTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
+    for (int sample = 0; sample < samples; ++sample) {
+      if (needs_repair<T>(product, sample)) share += 1 / real(samples);
+    }
+  });
+  return share;
+}
+
+}  // namespace
+
+bool prefers_narrow_log(const Product& product, Isa isa) {
+  const auto entries_of = [&](const Operand& operand) {
+    const Size matrices = distinct_matrices(operand);
+    return real(round_up(operand.lines, contract::kPanelUnit) * matrices) * real(product.k);
+  };
+  const double outputs = real(product.outputs());
+  const double terms = outputs * real(product.k);
+  const contract::Costs costs =
+      product.dtype == Dtype::kFloat64 ? kLogCosts<double> : kLogCosts<float>;
+  const double factored =
+      costs.of_factoring(entries_of(product.a) + entries_of(product.b) + outputs, terms);
+  if (factored >= terms * costs.exact_term) return true;  // Then contract/ would not factor either.
+  // A plan counts the cycles of one core, and the costs were fitted on two.
+  constexpr double kCyclesPerNanosecond = 3;
+  const Plan plan = choose_plan(product, {1, vector_bytes_of(isa)}, {});
+  const double narrow = plan.cycles / kCyclesPerNanosecond;
+  return narrow < factored ||
+         narrow < factored + share_to_repair(product) * terms * costs.exact_term;
+}
+
+}  // namespace tropical::cpu

@@ -1,0 +1,242 @@
+// Finds a line's threshold among the maxima of its groups, which a warp holds in registers.
+#pragma once
+
+#include "matmul/cuda/pruned/lists.h"
+#include "platform/cuda/ptx.cuh"
+
+namespace tropical::cuda {
+
+constexpr int kGroupsInLane = pruning::kGroups / kWarpSize;
+
+__device__ __forceinline__ int sum_of_lanes(int count) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kWholeWarp, count);
+#else
+  for (int gap = 1; gap < kWarpSize; gap *= 2) count += __shfl_xor_sync(kWholeWarp, count, gap);
+  return count;
+#endif
+}
+
+__device__ __forceinline__ unsigned sum_up_to_lane(unsigned count) {
+#pragma unroll
+  for (int gap = 1; gap < kWarpSize; gap *= 2) {
+    const unsigned earlier = __shfl_up_sync(kWholeWarp, count, gap);
+    if (threadIdx.x % kWarpSize >= gap) count += earlier;
+  }
+  return count;
+}
+
+// The highest score that more than `rank` of a warp's maxima reach, found a bit at a time.
+template <class Score>
+__device__ Score score_at_rank(const Score (&maxima)[kGroupsInLane], int rank) {
+  using Key = conditional_t<sizeof(Score) == sizeof(int), unsigned, unsigned long long>;
+  constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
+  // Keys order as their scores do. Those beyond either infinity are NaN, which nothing reaches.
+  const auto score_of = [](Key key) {
+    return bit_cast<Score>(kIsFloat<Score> && key < kSign ? ~key : key ^ kSign);
+  };
+  Key found = 0;
+#pragma unroll 1
+  for (Key bit = kSign; bit > 0; bit /= 2) {
+    const Score trial = score_of(found | bit);
+    int reached = 0;
+#pragma unroll
+    for (const Score maximum : maxima) reached += maximum >= trial ? 1 : 0;
+    if (sum_of_lanes(reached) > rank) found |= bit;
+  }
+  return found == 0 ? lowest<Score>() : score_of(found);
+}
+
+// Writes the lists of candidates. A block owns a bundle. Each warp first finds the threshold of one
+// line. Then the warps take turns at the slabs of all lines, in the order of the list.
+
+template <class Scoring>
+class Selection {
+  using T = typename Scoring::Entry;
+  using Score = typename Scoring::Score;
+  using Bound = pruning::Bound<Scoring>;
+  static constexpr int kLines = kBundleLines<T>;
+  static constexpr int kRun = kSlabTerms / kWarpSize;  // A lane's share of a slab of one line.
+
+  template <class Entry>
+  struct alignas(min<int>(kRun * sizeof(Entry), kVectorBytes)) Run {
+    Entry of[kRun];
+  };
+
+ public:
+  struct Shared {
+    Score thresholds[kLines];
+    int counts[2][kLines];  // Of each warp's slab. Rounds take turns, which spares a barrier.
+  };
+
+  __device__ Selection(const SelectLaunch& launch, int side, unsigned number)
+      : launch_(launch),
+        lists_(launch.lists[side]),
+        number_(number),
+        in_vectors_(launch.in_vectors[side]),
+        sign_(Bound::kHasOffsets && launch.control->verdict.has_offsets ? 2 * side - 1 : 0) {
+    const Operand& operand = launch.operands[side];
+    const auto bundles = static_cast<unsigned>(lists_.bundles_in_matrix);
+    const Size first_line = Size{number % bundles} * kLines;
+    first_ = operand.matrix<const T>(number / bundles) + operand.offset(first_line, 0);
+    line_stride_ = operand.line_stride;
+    last_line_ = static_cast<int>(min<Size>(operand.lines - first_line, kLines)) - 1;
+  }
+
+  // Fails if the list has no room, which takes lines whose high entries share few groups.
+  __device__ bool write(int rank, Shared& shared) const {
+    const Score threshold = find_threshold(rank);
+    if (lane() == 0) {
+      shared.thresholds[warp()] = threshold;
+      static_cast<Score*>(lists_.cuts)[Size{number_} * kLines + warp()] =
+          Bound::cut_at(threshold, sign_ != 0);
+    }
+    __syncthreads();
+    return write_list(shared);
+  }
+
+ private:
+  static __device__ int lane() { return threadIdx.x % kWarpSize; }
+  static __device__ int warp() { return threadIdx.x / kWarpSize; }
+
+  // Reads one run from each of several places, of which none starts after `last_k`. Past the end of
+  // a line lies the zero.
+  template <int Count, class Place>
+  __device__ void read(Run<Score> (&scores)[Count], int last_k, const Place& place) const {
+    const Scoring scoring{launch_.minimizes};
+    Run<T> runs[Count];
+    if (in_vectors_ && last_k + kRun <= launch_.k) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) runs[i] = *reinterpret_cast<const Run<T>*>(at(place(i)));
+    } else {
+#pragma unroll
+      for (int i = 0; i < Count * kRun; ++i) {
+        const Entry entry = place(i / kRun);
+        runs[i / kRun].of[i % kRun] =
+            entry.k + i % kRun < launch_.k ? at(entry)[i % kRun] : scoring.zero();
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < Count * kRun; ++i) {
+      scores[i / kRun].of[i % kRun] = scoring.to_score(runs[i / kRun].of[i % kRun]);
+    }
+  }
+
+  struct Entry {
+    int line;
+    int k;
+  };
+  __device__ const T* at(Entry entry) const {
+    return first_ + min(entry.line, last_line_) * line_stride_ + entry.k;
+  }
+
+  // The offsets are padded to whole groups.
+  __device__ Run<Score> offsets_at(int k) const {
+    if (sign_ == 0) return {};
+    return *reinterpret_cast<const Run<Score>*>(static_cast<const Score*>(launch_.offsets) + k);
+  }
+  __device__ Score ranked(Score score, Score offset) const {
+    return Bound::ranked(score, offset * Score(sign_));
+  }
+
+  __device__ Score find_threshold(int rank) const {
+    constexpr int kRuns = kGroupsInLane / kRun;
+    Score maxima[kGroupsInLane];
+    for (Score& maximum : maxima) maximum = Bound::zero();
+    bool covered = true;
+#pragma unroll 1
+    for (int k = lane() * kRun; k < launch_.k; k += pruning::kGroups) {
+      Run<Score> scores[kRuns];
+      read(scores, k + (kRuns - 1) * kSlabTerms,
+           [&](int i) { return Entry{warp(), k + i * kSlabTerms}; });
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        const Run<Score> offsets = offsets_at(k + run * kSlabTerms);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          covered &= Bound::covers(scores[run].of[i]);
+          Score& maximum = maxima[run * kRun + i];
+          maximum = larger_number(maximum, ranked(scores[run].of[i], offsets.of[i]));
+        }
+      }
+    }
+    return __all_sync(kWholeWarp, covered) ? score_at_rank(maxima, rank) : Bound::no_cut();
+  }
+
+  __device__ bool write_list(Shared& shared) const {
+    auto* const list =
+        static_cast<Candidate<Score>*>(lists_.candidates) + Size{number_} * launch_.pitch;
+    const int capacity = launch_.pitch - kListPadding;
+    Bundle bundle{};
+#pragma unroll 1
+    for (int round = 0; round * kLines * kSlabTerms < launch_.k; ++round) {
+      const int slab = round * kLines + warp();
+      const int k = slab * kSlabTerms + lane() * kRun;
+      Run<Score> scores[kLines];
+      read(scores, k, [&](int line) { return Entry{line, k}; });
+      const Run<Score> offsets = offsets_at(k);
+      const auto is_chosen = [&](int line, int i) {
+        return ranked(scores[line].of[i], offsets.of[i]) > shared.thresholds[line];
+      };
+      // One scan serves all lines, with a byte for each.
+      unsigned own = 0;
+      unsigned chosen = 0;
+#pragma unroll
+      for (int i = 0; i < kLines * kRun; ++i) {
+        if (is_chosen(i / kRun, i % kRun)) own += 1U << i / kRun * 8, chosen |= 1U << i;
+      }
+      const unsigned through = sum_up_to_lane(own);
+      const unsigned totals = __shfl_sync(kWholeWarp, through, kWarpSize - 1);
+      if (lane() == 0) shared.counts[round % 2][warp()] = __dp4a(totals, 0x01010101U, 0U);
+      __syncthreads();
+      int start = 0;
+#pragma unroll
+      for (int other = 0; other < kLines; ++other) {
+        const int count = shared.counts[round % 2][other];
+        if (other == warp()) start = bundle.candidates;
+        if (bundle.candidates == 0) bundle.first_slab = round * kLines + other;
+        if (count > 0) bundle.end_slab = round * kLines + other + 1;
+        bundle.candidates += count;
+      }
+      if (bundle.candidates > capacity) return false;
+#pragma unroll
+      for (int line = 0; line < kLines; start += totals >> 8 * line++ & 0xff) {
+        auto* place = list + start + ((through - own) >> 8 * line & 0xff);
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          if (chosen >> (line * kRun + i) & 1)
+            *place++ = {scores[line].of[i], code_of<T>(slab, line, k + i)};
+        }
+      }
+    }
+    if (threadIdx.x > 0) return true;
+    list[bundle.candidates] = {0, Candidate<Score>::kEndOfList};
+    lists_.bundles[number_] = bundle;
+    return true;
+  }
+
+  const SelectLaunch& launch_;
+  const Lists& lists_;
+  unsigned number_;
+  bool in_vectors_;
+  int sign_;  // Of the offsets.
+  const T* first_;
+  Size line_stride_;
+  int last_line_;
+};
+
+template <class Scoring>
+__global__ void __launch_bounds__(kBundleLines<typename Scoring::Entry>* kWarpSize, 8)
+    select_candidates(const __grid_constant__ SelectLaunch launch) {
+  __shared__ typename Selection<Scoring>::Shared shared;
+  trigger_dependent_launch();
+  wait_for_prerequisite_grids();
+  const pruning::Verdict& verdict = launch.control->verdict;
+  if (!verdict.prunes) return;
+  const int side = blockIdx.x < launch.bundles[0] ? 0 : 1;
+  const Selection<Scoring> selection(launch, side, blockIdx.x - side * launch.bundles[0]);
+  // At rank 0 there is no candidate.
+  for (int rank = verdict.rank; !selection.write(rank, shared); rank /= 2) __syncthreads();
+}
+
+}  // namespace tropical::cuda

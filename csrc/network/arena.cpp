@@ -1,0 +1,118 @@
+// Orders the steps, and places their results and indices in one buffer.
+//
+// Results lie on two stacks that grow towards each other, a step's on the one and its inputs' on
+// the other. When a step runs its inputs are on top, so they are freed at once and no gap is ever
+// left.
+#include <cmath>
+#include <queue>
+
+#include "network/schedule.h"
+
+namespace tropical::network {
+namespace {
+
+constexpr Size kLeastAlignment = 16;
+constexpr Size kLineAlignment = 128;
+constexpr double kLargeBuffer = 8192;
+
+double room_for(double bytes) {
+  const double padding = real(alignment_for(bytes) - kLeastAlignment);
+  return std::ceil(bytes / kLeastAlignment) * kLeastAlignment + padding;
+}
+
+int index_width(const Step& step) {
+  if (step.k == 1) return 0;
+  if (step.k <= 0x1p8 && !step.is_product) return 1;
+  if (step.k <= 0x1p15) return 2;
+  return step.k <= 0x1p31 ? 4 : 8;
+}
+
+// The positions of the steps that make this one's inputs. Those of operands are negative.
+std::array<int, 2> makers(const Schedule& schedule, int position) {
+  const auto [x, y] = schedule.steps[position].inputs;
+  return {x - schedule.operands, y - schedule.operands};
+}
+
+void place_values(Schedule& schedule, int entry_bytes) {
+  const int count = static_cast<int>(schedule.steps.size());
+  const auto room = [&](int position) {
+    return position <= 0 ? 0 : room_for(schedule.steps[position].entries * entry_bytes);
+  };
+  std::vector<double> peaks(count);
+  const auto peak = [&](int position) { return position < 0 ? 0 : peaks[position]; };
+  // The input that needs more room than it leaves taken goes first.
+  const auto in_turn = [&](int position) {
+    const auto [x, y] = makers(schedule, position);
+    return peak(x) - room(x) >= peak(y) - room(y) ? std::array{x, y} : std::array{y, x};
+  };
+  for (int position = count; position-- > 0;) {
+    const auto [first, second] = in_turn(position);
+    const double inputs = room(first) + max(peak(second), room(second) + room(position));
+    peaks[position] = max(peak(first), inputs);
+  }
+  schedule.value_bytes = peaks[0];
+
+  struct Visit {
+    int position;
+    int side;
+    bool inputs_are_ready;
+  };
+  std::vector<Visit> visits{{0, 0, false}};
+  std::array<double, 2> heights{};
+  while (!visits.empty()) {
+    const auto [position, side, inputs_are_ready] = visits.back();
+    visits.pop_back();
+    if (position < 0) continue;
+    const auto [first, second] = in_turn(position);
+    if (!inputs_are_ready) {
+      visits.insert(visits.end(),
+                    {{position, side, true}, {second, 1 - side, false}, {first, 1 - side, false}});
+      continue;
+    }
+    heights[side] += room(position);
+    heights[1 - side] -= room(first) + room(second);
+    schedule.steps[position].offset =
+        side == 0 ? heights[0] - room(position) : schedule.value_bytes - heights[1];
+    schedule.order.push_back(position);
+  }
+}
+
+// A step's indices are of use only if every step above it has its own.
+void place_indices(Schedule& schedule, double budget) {
+  using Candidate = std::pair<double, int>;
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> smallest_first;
+  const auto offer = [&](int position) {
+    if (position < 0) return;
+    const Step& step = schedule.steps[position];
+    smallest_first.emplace(step.k == 1 ? 0 : room_for(step.entries * index_width(step)), position);
+  };
+  for (offer(0); !smallest_first.empty();) {
+    const auto [bytes, position] = smallest_first.top();
+    smallest_first.pop();
+    if (schedule.index_bytes + bytes > budget) return;
+    Step& step = schedule.steps[position];
+    step.index_bytes = index_width(step);
+    step.index_offset = schedule.arena_bytes();
+    schedule.index_bytes += bytes;
+    for (const int maker : makers(schedule, position)) offer(maker);
+  }
+}
+
+void place_kept_values(Schedule& schedule, int entry_bytes) {
+  for (Step& step : std::span(schedule.steps).subspan(1)) {
+    step.index_offset = schedule.arena_bytes();
+    schedule.index_bytes += room_for(step.entries * entry_bytes);
+  }
+}
+
+}  // namespace
+
+Size alignment_for(double bytes) { return bytes < kLargeBuffer ? kLeastAlignment : kLineAlignment; }
+
+void place_in_arena(Schedule& schedule, const Settings& settings) {
+  place_values(schedule, settings.entry_bytes);
+  if (settings.keeps_values) place_kept_values(schedule, settings.entry_bytes);
+  if (settings.index_budget > 0) place_indices(schedule, settings.index_budget);
+}
+
+}  // namespace tropical::network

@@ -1,0 +1,29 @@
+// The CUDA kernels that only a network's steps use, as the operators see them.
+#pragma once
+
+#include <vector>
+
+#include "network/backtrack.h"
+#include "network/cuda/launches.h"
+#include "network/sampling.h"
+
+namespace tropical::cuda {
+
+// Narrow steps store their indices in one byte.
+constexpr Size kLongestNarrowK = 256;
+
+void run(const network::NarrowStep& step, void* stream);
+void run(const FusedSteps& steps, void* stream);
+void run(const network::Backtrack& backtrack, void* stream);
+void run(const network::Draw& draw, void* stream);
+
+struct NarrowPlan {
+  bool swaps_inputs;  // So that `a` is the larger. A network's operation commutes.
+  Patches patches;
+  std::vector<StepOffsets> origins;  // One for each launch. Threads are numbered in 31 bits.
+};
+
+NarrowPlan plan_narrow(const network::NarrowStep& step, bool may_be_grid,
+                       Size most_threads = highest<int>());
+
+}  // namespace tropical::cuda

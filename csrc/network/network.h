@@ -1,0 +1,77 @@
+// A tensor network and an order of contraction, as the planner and the executor get them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "core/scalar.h"
+
+namespace tropical {
+
+using Labels = std::vector<int>;
+// Operands are numbered from 0. Each pair of a path is contracted, and takes the next number.
+using Path = std::vector<std::array<int, 2>>;
+
+// An operand may repeat a label or have none. Each label of the output is in some operand.
+struct Network {
+  std::vector<Size> sizes;
+  Labels output;
+  std::vector<Labels> inputs;
+};
+
+inline void require(bool holds, const char* complaint) {
+  if (!holds) throw std::invalid_argument(complaint);
+}
+
+// Reads lists of numbers, each after its length: the sizes, the output, and then the inputs.
+inline Network decode_network(std::span<const int64_t> numbers) {
+  const auto next_list = [&] {
+    require(!numbers.empty() && static_cast<size_t>(numbers[0]) < numbers.size(),
+            "the network is cut short");
+    const auto list = numbers.subspan(1, numbers[0]);
+    numbers = numbers.subspan(1 + list.size());
+    return list;
+  };
+  const auto sizes = next_list();
+  for (const int64_t size : sizes) require(size > 0, "the network's sizes must be positive");
+  const auto next_labels = [&] {
+    const auto list = next_list();
+    for (const int64_t label : list) {
+      require(static_cast<size_t>(label) < sizes.size(), "the network has a label without a size");
+    }
+    return Labels(list.begin(), list.end());
+  };
+  Network network{{sizes.begin(), sizes.end()}, next_labels(), {}};
+  while (!numbers.empty()) network.inputs.push_back(next_labels());
+  require(!network.inputs.empty(), "the network has no operand");
+
+  std::vector<bool> available(sizes.size());
+  for (const Labels& input : network.inputs) {
+    for (const int label : input) available[label] = true;
+  }
+  for (const int label : network.output) {
+    require(available[label], "the output repeats a label, or has one that no operand has");
+    available[label] = false;
+  }
+  return network;
+}
+
+inline Path decode_path(std::span<const int64_t> numbers, const Network& network) {
+  const size_t operands = network.inputs.size();
+  require(numbers.size() == 2 * (operands - 1), "the path does not contract all operands");
+  Path path(operands - 1);
+  std::vector<bool> used(2 * operands);
+  for (size_t place = 0; place < numbers.size(); ++place) {
+    const auto tensor = static_cast<size_t>(numbers[place]);
+    require(tensor < operands + place / 2 && !used[tensor],
+            "the path uses a tensor twice, or before it is made");
+    used[tensor] = true;
+    path[place / 2][place % 2] = static_cast<int>(tensor);
+  }
+  return path;
+}
+
+}  // namespace tropical

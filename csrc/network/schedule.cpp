@@ -1,0 +1,203 @@
+// Chooses each step's kernel and layouts, from the root down.
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "network/schedule.h"
+
+namespace tropical::network {
+
+namespace {
+
+// Which labels a tensor of the contraction keeps, and which are summed in making it.
+// Labels ascend, and those of size 1 are left out.
+struct Node {
+  std::array<int, 2> children{kAbsent, kAbsent};
+  Labels kept;
+  Labels summed;
+
+  bool keeps(int label) const { return std::ranges::binary_search(kept, label); }
+};
+
+// The operands come first, and the root last. An operand is never the root, and has a parent of its
+// own if it alone has some label.
+class Tree {
+ public:
+  Tree(const Network& network, const Path& path) : users_(network.sizes.size()) {
+    for (const Labels& input : network.inputs) {
+      Labels& kept = nodes_.emplace_back().kept;
+      std::ranges::copy_if(input, std::back_inserter(kept),
+                           [&](int label) { return network.sizes[label] > 1; });
+      std::ranges::sort(kept);
+      kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
+      for (const int label : kept) ++users_[label];
+    }
+    for (const int label : network.output) ++users_[label];
+
+    std::vector<int> node_of;
+    for (int operand = 0; operand < std::ssize(network.inputs); ++operand) {
+      const bool has_own_label =
+          std::ranges::any_of(nodes_[operand].kept, [&](int label) { return users_[label] == 1; });
+      node_of.push_back(has_own_label || path.empty() ? join(operand, kAbsent) : operand);
+    }
+    for (const auto& [x, y] : path) node_of.push_back(join(node_of[x], node_of[y]));
+  }
+
+  const Node& operator[](int node) const { return nodes_[node]; }
+  int size() const { return static_cast<int>(nodes_.size()); }
+
+ private:
+  int join(int x, int y) {
+    Labels labels = nodes_[x].kept;
+    if (y != kAbsent) {
+      for (const int label : nodes_[y].kept) {
+        if (nodes_[x].keeps(label)) {
+          --users_[label];
+        } else {
+          labels.push_back(label);
+        }
+      }
+      std::ranges::sort(labels);
+    }
+    Node& node = nodes_.emplace_back();
+    node.children = {x, y};
+    for (const int label : labels) (users_[label] == 1 ? node.summed : node.kept).push_back(label);
+    return size() - 1;
+  }
+
+  std::vector<Node> nodes_;
+  std::vector<int> users_;  // For each label, the tensors not yet contracted that have it.
+};
+
+// The rows or columns beyond which the product's kernels gain little.
+constexpr double kFullSide = 64;
+
+enum class Owner : unsigned char { kBoth, kFirst, kSecond };
+
+class Layouts {
+ public:
+  Layouts(const Network& network, const Path& path, const Settings& settings, const Merges& merges)
+      : network_(network), tree_(network, path), settings_(settings), merges_(merges) {}
+
+  Schedule schedule() && {
+    Labels output;
+    std::ranges::copy_if(network_.output, std::back_inserter(output),
+                         [&](int label) { return network_.sizes[label] > 1; });
+    steps_.reserve(2 * static_cast<size_t>(tree_.size()));
+    request(tree_.size() - 1, std::move(output));
+    for (size_t step = 0; step < steps_.size(); ++step) fill_in(step);
+    return {.operands = operands(), .steps = std::move(steps_)};
+  }
+
+ private:
+  int operands() const { return static_cast<int>(network_.inputs.size()); }
+
+  int request(int node, Labels layout) {
+    steps_.push_back({.layout = std::move(layout)});
+    nodes_.push_back(node);
+    return operands() + static_cast<int>(steps_.size()) - 1;
+  }
+
+  void fill_in(size_t position) {
+    Step step = std::move(steps_[position]);
+    const int number = nodes_[position];
+    step.entries = entries_of(step.layout, network_);
+    if (number < operands()) {
+      step.inputs[0] = number;
+    } else {
+      contract(step, number);
+    }
+    steps_[position] = std::move(step);
+  }
+
+  void contract(Step& step, int number) {
+    const Node& node = tree_[number];
+    const double k = entries_of(node.summed, network_);
+    std::array children = node.children;
+    if (k > real(settings_.longest_narrow_k) && k * step.entries >= settings_.least_product_terms) {
+      const auto last = std::find_if(step.layout.rbegin(), step.layout.rend(), [&](int label) {
+        return owner(label, children) != Owner::kBoth;
+      });
+      if (last != step.layout.rend() && owner(*last, children) == Owner::kFirst) {
+        std::swap(children[0], children[1]);
+      }
+      if (!find_sides(step, children)) {
+        Labels sorted;
+        for (const Owner wanted : {Owner::kBoth, Owner::kFirst, Owner::kSecond}) {
+          std::ranges::copy_if(step.layout, std::back_inserter(sorted),
+                               [&](int label) { return owner(label, children) == wanted; });
+        }
+        step.inputs[0] = request(number, std::move(sorted));
+        return;
+      }
+    }
+    step.summed = node.summed;
+    step.k = k;
+    for (int side = 0; side < 2; ++side) {
+      if (children[side] != kAbsent) step.inputs[side] = input(step, children[side], side);
+    }
+  }
+
+  Owner owner(int label, const std::array<int, 2>& children) const {
+    if (children[1] == kAbsent) return Owner::kBoth;
+    if (!tree_[children[1]].keeps(label)) return Owner::kFirst;
+    return tree_[children[0]].keeps(label) ? Owner::kBoth : Owner::kSecond;
+  }
+
+  // Makes the step a product, if its layout ends in enough rows and columns.
+  bool find_sides(Step& step, const std::array<int, 2>& children) const {
+    auto next = step.layout.rbegin();
+    const auto take = [&](Owner wanted) {
+      const auto is_wanted = [&](int label) { return owner(label, children) == wanted; };
+      const auto end = std::find_if_not(next, step.layout.rend(), is_wanted);
+      const Labels side(std::exchange(next, end), end);
+      const bool suffices = entries_of(side, network_) >= kFullSide ||
+                            std::none_of(end, step.layout.rend(), is_wanted);
+      return suffices ? static_cast<int>(side.size()) : kAbsent;
+    };
+    const int columns = take(Owner::kSecond);
+    const int rows = take(Owner::kFirst);
+    if (columns == kAbsent || rows == kAbsent) return false;
+    step.is_product = true;
+    step.row_labels = rows;
+    step.column_labels = columns;
+    return true;
+  }
+
+  int input(const Step& step, int child, int side) {
+    Labels layout;
+    std::ranges::copy_if(step.layout, std::back_inserter(layout),
+                         [&](int label) { return tree_[child].keeps(label); });
+    const size_t lines = side == 0 ? step.row_labels : step.column_labels;
+    if (child < operands() && merges_(child, step.summed) &&
+        merges_(child, std::span(layout).last(lines))) {
+      return child;
+    }
+    // The product's kernels want each matrix in one piece.
+    const auto place = step.is_product ? layout.end() - static_cast<Size>(lines) : layout.begin();
+    layout.insert(place, step.summed.begin(), step.summed.end());
+    return request(child, std::move(layout));
+  }
+
+  const Network& network_;
+  Tree tree_;
+  const Settings& settings_;
+  const Merges& merges_;
+  std::vector<Step> steps_;
+  std::vector<int> nodes_;  // The node that each step makes.
+};
+
+}  // namespace
+
+double entries_of(const Labels& labels, const Network& network) {
+  double entries = 1;
+  for (const int label : labels) entries *= real(network.sizes[label]);
+  return entries;
+}
+
+Schedule lay_out(const Network& network, const Path& path, const Settings& settings,
+                 const Merges& merges) {
+  return Layouts(network, path, settings, merges).schedule();
+}
+
+}  // namespace tropical::network

@@ -1,0 +1,78 @@
+// Turns an order of contraction into steps, with the layout and the place of every intermediate.
+//
+// Layouts are chosen from the root down. A step asks its inputs for its summed labels outermost,
+// and for the rest in the order of its own result. So it reads and writes in runs, and nothing has
+// to be permuted, except after a step that takes the product's kernels.
+#pragma once
+
+#include <functional>
+
+#include "network/network.h"
+
+namespace tropical::network {
+
+// Sizes are doubles, because a plan that is too large to run must still be measured.
+double entries_of(const Labels& labels, const Network& network);
+
+struct Settings {
+  int entry_bytes;
+  // A step takes the product's kernels if its K is longer than this, and it has enough terms.
+  Size longest_narrow_k;
+  double least_product_terms;
+  // The steps nearest the root keep their winning indices, as far as these bytes go.
+  double index_budget;
+  // Every step keeps its values in the place of its indices. That leaves the usual place of its
+  // values to their gradient.
+  bool keeps_values = false;
+};
+
+constexpr int kAbsent = -1;
+
+// Operands are numbered from 0, and steps follow them, each before its inputs.
+struct Step {
+  // The second is absent in a copy, and in a sum over labels that only one operand has.
+  std::array<int, 2> inputs{kAbsent, kAbsent};
+  Labels layout;  // The outermost first. Labels of size 1 are left out.
+  Labels summed;
+  bool is_product = false;
+  // In a product, this many labels at the end of the layout belong to one input alone: the rows to
+  // the first, and after them the columns to the second.
+  int row_labels = 0;
+  int column_labels = 0;
+
+  double entries = 1;
+  double k = 1;
+  double offset = 0;
+  double index_offset = 0;
+  int index_bytes = 0;  // 0 where no indices are kept.
+
+  bool is_copy() const { return inputs[1] == kAbsent && summed.empty(); }
+  double terms() const { return is_copy() ? 0 : entries * k; }
+};
+
+struct Schedule {
+  int operands;
+  std::vector<Step> steps;  // The first writes the value, and the others the arena.
+  std::vector<int> order;   // Positions in `steps`.
+  double value_bytes = 0;
+  double index_bytes = 0;
+
+  const Step* step_making(int tensor) const {
+    return tensor < operands ? nullptr : &steps[tensor - operands];
+  }
+  double arena_bytes() const { return value_bytes + index_bytes; }
+};
+
+// Whether one stride runs through all these labels of an operand. If not, it is copied.
+using Merges = std::function<bool(int operand, std::span<const int> labels)>;
+
+// Lays out the steps. Their order, offsets and indices are left to place_in_arena.
+Schedule lay_out(const Network& network, const Path& path, const Settings& settings,
+                 const Merges& merges);
+
+void place_in_arena(Schedule& schedule, const Settings& settings);
+
+// Large buffers start at the next multiple of this, and their offsets leave room for that.
+Size alignment_for(double bytes);
+
+}  // namespace tropical::network

@@ -1,0 +1,72 @@
+// A block builds the tree of one source after another. Its threads share out the vertices.
+#include "paths/route_tree.h"
+#include "paths/routes.h"
+#include "platform/cuda/launch.cuh"
+
+namespace tropical::cuda {
+namespace {
+
+constexpr int kMostThreads = 256;
+constexpr int kThreadsPerMultiprocessor = 1024;
+
+struct WholeBlock {
+  static __device__ int rank() { return threadIdx.x; }
+  static __device__ int size() { return blockDim.x; }
+  static __device__ void wait() { __syncthreads(); }
+  static __device__ bool any(bool mine) { return __syncthreads_or(mine) != 0; }
+  static __device__ void lower(int& shared, int mine) { atomicMin(&shared, mine); }
+
+  static __device__ unsigned long long least(unsigned long long mine) {
+    __shared__ unsigned long long smallest;
+    wait();
+    if (rank() == 0) smallest = ~0ULL;
+    wait();
+    if (mine != ~0ULL) atomicMin(&smallest, mine);
+    wait();
+    return smallest;
+  }
+
+  template <class Wanted>
+  static __device__ int collect(int count, int* list, const Wanted& wanted) {
+    __shared__ int length;
+    wait();
+    if (rank() == 0) length = 0;
+    wait();
+    for (int i = rank(); i < count; i += size()) {
+      if (wanted(i)) list[atomicAdd(&length, 1)] = i;
+    }
+    wait();
+    return length;
+  }
+};
+
+template <class Scoring>
+struct Job {
+  Routes routes;
+  Scoring scoring;
+  char* scratch;
+};
+
+template <class Scoring>
+__global__ void __launch_bounds__(kMostThreads, kThreadsPerMultiprocessor / kMostThreads)
+    route_trees(Job<Scoring> job) {
+  char* const scratch = job.scratch + blockIdx.x * job.routes.scratch_bytes();
+  for (Size row = blockIdx.x; row < job.routes.sources; row += gridDim.x) {
+    build_tree(RouteForest<Scoring, WholeBlock>(job.routes, job.scoring, row, scratch));
+  }
+}
+
+}  // namespace
+
+void build_route_trees(const Routes& routes, const Device& device, const Allocate& allocate,
+                       void* stream) {
+  const auto threads = static_cast<int>(min<Size>(round_up(routes.n, kWarpSize), kMostThreads));
+  const Size blocks =
+      min<Size>(routes.sources, device.multiprocessors * (kThreadsPerMultiprocessor / threads));
+  auto* const scratch = static_cast<char*>(allocate(blocks * routes.scratch_bytes()));
+  dispatch(routes, [&]<class S>(S scoring) {
+    launch_kernel(route_trees<S>, {blocks}, threads, stream, Job<S>{routes, scoring, scratch});
+  });
+}
+
+}  // namespace tropical::cuda

@@ -1,0 +1,45 @@
+// Lets the formulas of core/exp_log.h take vectors.
+#pragma once
+
+#include "core/exp_log.h"
+#include "platform/cpu/simd.h"
+
+template <class V>
+  requires requires(V vector) { vector[0]; }
+struct tropical::Lanewise<V> {
+  using Number = conditional_t<sizeof(V{}[0]) == sizeof(float), float, double>;
+  using Bits = cpu::Vector<BitsOf<Number>>;
+  using Truth = decltype(V{} < V{});
+
+  static TT_INLINE V multiply_add(V x, V y, V z) {
+#if defined(__FMA__) || defined(__AVX512F__)
+    if constexpr (is_same_v<Number, float>) return TT_X86(fmadd_ps)(x, y, z);
+    if constexpr (is_same_v<Number, double>) return TT_X86(fmadd_pd)(x, y, z);
+#endif
+    return x * y + z;
+  }
+
+  // For a positive normal number, or NaN.
+  static TT_INLINE V logarithm(V x) {
+    constexpr bool kSingle = is_same_v<Number, float>;
+    constexpr int kDigits = kSingle ? 23 : 52;
+    constexpr int kTerms = kSingle ? 5 : 10;
+    // From here on a number's lowest bits count in ones.
+    constexpr Number kWhole = kSingle ? 0x1p23 : 0x1p52;
+    const auto bits_of = [](Number value) TT_INLINE_LAMBDA { return Bits(constant<V>(value)); };
+
+    // x is a power of two, times a rest between the roots of 1/2 and of 2.
+    const Bits exponent = (Bits(x) + bits_of(1) - bits_of(Number(0.7071067811865476))) >> kDigits;
+    const V rest = V(Bits(x) + bits_of(1) - (exponent << kDigits));
+    const V twos = V(bits_of(kWhole) + exponent) - V(bits_of(kWhole) + (bits_of(1) >> kDigits));
+
+    // log(rest) = 2 atanh(ratio).
+    const V ratio = (rest - 1) / (rest + 1);
+    V series = constant<V>(Number(2) / (2 * kTerms - 1));
+#pragma GCC unroll 10
+    for (int degree = 2 * kTerms - 3; degree > 0; degree -= 2) {
+      series = multiply_add(series, ratio * ratio, constant<V>(Number(2) / Number(degree)));
+    }
+    return cpu::with_nan_of(x, twos * Number(0.6931471805599453) + ratio * series);
+  }
+};

@@ -1,0 +1,88 @@
+// Checks the operators' arguments, and describes them as plain data. Python repeats the product's
+// checks for tracing.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "contract/job.h"
+#include "matmul/product.h"
+#include "torch/tensors.h"
+#include "torch/user_semirings.h"
+
+namespace tropical::ops {
+
+enum class Side : unsigned char { kLeft, kRight };
+
+// The shapes of a product, after the promotion of vectors and the broadcasting of batches.
+struct Geometry {
+  std::vector<int64_t> batch_shape;
+  std::vector<int64_t> output_shape;
+  Size k;
+  bool has_rows;     // False if a is a vector.
+  bool has_columns;  // False if b is a vector.
+};
+
+// Counts dimensions from the last one, with missing ones of size 1.
+inline int64_t size_from_end(Shape sizes, size_t back) {
+  return back < sizes.size() ? sizes[sizes.size() - 1 - back] : 1;
+}
+
+// The product's output must not be empty. `tensor` has the shape of the operand on that side.
+Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry);
+Operand as_addend(const Tensor& c, const Geometry& geometry);
+Indices as_indices(const Tensor& contiguous);
+
+// Those of the output, and last k. `x` has the shape of a, and `y` that of b. `c` may be null.
+contract::Dimensions as_dimensions(const Geometry& geometry, const Tensor& a, const Tensor& b,
+                                   const Tensor* c, const Tensor& x, const Tensor& y);
+
+// Counts dimensions from the last one. A size of 1 may have any stride, and gets 0.
+Size stride_from_end(const Tensor& tensor, size_t back);
+
+// The dtype in which floats like these are summed.
+inline ScalarType widened_dtype(const Tensor& like) {
+  return like.scalar_type() == ScalarType::Double ? ScalarType::Double : ScalarType::Float;
+}
+
+// The numbers of a Normalizer.
+constexpr int64_t kNormalizerSize = 3;
+
+inline std::vector<int64_t> normalizers_shape(const Geometry& geometry) {
+  std::vector<int64_t> shape = geometry.output_shape;
+  shape.push_back(kNormalizerSize);
+  return shape;
+}
+
+struct ChosenSemiring {
+  int number;  // For a user's semiring, that of the one which stands in for it.
+  Dtype dtype;
+  const DefinedSemiring* defined = nullptr;
+
+  UserTerms user() const {
+    return {.semiring = defined,
+            .sums = defined && defined->addition() == DefinedSemiring::Addition::kFunction};
+  }
+};
+
+void check_readable(const Tensor& tensor, const char* name);
+Geometry check_operands(const Tensor& a, const Tensor& b);
+// Nothing, if no kernel takes it.
+std::optional<Dtype> dtype_of(const Tensor& tensor);
+
+int find_semiring(const std::string& name);
+Dtype check_dtype(const Tensor& a, int semiring);
+// By its name or its definition, for tensors like `a`.
+ChosenSemiring choose_semiring(const std::string& text, const Tensor& a);
+void check_has_indices(const ChosenSemiring& semiring);
+void check_index_dtype(ScalarType index_dtype, Size k);
+void check_same_dtype(const Tensor& a, const Tensor& other, const char* name);
+void check_addend(const Tensor& c, const Tensor& a, const Geometry& geometry);
+// Of any dtype.
+void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
+                       const Geometry& geometry);
+
+// It has the dtype in which `like` is summed.
+void check_widened(const Tensor& tensor, const char* name, const Tensor& like, Shape shape);
+
+}  // namespace tropical::ops

@@ -1,0 +1,153 @@
+// The CPU as a backend of operators.h. It also refuses tensors on a device that has no kernels.
+#include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
+
+#include "chain/cpu/viterbi.h"
+#include "contract/cpu/contract.h"
+#include "matmul/cpu/multiply.h"
+#include "network/cpu/steps.h"
+#include "torch/operators.h"
+#include "torch/setting.h"
+
+namespace tropical::ops {
+namespace {
+
+// The options are listed in the order of their enums.
+struct Settings {
+  Setting isa{"TORCH_TROPICAL_CPU_ISA",
+              {cpu::kIsaNames, cpu::kIsaNames + static_cast<int>(cpu::fastest_isa()) + 1}};
+  Setting kernel{"TORCH_TROPICAL_CPU_KERNEL", {"packed", "along_k", "along_outputs"}};
+  Setting split{"TORCH_TROPICAL_CPU_SPLIT", {"never", "always"}};
+  Setting pruning{"TORCH_TROPICAL_PRUNING", {"never", "always"}};
+  Setting sums{"TORCH_TROPICAL_CPU_SUMS", {"strided", "tiled", "factored"}};
+};
+
+Settings& settings() {
+  static Settings settings;
+  return settings;
+}
+
+cpu::Isa chosen_isa() {
+  const Setting& isa = settings().isa;
+  return isa.forced<cpu::Isa>().value_or(static_cast<cpu::Isa>(isa.options().size() - 1));
+}
+
+void multiply_panels(const contract::Panels<double>& panels) {
+  const auto& [batches, rows, columns, terms, split_terms] = panels.shape;
+  const auto matrices = [&](double* data, Size down, Size across, Size pitch) {
+    return torch::stable::from_blob(data, {batches, down, across}, {down * pitch, pitch, 1},
+                                    torch::stable::Device(torch::headeronly::DeviceType::CPU),
+                                    ScalarType::Double);
+  };
+  const Size pitch = panels.shape.column_pitch();
+  const Tensor left =
+      torch::stable::transpose(matrices(panels.left, terms, rows, panels.shape.row_pitch()), 1, 2);
+  TORCH_ERROR_CODE_CHECK(
+      aoti_torch_cpu_bmm_out(matrices(panels.products, rows, columns, pitch).get(), left.get(),
+                             matrices(panels.right, terms, columns, pitch).get()));
+}
+
+class CpuBackend {
+ public:
+  // `subject` names the tensors in an error.
+  explicit CpuBackend(const Tensor& like, const char* subject = "a and b are",
+                      Size most_scratch_bytes = highest<Size>())
+      : like_(like), most_scratch_bytes_(most_scratch_bytes) {
+    if (like.is_cpu()) return;
+    TT_CHECK(like.is_cuda(), subject, " on ", device_of(like),
+             ", but the accepted devices are cpu, cuda");
+    TT_CHECK(false, subject, " on ", device_of(like),
+             ", but torch_tropical was built without CUDA. Put nvcc on PATH or set "
+             "CUDA_HOME, then run `pip install --force-reinstall --no-deps .` in its source");
+  }
+
+  void multiply(const Product& product) const {
+    const Settings& all = settings();
+    cpu::multiply(
+        product,
+        {all.kernel.forced<cpu::Kernel>(), all.split.forced<When>(), all.pruning.forced<When>()},
+        host());
+  }
+
+  // False if a real product is quicker.
+  bool multiply_log_if_narrow(const Product& product) const {
+    if (settings().sums.forced()) return false;
+    auto kernel = settings().kernel.forced<cpu::Kernel>();
+    if (kernel == cpu::Kernel::kPacked) kernel.reset();  // It has no loop for log.
+    if (!kernel && !cpu::prefers_narrow_log(product, chosen_isa())) return false;
+    cpu::multiply(product, {kernel, settings().split.forced<When>()}, host());
+    return true;
+  }
+
+  // With the least scratch memory.
+  bool multiply_log_in_place(const Product& product) const {
+    cpu::multiply(product, {.split = When::kNever}, host());
+    return true;
+  }
+
+  void scatter_gradients(std::span<const Scatter> sides) const {
+    for (const Scatter& scatter : sides) cpu::scatter_gradient(folded(scatter), host());
+  }
+
+  void run(const contract::Job& job) const {
+    const cpu::Host own = host();
+    cpu::run(job,
+             {std::ref(own.allocate), most_scratch_bytes_,
+              settings().sums.forced<contract::Method>(), settings().split.forced<When>()},
+             multiply_panels, own);
+  }
+
+  void run(const network::NarrowStep& step, const network::ChosenReducer& /*reducer*/) const {
+    TT_CHECK(step.k.size <= highest<int>(), "K is too long for a narrow step");
+    cpu::run(step, host());
+  }
+
+  void run(const network::Backtrack& backtrack) const { cpu::run(backtrack, host()); }
+  void run(const network::Draw& draw) const { cpu::run(draw, host()); }
+  static void flush() {}
+
+  void decode(const Decoding& decoding, const SequenceTensors& /*tensors*/) const {
+    cpu::decode(decoding, host());
+  }
+  void build_route_trees(const Routes& routes) const { cpu::build_route_trees(routes, host()); }
+
+ private:
+  // It owns the scratch memory that it hands out.
+  cpu::Host host() const {
+    return {isa_, threads_, run_workers, Scratch(like_), most_scratch_bytes_};
+  }
+
+  const Tensor& like_;
+  Size most_scratch_bytes_;
+  cpu::Isa isa_ = chosen_isa();
+  int threads_ = static_cast<int>(torch::stable::get_num_threads());
+};
+
+std::vector<std::string> cpu_isas() { return settings().isa.options(); }
+std::string cpu_isa() { return cpu::name_of(chosen_isa()); }
+std::vector<std::string> cpu_kernels() { return settings().kernel.options(); }
+
+void force_cpu(const std::string& setting, const std::string& value) {
+  Settings& all = settings();
+  force_one({&all.isa, &all.kernel, &all.split, &all.sums, &all.pruning}, setting, value);
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }
+
+STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
+  m.def("_cpu_isas() -> str[]");
+  m.def("_cpu_isa() -> str");
+  m.def("_cpu_kernels() -> str[]");
+  m.def("_force_cpu(str setting, str value) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
+  Operators<CpuBackend>::register_with(m);
+  m.impl("_cpu_isas", TORCH_BOX(&cpu_isas));
+  m.impl("_cpu_isa", TORCH_BOX(&cpu_isa));
+  m.impl("_cpu_kernels", TORCH_BOX(&cpu_kernels));
+  m.impl("_force_cpu", TORCH_BOX(&force_cpu));
+}
+
+}  // namespace tropical::ops

@@ -1,0 +1,176 @@
+// A CUDA device as a backend of operators.h.
+#include <torch/csrc/stable/accelerator.h>
+
+#include "chain/cuda/viterbi.h"
+#include "contract/cuda/contract.h"
+#include "matmul/cuda/multiply.h"
+#include "network/cuda/steps.h"
+#include "torch/operators.h"
+#include "torch/setting.h"
+
+namespace tropical::ops {
+namespace {
+
+// Each setting lists its options in the order of its enum.
+struct Settings {
+  Setting kernel{"TORCH_TROPICAL_CUDA_KERNEL", {"tiled", "strip", "square", "stack", "staged"}};
+  Setting split{"TORCH_TROPICAL_CUDA_SPLIT", {"never", "always"}};
+  Setting loop{"TORCH_TROPICAL_CUDA_LOOP", {"portable", "hopper"}};
+  Setting tile{"TORCH_TROPICAL_CUDA_TILE", {"small", "shallow", "deep"}};
+  Setting packing{"TORCH_TROPICAL_CUDA_PACKING", {"never", "always"}};
+  Setting sums{"TORCH_TROPICAL_CUDA_SUMS", {"strided", "tiled", "factored"}};
+  Setting pruning{"TORCH_TROPICAL_PRUNING", {"never", "always"}};
+};
+
+Settings& settings() {
+  static Settings settings;
+  return settings;
+}
+
+cuda::Overrides overrides() {
+  const Settings& all = settings();
+  return {all.kernel.forced<cuda::Kernel>(), all.split.forced<When>(),
+          all.loop.forced<cuda::Loop>(),     all.tile.forced<cuda::TileShape>(),
+          all.packing.forced<When>(),        all.pruning.forced<When>()};
+}
+
+// Copies each distinct matrix once, however often it is broadcast.
+Tensor with_adjacent_columns(Tensor transitions) {
+  for (int dim = 0; dim < transitions.dim(); ++dim) {
+    if (transitions.stride(dim) == 0) transitions = torch::stable::narrow(transitions, dim, 0, 1);
+  }
+  return torch::stable::contiguous(transitions);
+}
+
+// Work goes to the tensor's device, which is the current one meanwhile, on its current stream.
+class CudaBackend {
+ public:
+  explicit CudaBackend(const Tensor& like, const char* /*subject*/ = "",
+                       Size most_scratch_bytes = highest<Size>())
+      : like_(like),
+        guard_(like.get_device_index()),
+        device_(cuda::describe_device(like.get_device_index())),
+        most_scratch_bytes_(most_scratch_bytes) {
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(like.get_device_index(), &stream_));
+  }
+
+  void multiply(const Product& product) {
+    flush();
+    for (cuda::Plan plan = cuda::choose_plan(product, device_, overrides());;) {
+      try {
+        return multiply(product, plan);
+      } catch (const OutOfMemory&) {
+        plan = cuda::choose_plan_within(product, device_, cuda::scratch_bytes(product, plan) / 2);
+      }
+    }
+  }
+
+  // False if a real product is quicker.
+  bool multiply_log_if_narrow(const Product& product) const {
+    return !settings().sums.forced() && multiply_log(product, overrides());
+  }
+
+  // With no scratch memory.
+  bool multiply_log_in_place(const Product& product) const {
+    return multiply_log(product, {.kernel = cuda::Kernel::kStrip, .split = When::kNever});
+  }
+
+  // Of a, of b, or of both.
+  void scatter_gradients(std::span<const Scatter> sides) const {
+    if (const Size matrices =
+            sides.size() == 2 ? cuda::matrices_for_both(sides[0], sides[1], device_) : 0) {
+      return cuda::scatter_both_gradients(sides[0], sides[1].gradient.data, matrices, stream_);
+    }
+    for (const Scatter& side : sides) {
+      const Scatter scatter = folded(side);
+      const cuda::ScatterPlan plan = cuda::choose_plan(scatter, device_);
+      Scratch scratch(like_);
+      const Size bytes = cuda::scratch_bytes(scatter, plan);
+      cuda::scatter_gradient(scatter, plan, device_, bytes > 0 ? scratch(bytes) : nullptr, stream_);
+    }
+  }
+
+  void run(const contract::Job& job) const {
+    Scratch scratch(like_);
+    cuda::run(job,
+              {std::ref(scratch), most_scratch_bytes_, settings().sums.forced<contract::Method>(),
+               settings().split.forced<When>()},
+              device_, stream_);
+  }
+
+  // Tiny steps are held back to share a launch, until other work must follow them.
+  void run(const network::NarrowStep& step, const network::ChosenReducer& reducer) {
+    TT_CHECK(step.k.size <= cuda::kLongestNarrowK, "K is too long for a narrow step");
+    const bool is_tiny = step.outputs.count() <= cuda::FusedSteps::kMostOutputs;
+    if (!is_tiny || (held_ && !held_->has_room_for(step))) flush();
+    if (!is_tiny) return cuda::run(step, stream_);
+    if (!held_) held_ = cuda::FusedSteps{reducer.number, reducer.user, reducer.dtype};
+    held_->add(step);
+  }
+
+  void flush() {
+    if (held_) cuda::run(*held_, stream_);
+    held_.reset();
+  }
+
+  void run(const network::Backtrack& backtrack) const { cuda::run(backtrack, stream_); }
+  void run(const network::Draw& draw) const { cuda::run(draw, stream_); }
+
+  void decode(const Decoding& decoding, SequenceTensors tensors) const {
+    if (decoding.states <= cuda::kMostStatesInWarp) {
+      const Tensor predecessors = allocate(like_, like_.sizes(), ScalarType::Byte);
+      return cuda::decode_in_warps(decoding, predecessors.mutable_data_ptr(), stream_);
+    }
+    if (cuda::repays_copy_of_transitions(decoding))
+      tensors.transitions = with_adjacent_columns(tensors.transitions);
+    const Decoding problem{as_sequences(tensors), decoding.scores, decoding.paths};
+    const Tensor alphas = allocate(like_, like_.sizes(), ScalarType::Double);
+    const Tensor undecided = allocate(like_, {problem.count}, ScalarType::Long);
+    cuda::decode_in_blocks(problem, alphas.mutable_data_ptr(),
+                           static_cast<Size*>(undecided.mutable_data_ptr()), device_, stream_);
+  }
+
+  void build_route_trees(const Routes& routes) const {
+    cuda::build_route_trees(routes, device_, Scratch(like_), stream_);
+  }
+
+ private:
+  void multiply(const Product& product, const cuda::Plan& plan) const {
+    Scratch scratch(like_);
+    const Size bytes = cuda::scratch_bytes(product, plan);
+    cuda::multiply(product, plan, device_, bytes > 0 ? scratch(bytes) : nullptr, stream_);
+  }
+
+  bool multiply_log(const Product& product, const cuda::Overrides& forced) const {
+    const std::optional<cuda::Plan> plan = cuda::choose_log_plan(product, device_, forced);
+    if (plan) multiply(product, *plan);
+    return plan.has_value();
+  }
+
+  const Tensor& like_;
+  torch::stable::accelerator::DeviceGuard guard_;
+  cuda::Device device_;
+  void* stream_ = nullptr;
+  Size most_scratch_bytes_;
+  std::optional<cuda::FusedSteps> held_;
+};
+
+void force_cuda(const std::string& setting, const std::string& value) {
+  Settings& all = settings();
+  force_one({&all.kernel, &all.split, &all.loop, &all.tile, &all.packing, &all.sums, &all.pruning},
+            setting, value);
+}
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CUDA, m) { Operators<CudaBackend>::register_with(m); }
+
+STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
+  m.def("_force_cuda(str setting, str value) -> ()");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
+  m.impl("_force_cuda", TORCH_BOX(&force_cuda));
+}
+
+}  // namespace tropical::ops

@@ -1,0 +1,63 @@
+// Registers the operators that take tensors on any device. cpu_backend.cpp and cuda_backend.cpp
+// each provide a Backend, which runs plain descriptions of work on the device of a tensor.
+#pragma once
+
+#include <string>
+#include <tuple>
+
+#include "torch/log_chain.h"
+#include "torch/matmul.h"
+#include "torch/network.h"
+#include "torch/route_trees.h"
+#include "torch/viterbi.h"
+
+namespace tropical::ops {
+
+template <class Backend>
+class Operators {
+ public:
+  static void register_with(torch::stable::detail::StableLibrary& library) {
+    library.impl("matmul", TORCH_BOX(&matmul));
+    library.impl("matmul_with_indices", TORCH_BOX(&matmul_with_indices));
+    library.impl("addmm", TORCH_BOX(&addmm));
+    library.impl("_addmm_with_indices", TORCH_BOX(&addmm_with_indices));
+    library.impl("_multiply_into", TORCH_BOX(&multiply_into<Backend>));
+    library.impl("_matmul_backward", TORCH_BOX(&matmul_backward<Backend>));
+    library.impl("_log_product", TORCH_BOX(&log_product));
+    library.impl("_log_weights", TORCH_BOX(&log_weights<Backend>));
+    library.impl("_log_chain", TORCH_BOX(&log_chain<Backend>));
+    library.impl("_log_chain_backward", TORCH_BOX(&log_chain_backward<Backend>));
+    library.impl("_viterbi", TORCH_BOX(&viterbi<Backend>));
+    library.impl("_route_trees", TORCH_BOX(&route_trees<Backend>));
+    library.impl("_run_steps", TORCH_BOX(&run_steps<Backend>));
+  }
+
+ private:
+  static Tensor matmul(const Tensor& a, const Tensor& b, const std::string& semiring) {
+    return Forward<Backend>(nullptr, a, b, semiring).values();
+  }
+
+  static std::tuple<Tensor, Tensor> matmul_with_indices(const Tensor& a, const Tensor& b,
+                                                        const std::string& semiring,
+                                                        ScalarType index_dtype) {
+    return Forward<Backend>(nullptr, a, b, semiring).values_and_indices(index_dtype);
+  }
+
+  static Tensor addmm(const Tensor& c, const Tensor& a, const Tensor& b,
+                      const std::string& semiring) {
+    return Forward<Backend>(&c, a, b, semiring).values();
+  }
+
+  static std::tuple<Tensor, Tensor> addmm_with_indices(const Tensor& c, const Tensor& a,
+                                                       const Tensor& b, const std::string& semiring,
+                                                       ScalarType index_dtype) {
+    return Forward<Backend>(&c, a, b, semiring).values_and_indices(index_dtype);
+  }
+
+  static std::tuple<Tensor, Tensor> log_product(const OptionalTensor& c, const Tensor& a,
+                                                const Tensor& b) {
+    return Forward<Backend>(c ? &*c : nullptr, a, b, "log").values_and_normalizers();
+  }
+};
+
+}  // namespace tropical::ops

@@ -1,0 +1,10 @@
+# Unit tests of the pure C++ functions. `make test-cpp` builds and runs them.
+add_custom_target(cpp_tests)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE cpu cuda_plans)
+  add_dependencies(cpp_tests ${name})
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

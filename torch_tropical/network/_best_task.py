@@ -1,0 +1,135 @@
+"""A network in a semiring of the product's kernels: its value, and the states that attain it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torch_tropical._path_semirings import PathSemiring, UserPathSemiring, find_path_semiring
+from torch_tropical._user_exactness import marking_overflow
+from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._exactness import (
+    converted,
+    copied,
+    narrowed,
+    possible_dtypes,
+    with_signs_kept,
+    working_dtype,
+)
+from torch_tropical.network._precision import precise_budget
+from torch_tropical.network._slices import Options, run_task
+from torch_tropical.network._steps import MACHINES, Buffers, Measure, Schedule
+from torch_tropical.network._task import Goal, Slice, Task, Totals, uncompared
+
+_MAX_PLUS = find_path_semiring("max_plus")
+
+
+@dataclass(frozen=True)
+class Best(Task):
+    """The totals are the value, and with indices a row of states for each summed label."""
+
+    semiring: PathSemiring = uncompared(_MAX_PLUS)
+    in_logarithms: bool = False  # Whether the steps add the logarithms of a product's factors.
+    # Whether a user's sum adds the slices up in float64. Thousands of them would drift.
+    widens_totals: bool = False
+
+    @staticmethod
+    def usual(given: torch.dtype, operands: int, keeps_indices: bool = False) -> "Best":
+        return Best(given, possible_dtypes(given, operands)[0], keeps_indices)
+
+    def in_semiring(self, semiring: PathSemiring) -> "Best":
+        sums = isinstance(semiring, UserPathSemiring) and semiring.sums
+        widens_totals = sums and self.working == torch.float32
+        return replace(self, semiring=semiring, widens_totals=widens_totals)
+
+    @property
+    def reducer(self) -> tuple[str, int]:
+        return _MAX_PLUS.name if self.in_logarithms else self.semiring.name, 0
+
+    def prepare(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not self.in_logarithms:
+            return converted(operands, self.working, self.semiring)
+        logarithms = copied(operands, torch.float64)
+        torch._foreach_log2_(logarithms)
+        return logarithms
+
+    def empty(self, shape: Sequence[int], summed: int, like: Tensor) -> Totals:
+        dtype = torch.float64 if self.widens_totals and self.splits_sums else like.dtype
+        value = like.new_full(shape, self.semiring.worst(dtype), dtype=dtype)
+        return self._with_states(value, summed)
+
+    def run(self, part: Slice, like: Tensor) -> Totals:
+        totals = self._with_states(like.new_empty(part.shape), len(part.sizes))
+        part.run(Buffers(totals[0], totals[1] if self.keeps_indices else None))
+        return totals
+
+    def merge(self, totals: Totals, later: Totals) -> None:
+        """The kernels' tie rule: a later term must be strictly better, or the first NaN."""
+        value, semiring = totals[0], self.semiring
+        if isinstance(semiring, UserPathSemiring) and semiring.sums:
+            value.copy_(semiring.add(value, later[0].to(value.dtype)))
+            return
+        no_better = torch.ge if semiring.minimizes else torch.le
+        stays = no_better(later[0], value).logical_or_(value.isnan())
+        for own, other in zip(totals, later, strict=True):
+            torch.where(stays, own, other, out=own)
+
+    def finish(self, totals: Totals) -> Totals:
+        value, *states = totals
+        if self.in_logarithms:
+            value.exp2_()
+        if states and self.semiring.zero_is_no_path:
+            states[0].masked_fill_(value == self.semiring.zero(self.working), -1)
+        return totals
+
+    @property
+    def goal(self) -> Goal | None:
+        if self.semiring.path_weight == "sum":
+            return "min" if self.semiring.minimizes else "max"
+        return "product" if self.semiring.path_weight == "product" else None
+
+    def in_float64(self) -> "Best":
+        return replace(self, working=torch.float64, in_logarithms=self.goal == "product")
+
+    @property
+    def copies_operands(self) -> bool:
+        return self.given != self.working or self.in_logarithms
+
+    def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
+        return super().merging_bytes(splits_sums and self.widens_totals)
+
+    def terms_per_second(self, device: str) -> float:
+        return MACHINES[device].terms_per_second
+
+    def measure(self, steps: Schedule, device: str, limit: int, room: int) -> Measure:
+        # A product on the CPU takes only as many threads as this has buffers for.
+        terms = steps.product_terms
+        thread_bytes = min(terms, max(2**22, min(terms, limit) / 16), 2**28)
+        scratch = steps.product_bytes if device == "cuda" else thread_bytes
+        return Measure(*steps[:2], scratch, scratch, steps.terms, steps.decided)
+
+    def _with_states(self, value: Tensor, summed: int) -> list[Tensor]:
+        if not self.keeps_indices:
+            return [value]
+        return [value, value.new_zeros((summed, *value.shape), dtype=torch.int64)]
+
+
+def best_value(
+    contraction: Contraction,
+    operands: Sequence[Tensor],
+    semiring: PathSemiring,
+    keeps_states: bool,
+    options: Options,
+) -> tuple[Tensor, Tensor | None]:
+    like = operands[0]
+    dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
+    contraction, operands = with_signs_kept(contraction, operands, semiring)
+    usual = Best(like.dtype, dtype, keeps_states).in_semiring(semiring)
+    if isinstance(semiring, UserPathSemiring) and len(operands) > 2:
+        usual = usual.in_semiring(marking_overflow(semiring, dtype))
+    budget_for = partial(options.budget, contraction, like.device)
+    budget = precise_budget(contraction, operands, usual, budget_for)
+    value, *states = run_task(contraction, budget, operands, options)
+    return narrowed(value, like.dtype, semiring, len(operands)), states[0] if states else None
