@@ -4,44 +4,57 @@ PYTHON = .venv/bin/python
 ENVIRONMENT = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/ready)
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
-CPP_FILES = $(shell find csrc benchmarks tests -name "*.h" -o -name "*.cpp" -o -name "*.cu*")
+CPP_FILES = $(shell find csrc benchmarks examples tests -name "*.h" -o -name "*.cpp" -o -name "*.cu*")
+# pip installs cmake and ctest beside the interpreter.
+WITH_TOOLS = PATH="$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))"):$$PATH"
+CMAKE_BUILD = $(WITH_TOOLS) cmake --build build/cmake --parallel $(or $(MAX_JOBS),$(shell nproc))
+# Idle threads would spin on the cores of the other processes.
+PYTEST = OMP_WAIT_POLICY=passive $(1) -m pytest --numprocesses $(or $(MAX_JOBS),auto) \
+	--maxprocesses 8 --dist worksteal
 TORCH_INCLUDE = $(shell $(PYTHON) -c "import torch; print(torch.__path__[0])")/include
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 	--kernel-name kns=tropical
-SANITIZED_TESTS = -m pytest -q tests/test_every_cuda_branch.py
+SANITIZED_TESTS = -m pytest -q tests/integration/test_every_cuda_branch.py
 TORCH_VERSIONS = 2.13.0 2.14.1
 # What depends on PyTorch's own internals, and so on its version.
-MODES_TESTS = $(wildcard tests/test_*modes.py) $(patsubst %,tests/test_%.py, \
-	autocast autograd compile dtensor pytorch_integration reduce stored_files stored_programs vmap) \
-	tests/test_user_operations.py::test_a_product_has_this_pytorchs_gradient_at_a_bound
+MODES_TESTS = tests/torch $(wildcard tests/*/test_*modes.py tests/integration/test_stored_*.py) \
+	$(patsubst %,tests/matmul/test_%.py,autograd reduce vmap) \
+	tests/semiring/test_operations.py::test_a_product_has_this_pytorchs_gradient_at_a_bound
 include .ci/sanitized-tests.mk
 
-.PHONY: demo test modes modes-oldest modes-pinned modes-newest stress build benchmark sanitize \
-	sanitize-cpu sanitize-cpu-quick installs lint clean
+.PHONY: demo test test-cpp modes modes-oldest modes-pinned modes-newest stress build architectures \
+	benchmark sanitize sanitize-cpu sanitize-cpu-quick installs lint clean
 
 # Without a GPU to run them on, these skip the minutes that the CUDA kernels take to compile.
-demo test modes-oldest modes-pinned modes-newest stress benchmark: \
+demo test test-cpp modes-oldest modes-pinned modes-newest stress benchmark: \
 	export TORCH_TROPICAL_BUILD_CUDA ?= $(if $(shell command -v nvidia-smi),,0)
 
 demo: build
 	$(PYTHON) examples/shortest_paths.py
 
-test: build
-	$(PYTHON) -m pytest
+test: test-cpp
+	$(call PYTEST,$(PYTHON))
+
+test-cpp: build
+	$(CMAKE_BUILD) --target cpp_tests
+	$(WITH_TOOLS) ctest --test-dir build/cmake --output-on-failure
 
 modes: modes-oldest modes-pinned modes-newest
 
 modes-pinned: build
-	$(PYTHON) -m pytest $(MODES_TESTS)
+	$(call PYTEST,$(PYTHON)) $(MODES_TESTS)
 
 modes-oldest modes-newest: modes-%: build build/environments/%/ready
-	build/environments/$*/bin/python -m pytest $(MODES_TESTS)
+	$(call PYTEST,build/environments/$*/bin/python) $(MODES_TESTS)
 
 stress: build
 	$(PYTHON) -m pytest --full tests/stress
 
 build: $(ENVIRONMENT)
 	$(PYTHON) setup.py --quiet build_ext --inplace
+
+architectures: build
+	$(CMAKE_BUILD) --target other_architectures
 
 benchmark: build
 	-$(PYTHON) -m pip install --quiet --only-binary :all: tropical-gemm
@@ -65,9 +78,10 @@ lint: .venv/lint-ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
-	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P 2 -I FILE .venv/bin/clang-tidy --quiet \
-		FILE -- -std=c++20 -DUSE_CUDA -DTORCH_TARGET_VERSION=0x020a000000000000 \
-		-Wall -Wextra -Wno-missing-field-initializers -isystem "$(TORCH_INCLUDE)"
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(shell nproc) -I FILE .venv/bin/clang-tidy --quiet \
+		FILE -- -std=c++20 -Icsrc -DTT_ISA=kBaseline -DUSE_CUDA \
+		-DTORCH_TARGET_VERSION=0x020a000000000000 -Wall -Wextra -Wno-missing-field-initializers \
+		-isystem "$(TORCH_INCLUDE)"
 
 clean:
 	rm -rf build dist *.egg-info torch_tropical/*.so torch_tropical/build.json torch_tropical/include

@@ -23,13 +23,13 @@ def check_wheel(archive: Path) -> None:
     headers = {
         f"include/{path.relative_to('csrc')}"
         for path in Path("csrc").rglob("*")
-        if path.suffix in (".h", ".cuh") and path.parts[1] not in ("ops", "planner")
+        if path.suffix in (".h", ".cuh") and not {"torch", "planner"} & set(path.parts)
     }
     built = {"build.json", "_cpu.abi3.so", *(["_cuda.abi3.so"] if has_cuda else [])}
     metadata = "METADATA", "RECORD", "WHEEL", "entry_points.txt", "top_level.txt"
     wanted = {
         *map(str, Path(name).rglob("*.py")),
-        *(f"{name}/{file}" for file in ("py.typed", *built, *headers)),
+        *(f"{name}/{file}" for file in ("py.typed", "_semiring/jit/flags.json", *built, *headers)),
         *(f"{name}-{version}.dist-info/{file}" for file in (*metadata, "licenses/LICENSE")),
     }
     expect(archive, found, wanted)

@@ -21,7 +21,7 @@ from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
 from benchmarks.user_semirings import reductions, user_products
 from benchmarks.viterbi import viterbi
-from tests.paths import DENSE, forcing
+from tests.support.code_paths import DENSE, forcing
 
 Part = Callable[[str], Iterator[Record]]
 

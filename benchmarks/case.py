@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tests.layouts import LAYOUTS
+from tests.support.layouts import LAYOUTS
 
 Shape = tuple[int, int, int, int]  # batch, M, N, K
 

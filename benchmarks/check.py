@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tests.definition import product
+from tests.support.definition import product
 
 CHECKED_TERMS = 2**21
 

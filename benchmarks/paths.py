@@ -18,7 +18,7 @@ from benchmarks.measure import Record
 from benchmarks.memory import scratch_bytes
 from benchmarks.timing import median_milliseconds
 from examples.dimacs import read_graph
-from tests.graphs import assert_routes_are_right
+from tests.support.graphs import assert_routes_are_right
 
 
 def minnesota() -> Tensor | None:

@@ -12,10 +12,10 @@ import opt_einsum
 from benchmarks.contenders import OURS
 from benchmarks.measure import Record
 from benchmarks.networks import lattice, regular_graph
-from tests.contraction_costs import graph_network, width_and_terms
+from tests.support.contraction_costs import graph_network, width_and_terms
 from torch_tropical import problems
 from torch_tropical.network._network import Network, Path
-from torch_tropical.network._planner import find_path
+from torch_tropical.network._order import find_path
 
 FILES = {
     "water.uai": "uai",

@@ -20,7 +20,7 @@ from benchmarks.memory import scratch_bytes
 from benchmarks.paths import minnesota
 from benchmarks.timing import median_milliseconds
 from examples import dimacs
-from tests.paths import AUTOMATIC, DENSE, OPS, forcing
+from tests.support.code_paths import AUTOMATIC, DENSE, OPS, forcing
 
 SIDES = {"cuda": (4096, 2048, 8192), "cpu": (2048,)}
 WAYS = {"dense": DENSE, "pruned": AUTOMATIC}
@@ -135,7 +135,7 @@ def road_steps(name: str, lengths: Tensor) -> Iterator[Record]:
             updates.append((a.clone(), b.clone(), c.clone()))
         return tt.addmm(c, a, b, semiring, out=out)
 
-    with mock.patch("torch_tropical._floyd_warshall.addmm", recorded):
+    with mock.patch("torch_tropical._paths.floyd_warshall.addmm", recorded):
         distances = tt.closure(lengths)
     whole = Case((1, *lengths.shape, len(lengths)), "min_plus", f"{name}, whole call")
     for step, operands in {

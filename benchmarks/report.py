@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import hardware
 from benchmarks.measure import Record
-from torch_tropical.network._saving import write_atomically
+from torch_tropical.network._plan_file import write_atomically
 
 
 def describe(record: Record) -> str:

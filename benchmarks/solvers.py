@@ -16,7 +16,7 @@ import torch_tropical as tt
 from benchmarks.contenders import OURS
 from benchmarks.measure import Record
 from benchmarks.timing import median_milliseconds
-from tests.problem_files import DATA, INSTANCES, score
+from tests.support.problem_files import DATA, INSTANCES, score
 
 WIDEST_ON_CPU = 22
 TOULBAR2_SECONDS = 30

@@ -13,7 +13,7 @@ from benchmarks.cases import shapes
 from benchmarks.contenders import OURS
 from benchmarks.measure import Record
 from benchmarks.timing import median_milliseconds
-from tests.user_semirings import CAPPED, CHEBYSHEV, MANHATTAN, MAX_PLUS, Written
+from tests.support.user_semirings import CAPPED, CHEBYSHEV, MANHATTAN, MAX_PLUS, Written
 
 BUILT_IN, CDIST, AMAX = "built-in max_plus", "torch.cdist", "torch.amax"
 CHECKED_LINES = 8

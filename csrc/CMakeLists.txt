@@ -1,7 +1,7 @@
 # Two libraries, so that the package imports where there is no CUDA driver: _cpu and _cuda.
 
 # Users' semirings are compiled at run time with the same flags.
-set(flags_file ${PROJECT_SOURCE_DIR}/torch_tropical/jit/flags.json)
+set(flags_file ${PROJECT_SOURCE_DIR}/torch_tropical/_semiring/jit/flags.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${flags_file})
 file(READ ${flags_file} flags_json)
 
@@ -17,7 +17,7 @@ include_directories(.)
 # nvcc's level is that of the host's code, which only launches kernels.
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-O3;${host_flags}>"
-  "$<$<COMPILE_LANGUAGE:CUDA>:-O1;-Xfatbin=-compress-all;-Xcompiler=${nvcc_host_flags}>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-O1;-Xcompiler=${nvcc_host_flags}>")
 
 # What both devices' kernels share. Like all but torch/, it knows nothing of LibTorch.
 file(GLOB sources CONFIGURE_DEPENDS contract/*.cpp matmul/*.cpp network/*.cpp)
@@ -87,7 +87,7 @@ file(GLOB sources_rest CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   */cuda/*.cu */cuda/*/*.cu)
 list(REMOVE_ITEM sources_rest ${dense} ${pruned})
 
-# `part` is a dtype, fringe or rest. The other arguments are nvcc's.
+# `part` names a sources_ and a definitions_ variable. The other arguments are nvcc's.
 function(add_cuda_kernels name part)
   add_library(${name} OBJECT EXCLUDE_FROM_ALL ${sources_${part}})
   target_compile_definitions(${name} PRIVATE ${definitions_${part}})
@@ -96,8 +96,21 @@ endfunction()
 
 add_python_library(_cuda torch/cuda_backend.cpp)
 foreach(part ${dtypes} fringe rest)
-  add_cuda_kernels(cuda_${part} ${part} ${GENCODE_FLAGS})
+  add_cuda_kernels(cuda_${part} ${part} ${GENCODE_FLAGS} -Xfatbin=-compress-all)
   target_link_libraries(_cuda PRIVATE cuda_${part})
 endforeach()
 # libtorch brings in libtorch_cuda at run time. A CPU build of PyTorch has none to link against.
 target_link_libraries(_cuda PRIVATE cuda_plans -Wl,--no-as-needed torch)
+
+# `make architectures` compiles the code that a build for sm_90 leaves out. Turing has its own
+# copies, float maximum, and loops for 16-bit entries. Blackwell lowers TMA in its own way.
+set(sources_viterbi chain/cuda/viterbi_in_blocks.cu)
+set(sources_tma ${pruned})
+set(definitions_tma ${definitions_float16})
+add_custom_target(other_architectures)
+foreach(part float32 float16 bfloat16 int16 viterbi)
+  add_cuda_kernels(sm_75_${part} ${part} -gencode=arch=compute_75,code=sm_75)
+  add_dependencies(other_architectures sm_75_${part})
+endforeach()
+add_cuda_kernels(sm_120_tma tma -gencode=arch=compute_120,code=sm_120 --no-compress)
+add_dependencies(other_architectures sm_120_tma)

@@ -6,9 +6,9 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import torch_tropical as tt
-from tests.eager import WAYS_IN
-from tests.operands import ALGEBRAS, FLOATS, SEMIRINGS, name_of
-from tests.paths import CPU_PATHS, CUDA_FLOAT32_PATHS, CUDA_PATHS, forcing
+from tests.support.code_paths import CPU_PATHS, CUDA_FLOAT32_PATHS, CUDA_PATHS, forcing
+from tests.support.eager import WAYS_IN
+from tests.support.operands import ALGEBRAS, FLOATS, SEMIRINGS, name_of
 from torch_tropical._command import main
 
 settings.register_profile(
@@ -57,7 +57,10 @@ def pytest_report_header():
 @pytest.fixture(scope="session", autouse=True)
 def own_kernel_cache(tmp_path_factory):
     """Leaves the user's cache alone. Naming a folder saves compiling the kernels again."""
-    os.environ.setdefault("TORCH_TROPICAL_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+    run = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a folder inside the run's.
+        run = run.parent
+    os.environ.setdefault("TORCH_TROPICAL_CACHE_DIR", str(run / "kernels"))
 
 
 @pytest.fixture

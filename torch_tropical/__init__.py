@@ -1,16 +1,21 @@
 """The tropical matrix product for PyTorch, with indices and gradients."""
 
-# The private modules register with the dispatcher.
-from torch_tropical import _autocast, _autograd, _distributed, _fake, _vmap, nn, problems  # noqa: F401
+from torch_tropical import nn, problems
 from torch_tropical._build_info import BuildInfo, build_info
-from torch_tropical._log_partition import log_partition
-from torch_tropical._paths import ShortestPaths, closure, shortest_paths
-from torch_tropical._product import ValuesAndIndices, addmm, matmul, matmul_with_indices
-from torch_tropical._reduce import reduce
-from torch_tropical._user_semirings import Semiring, define_semiring
-from torch_tropical._viterbi import ScoresAndPaths, viterbi
-from torch_tropical.jit import _operators  # noqa: F401
+from torch_tropical._chain.log_partition import log_partition
+from torch_tropical._chain.viterbi import ScoresAndPaths, viterbi
+from torch_tropical._matmul.product import ValuesAndIndices, addmm, matmul, matmul_with_indices
+from torch_tropical._matmul.reduce import reduce
+from torch_tropical._paths.closure import ShortestPaths, closure, shortest_paths
+from torch_tropical._semiring.define import define_semiring
+from torch_tropical._semiring.semiring import Semiring
 from torch_tropical.network import Plan, Solution, TooCostlyError, ValueAndCount, einsum, plan
+
+# isort: split
+# These register with PyTorch's dispatcher.
+from torch_tropical._matmul import vmap as _vmap  # noqa: F401
+from torch_tropical._semiring.jit import kernels as _kernels  # noqa: F401
+from torch_tropical._torch import dtensor as _dtensor  # noqa: F401
 
 __version__ = "0.2.0"
 __all__ = [

@@ -1,10 +1,13 @@
-"""Refuses an argument of the wrong type, before it can be taken for something else."""
+"""The checks of arguments that several functions share, each with its one wording."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from torch_tropical._dtypes import dtype_name
 
 
 def wrong_type(name: str, value: object, wanted: str) -> TypeError:
@@ -30,3 +33,36 @@ def check_flag(name: str, value: Any) -> None:
 def check_integer(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int | torch.SymInt | numbers.Integral):
         raise wrong_type(name, value, "an integer")
+
+
+def check_dense(name: str, x: Tensor) -> None:
+    check_tensor(name, x)
+    if x.layout != torch.strided or x.is_nested:
+        raise RuntimeError(
+            f"{name} is sparse or otherwise not strided, but only dense tensors are accepted. "
+            "Convert it, with the semiring's zero for the missing entries"
+        )
+
+
+def check_alike(name: str, x: Tensor, other_name: str, other: Tensor) -> None:
+    if x.device != other.device:
+        raise RuntimeError(
+            f"{name} and {other_name} must be on the same device, but {name} is on {x.device} and "
+            f"{other_name} is on {other.device}"
+        )
+    if x.dtype != other.dtype:
+        raise RuntimeError(
+            f"{name} and {other_name} must have the same dtype, but {name} is "
+            f"{dtype_name(x.dtype)} and {other_name} is {dtype_name(other.dtype)}"
+        )
+
+
+def check_dtype(
+    who_has: str, dtype: torch.dtype, semiring: str, accepted: Sequence[torch.dtype], hint: str = ""
+) -> None:
+    if dtype not in accepted:
+        where = semiring and f" in {semiring}"
+        raise RuntimeError(
+            f"{who_has} dtype {dtype_name(dtype)}, but the accepted dtypes{where} are "
+            f"{', '.join(map(dtype_name, accepted))}{hint}"
+        )

@@ -1,11 +1,11 @@
 """The dtypes of entries, their names in messages, and their numbers for the infinities."""
 
 import math
-from collections.abc import Sequence
 
 import torch
 
-FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
+HALVES = torch.float16, torch.bfloat16
+FLOATS = *HALVES, torch.float32, torch.float64
 INTEGERS = torch.int8, torch.int16, torch.int32, torch.int64
 
 
@@ -22,11 +22,10 @@ def nearest(number: float, dtype: torch.dtype) -> float:
     return torch.iinfo(dtype).max if number > 0 else torch.iinfo(dtype).min
 
 
-def check_dtype(
-    who_has: str, dtype: torch.dtype, semiring: str, accepted: Sequence[torch.dtype], hint: str = ""
-) -> None:
-    if dtype not in accepted:
-        raise RuntimeError(
-            f"{who_has} dtype {dtype_name(dtype)}, but the accepted dtypes in {semiring} are "
-            f"{', '.join(map(dtype_name, accepted))}{hint}"
-        )
+def widened_dtype(dtype: torch.dtype) -> torch.dtype:
+    """That in which floats are summed."""
+    return torch.promote_types(dtype, torch.float32)
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    return x.to(widened_dtype(x.dtype))

@@ -7,13 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tests.kinds import INF, NAN, sprinkle
-from tests.layouts import LAYOUTS, poison
-from tests.log_reference import LOG_KINDS, log_operands
-from tests.operands import ALGEBRAS, FLOATS, INDEX_DTYPES, kinds_for, make_addend, make_operands
-from tests.paths import AUTOMATIC, PRUNED_PATHS, every_path, every_path_of_sums
-from tests.pruning_kinds import PRUNING_KINDS, pruning_operands
-from tests.reference import describe
+from tests.support.code_paths import AUTOMATIC, PRUNED_PATHS, every_path, every_path_of_sums
+from tests.support.data_kinds import INF, NAN, sprinkle
+from tests.support.layouts import LAYOUTS, poison
+from tests.support.log_reference import LOG_KINDS, log_operands
+from tests.support.operands import (
+    ALGEBRAS,
+    FLOATS,
+    INDEX_DTYPES,
+    kinds_for,
+    make_addend,
+    make_operands,
+)
+from tests.support.pruning_kinds import PRUNING_KINDS, pruning_operands
+from tests.support.reference import describe
 
 # float32 has the most code paths.
 ALGEBRA_WEIGHTS = {

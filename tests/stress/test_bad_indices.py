@@ -9,12 +9,12 @@ import itertools
 import pytest
 import torch
 
-from tests.definition import gradients, product
-from tests.kinds import NAN, among, between
-from tests.operands import FLOATS, INDEX_DTYPES, SEMIRINGS, make_operands, name_of
-from tests.paths import CUDA_BACKWARD_SHAPES, OPS
-from tests.reference import assert_identical
-from tests.user_semirings import LOPSIDED, whole_numbers
+from tests.support.code_paths import CUDA_BACKWARD_SHAPES, OPS
+from tests.support.data_kinds import NAN, among, between
+from tests.support.definition import gradients, product
+from tests.support.operands import FLOATS, INDEX_DTYPES, SEMIRINGS, make_operands, name_of
+from tests.support.reference import assert_identical
+from tests.support.user_semirings import LOPSIDED, whole_numbers
 
 SHAPES = [
     *CUDA_BACKWARD_SHAPES,

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from tests.definition import gradients, product
-from tests.eager import WAYS_IN
-from tests.log_reference import assert_within_tolerance, values_and_gradients
-from tests.paths import OPS, forcing
-from tests.reference import assert_identical
 from tests.stress.random_calls import random_call
+from tests.support.code_paths import OPS, forcing
+from tests.support.definition import gradients, product
+from tests.support.eager import WAYS_IN
+from tests.support.log_reference import assert_within_tolerance, values_and_gradients
+from tests.support.reference import assert_identical
 
 FULL_CALLS = {"cpu": 100_000, "cuda": 20_000}
 QUICK_CALLS = 1_500

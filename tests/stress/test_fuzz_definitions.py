@@ -7,9 +7,9 @@ from urllib.parse import quote
 import torch
 
 from tests.stress.mutations import assert_names_a_cause, damaged, seeded
-from torch_tropical.jit._definition import Definition
-from torch_tropical.jit._program import OPERATIONS
-from torch_tropical.jit._source import OperandOrder, source_of
+from torch_tropical._semiring.definition import Definition
+from torch_tropical._semiring.jit.source import OperandOrder, source_of
+from torch_tropical._semiring.program import OPERATIONS
 
 CODE = '*/ } intruder(); "\\\n#include <intruder>\n'
 WORDS = *OPERATIONS, "input", "constant", "max", "min", "one", "zero", CODE, quote(CODE), "%00"

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from tests.networks import Net, random_net
 from tests.stress.mutations import assert_names_a_cause, damaged, seeded, write_anew
+from tests.support.networks import Net, random_net
 
 WORDS = "null", "true", "NaN", "Infinity", "[]", "{}", '"a"', "[" * 5000, "[" * 400 + "]" * 400
 JUNK = [

@@ -18,17 +18,21 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from tests.definition import gradients, product
-from tests.log_reference import (
+from tests.support.code_paths import AUTOMATIC, OPS, forcing
+from tests.support.definition import gradients, product
+from tests.support.log_reference import (
     assert_log_product_is_right,
     assert_within_tolerance,
     log_operands,
     values_and_gradients,
 )
-from tests.operands import make_addend, make_operands, name_of, semirings_for
-from tests.paths import AUTOMATIC, OPS, forcing
-from tests.reference import assert_every_path_is_right, assert_gradients_are_right, assert_identical
-from tests.user_semirings import whole_numbers
+from tests.support.operands import make_addend, make_operands, name_of, semirings_for
+from tests.support.reference import (
+    assert_every_path_is_right,
+    assert_gradients_are_right,
+    assert_identical,
+)
+from tests.support.user_semirings import whole_numbers
 
 LIMIT = 2**31
 PERIOD = 251

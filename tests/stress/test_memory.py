@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from tests.paths import OPS
-from tests.user_semirings import CHEBYSHEV
+from tests.support.code_paths import OPS
+from tests.support.user_semirings import CHEBYSHEV
 
 LIBC = ctypes.CDLL(None)
 pytestmark = pytest.mark.skipif(

@@ -11,16 +11,16 @@ import pytest
 import torch
 
 import torch_tropical as tt
-from tests.definition import gradients, product
-from tests.graphs import by_definition, random_graph
-from tests.log_reference import assert_within_tolerance, log_operands, values_and_gradients
-from tests.networks import lattice
-from tests.operands import make_operands
-from tests.paths import AUTOMATIC, forcing
-from tests.reference import assert_identical
-from tests.sequences import make_sequences, textbook
-from tests.user_semirings import CHEBYSHEV, INF, Written, whole_numbers
-from torch_tropical.jit import _cache
+from tests.support.code_paths import AUTOMATIC, forcing
+from tests.support.definition import gradients, product
+from tests.support.graphs import by_definition, random_graph
+from tests.support.log_reference import assert_within_tolerance, log_operands, values_and_gradients
+from tests.support.networks import lattice
+from tests.support.operands import make_operands
+from tests.support.reference import assert_identical
+from tests.support.sequences import make_sequences, textbook
+from tests.support.user_semirings import CHEBYSHEV, INF, Written, whole_numbers
+from torch_tropical._semiring.jit import cache
 
 THREADS = 8
 # At these each device prunes by itself.
@@ -171,8 +171,8 @@ def test_a_mix_of_calls_from_every_thread(device, full, path):
 
 def test_threads_share_the_first_use_of_a_semiring(device, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_TROPICAL_CACHE_DIR", str(tmp_path))
-    compiled, save = [], _cache._save
-    monkeypatch.setattr(_cache, "_save", lambda *entry: (compiled.append(entry[0]), save(*entry)))
+    compiled, save = [], cache._save
+    monkeypatch.setattr(cache, "_save", lambda *entry: (compiled.append(entry[0]), save(*entry)))
     written = Written(f"first use in {tmp_path.name}", "max", lambda x, y: x - y * 5, -INF)
 
     def define():

@@ -7,9 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torch_tropical._path_semirings import PathSemiring, UserPathSemiring, find_path_semiring
-from torch_tropical._user_exactness import marking_overflow
+from torch_tropical._semiring.exactness import marking_overflow
+from torch_tropical._semiring.semiring import Semiring, find_path_semiring
+from torch_tropical._torch.internals import log2_each
 from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._driver import Options, run_task
 from torch_tropical.network._exactness import (
     converted,
     copied,
@@ -18,9 +20,8 @@ from torch_tropical.network._exactness import (
     with_signs_kept,
     working_dtype,
 )
+from torch_tropical.network._executor import MACHINES, Buffers, Measure, Schedule
 from torch_tropical.network._precision import precise_budget
-from torch_tropical.network._slices import Options, run_task
-from torch_tropical.network._steps import MACHINES, Buffers, Measure, Schedule
 from torch_tropical.network._task import Goal, Slice, Task, Totals, uncompared
 
 _MAX_PLUS = find_path_semiring("max_plus")
@@ -30,7 +31,7 @@ _MAX_PLUS = find_path_semiring("max_plus")
 class Best(Task):
     """The totals are the value, and with indices a row of states for each summed label."""
 
-    semiring: PathSemiring = uncompared(_MAX_PLUS)
+    semiring: Semiring = uncompared(_MAX_PLUS)
     in_logarithms: bool = False  # Whether the steps add the logarithms of a product's factors.
     # Whether a user's sum adds the slices up in float64. Thousands of them would drift.
     widens_totals: bool = False
@@ -39,25 +40,25 @@ class Best(Task):
     def usual(given: torch.dtype, operands: int, keeps_indices: bool = False) -> "Best":
         return Best(given, possible_dtypes(given, operands)[0], keeps_indices)
 
-    def in_semiring(self, semiring: PathSemiring) -> "Best":
-        sums = isinstance(semiring, UserPathSemiring) and semiring.sums
+    def in_semiring(self, semiring: Semiring) -> "Best":
+        sums = semiring.adds_by_function
         widens_totals = sums and self.working == torch.float32
         return replace(self, semiring=semiring, widens_totals=widens_totals)
 
     @property
     def reducer(self) -> tuple[str, int]:
-        return _MAX_PLUS.name if self.in_logarithms else self.semiring.name, 0
+        return _MAX_PLUS.text if self.in_logarithms else self.semiring.text, 0
 
     def prepare(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         if not self.in_logarithms:
             return converted(operands, self.working, self.semiring)
         logarithms = copied(operands, torch.float64)
-        torch._foreach_log2_(logarithms)
+        log2_each(logarithms)
         return logarithms
 
     def empty(self, shape: Sequence[int], summed: int, like: Tensor) -> Totals:
         dtype = torch.float64 if self.widens_totals and self.splits_sums else like.dtype
-        value = like.new_full(shape, self.semiring.worst(dtype), dtype=dtype)
+        value = like.new_full(shape, self.semiring.empty_sum_in(dtype), dtype=dtype)
         return self._with_states(value, summed)
 
     def run(self, part: Slice, like: Tensor) -> Totals:
@@ -68,7 +69,7 @@ class Best(Task):
     def merge(self, totals: Totals, later: Totals) -> None:
         """The kernels' tie rule: a later term must be strictly better, or the first NaN."""
         value, semiring = totals[0], self.semiring
-        if isinstance(semiring, UserPathSemiring) and semiring.sums:
+        if semiring.adds_by_function:
             value.copy_(semiring.add(value, later[0].to(value.dtype)))
             return
         no_better = torch.ge if semiring.minimizes else torch.le
@@ -81,7 +82,7 @@ class Best(Task):
         if self.in_logarithms:
             value.exp2_()
         if states and self.semiring.zero_is_no_path:
-            states[0].masked_fill_(value == self.semiring.zero(self.working), -1)
+            states[0].masked_fill_(value == self.semiring.zero_in(self.working), -1)
         return totals
 
     @property
@@ -119,7 +120,7 @@ class Best(Task):
 def best_value(
     contraction: Contraction,
     operands: Sequence[Tensor],
-    semiring: PathSemiring,
+    semiring: Semiring,
     keeps_states: bool,
     options: Options,
 ) -> tuple[Tensor, Tensor | None]:
@@ -127,7 +128,7 @@ def best_value(
     dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
     contraction, operands = with_signs_kept(contraction, operands, semiring)
     usual = Best(like.dtype, dtype, keeps_states).in_semiring(semiring)
-    if isinstance(semiring, UserPathSemiring) and len(operands) > 2:
+    if semiring.is_defined and len(operands) > 2:
         usual = usual.in_semiring(marking_overflow(semiring, dtype))
     budget_for = partial(options.budget, contraction, like.device)
     budget = precise_budget(contraction, operands, usual, budget_for)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from torch_tropical.network._executor import Measure, schedule
 from torch_tropical.network._network import Labels, Network, Path, encode_path
-from torch_tropical.network._steps import Measure, schedule
 from torch_tropical.network._task import MASK_BYTES, STATE_BYTES, Task
 
 _SMALL_RESULTS = 2**16

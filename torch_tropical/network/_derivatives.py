@@ -1,27 +1,31 @@
-"""Links a network's value to the entries that its best assignment picks.
+"""The derivatives of a network's value.
 
-PyTorch's own operators then carry the derivatives, so every mode and order has them, and they
-describe one complete solution however the network was sliced.
+Where a term wins, the value is linked to the entries that the best assignment picks. PyTorch's own
+operators then carry the derivatives, and they describe one solution however the network was sliced.
+In log, a plain backward pass runs the compiled steps in reverse, and every other mode takes the
+network apart into products.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from torch_tropical._dispatch import is_transformed, records_graph
-from torch_tropical._path_scores import link_sum, with_derivatives_of
-from torch_tropical._path_semirings import PathSemiring
-from torch_tropical._picking import widened
-from torch_tropical._semirings import find_semiring
+from torch_tropical._dtypes import widened
+from torch_tropical._semiring.semiring import BUILT_IN, Semiring
+from torch_tropical._torch.autograd import link, recomputed_gradients, suits_kernels
+from torch_tropical._torch.indexing import link_sum, with_derivatives_of
+from torch_tropical._torch.modes import is_transformed, records_graph
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._budget import Budget
-from torch_tropical.network._contraction import Limits
-from torch_tropical.network._groups import stacks_of
+from torch_tropical.network._contraction import Contraction, Limits
 from torch_tropical.network._network import Labels, Network
+from torch_tropical.network._operands import stacks_of
+from torch_tropical.network._pairwise import step_by_step
 
 _BYTES_PER_LINK = 96  # For each operand and output, with the temporaries of any semiring.
 _FEW_LINKS = 2**12
@@ -50,12 +54,12 @@ def backward_bytes(budget: Budget) -> int:
     return _lasting_bytes(budget) + links * _BYTES_PER_LINK
 
 
-def linked(
+def with_best_derivatives(
     value: Tensor,
     states: Tensor,
     network: Network,
     operands: Sequence[Tensor],
-    semiring: PathSemiring,
+    semiring: Semiring,
     limits: Limits,
 ) -> Tensor:
     if any(size == 0 for size in network.sizes):
@@ -63,7 +67,7 @@ def linked(
     outputs = value.numel()
     flat, rows = value.reshape(outputs), states.reshape(len(network.summed), outputs)
 
-    def link(start: int, stop: int, rows: Tensor, *operands: Tensor) -> Tensor:
+    def link_part(start: int, stop: int, rows: Tensor, *operands: Tensor) -> Tensor:
         entries = _Picker(network, rows[:, start:stop], start).entries(operands)
         return _link(flat[start:stop], entries, semiring)
 
@@ -72,39 +76,40 @@ def linked(
         budget = limits.budget(network, Best.usual(value.dtype, len(operands), True), value.device)
         step = _outputs_at_once(limits.lowered(budget, backward_bytes(budget), value.device))
         if step < outputs:
-            lazily = partial(checkpoint, link, use_reentrant=False, preserve_rng_state=False)
+            lazily = partial(checkpoint, link_part, use_reentrant=False, preserve_rng_state=False)
             parts = [lazily(x, x + step, rows, *operands) for x in range(0, outputs, step)]
             return torch.cat(parts).view(value.shape)
-    return link(0, outputs, rows, *operands).view(value.shape)
+    return link_part(0, outputs, rows, *operands).view(value.shape)
 
 
-def _link(value: Tensor, entries: Tensor, semiring: PathSemiring) -> Tensor:
+def _link(value: Tensor, entries: Tensor, semiring: Semiring) -> Tensor:
     if semiring.path_weight == "product":
         return _link_product(value, entries.double())
-    is_feasible = value != semiring.zero(value.dtype)
+    is_feasible = value != semiring.zero_in(value.dtype)
     if semiring.path_weight == "defined":
         is_feasible = is_feasible | (not semiring.zero_is_no_path)
-        terms = _multiplied(torch.where(is_feasible, entries, entries.detach()), semiring.name)
+        terms = _multiplied(torch.where(is_feasible, entries, entries.detach()), semiring)
         return torch.where(is_feasible, with_derivatives_of(terms, value), value).to(value.dtype)
     if semiring.path_weight == "sum":
         return (value + link_sum(entries, is_feasible, dim=0)).to(value.dtype)
-    return torch.where(is_feasible, _multiplied(entries, semiring.name).to(value.dtype), value)
+    return torch.where(is_feasible, _multiplied(entries, semiring).to(value.dtype), value)
 
 
 def _link_product(value: Tensor, entries: Tensor) -> Tensor:
     """Factors in this order may overflow where the plan's did not, so each is scaled to 1."""
     is_scaled = value.isfinite() & (value != 0)
-    product = _multiplied(entries / torch.where(is_scaled, entries.detach(), 1), "max_times")
+    product = _multiplied(
+        entries / torch.where(is_scaled, entries.detach(), 1), BUILT_IN["max_times"]
+    )
     unscaled = value + link_sum(product[None], product.isfinite() | ~value.isfinite(), dim=0)
     return torch.where(is_scaled, torch.where(is_scaled, value, 0) * product, unscaled).to(
         value.dtype
     )
 
 
-def _multiplied(entries: Tensor, semiring: str) -> Tensor:
-    multiply = find_semiring(semiring).multiply
+def _multiplied(entries: Tensor, semiring: Semiring) -> Tensor:
     while (count := len(entries)) > 1:
-        pairs = multiply(entries[: count - 1 : 2], entries[1::2])
+        pairs = semiring.multiply(entries[: count - 1 : 2], entries[1::2])
         entries = torch.cat([pairs, entries[count // 2 * 2 :]])
     return entries[0]
 
@@ -140,3 +145,20 @@ class _Picker:
         stride = math.prod(network.shape_of(network.output[network.output.index(label) + 1 :]))
         outputs = torch.arange(self._states.shape[1], device=self._states.device) + self._start
         return outputs // stride % network.sizes[label]
+
+
+def with_log_backward(
+    value: Tensor,
+    operands: Sequence[Tensor],
+    contraction_of: Callable[[Sequence[Tensor]], Contraction],
+    gradients_of: Callable[[Sequence[Tensor], Tensor], Sequence[Tensor]],
+) -> Tensor:
+    """Both functions take the operands. A trace that needs no plan must not make one."""
+
+    def backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
+        if suits_kernels(grad):
+            return gradients_of(saved, grad)
+        contraction = contraction_of(saved)
+        return recomputed_gradients(lambda *x: step_by_step(contraction, x), saved, wanted, grad)
+
+    return link(value, operands, backward, operands)

@@ -6,17 +6,16 @@ import torch
 from torch import Tensor
 
 from torch_tropical._arguments import wrong_type
-from torch_tropical._semirings import find_semiring
-from torch_tropical._untraced import untraced
-from torch_tropical._user_semirings import Semiring, as_text
+from torch_tropical._semiring.semiring import Semiring, as_text, find_semiring
+from torch_tropical._torch.modes import untraced
 from torch_tropical.network._best_task import Best
-from torch_tropical.network._blueprint import Blueprint, as_device, as_limits, as_seed, as_shape
 from torch_tropical.network._contraction import planned
 from torch_tropical.network._equation import SizeError, parse, split_arguments
 from torch_tropical.network._evaluation import as_operands
-from torch_tropical.network._given_paths import from_positions, given_path
 from torch_tropical.network._operator import EINSUM
+from torch_tropical.network._order import from_positions, given_path
 from torch_tropical.network._plan import Plan
+from torch_tropical.network._plan_record import PlanRecord, as_device, as_limits, as_seed, as_shape
 
 
 def einsum(
@@ -103,5 +102,5 @@ def plan(
     contraction = planned(network, path, limits, as_seed(seed), task, device)
     limit = limits.memory_on(device)
     return Plan(
-        Blueprint(equation, equation.text(), names, shapes, dtype, device, limit, contraction)
+        PlanRecord(equation, equation.text(), names, shapes, dtype, device, limit, contraction)
     )

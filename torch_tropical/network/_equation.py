@@ -10,7 +10,7 @@ from typing import Any
 from opt_einsum.parser import get_symbol, parse_einsum_input
 
 from torch_tropical._arguments import wrong_type
-from torch_tropical._user_semirings import Semiring
+from torch_tropical._semiring.semiring import Semiring
 from torch_tropical.network._caches import cached
 from torch_tropical.network._network import Labels, Network
 

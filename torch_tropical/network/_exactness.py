@@ -7,14 +7,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torch_tropical._dtypes import dtype_name
-from torch_tropical._path_semirings import PathSemiring, UserPathSemiring
-from torch_tropical._user_exactness import broken_law, check_laws, has_overflowed
+from torch_tropical._dtypes import dtype_name, widened_dtype
+from torch_tropical._semiring.exactness import broken_law, check_domain, check_laws, has_overflowed
+from torch_tropical._semiring.semiring import Semiring
+from torch_tropical._torch.internals import copy_each
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._extremes import extremes, largest_sum
-from torch_tropical.network._groups import allocated_like, mapped, stacks_of
+from torch_tropical.network._operands import (
+    allocated_like,
+    extremes,
+    largest_sum,
+    mapped,
+    stacks_of,
+)
 
-_HALVES = torch.float16, torch.bfloat16
 # The sizes below which each holds every integer. Floats go first, because they need not saturate.
 _WHOLE_NUMBERS = {
     torch.float32: 2**24,
@@ -29,14 +34,14 @@ def possible_dtypes(dtype: torch.dtype, operands: int) -> list[torch.dtype]:
     if operands < 3 or dtype == torch.bool:
         return [dtype]
     if dtype.is_floating_point:
-        return [torch.float32 if dtype in _HALVES else dtype]
+        return [widened_dtype(dtype)]
     return [dtype, *(x for x in _WHOLE_NUMBERS if x != dtype)]
 
 
-def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int) -> torch.dtype:
+def working_dtype(operands: Sequence[Tensor], semiring: Semiring, limit: int) -> torch.dtype:
     given = operands[0].dtype
-    if isinstance(semiring, UserPathSemiring) and len(operands) > 1:
-        semiring.check_domain((stack for _, stack in stacks_of(operands)), "an operand")
+    if semiring.is_defined and len(operands) > 1:
+        check_domain((stack for _, stack in stacks_of(operands)), semiring, "an operand")
         if len(operands) > 2:
             stacks = (stack for _, stack in stacks_of(operands))
             check_laws(stacks, semiring, len(operands), "the operands")
@@ -49,7 +54,7 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int
     if semiring.path_weight == "defined":  # Nothing bounds its terms.
         return torch.int64
 
-    zero = semiring.zero(given)
+    zero = semiring.zero_in(given)
     if semiring.path_weight == "product":
         # A product that saturates stays so, or becomes 0 as it would anyway, so int64 always does.
         bits = sum(math.log2(x) for _, x in extremes(operands, zero) if x > 1)
@@ -69,7 +74,7 @@ def working_dtype(operands: Sequence[Tensor], semiring: PathSemiring, limit: int
 
 
 def converted(
-    operands: Sequence[Tensor], dtype: torch.dtype, semiring: PathSemiring
+    operands: Sequence[Tensor], dtype: torch.dtype, semiring: Semiring
 ) -> Sequence[Tensor]:
     if dtype == operands[0].dtype:
         return operands
@@ -80,7 +85,7 @@ def converted(
 
 def copied(operands: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
     copies = allocated_like(operands, dtype)
-    torch._foreach_copy_(copies, list(operands))
+    copy_each(copies, list(operands))
     return copies
 
 
@@ -97,7 +102,7 @@ def _has_negatives(operands: Sequence[Tensor]) -> bool:
     return any(least < 0 for least, _ in extremes(operands, 0))
 
 
-def narrowed(value: Tensor, dtype: torch.dtype, semiring: PathSemiring, operands: int) -> Tensor:
+def narrowed(value: Tensor, dtype: torch.dtype, semiring: Semiring, operands: int) -> Tensor:
     """The value in the operands' dtype. The argument is used up."""
     may_saturate = (
         operands >= 3 and semiring.path_weight == "product" and value.dtype == torch.int64
@@ -108,17 +113,17 @@ def narrowed(value: Tensor, dtype: torch.dtype, semiring: PathSemiring, operands
         raise OverflowError("a step of the network does not fit in int64. Use float64")
     if value.dtype == dtype or dtype.is_floating_point:
         return value.to(dtype)
-    is_zero = value == semiring.zero(value.dtype)
+    is_zero = value == semiring.zero_in(value.dtype)
     if (misfit := semiring.misfit(value.masked_fill_(is_zero, 0), dtype)) is not None:
         raise OverflowError(
             f"the network's value is {misfit}, which does not fit in {dtype_name(dtype)}. "
             "Use a wider dtype"
         )
-    return value.to(dtype).masked_fill_(is_zero, semiring.zero(dtype))
+    return value.to(dtype).masked_fill_(is_zero, semiring.zero_in(dtype))
 
 
 def with_signs_kept(
-    contraction: Contraction, operands: Sequence[Tensor], semiring: PathSemiring
+    contraction: Contraction, operands: Sequence[Tensor], semiring: Semiring
 ) -> tuple[Contraction, Sequence[Tensor]]:
     """No operand may be reduced alone where multiply does not distribute over add.
 
@@ -142,7 +147,7 @@ def with_signs_kept(
     return Contraction(shared, contraction.path, (), contraction.limits), expanded
 
 
-def _distributes(operands: Sequence[Tensor], semiring: PathSemiring) -> bool:
-    if isinstance(semiring, UserPathSemiring):
+def _distributes(operands: Sequence[Tensor], semiring: Semiring) -> bool:
+    if semiring.is_defined:
         return broken_law(operands, semiring, len(operands)) is None
     return not _has_negatives(operands)

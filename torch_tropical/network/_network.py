@@ -69,7 +69,7 @@ class Network:
 
     @cached_property
     def encoded(self) -> Tensor:
-        """As csrc/network.h reads it: lists of numbers, each after its length."""
+        """As csrc/network/network.h reads it: lists of numbers, each after its length."""
         return torch.cat([as_numbers((len(self.sizes), *self.sizes)), self._encoded_labels])
 
     @cached_property

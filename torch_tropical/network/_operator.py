@@ -11,32 +11,33 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._dispatch import is_transformed, redispatch
-from torch_tropical._no_gradient import without_gradient
-from torch_tropical._path_semirings import LOG
-from torch_tropical._semirings import adds_by_function
-from torch_tropical._untraced import untraced
+from torch_tropical._semiring.no_gradient import without_gradient
+from torch_tropical._semiring.semiring import LOG, adds_by_function
+from torch_tropical._torch.library import REGISTRATIONS, register_derivatives
+from torch_tropical._torch.modes import DispatchKeySet, is_transformed, redispatch, untraced
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Contraction, Limits, planned
-from torch_tropical.network._derivatives import linked, wants_derivatives
+from torch_tropical.network._derivatives import (
+    wants_derivatives,
+    with_best_derivatives,
+    with_log_backward,
+)
+from torch_tropical.network._driver import Options
 from torch_tropical.network._equation import Equation, Shape, parse
 from torch_tropical.network._evaluation import check_operands, evaluate
-from torch_tropical.network._log_derivatives import Recipe, with_backward
+from torch_tropical.network._executor import kind_of
+from torch_tropical.network._log_tasks import log_gradients
 from torch_tropical.network._network import Labels, Network, Path
 from torch_tropical.network._pairwise import as_product, is_product, known_terms, step_by_step
-from torch_tropical.network._slices import Options
-from torch_tropical.network._steps import kind_of
-from torch_tropical.network._summing import log_gradients
 
-_LIBRARY = torch.library.Library("torch_tropical", "FRAGMENT")
 # Exported programs name it, so this never changes. Without with_states, the states come back empty.
-_LIBRARY.define(
+REGISTRATIONS.define(
     "_einsum(Tensor[] operands, str equation, str semiring, bool with_states, int[]? path, "
     "int[] sliced, int? memory_limit, float? max_terms, int seed) -> (Tensor, Tensor)"
 )
 # The gradients in the log semiring. The other arguments are those of the call.
-_LIBRARY.define(
+REGISTRATIONS.define(
     "_einsum_backward(Tensor[] operands, Tensor grad, str equation, str semiring, "
     "bool with_states, int[]? path, int[] sliced, int? memory_limit, float? max_terms, int seed) "
     "-> Tensor[]"
@@ -90,7 +91,7 @@ def _contraction_of(call: Call, operands: Sequence[Tensor]) -> Contraction:
     return _given(network, path, tuple(call.sliced), limits)
 
 
-@torch.library.impl(_LIBRARY, "_einsum", "CompositeExplicitAutograd")
+@torch.library.impl(REGISTRATIONS, "_einsum", "CompositeExplicitAutograd")
 def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     call, like = Call.of(arguments), operands[0]
     semiring = check_operands(operands, call.semiring, call.with_states)
@@ -99,17 +100,17 @@ def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     return value, like.new_empty(0, dtype=torch.int64) if states is None else states
 
 
-@torch.library.impl(_LIBRARY, "_einsum_backward", "CompositeExplicitAutograd")
+@torch.library.impl(REGISTRATIONS, "_einsum_backward", "CompositeExplicitAutograd")
 def _run_backward(operands: Sequence[Tensor], grad: Tensor, *arguments: Any) -> list[Tensor]:
     return log_gradients(_contraction_of(Call.of(arguments), operands), operands, grad, Options())
 
 
-@torch.library.register_fake(_BACKWARD, lib=_LIBRARY)
+@torch.library.register_fake(_BACKWARD, lib=REGISTRATIONS)
 def _fake_backward(operands: Sequence[Tensor], *_: Any) -> list[Tensor]:
     return [x.new_empty(x.shape) for x in operands]
 
 
-@torch.library.register_fake(EINSUM, lib=_LIBRARY)
+@torch.library.register_fake(EINSUM, lib=REGISTRATIONS)
 def _fake(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     call, like = Call.of(arguments), operands[0]
     network = _network_of(call, operands)
@@ -119,9 +120,7 @@ def _fake(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     return like.new_empty(shape), like.new_empty(states_shape, dtype=torch.int64)
 
 
-def _with_derivatives(
-    keys: torch._C.DispatchKeySet, operands: Sequence[Tensor], *arguments: Any
-) -> Any:
+def _with_derivatives(keys: DispatchKeySet, operands: Sequence[Tensor], *arguments: Any) -> Any:
     call = Call.of(arguments)
     network = _network_of(call, operands)
     semiring = check_operands(operands, call.semiring, call.with_states)
@@ -142,7 +141,7 @@ def _with_derivatives(
     detached = [x.detach() for x in operands]
     value, states = redispatch(EINSUM, keys, detached, *call._replace(with_states=True))
     limits = Limits(call.memory_limit, call.max_terms)
-    value = linked(value, states, network, operands, semiring, limits)
+    value = with_best_derivatives(value, states, network, operands, semiring, limits)
     return value, states if call.with_states else states.new_empty(0)
 
 
@@ -150,18 +149,20 @@ def _is_too_costly(product: Network, device: torch.device) -> bool:
     return known_terms(product) > Limits(None, None).terms_on(kind_of(device))
 
 
-def _linked_sum(keys: torch._C.DispatchKeySet, operands: Sequence[Tensor], call: Call) -> Tensor:
+def _linked_sum(keys: DispatchKeySet, operands: Sequence[Tensor], call: Call) -> Tensor:
     contraction_of = untraced(partial(_contraction_of, call))
     if is_transformed(*operands):
         return step_by_step(contraction_of(operands), operands)
-    recipe = Recipe(contraction_of, lambda operands, grad: _BACKWARD(operands, grad, *call))
-    return with_backward(redispatch(EINSUM, keys, operands, *call)[0], operands, recipe)
+    value = redispatch(EINSUM, keys, operands, *call)[0]
+    return with_log_backward(
+        value, operands, contraction_of, lambda x, grad: _BACKWARD(x, grad, *call)
+    )
 
 
-_LIBRARY.impl(EINSUM, _with_derivatives, "Autograd", with_keyset=True)
+register_derivatives(EINSUM, _with_derivatives)
 
 
-@torch.library.register_vmap(EINSUM, lib=_LIBRARY)
+@torch.library.register_vmap(EINSUM, lib=REGISTRATIONS)
 def _batched(_: Any, dims: Any, operands: Sequence[Tensor], *arguments: Any) -> Any:
     """The mapped dimension is one more label, and the output's first."""
     call, is_mapped = Call.of(arguments), [dim is not None for dim in dims[0]]

@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from torch_tropical._dispatch import are_plain
-from torch_tropical._library import MATMUL
-from torch_tropical._picking import widened
-from torch_tropical._untraced import untraced
+from torch_tropical._dtypes import widened
+from torch_tropical._torch.library import MATMUL
+from torch_tropical._torch.modes import are_plain, untraced
 from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._executor import kind_of
 from torch_tropical.network._network import Labels, Network
-from torch_tropical.network._steps import kind_of
 
 _MOST_LABELS = 16  # PyTorch's copies on CUDA take a limited number of dimensions.
 _TERMS_PER_BLOCK = 2**36  # About two seconds on one core.

@@ -1,6 +1,5 @@
 """A plan: a network's order of contraction and slicing, which can be inspected, saved and run."""
 
-import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,30 +9,36 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._arguments import check_flag
-from torch_tropical._dispatch import are_plain, is_eager, records_graph
-from torch_tropical._no_gradient import without_gradient
-from torch_tropical._path_semirings import LOG
-from torch_tropical._semirings import adds_by_function
-from torch_tropical._untraced import untraced
-from torch_tropical._user_semirings import Semiring, as_text
+from torch_tropical._arguments import check_flag, check_integer, wrong_type
+from torch_tropical._semiring.no_gradient import without_gradient
+from torch_tropical._semiring.semiring import LOG, Semiring, adds_by_function, as_text
+from torch_tropical._torch.modes import (
+    are_plain,
+    is_eager,
+    is_eager_but_for_overrides,
+    is_under_torch_func,
+    records_graph,
+    untraced,
+)
 from torch_tropical.network import _plan_file, _ranks
 from torch_tropical.network._best_task import Best
-from torch_tropical.network._blueprint import Blueprint
-from torch_tropical.network._counting import count_optima
-from torch_tropical.network._derivatives import linked, wants_derivatives
+from torch_tropical.network._count_task import count_optima
+from torch_tropical.network._derivatives import (
+    wants_derivatives,
+    with_best_derivatives,
+    with_log_backward,
+)
+from torch_tropical.network._driver import Options
 from torch_tropical.network._equation import Label
 from torch_tropical.network._evaluation import as_operands, check_operands, evaluate
-from torch_tropical.network._forecast import peak_bytes
-from torch_tropical.network._given_paths import as_positions
-from torch_tropical.network._log_derivatives import Recipe, with_backward
+from torch_tropical.network._executor import kind_of
+from torch_tropical.network._log_tasks import draw_samples, log_gradients
 from torch_tropical.network._operator import EINSUM, Call
-from torch_tropical.network._planner import path_cost
+from torch_tropical.network._order import as_positions, path_cost
+from torch_tropical.network._peak_memory import peak_bytes
+from torch_tropical.network._plan_record import PlanRecord
 from torch_tropical.network._precision import choices
 from torch_tropical.network._refusals import format_bytes, format_count, format_width
-from torch_tropical.network._slices import Options
-from torch_tropical.network._steps import kind_of
-from torch_tropical.network._summing import draw_samples, log_gradients
 
 
 class Solution(NamedTuple):
@@ -65,12 +70,12 @@ class Plan:
     run, ``width`` is that before slicing, and only an upper bound on the network's.
     """
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        if not isinstance(blueprint, Blueprint):
+    def __init__(self, record: PlanRecord) -> None:
+        if not isinstance(record, PlanRecord):
             raise TypeError("a Plan is made by torch_tropical.plan or Plan.load")
-        self._blueprint, self._contraction = blueprint, blueprint.contraction
+        self._record, self._contraction = record, record.contraction
         # The label of broadcast dimensions is the last, and has no name.
-        names, summed = blueprint.names, blueprint.contraction.network.summed
+        names, summed = record.names, record.contraction.network.summed
         self._summed_names = [names[label] for label in summed if label < len(names)]
 
     @property
@@ -104,7 +109,7 @@ class Plan:
             semiring: ``"log"`` has needs of its own in ``"contract"`` and ``"backward"``.
             n: The number of samples.
         """
-        return peak_bytes(self._blueprint, task, as_text(semiring), _as_count(n))
+        return peak_bytes(self._record, task, as_text(semiring), _as_count(n))
 
     def contract(
         self,
@@ -157,8 +162,8 @@ class Plan:
         tensors = as_operands(operands)
         options = self._agreed(tensors, "count", semiring, _as_options(group, progress))
         self._check_shapes(tensors)
-        algebra, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
-        value, count = count_optima(self._contraction, constants, algebra, options)
+        found, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
+        value, count = count_optima(self._contraction, constants, found, options)
         if wants_derivatives(*tensors):
             value = self._run(tensors, semiring, False, options)[0]
         return ValueAndCount(value, count)
@@ -180,11 +185,11 @@ class Plan:
         """
         _refuse_transforms("sample")
         if generator is not None and not isinstance(generator, torch.Generator):
-            raise TypeError(f"generator is {generator!r:.60}, but must be a torch.Generator")
+            raise wrong_type("generator", generator, "a torch.Generator")
         check_flag("progress", progress)
         tensors = [x.detach() for x in as_operands(operands)]
         self._check_shapes(tensors)
-        check_operands(tensors, LOG.name)
+        check_operands(tensors, LOG.text)
         return self._by_name(
             draw_samples(self._contraction, tensors, _as_count(n), generator, progress)
         )
@@ -194,7 +199,7 @@ class Plan:
 
         If that fails, an older file at the path stays whole.
         """
-        _plan_file.save(self._blueprint, path)
+        _plan_file.save(self._record, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Plan":
@@ -204,7 +209,7 @@ class Plan:
     def __repr__(self) -> str:
         width, terms, slices, is_refused = self._figures()
         parts = [
-            f"{len(self._blueprint.shapes)} operands",
+            f"{len(self._record.shapes)} operands",
             format_width(width) if is_refused else f"width {width:.4g}",
             f"{format_count(terms)} terms",
         ]
@@ -217,15 +222,15 @@ class Plan:
     @untraced
     def _figures(self) -> _Figures:
         """Those of a refused plan are its error's."""
-        blueprint, contraction = self._blueprint, self._contraction
+        record, contraction = self._record, self._contraction
         width, terms = contraction.unsliced_cost
-        if contraction.is_too_costly(kind_of(blueprint.device)):
+        if contraction.is_too_costly(kind_of(record.device)):
             return _Figures(width, terms, 1, is_refused=True)
-        usual = Best.usual(blueprint.dtype, len(blueprint.shapes), keeps_indices=True)
-        task = choices(contraction, usual, blueprint.budget)[0]
-        slicing = blueprint.slicing(task)
+        usual = Best.usual(record.dtype, len(record.shapes), keeps_indices=True)
+        task = choices(contraction, usual, record.budget)[0]
+        slicing = record.slicing(task)
         if not slicing.fits:
-            contracting = blueprint.slicing(replace(task, keeps_indices=False))
+            contracting = record.slicing(replace(task, keeps_indices=False))
             if not (contraction.is_refused(slicing) and contraction.is_refused(contracting)):
                 slicing = contracting
         is_refused = contraction.is_refused(slicing)
@@ -259,7 +264,7 @@ class Plan:
         if needs_operator:
             path = [tensor for pair in contraction.path for tensor in pair]
             limits = contraction.limits.memory, contraction.limits.terms
-            call = self._blueprint.text, name, keeps_states, path, contraction.sliced
+            call = self._record.text, name, keeps_states, path, contraction.sliced
             results: tuple[Tensor, Tensor] = EINSUM(operands, *Call(*call, *limits, 0))
             return results
         semiring = check_operands(operands, name, keeps_states)
@@ -271,15 +276,15 @@ class Plan:
         if semiring is LOG:
             gradients = partial(log_gradients, contraction, options=options)
             value = evaluate(contraction, operands, semiring, False, options)[0]
-            return with_backward(value, operands, Recipe(lambda _: contraction, gradients)), None
+            return with_log_backward(value, operands, lambda _: contraction, gradients), None
         value, states = evaluate(contraction, operands, semiring, True, options)
         assert states is not None
-        return linked(
+        return with_best_derivatives(
             value, states, contraction.network, operands, semiring, contraction.limits
         ), states
 
     def _check_shapes(self, operands: Sequence[Tensor]) -> None:
-        shapes = self._blueprint.shapes
+        shapes = self._record.shapes
         if len(operands) != len(shapes):
             raise ValueError(f"the plan has {len(shapes)} operands, but {len(operands)} were given")
         for position, (x, shape) in enumerate(zip(operands, shapes, strict=True)):
@@ -291,7 +296,7 @@ class Plan:
 
 
 def _refuse_transforms(method: str) -> None:
-    if torch._C._are_functorch_transforms_active():
+    if is_under_torch_func():
         raise RuntimeError(
             f"{method} cannot be used under torch.func. For a batch, add a label to the output"
         )
@@ -304,8 +309,7 @@ def _as_options(group: Any, progress: Any) -> Options:
 
 
 def _as_count(n: Any) -> int:
-    if not isinstance(n, numbers.Integral) or isinstance(n, bool):
-        raise TypeError(f"n is {n!r:.60}, but must be an integer")
+    check_integer("n", n)
     if n < 0:
         raise ValueError(f"n is {n}, but must be 0 or more")
     return int(n)
@@ -316,6 +320,4 @@ def _needs_operator(operands: tuple[Tensor, ...], options: Options) -> bool:
         return True
     if options.group is None and not options.progress:
         return not is_eager(operands)
-    # The operator has neither option, and a default device is an override but no tracer.
-    with torch._C.DisableTorchFunction():
-        return not is_eager(operands)
+    return not is_eager_but_for_overrides(operands)  # The operator has neither option.

@@ -1,35 +1,39 @@
-"""A plan as JSON. Every version of this format stays readable."""
+"""A plan as JSON. Every version stays readable, and a failed write leaves the older file whole."""
 
+import contextlib
+import errno
 import json
 import os
 import pathlib
+import secrets
+import stat
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from torch_tropical._arguments import wrong_type
 from torch_tropical._dtypes import dtype_name
-from torch_tropical.network._blueprint import Blueprint, as_limits, as_shape
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._equation import Label, Shape, as_label, parse, split_arguments
-from torch_tropical.network._given_paths import as_positions, from_positions
-from torch_tropical.network._saving import write_atomically
+from torch_tropical.network._order import as_positions, from_positions
+from torch_tropical.network._plan_record import PlanRecord, as_limits, as_shape
 
 _FORMAT, _VERSION = "torch_tropical.Plan", 1
 _LONGEST_CAUSE = 240
 
 
-def save(blueprint: Blueprint, file: str | os.PathLike[str]) -> None:
-    names, contraction = blueprint.names, blueprint.contraction
+def save(record: PlanRecord, file: str | os.PathLike[str]) -> None:
+    names, contraction = record.names, record.contraction
     content = {
         "format": _FORMAT,
         "version": _VERSION,
-        "inputs": [[names[label] for label in labels] for labels in blueprint.equation.inputs],
-        "output": [names[label] for label in blueprint.equation.output],
-        "shapes": blueprint.shapes,
-        "dtype": dtype_name(blueprint.dtype),
-        "device": blueprint.device.type,
-        "memory_limit": blueprint.planned_limit,
+        "inputs": [[names[label] for label in labels] for labels in record.equation.inputs],
+        "output": [names[label] for label in record.equation.output],
+        "shapes": record.shapes,
+        "dtype": dtype_name(record.dtype),
+        "device": record.device.type,
+        "memory_limit": record.planned_limit,
         "memory_limit_is_default": contraction.limits.memory is None,
         "max_terms": contraction.limits.terms,
         "path": as_positions(contraction.path),
@@ -38,7 +42,7 @@ def save(blueprint: Blueprint, file: str | os.PathLike[str]) -> None:
     write_atomically(_as_path(file), f"{json.dumps(content)}\n".encode())
 
 
-def load(file: str | os.PathLike[str]) -> Blueprint:
+def load(file: str | os.PathLike[str]) -> PlanRecord:
     data = _as_path(file).read_bytes()
     try:
         content = _decoded(data)
@@ -75,7 +79,7 @@ def _decoded(data: bytes) -> Any:
         raise ValueError("it has a number of thousands of digits") from None
 
 
-def _from_version_1(content: dict[str, Any]) -> Blueprint:
+def _from_version_1(content: dict[str, Any]) -> PlanRecord:
     for key in "shapes", "inputs", "output", "path", "sliced":
         if not isinstance(content[key], list):
             raise _misfit(content, key, "a list")
@@ -104,7 +108,7 @@ def _from_version_1(content: dict[str, Any]) -> Blueprint:
     path = from_positions(content["path"], len(shapes))
     contraction = Contraction(network, path, tuple(number[name] for name in sliced), own_limits)
     dtype, device = _dtype(content), _device(content)
-    return Blueprint(equation, text, names, shapes, dtype, device, limits.memory, contraction)
+    return PlanRecord(equation, text, names, shapes, dtype, device, limits.memory, contraction)
 
 
 def _shape(stored: Any) -> Shape:
@@ -139,3 +143,71 @@ def _labels(stored: Any) -> list[Label]:
     if not isinstance(stored, list):
         raise ValueError(f"it has {stored!r:.80} in place of a list of labels")
     return [tuple(_labels(x)) if isinstance(x, list) else as_label(x) for x in stored]
+
+
+# A folder that takes no new files, an owner that cannot be kept, or a file that is a mount point.
+_IRREPLACEABLE = errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY
+
+
+def write_atomically(file: str | os.PathLike[str], data: bytes) -> None:
+    """Links, permissions and the owner stay. A pipe or a device is simply written to."""
+    path = Path(file)
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        old = None
+    if old and (not stat.S_ISREG(old.st_mode) or _names_a_descriptor(path)):
+        path.write_bytes(data)
+        return
+    if old and (old.st_nlink > 1 or not os.access(path, os.W_OK)):
+        _overwrite(path, data)
+        return
+    try:
+        _replace(path.resolve(), data, old)
+    except OSError as error:
+        if not (old and error.errno in _IRREPLACEABLE):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        _overwrite(path, data)
+
+
+def _names_a_descriptor(path: Path) -> bool:
+    """As /dev/stdout does. Its owner would go on writing to the file that was replaced."""
+    while path.is_symlink():
+        if path.parent.resolve().is_relative_to("/proc"):
+            return True
+        path = path.parent / path.readlink()
+    return False
+
+
+def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as stream:  # Unlike tempfile, this follows the umask.
+            if old:
+                new = draft.stat()
+                if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+                    os.chown(draft, old.st_uid, old.st_gid)
+                draft.chmod(stat.S_IMODE(old.st_mode))
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    """Claims the space that it needs before it changes a byte."""
+    with path.open("r+b") as stream:
+        length = stream.seek(0, os.SEEK_END)
+        if len(data) > length:
+            try:
+                os.posix_fallocate(stream.fileno(), length, len(data) - length)
+            except OSError:
+                stream.truncate(length)
+                raise
+        stream.seek(0)
+        stream.write(data)
+        stream.truncate()

@@ -11,9 +11,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from torch_tropical._torch.modes import is_captured
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._groups import FEW_OPERANDS, maxima_of_rows
+from torch_tropical.network._operands import FEW_OPERANDS, maxima_of_rows
 from torch_tropical.network._task import Task
 
 # Up to this many terms, and so many more for each operand, float64 takes little longer.
@@ -52,7 +53,7 @@ def precise_budget(
     budget_for: Callable[[Task], Budget],
 ) -> Budget:
     first, *wider = choices(contraction, usual, budget_for)
-    if wider and _is_captured(operands[0].device):  # A replay may meet any entries.
+    if wider and is_captured(operands[0].device):
         return budget_for(*wider)
     budget = budget_for(first)
     if wider and not _suffices(contraction, budget, operands):
@@ -76,13 +77,6 @@ def _is_cheap(contraction: Contraction) -> bool:
     network = contraction.network
     work = contraction.unsliced_cost.terms + network.operand_entries
     return work <= _CHEAP_TERMS + _CHEAP_TERMS_PER_OPERAND * len(network.inputs)
-
-
-def _is_captured(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device):
-        return torch.cuda.is_current_stream_capturing()
 
 
 def _suffices(contraction: Contraction, budget: Budget, operands: Sequence[Tensor]) -> bool:

@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from torch_tropical._arguments import wrong_type
-from torch_tropical.network import _memory
-from torch_tropical.network._groups import as_rows
+from torch_tropical.network import _free_memory
+from torch_tropical.network._operands import as_rows
 
 _Tensors = Sequence[Tensor]
 _ENTRIES_AT_ONCE = 2**16
@@ -51,8 +51,10 @@ def agree(operands: _Tensors, task: object, group: Any) -> int:
             f"the ranks have different operands: rank {other}'s differ from rank 0's. "
             "Broadcast one rank's to the others, or leave out group to contract each rank's own"
         )
-    most = _memory.half_of_device(device)
-    own = _memory.affordable(most, most, device, _memory.USUAL_SHARE / places.count(place))
+    most = _free_memory.half_of_device(device)
+    own = _free_memory.affordable(
+        most, most, device, _free_memory.USUAL_SHARE / places.count(place)
+    )
     return min(_gathered([own], group, device)[0])
 
 

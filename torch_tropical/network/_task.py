@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from torch_tropical.network._steps import MACHINES, Buffers, Measure, Schedule
+from torch_tropical.network._executor import MACHINES, Buffers, Measure, Schedule
 
 # What the steps find: an optimum of sums or of products, a value in log, or its probabilities.
 Goal = Literal["max", "min", "product", "log", "probabilities"]

@@ -5,9 +5,8 @@ from torch import Tensor
 from torch.types import Device
 
 from torch_tropical._arguments import check_flag, check_integer, wrong_type
-from torch_tropical._product import addmm, matmul
-from torch_tropical._semirings import find_semiring
-from torch_tropical._user_semirings import Semiring, as_text
+from torch_tropical._matmul.product import addmm, matmul
+from torch_tropical._semiring.semiring import Semiring, as_text, find_semiring
 
 # Uniform ranges of the weight and the bias, for inputs of about unit scale. Only a winning term
 # learns, so they are narrow enough for every input to win now and then.
@@ -54,13 +53,13 @@ class TropicalLinear(torch.nn.Module):
         check_flag("bias", bias)
         if not isinstance(dtype, torch.dtype | None):
             raise wrong_type("dtype", dtype, "a torch.dtype")
-        algebra = find_semiring(as_text(semiring))
-        accepted = algebra.dtypes
+        found = find_semiring(as_text(semiring))
+        accepted = found.dtypes
         if dtype is None:
             dtype = torch.bool if torch.bool in accepted else torch.get_default_dtype()
         if dtype not in accepted:
             raise ValueError(
-                f"dtype is {dtype}, but the accepted dtypes in {algebra.name} are "
+                f"dtype is {dtype}, but the accepted dtypes in {found.name} are "
                 f"{', '.join(map(str, accepted))}"
             )
         for name, size in ("in_features", in_features), ("out_features", out_features):

@@ -42,7 +42,9 @@ TT_OUTLINE void join_addend(const Job& job, const Results<S> results) {
     const Vector<Wide> best = results.template scores_at<Wide>(slot);
     const auto keep = beats(best, own);
     Vector<Wide> joined = keep ? best : own;
-    if constexpr (kSums<Operation>) joined = Operation::add(best, own);
+    if constexpr (kSums<Operation>) {  // The last vector overlaps lanes that have their addend.
+      joined = lanes_before<Wide>(round_up(lane, kWidth) - lane) ? best : Operation::add(best, own);
+    }
     store(results.scores + slot, __builtin_convertvector(joined, Vector<S, kWidth>));
     if (!indexed) return;
     store(results.winners + slot,

@@ -1,0 +1,157 @@
+"""The least work that takes every branch of the CUDA kernels, for `make sanitize`.
+
+racecheck runs kernels thousands of times slower, so it cannot take the other tests.
+"""
+
+import pytest
+import torch
+
+import torch_tropical as tt
+from tests.support.code_paths import (
+    CUDA_BACKWARD_SHAPES,
+    CUDA_PATHS,
+    PRUNED_PATHS,
+    every_path_of_sums,
+    forcing,
+)
+from tests.support.graphs import assert_routes_are_right, random_graph
+from tests.support.layouts import LAYOUTS
+from tests.support.log_reference import assert_log_product_is_right, log_operands
+from tests.support.networks import Net, assert_solves
+from tests.support.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
+from tests.support.pruning_kinds import pruning_operands
+from tests.support.reference import (
+    assert_every_path_is_right,
+    assert_gradients_are_right,
+    assert_product_is_right,
+)
+from tests.support.sequences import assert_same, make_sequences, moved, textbook
+from tests.support.user_semirings import LOPSIDED, LOPSIDED_SUM, assert_is_as_written, whole_numbers
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "kind", "a_layout", "b_layout"),
+    [
+        (64, 65, 100, "normal", "contiguous", "contiguous"),
+        (65, 64, 99, "late_nan", "transposed", "transposed"),
+        (68, 67, 66, "rising", "contiguous", "contiguous"),
+        (70, 71, 73, "normal", "contiguous", "contiguous"),
+        (64, 3, 70, "negative", "sliced", "stepped"),
+        (5, 1, 3, "normal", "stepped", "unaligned_start"),
+    ],
+)
+def test_float32(forced_cuda, m, n, k, kind, a_layout, b_layout):
+    a, b = make_operands((m, k), (k, n), kind, "max_plus", torch.float32, forced_cuda)
+    assert_product_is_right(LAYOUTS[a_layout](a), LAYOUTS[b_layout](b), "max_plus", torch.int16)
+
+
+def test_tiles_that_run_in_quarters():
+    batches = torch.cuda.get_device_properties().multi_processor_count + 1
+    a, b = make_operands((batches, 34, 257), (257, 9), "normal", "max_plus", torch.float32, "cuda")
+    paths = [{"tile": "deep", "split": "never"}]
+    assert_product_is_right(a, b.repeat(batches, 1, 1), "max_plus", paths=paths)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_dtypes_with_an_addend(dtype):
+    semiring = semirings_for(dtype)[0]
+    for shapes in [((65, 37), (37, 3)), ((5, 3, 301), (5, 301, 2))]:
+        a, b = make_operands(*shapes, "half_zero", semiring, dtype, "cuda")
+        assert_every_path_is_right(a, b, semiring, c=make_addend(a, b, semiring))
+
+
+@pytest.mark.parametrize(
+    ("batch", "m", "layout"), [(70, 3, "batch_innermost"), (2, 301, "transposed")]
+)
+def test_operands_that_are_staged_in_runs(batch, m, layout):
+    a, b = make_operands((batch, m, 5), (batch, 5, 3), "normal", "max_plus", torch.float32, "cuda")
+    assert_every_path_is_right(LAYOUTS[layout](a), LAYOUTS[layout](b), "max_plus")
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "k"),
+    [
+        ("opposed_offsets", torch.float32, 700),
+        ("half_unprunable", torch.float64, 131),
+        ("constant_lines", torch.float16, 260),
+        ("sparse", torch.int32, 1030),
+        ("periodic", torch.int16, 2100),
+    ],
+)
+def test_pruning(kind, dtype, k):
+    a, b = pruning_operands(130, 37, k, kind, "min_plus", dtype, "cuda")
+    assert_product_is_right(a, b, "min_plus", paths=PRUNED_PATHS["cuda"])
+
+
+def test_teams_that_take_several_patches():
+    a, b = make_operands((2**19 + 1, 17), (17,), "normal", "max_plus", torch.float32, "cuda")
+    assert_product_is_right(a, b, "max_plus", paths=[{"kernel": "strip"}])
+
+
+@pytest.mark.usefixtures("either_mode")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=name_of)
+@pytest.mark.parametrize("shapes", CUDA_BACKWARD_SHAPES)
+def test_backward(dtype, shapes):
+    a, b = make_operands(*shapes, "ties", "max_times", dtype, "cuda")
+    assert_gradients_are_right(a, b, "max_times")
+
+
+@pytest.mark.parametrize(
+    "shape", [(5, 35, 3), (2, 4, 32), (3, 4, 33), (301, 2, 40), (3, 35, 70), (19, 2, 600)]
+)
+@pytest.mark.parametrize("sharing", ["shared", "by_time"])
+def test_viterbi(shape, sharing):
+    inputs = make_sequences(shape, sharing, kind="ties")
+    inputs["emissions"][0] -= 1000  # With many states, this one takes the pass in float64 too.
+    assert_same(tt.viterbi(**moved(inputs, "cuda")), textbook(**inputs))
+
+
+@pytest.mark.parametrize("weights", [[0, 1, 2], [0, 0.1, 0.7, 1 / 3], [1e20, 1, 1, 3e12]])
+def test_route_trees(weights):
+    w = random_graph((70,), degree=1.5)
+    w = torch.where(w.isinf(), w, torch.tensor(weights)[torch.randint(len(weights), w.shape)])
+    w = torch.minimum(w, w.T).cuda()
+    assert_routes_are_right(w, *tt.shortest_paths(w), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=name_of)
+@pytest.mark.parametrize(
+    ("batch", "rows", "columns", "k"),
+    [(33, 9, 9, 3), (33, 64, 2, 2), (33, 64, 1, 2), (2100, 1, 1, 3), (3, 3, 3, 2), (33, 9, 9, 33)],
+)
+def test_network_steps(dtype, batch, rows, columns, k):
+    """Each shape of patch, tiny steps, and a product whose result is permuted."""
+    sizes = {"b": batch, "i": rows, "j": columns, "k": k, "l": 2}
+    net = Net([list("bik"), list("kjb"), list("bl")], list("ijb"), sizes)
+    operands = net.operands(dtype=dtype, device="cuda")
+    assert_solves(net, net.plan(operands, optimize=[(0, 1), (0, 1)]), operands)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=name_of)
+@pytest.mark.parametrize("shapes", [((2, 35, 19), (19, 67)), ((3, 300), (300, 2))], ids=str)
+def test_log_product(dtype, shapes):
+    a, b = log_operands(*shapes, "some_wide", dtype, "cuda")
+    assert_log_product_is_right(a, b, c=b[0])
+
+
+def test_counts_and_samples():
+    net = Net([list("ik"), list("kj"), list("ij")], [], {"i": 33, "j": 5, "k": 35})
+    operands = net.operands(device="cuda", spread=1)
+    plan, terms = net.plan(operands), net.terms(operands, "max_plus")
+    for path in every_path_of_sums("cuda"):
+        with forcing("cuda", path):
+            assert plan.count(*operands).count == (terms == terms.max()).sum()
+    assert plan.sample(*operands, n=300)["k"].max() < 35
+    long = torch.zeros(5000, device="cuda")
+    assert tt.plan("k->", long).sample(long, n=300)["k"].max() < 5000
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
+@pytest.mark.parametrize("written", [LOPSIDED, LOPSIDED_SUM], ids=lambda x: x.name)
+def test_users_semirings(written, dtype):
+    a, b = (whole_numbers(*shape, dtype=dtype, device="cuda") for shape in [(65, 201), (201, 3)])
+    for path in CUDA_PATHS:
+        with forcing("cuda", path):
+            assert_is_as_written(written, a, b, b[0])

@@ -1,0 +1,64 @@
+"""The command on public files whose answers are known."""
+
+import json
+
+import pytest
+
+from tests.support.problem_files import DATA, INSTANCES, score
+from torch_tropical._command import main
+
+BY_FILE = {instance.file: instance for instance in INSTANCES}
+LOG_Z = {"pedigree1.uai": -41.290076947, "DBN_13.uai": 153.245747827}
+COUNTS = {
+    "es60fst02.gph": 97932,
+    "anna.col": 4976640,
+    "G11.txt": 10421888780294979978815078400,
+    "t2g10_5555": 2,
+    "chimera512_J124_001.txt": 1152,
+}
+
+
+def cases(files):
+    return pytest.mark.parametrize(
+        ("instance", "device"),
+        [
+            pytest.param(BY_FILE[file], device, id=f"{file}-{device}", marks=marks)
+            for file in files
+            for device, marks in [("cpu", []), ("cuda", [pytest.mark.cuda])]
+            if device == "cuda" or BY_FILE[file].width <= 25
+        ],
+    )
+
+
+@pytest.fixture
+def answer(instance, device, capsys):
+    path = DATA / instance.file
+    if not path.exists():
+        pytest.skip(f"needs {instance.file} in the folder TORCH_TROPICAL_TEST_DATA")
+    arguments = ["solve", str(path), "--problem", instance.problem, "--device", device, "--json"]
+    arguments += ["--evidence", str(DATA / instance.evidence)] if instance.evidence else []
+
+    def run(task):
+        assert main([*arguments, "--task", task]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@cases(BY_FILE)
+def test_the_value_is_the_known_one_and_the_assignment_has_it(instance, answer):
+    printed, evidence = answer("best"), instance.evidence and DATA / instance.evidence
+    assert type(printed["value"]) is type(instance.answer)
+    assert printed["value"] == pytest.approx(instance.answer, abs=instance.tolerance, rel=0)
+    scored = score(DATA / instance.file, instance.problem, printed["assignment"], evidence)
+    assert scored == pytest.approx(printed["value"], abs=1e-9, rel=0)
+
+
+@cases(LOG_Z)
+def test_the_partition_function(instance, answer):
+    assert answer("logz") == {"log_z": pytest.approx(LOG_Z[instance.file], abs=1e-9, rel=0)}
+
+
+@cases(COUNTS)
+def test_the_number_of_optima(instance, answer):
+    assert answer("count") == {"value": instance.answer, "count": COUNTS[instance.file]}

@@ -1,0 +1,1 @@
+"""Sequences: a chain of states over time."""

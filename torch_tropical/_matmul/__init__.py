@@ -1,0 +1,1 @@
+"""The matrix product, and its rules for each mode of PyTorch."""

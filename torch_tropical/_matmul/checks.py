@@ -1,0 +1,179 @@
+"""The shapes of the results for tracing, with the checks of csrc/torch/checks.cpp so that it fails
+as early and as clearly as a call.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torch_tropical._arguments import check_alike, check_dtype
+from torch_tropical._dtypes import dtype_name, widened_dtype
+from torch_tropical._semiring.semiring import adds_by_function, find_semiring
+from torch_tropical._torch.library import (
+    ADDMM,
+    ADDMM_WITH_INDICES,
+    LOG_PRODUCT,
+    LOG_WEIGHTS,
+    MATMUL,
+    MATMUL_BACKWARD,
+    MATMUL_WITH_INDICES,
+    MULTIPLY_INTO,
+    NORMALIZER_SIZE,
+)
+from torch_tropical._torch.modes import check
+
+
+def _check_dtype(a: Tensor, semiring: str) -> None:
+    found = find_semiring(semiring)
+    hint = ". The semiring for bool is or_and" if a.dtype == torch.bool else ""
+    check_dtype("a and b have", a.dtype, found.name, found.dtypes, hint)
+
+
+def check_shapes(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
+    def operands() -> str:
+        return f"a of shape {list(a)} and b of shape {list(b)}"
+
+    check(len(a) > 0 and len(b) > 0, lambda: f"{operands()} need at least one dimension")
+    b_k, *columns = b[-2:]
+    check(
+        a[-1] == b_k,
+        lambda: (
+            f"{operands()} cannot be multiplied: their inner sizes must be equal, but are "
+            f"{a[-1]} and {b_k}"
+        ),
+    )
+    try:
+        batch = torch.broadcast_shapes(a[:-2], b[:-2])
+    except RuntimeError as error:
+        raise RuntimeError(f"{operands()} do not broadcast: {error}") from None
+    return (*batch, *a[-2:-1], *columns)
+
+
+def check_addend(c: Sequence[int], shape: tuple[int, ...]) -> None:
+    def message() -> str:
+        return f"c must broadcast to the product's shape {list(shape)}, but has {list(c)}"
+
+    check(len(c) <= len(shape), message)
+    for size, wanted in zip(c[::-1], shape[::-1], strict=False):
+        check((size == wanted) | (size == 1), message)
+
+
+def check_product(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tuple[int, ...]:
+    """Returns the shape of the result."""
+    check_alike("a", a, "b", b)
+    shape = check_shapes(a.shape, b.shape)
+    _check_dtype(a, semiring)
+    if c is not None:
+        check_alike("a", a, "c", c)
+        check_addend(c.shape, shape)
+    return shape
+
+
+def _check_has_indices(semiring: str) -> None:
+    if adds_by_function(semiring):
+        raise ValueError(
+            "the semiring adds by a function, so it has no winning term and no indices. "
+            "Those need add='max' or add='min'"
+        )
+    if not find_semiring(semiring).has_winner:
+        raise ValueError(
+            f"semiring is '{semiring}', which has no winning term and so no indices. "
+            "Use max_plus for those"
+        )
+
+
+def _check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
+    if index_dtype == torch.int64:
+        return
+    if index_dtype not in (torch.int16, torch.int32):
+        raise RuntimeError(
+            f"index_dtype is {dtype_name(index_dtype)}, but the accepted index dtypes are "
+            "int16, int32, int64"
+        )
+    largest = torch.iinfo(index_dtype).max
+    check(
+        k - 1 <= largest,
+        lambda: (
+            f"index_dtype {dtype_name(index_dtype)} holds indices up to {largest}, but the "
+            f"inner size is {k}. Choose a wider one"
+        ),
+    )
+
+
+def _with_indices(
+    values: Tensor, k: int, semiring: str, index_dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    _check_has_indices(semiring)
+    _check_index_dtype(index_dtype, k)
+    return values, values.new_empty(values.shape, dtype=index_dtype)
+
+
+@torch.library.register_fake(MATMUL)
+def _matmul(a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
+    return a.new_empty(check_product(None, a, b, semiring))
+
+
+@torch.library.register_fake(MATMUL_WITH_INDICES)
+def _matmul_with_indices(
+    a: Tensor, b: Tensor, semiring: str = "max_plus", *, index_dtype: torch.dtype = torch.int64
+) -> tuple[Tensor, Tensor]:
+    return _with_indices(_matmul(a, b, semiring), a.shape[-1], semiring, index_dtype)
+
+
+@torch.library.register_fake(ADDMM)
+def _addmm(c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
+    return a.new_empty(check_product(c, a, b, semiring))
+
+
+@torch.library.register_fake(ADDMM_WITH_INDICES)
+def _addmm_with_indices(
+    c: Tensor, a: Tensor, b: Tensor, semiring: str, *, index_dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    return _with_indices(_addmm(c, a, b, semiring), a.shape[-1], semiring, index_dtype)
+
+
+@torch.library.register_fake(MULTIPLY_INTO)
+def _multiply_into(
+    out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring: str, refuse_overlap: bool
+) -> None:
+    shape = check_product(c, a, b, semiring)
+    check_alike("a", a, "out", out)
+    check(
+        out.shape == shape,
+        lambda: f"out must have the product's shape {list(shape)}, but has {list(out.shape)}",
+    )
+
+
+@torch.library.register_fake(MATMUL_BACKWARD)
+def _matmul_backward(
+    grad: Tensor,
+    indices: Tensor,
+    a: Tensor,
+    b: Tensor,
+    semiring: str,
+    want_a: bool,
+    want_b: bool,
+    deterministic: bool,
+) -> tuple[Tensor, Tensor]:
+    return a.new_empty(a.shape if want_a else 0), b.new_empty(b.shape if want_b else 0)
+
+
+@torch.library.register_fake(LOG_PRODUCT)
+def _log_product(c: Tensor | None, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    shape = check_product(c, a, b, "log")
+    wide = widened_dtype(a.dtype)
+    return a.new_empty(shape), a.new_empty((*shape, NORMALIZER_SIZE), dtype=wide)
+
+
+@torch.library.register_fake(LOG_WEIGHTS)
+def _log_weights(
+    normalizers: Tensor,
+    a: Tensor,
+    b: Tensor,
+    x: Tensor | None,
+    y: Tensor | None,
+    z: Tensor | None,
+    onto: int,
+) -> Tensor:
+    return normalizers.new_empty((a.shape, b.shape, normalizers.shape[:-1])[onto])

@@ -1,0 +1,188 @@
+"""DTensor's rules. Each lists the placements of the results, then of the tensor arguments.
+
+A rule covers one dimension of the mesh. DTensor combines them, and picks the cheapest to reach.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from torch_tropical._matmul.checks import check_shapes
+from torch_tropical._semiring.semiring import find_semiring
+from torch_tropical._torch.dtensor_internals import (
+    OpSchema,
+    OpStrategy,
+    all_reduce,
+    expand_to_full_mesh_op_strategy,
+    register_handler,
+    register_rule,
+    result_count,
+    twin,
+)
+from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, MATMUL_BACKWARD, PRODUCTS
+
+Shape = Sequence[int]
+
+
+def _batch_placement(shape: Shape, dim: int, size: int) -> Placement:
+    """`dim` counts from the end. A tensor that is broadcast along it is needed whole."""
+    return Shard(len(shape) + dim) if -dim <= len(shape) and shape[dim] == size else Replicate()
+
+
+def _splits(a: Shape, b: Shape) -> Iterator[tuple[Placement, Placement, Placement]]:
+    """The placements of the output, a and b: whole, and cut along each dimension of the output."""
+    whole = Replicate()
+    yield whole, whole, whole
+    batch = torch.broadcast_shapes(a[:-2], b[:-2])
+    for dim, size in enumerate(batch):
+        back = dim - len(batch)
+        yield Shard(dim), _batch_placement(a[:-2], back, size), _batch_placement(b[:-2], back, size)
+    if len(a) > 1:
+        yield Shard(len(batch)), Shard(len(a) - 2), whole
+    if len(b) > 1:
+        yield Shard(len(batch) + (len(a) > 1)), whole, Shard(len(b) - 1)
+
+
+def _can_split_k(k: int, ranks: int, semiring: str) -> bool:
+    found = find_semiring(semiring)
+    if not found.has_winner:  # The backends reduce by no other sum of these semirings.
+        return False
+    # A rank with no terms gives the zero, which in max_times would beat a negative result.
+    zero_may_win = found.path_weight not in ("sum", "bottleneck")
+    return not zero_may_win or k % ranks == 0
+
+
+def _product_rules(shapes: Sequence[Shape], semiring: str, results: int, ranks: int) -> list[Any]:
+    """`shapes` are those of c, if there is one, a and b."""
+    *addend, a, b = shapes
+    shape = check_shapes(a, b)
+
+    def like_output(c: Shape, output: Placement) -> Placement:
+        if not isinstance(output, Shard):
+            return Replicate()
+        return _batch_placement(c, output.dim - len(shape), shape[output.dim])
+
+    splits = list(_splits(a, b))
+    # A rank's indices would count from its own first k, and know nothing of the other ranks.
+    if results == 1 and _can_split_k(a[-1], ranks, semiring):
+        pending = Partial(find_semiring(semiring).addition)
+        splits.append((pending, Shard(len(a) - 1), Shard(max(len(b) - 2, 0))))
+    return [
+        [*[output] * results, *(like_output(c, output) for c in addend), left, right]
+        for output, left, right in splits
+    ]
+
+
+def _semiring_of(arguments: Sequence[Any]) -> str:
+    return next((x for x in arguments if isinstance(x, str)), "max_plus")
+
+
+def _product(schema: OpSchema) -> OpStrategy:
+    inputs = [x for x in schema.args_schema if isinstance(x, OpStrategy)]
+    mesh, results = inputs[-1].mesh, result_count(schema.op)
+    shapes = [x.shape for x in inputs]
+    rules = _product_rules(shapes, _semiring_of(schema.args_schema), results, mesh.size())
+    return expand_to_full_mesh_op_strategy(mesh, schema, rules, input_index=results)
+
+
+def _summed_onto(operand: Placement, output: Placement) -> Placement:
+    return Partial() if operand.is_replicate() and not output.is_replicate() else operand
+
+
+def _log_weights(schema: OpSchema) -> OpStrategy:
+    arguments: Any = schema.args_schema
+    _, a, b, *weights, onto = arguments
+    rules: list[Any] = []
+    for out, left, right in _splits(a.shape, b.shape):
+        sides = left, right, out
+        given = [side for side, weight in zip(sides, weights, strict=True) if weight is not None]
+        rules.append([_summed_onto(sides[onto], out), out, left, right, *given])
+    return expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=1)
+
+
+def _backward(schema: OpSchema) -> OpStrategy:
+    arguments: Any = schema.args_schema
+    _, indices, a, b, _, want_a, want_b, _ = arguments
+
+    def gradient(wanted: bool, operand: Placement, output: Placement) -> Placement:
+        return _summed_onto(operand, output) if wanted else Replicate()
+
+    rules: list[Any] = [
+        [gradient(want_a, left, out), gradient(want_b, right, out), out, out, left, right]
+        for out, left, right in _splits(a.shape, b.shape)
+    ]
+    strategy = expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=2)
+    # The work stays where the forward pass did it: neither gloo nor NCCL moves int16 indices.
+    placements = indices.strategies[0].output_spec.placements
+    options: Any = strategy.strategies
+    staying = [option for option in options if option.input_specs[1].placements == placements]
+    return OpStrategy(staying or options)
+
+
+def _with_local(x: DTensor, local: Tensor) -> DTensor:
+    return DTensor.from_local(local, x.device_mesh, x.placements, shape=x.shape, stride=x.stride())
+
+
+def _gathered_int16(x: DTensor, along: Sequence[bool]) -> DTensor:
+    """Neither gloo nor NCCL sends int16. `along` picks dimensions of the mesh."""
+    placements = [
+        Replicate() if gathers else p for p, gathers in zip(x.placements, along, strict=True)
+    ]
+    wide = _with_local(x, x.to_local().int()).redistribute(placements=placements)
+    return _with_local(wide, wide.to_local().short())
+
+
+def _needs_sending(inputs: Sequence[DTensor], semiring: str, results: int) -> list[bool]:
+    """For each dimension of the mesh, whether no rule can do with what the ranks have."""
+    rules = _product_rules(
+        [x.shape for x in inputs], semiring, results, inputs[0].device_mesh.size()
+    )
+
+    def suffice(placements: Sequence[Placement], rule: Sequence[Placement]) -> bool:
+        return all(x in (y, Replicate()) for x, y in zip(placements, rule[results:], strict=True))
+
+    return [
+        not any(suffice(placements, rule) for rule in rules)
+        for placements in zip(*(x.placements for x in inputs), strict=True)
+    ]
+
+
+def _with_nan_on_every_rank(x: DTensor) -> DTensor:
+    """The maximum and the minimum of gloo and NCCL drop a NaN that only some ranks have."""
+    local = x.to_local()
+    is_nan = local.isnan().to(torch.uint8)
+    for dim, placement in enumerate(x.placements):
+        if placement.is_partial():
+            is_nan = all_reduce(is_nan, "max", (x.device_mesh, dim))
+    return _with_local(x, local.masked_fill(is_nan > 0, torch.nan))
+
+
+def _multiply(op_call: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Follows the rules, and makes up for what the backends get wrong."""
+    inputs: list[Any] = [x for x in args if isinstance(x, Tensor)]
+    rest = args[len(inputs) :]
+    if all(isinstance(x, DTensor) and x.dtype == torch.int16 for x in inputs):
+        sends = _needs_sending(inputs, _semiring_of(rest), result_count(op_call))
+        inputs = [_gathered_int16(x, sends) for x in inputs] if any(sends) else inputs
+    result = _TWINS[op_call](*inputs, *rest, **kwargs)
+    if not isinstance(result, DTensor) or not any(
+        pending := [p.is_partial() for p in result.placements]
+    ):
+        return result
+    if result.dtype == torch.int16:
+        return _gathered_int16(result, pending)
+    return _with_nan_on_every_rank(result) if result.is_floating_point() else result
+
+
+_TWINS = {operator: twin(operator) for operator in PRODUCTS}
+
+
+for _operator in PRODUCTS:
+    register_rule(_TWINS[_operator], _product)
+    register_handler(_operator, _multiply)
+register_rule(LOG_PRODUCT, _product)
+register_rule(MATMUL_BACKWARD, _backward)
+register_rule(LOG_WEIGHTS, _log_weights)

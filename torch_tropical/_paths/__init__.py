@@ -1,0 +1,1 @@
+"""Best paths between all pairs of vertices."""

@@ -1,0 +1,116 @@
+"""The public functions for best paths between all pairs of vertices."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tropical._arguments import check_dense, check_dtype
+from torch_tropical._dtypes import HALVES
+from torch_tropical._matmul.product import addmm
+from torch_tropical._paths.best_paths import best_paths
+from torch_tropical._paths.routes import with_derivatives, with_derivatives_by_factors
+from torch_tropical._paths.user_closure import user_closure, with_derivatives_by_squaring
+from torch_tropical._semiring.semiring import Semiring, as_text, find_path_semiring
+from torch_tropical._torch.autocast import is_autocast
+from torch_tropical._torch.modes import may_be_differentiated, outside_compiler
+
+
+class ShortestPaths(NamedTuple):
+    """The length of the shortest route from i to j, and the vertex before j on it."""
+
+    distances: Tensor
+    predecessors: Tensor
+
+
+def closure(w: Tensor, semiring: str | Semiring = "min_plus") -> Tensor:
+    """``I ⊕ w ⊕ w² ⊕ …``: the weight of the best path from each vertex to each other.
+
+    Each output's gradient goes to one best path, which visits no vertex twice. The call waits for
+    the GPU.
+
+    Args:
+        w: Edge weights of shape ``(..., n, n)``, with the semiring's zero where there is no edge.
+        semiring: ``"min_plus"``, ``"max_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
+            for bool, ``"or_and"``. Or one from :func:`define_semiring` that has ``one``.
+
+    Raises:
+        ValueError: A cycle beats the empty path by more than the rounding of its entries, or an
+            entry is not a weight, such as NaN.
+        OverflowError: An integer result does not fit in the dtype of ``w``.
+    """
+    return _solve(w, as_text(semiring), with_routes=False)[0]
+
+
+def shortest_paths(w: Tensor) -> ShortestPaths:
+    """The :func:`closure` in ``min_plus``, and its routes.
+
+    ``w[..., i, j]`` is the length of the edge from i to j: ``inf``, or an integer dtype's maximum,
+    if there is none. ``predecessors[..., i, j]`` is the vertex before j on the route from i, or -1
+    if j is i or cannot be reached. Following it always ends at i, and the gradient of
+    ``distances[..., i, j]`` marks exactly that route.
+    """
+    return ShortestPaths(*_solve(w, "min_plus", with_routes=True))
+
+
+class _Search(torch.autograd.Function):
+    """Takes the search, which branches on the data, out from under torch.func's transforms.
+
+    Beside the values it gives the routes that derivatives follow. In a user's semiring, the weights
+    that were compared stand for those.
+    """
+
+    @staticmethod
+    def forward(
+        w: Tensor, semiring: Semiring, with_routes: bool, stored_as: torch.dtype
+    ) -> tuple[Tensor, Tensor, bool]:
+        if semiring.is_defined:
+            return *user_closure(w, semiring, stored_as), False
+        return (*best_paths(w, semiring, with_routes, stored_as),)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor, bool]) -> None:
+        ctx.mark_non_differentiable(*output[:2])
+
+    @staticmethod
+    def vmap(
+        _: Any,
+        in_dims: Any,
+        w: Tensor,
+        semiring: Semiring,
+        with_routes: bool,
+        stored_as: torch.dtype,
+    ) -> Any:
+        results = _Search.apply(w.movedim(in_dims[0], 0), semiring, with_routes, stored_as)
+        has_routes = with_routes or semiring.is_defined
+        return results, (0, 0 if has_routes else None, None)
+
+
+def _linked(values: Tensor, w: Tensor, routes: Tensor, semiring: Semiring) -> Tensor:
+    if not semiring.is_defined:
+        return with_derivatives(values, w, routes, semiring)
+    if semiring.adds_by_function:  # Adds no terms, and refuses derivatives as any product does.
+        return addmm(values, w[..., :0], w[..., :0, :], semiring.text)
+    return with_derivatives_by_squaring(values, w, routes, semiring)
+
+
+def _solve(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
+    return outside_compiler(_solve_eagerly)(w, name, with_routes)
+
+
+def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
+    semiring = find_path_semiring(name)
+    check_dense("w", w)
+    if w.dim() < 2 or w.shape[-1] != w.shape[-2]:
+        raise RuntimeError(f"w must have shape (..., n, n), but has {list(w.shape)}")
+    check_dtype("w has", w.dtype, semiring.name, semiring.dtypes)
+    wide = w.float() if w.dtype in HALVES else w
+    differentiated = may_be_differentiated(w)
+    values, routes, underflows = _Search.apply(
+        wide.detach(), semiring, with_routes or differentiated, w.dtype
+    )
+    if underflows:
+        values = with_derivatives_by_factors(values, wide, routes)
+    elif differentiated:
+        values = _linked(values, wide.to(values.dtype), routes, semiring)
+    return values.to(wide.dtype if is_autocast(w) else w.dtype), routes

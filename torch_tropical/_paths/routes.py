@@ -1,0 +1,131 @@
+"""Derivatives of the best paths' weights, which follow the trees of predecessors.
+
+Pointer doubling walks all routes at once, in log n steps and O(n²) memory.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tropical._semiring.semiring import Semiring
+from torch_tropical._torch.internals import is_legacy_batched
+
+
+def _vertices(like: Tensor) -> Tensor:
+    return torch.arange(like.shape[-1], device=like.device)
+
+
+def _jumps(predecessors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Who has an ancestor 1, 2, 4, ... edges back, and which it is.
+
+    The others name themselves, because atomic sums on one shared entry would be slow.
+    """
+    ancestors, vertices = predecessors, _vertices(predecessors)
+    for _ in range(len(vertices).bit_length()):
+        exists = ancestors >= 0
+        if exists.is_meta or not exists.any():
+            return
+        targets = torch.where(exists, ancestors, vertices)
+        yield exists, targets
+        ancestors = ancestors.gather(-1, targets)
+
+
+def _sum_along_routes(
+    edges: Tensor, predecessors: Tensor, add: Callable[..., Tensor] = torch.add, empty: float = 0
+) -> Tensor:
+    sums = torch.where(predecessors >= 0, edges.gather(-2, predecessors.clamp(min=0)), empty)
+    for exists, ancestors in _jumps(predecessors):
+        sums = add(sums, torch.where(exists, sums.gather(-1, ancestors), empty))
+    return sums
+
+
+def weigh_routes(edges: Tensor, predecessors: Tensor, semiring: Semiring) -> Tensor:
+    return _sum_along_routes(edges, predecessors, semiring.multiply, semiring.one_in(edges.dtype))
+
+
+def _spread_over_routes(pairs: Tensor, predecessors: Tensor) -> Tensor:
+    """Gives each edge the sum over the pairs whose route takes it."""
+    for exists, ancestors in _jumps(predecessors):
+        pairs = pairs.scatter_add(-1, ancestors, torch.where(exists, pairs, 0))
+    subtrees = torch.where(predecessors >= 0, pairs, 0)
+    return torch.zeros_like(subtrees).scatter_add(-2, predecessors.clamp(min=0), subtrees)
+
+
+class _RouteSums(torch.autograd.Function):
+    """A linear map or its transpose, so every derivative of any order is another call.
+
+    `known` is the result, where the caller has it already.
+    """
+
+    @staticmethod
+    def forward(x: Tensor, predecessors: Tensor, known: Tensor | None, transposed: bool) -> Tensor:
+        if known is not None:
+            return known.clone()
+        return (_spread_over_routes if transposed else _sum_along_routes)(x, predecessors)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, predecessors, _, ctx.transposed = inputs
+        ctx.save_for_backward(predecessors)
+        ctx.save_for_forward(predecessors)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return _derivative(grad, ctx.saved_tensors[0], not ctx.transposed), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
+        return _derivative(tangent, ctx.saved_tensors[0], ctx.transposed)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
+        def batched(x: Any, dim: int | None) -> Any:
+            if not isinstance(x, Tensor):
+                return x
+            return x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
+
+        return _RouteSums.apply(*map(batched, inputs, in_dims)), 0
+
+
+def _derivative(x: Tensor, predecessors: Tensor, transposed: bool) -> Any:
+    # Under the older vmap of vectorize=True, a Function's result would silently lose its graph.
+    if not torch.compiler.is_compiling() and is_legacy_batched(x):
+        return _RouteSums.forward(x, predecessors, None, transposed)
+    return _RouteSums.apply(x, predecessors, None, transposed)
+
+
+def _first_bottlenecks(w: Tensor, values: Tensor, predecessors: Tensor) -> Tensor:
+    vertices, tails = _vertices(w), predecessors.clamp(min=0)
+    has_route = predecessors >= 0
+    inherits = has_route & (tails != vertices[:, None]) & (values.gather(-1, tails) == values)
+    heads = torch.where(inherits, tails, vertices)
+    for _ in range(len(vertices).bit_length()):
+        heads = heads.gather(-1, heads)
+    edges = tails.gather(-1, heads) * len(vertices) + heads
+    return torch.where(has_route, w.flatten(-2).gather(-1, edges.flatten(-2)).view_as(w), values)
+
+
+def with_derivatives(values: Tensor, w: Tensor, predecessors: Tensor, semiring: Semiring) -> Tensor:
+    """The same values, as a function of the weights on their routes."""
+    if semiring.path_weight == "bottleneck":
+        return _first_bottlenecks(w, values, predecessors)
+    if semiring.path_weight == "sum":
+        sums: Tensor = _RouteSums.apply(w, predecessors, values, False)
+        return sums
+    # A product is the exponential of a sum of logarithms. Only the change in that sum is needed.
+    logarithms = torch.where(w > 0, w, 1).log()
+    change: Tensor = _RouteSums.apply(logarithms, predecessors, torch.zeros_like(values), False)
+    return values * change.exp()
+
+
+def with_derivatives_by_factors(values: Tensor, w: Tensor, predecessors: Tensor) -> Tensor:
+    """For products that underflow. Autograd keeps log n rounds of partial products."""
+    has_route = predecessors >= 0
+    products = torch.where(has_route, w.gather(-2, predecessors.clamp(min=0)), 1)
+    ancestors = torch.where(has_route, predecessors, _vertices(w))
+    for _ in range((w.shape[-1] - 1).bit_length()):
+        products = products * products.gather(-1, ancestors)
+        ancestors = ancestors.gather(-1, ancestors)
+    return values + (products - products.detach())

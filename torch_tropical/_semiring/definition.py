@@ -1,0 +1,152 @@
+"""All that there is to a user's semiring, and the text in which operators are given it.
+
+The text stands on its own, so a program that was exported with it runs in any later process.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+from urllib.parse import parse_qsl, urlencode
+
+import torch
+
+from torch_tropical._dtypes import FLOATS, INTEGERS
+from torch_tropical._semiring.derivative import derivatives
+from torch_tropical._semiring.overflow import can_overflow, marking, saturating
+from torch_tropical._semiring.program import Builder, Program, as_number
+
+PREFIX = "semiring="  # csrc/torch/user_semirings.h looks for it too.
+_VERSION = "1"
+_OPTIONAL_FIELDS = "one", "with_zero", "mark"
+_FIELDS = "semiring", "name", "add", "multiply", "zero", *_OPTIONAL_FIELDS
+FIRST_INPUT = Program.parse("input_0")
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    add: Literal["max", "min"] | Program
+    multiply: Program
+    zero: float
+    one: float | None = None
+    # What every term with an infinite zero in it comes to, if they agree. Integers do the same.
+    with_zero: float | None = None
+    # If there is one, what an integer step that overflows makes of every term and sum it enters.
+    mark: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Definition":
+        try:
+            fields = _fields_of(text)
+            add = fields["add"]
+            return cls(
+                fields["name"],
+                "max" if add == "max" else "min" if add == "min" else Program.parse(add),
+                Program.parse(fields["multiply"]),
+                _identity(fields["zero"]),
+                *(_identity(fields[x]) if x in fields else None for x in _OPTIONAL_FIELDS),
+            )
+        except (KeyError, ValueError) as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(
+                f"the semiring's definition is damaged, or from a later release: {reason}"
+            ) from None
+
+    def __str__(self) -> str:
+        fields: dict[str, object] = {"semiring": _VERSION, "name": self.name, "add": self.add}
+        fields |= {"multiply": self.multiply, "zero": self.zero}
+        fields |= {"one": self.one, "with_zero": self.with_zero, "mark": self.mark}
+        present = {key: x for key, x in fields.items() if x is not None}
+        return urlencode(present, errors="replace")
+
+    @property
+    def addition(self) -> Literal["max", "min", "function"]:
+        return "function" if isinstance(self.add, Program) else self.add
+
+    @property
+    def programs(self) -> list[Program]:
+        return [x for x in (self.multiply, self.add) if isinstance(x, Program)]
+
+    @cached_property
+    def dtypes(self) -> tuple[torch.dtype, ...]:
+        """Those that have every operation, and hold every constant."""
+        programs = self.programs
+        needs = {operation.only for program in programs for operation in program.operations}
+        constants = [self.zero, self.one or 0, self.with_zero or 0, self.mark or 0]
+        constants += [x for program in programs for x in program.constants]
+        finite = [x for x in constants if abs(x) != math.inf]
+
+        def takes(dtype: torch.dtype) -> bool:
+            if dtype.is_floating_point:
+                overflow = any(abs(x) > torch.finfo(dtype).max for x in finite)
+                return not overflow and "integers" not in needs
+            limits = torch.iinfo(dtype)
+            fit = all(limits.min <= x <= limits.max and x % 1 == 0 for x in finite)
+            return fit and "floats" not in needs
+
+        return tuple(filter(takes, FLOATS + INTEGERS))
+
+    @cached_property
+    def derivatives(self) -> tuple[Program, Program] | None:
+        """None if each side takes the whole gradient, whatever the entries."""
+        sides = derivatives(self.multiply)
+        return None if sides == (FIRST_INPUT, FIRST_INPUT) else sides
+
+    @property
+    def marking_overflow(self) -> "Definition":
+        """For int64. The mark of a maximum or a minimum is its best value, which always wins."""
+        if not any(map(can_overflow, self.programs)):
+            return self
+        # A sum's zero may be either extreme.
+        marks = {"max": 2**63 - 1, "min": -(2**63), "function": 1 - 2**63}
+        return replace(self, mark=marks[self.addition])
+
+    @property
+    def adding(self) -> "Definition":
+        """The same sum, over the entries of the left operand."""
+        return Definition(self.name, self.add, FIRST_INPUT, self.zero)
+
+    def term(self, dtype: torch.dtype) -> Program:
+        """`multiply`, as it runs in that dtype."""
+        multiply = self._in_dtype(self.multiply, dtype)
+        if dtype.is_floating_point or self.with_zero is None:
+            return multiply
+        build = Builder()
+        x, y = build.input(0), build.input(1)
+        has_zero = build("either", build("eq", x, self.zero), build("eq", y, self.zero))
+        term = build.inline(multiply, (x, y))
+        return build.finish(build("where", has_zero, self.with_zero, term))
+
+    def sum(self, dtype: torch.dtype) -> Program:
+        """`add`, as it runs in that dtype."""
+        if isinstance(self.add, Program):
+            return self._in_dtype(self.add, dtype)
+        return Program.parse(f"input_0~input_1~{self.add}imum_0_1")
+
+    def _in_dtype(self, program: Program, dtype: torch.dtype) -> Program:
+        if dtype.is_floating_point:
+            return program
+        if self.mark is not None:
+            return marking(program, self.mark)
+        # A sum that saturated would depend on the order of its terms, and one that wraps does not.
+        return program if self.addition == "function" else saturating(program)
+
+
+def _fields_of(text: str) -> dict[str, str]:
+    pairs = parse_qsl(text, keep_blank_values=True)
+    fields = dict(pairs)
+    if fields["semiring"] != _VERSION:
+        raise ValueError(f"its format is {fields['semiring']!r:.20}, and not {_VERSION}")
+    # To pass over a damaged name would drop an optional field, and so change results.
+    if unknown := [key for key in fields if key not in _FIELDS]:
+        raise ValueError(f"it has the unknown field {unknown[0][:20]!r}")
+    if len(fields) < len(pairs):
+        raise ValueError("it has a field twice")
+    return fields
+
+
+def _identity(text: str) -> float:
+    if math.isnan(number := as_number(text)):
+        raise ValueError("its zero or one is NaN")
+    return number

@@ -1,0 +1,170 @@
+"""Writes a definition as the UserOperation of csrc/core/semiring.h, without its name."""
+
+import enum
+
+import torch
+
+from torch_tropical._dtypes import nearest
+from torch_tropical._semiring.definition import FIRST_INPUT, Definition
+from torch_tropical._semiring.program import CONSTANT, INPUT, Builder, Program, Value, as_number
+
+
+class OperandOrder(enum.IntEnum):
+    """As in csrc/core/semiring.h."""
+
+    AS_WRITTEN = 0
+    MIRRORED = 1
+    FIRST_ALONE = 2
+
+
+_TYPES = {
+    torch.float16: "Float16",
+    torch.bfloat16: "BFloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.int8: "signed char",
+    torch.int16: "short",
+    torch.int32: "int",
+    torch.int64: "long long",
+}
+_ALIASES = {"atleast": "maximum", "atmost": "minimum"}
+_OPPOSITES = {"maximum": "minimum", "minimum": "maximum"}
+# In half precision PyTorch gives these a constant in float32, and the others a rounded one.
+_TAKE_WIDE_CONSTANTS = "add", "sub", "mul", "div"
+# Loops are unrolled in full up to the first cost. Past the second, a function is called.
+_LIGHT_COST = 5
+_INLINE_COST = 24
+
+
+def source_of(definition: Definition, dtype: torch.dtype, order: OperandOrder, header: str) -> str:
+    score = _score(definition, dtype, order)
+    members = [_function("apply", score, dtype, is_compared=definition.addition != "function")]
+    cost = _cost(score)
+    if isinstance(definition.add, Program):
+        wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
+        zero = f"jit::Arithmetic<Entry, V>::constant({_bits(definition.zero, dtype)})"
+        members.append(_function("add", addition := definition.sum(dtype), wide))
+        members.append(f"  template <class V> static TT_INLINE V zero() {{ return {zero}; }}")
+        cost += _cost(addition)
+    derivatives = definition.derivatives if dtype.is_floating_point else None
+    if derivatives and definition.addition != "function":
+        members.append(_function("to_left", derivatives[0], dtype, inputs=3))
+        members.append(_function("to_right", derivatives[1], dtype, inputs=3))
+        members.append(
+            "  template <class V> static TT_INLINE V gradient_to(V g, V own, V y, bool left) {\n"
+            "    return left ? to_left(g, own, y) : to_right(g, y, own);\n  }"
+        )
+    flags = {
+        "kMinimizes": definition.add == "min",
+        "kZeroIsNoPath": True,
+        "kGradientReadsOperands": derivatives is not None,
+        "kIsLight": cost <= _LIGHT_COST,
+        "kEndsInArithmetic": _ends_in_arithmetic(score),
+        "kEndsInExtremum": score.steps[-1].name in _OPPOSITES,
+    }
+    return "\n".join(
+        [
+            '#include "jit/arithmetic.h"',
+            "namespace tropical {",
+            "struct UserOperation {",
+            f"  using Entry = {_TYPES[dtype]};",
+            *(f"  static constexpr bool {name} = {str(x).lower()};" for name, x in flags.items()),
+            *members,
+            "};",
+            "using UserScoring = Scoring<UserOperation, UserOperation::Entry>;",
+            "}",
+            f'#include "jit/{header}"\n',
+        ]
+    )
+
+
+def _score(definition: Definition, dtype: torch.dtype, order: OperandOrder) -> Program:
+    """From the scores of two entries to that of their term. See csrc/core/scoring.h."""
+    if order == OperandOrder.FIRST_ALONE:
+        return FIRST_INPUT
+    build = Builder()
+    entries = [build.input(0), build.input(1)][:: -1 if order == OperandOrder.MIRRORED else 1]
+    multiply = definition.term(dtype).rewritten(_for_values_only)
+    if definition.add != "min":
+        return build.finish(build.inline(multiply, entries))
+    flip = "neg" if dtype.is_floating_point else "invert"
+    term = build.inline(multiply, [build(flip, x) for x in entries])
+    return build.finish(_negated(build, term) if flip == "neg" else build(flip, term))
+
+
+def _for_values_only(build: Builder, name: str, *arguments: Value) -> Value:
+    """Drops the distinctions that only a gradient needs."""
+    if name == "tensor":
+        return arguments[0]
+    if name == "clamp":
+        return build("minimum", build("maximum", *arguments[:2]), arguments[2])
+    return build(_ALIASES.get(name, name), *arguments)
+
+
+def _negated(build: Builder, value: Value) -> Value:
+    """Inside the last operation where that can be, so that the program still ends in it."""
+    arguments = [build.values[position] for position in value.step.arguments]
+    match value.step.name:
+        case "add":
+            return build("sub", build("neg", arguments[0]), arguments[1])
+        case "sub":
+            return build("sub", *arguments[::-1])
+        case "mul":
+            return build("mul", build("neg", arguments[0]), arguments[1])
+        case name if name in _OPPOSITES:
+            return build(_OPPOSITES[name], *(build("neg", x) for x in arguments))
+    return build("neg", value)
+
+
+def _ends_in_arithmetic(program: Program) -> bool:
+    """Whether a GPU returns every NaN as one bit pattern, which csrc/matmul/cuda/tiled may rely on.
+
+    The compiler could drop an operation with a constant, or with a choice among constants.
+    """
+    varies: list[bool] = []
+    for name, arguments, _ in program.steps:
+        varies.append(name == INPUT or (name != "where" and any(varies[x] for x in arguments)))
+    name, arguments, _ = program.steps[-1]
+    return name in ("add", "sub", "mul") and all(varies[x] for x in arguments)
+
+
+def _cost(program: Program) -> int:
+    return sum(operation.cost for operation in program.operations)
+
+
+def _bits(number: float, dtype: torch.dtype) -> str:
+    """The argument of Arithmetic::constant."""
+    if dtype.is_floating_point:
+        wide = torch.promote_types(dtype, torch.float32)
+        rounded = torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype).to(wide)
+        number = rounded.view(torch.int64 if wide == torch.float64 else torch.int32).item()
+    return f"Size({int(nearest(number, dtype)) % 2**64:#x}ULL)"
+
+
+def _function(
+    name: str, program: Program, dtype: torch.dtype, inputs: int = 2, is_compared: bool = False
+) -> str:
+    program = program.rewritten(_for_values_only)
+
+    def argument(position: int, user: str) -> str:
+        step = program.steps[position]
+        if step.name == CONSTANT:
+            is_wide = dtype.is_floating_point and dtype.itemsize < 4
+            own = torch.float32 if is_wide and user in _TAKE_WIDE_CONSTANTS else dtype
+            return f"A::constant({_bits(as_number(step.number), own)})"
+        return f"x{step.number}" if step.name == INPUT else f"v{position}"
+
+    inlining = "TT_INLINE" if _cost(program) <= _INLINE_COST else "TT_OUT_OF_LINE"
+    parameters = ", ".join(f"V x{position}" for position in range(inputs))
+    lines = [
+        "  template <class V, bool ByMultiplier = false>",
+        f"  static {inlining} V {name}({parameters}) {{",
+        f"    using A = jit::Arithmetic<{_TYPES[dtype]}, V, ByMultiplier>;",
+    ]
+    for position, step in enumerate(program.steps):
+        if step.arguments:
+            arguments = ", ".join(argument(x, step.name) for x in step.arguments)
+            lines.append(f"    const auto v{position} = A::{step.name}({arguments});")
+    result = argument(len(program.steps) - 1, "")
+    lines.append(f"    return A::opaque({result});" if is_compared else f"    return {result};")
+    return "\n".join([*lines, "  }"])

@@ -1,0 +1,1 @@
+"""The package's dealings with PyTorch. No private name of PyTorch's is used anywhere else."""

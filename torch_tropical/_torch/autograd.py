@@ -1,0 +1,68 @@
+"""The one way in which a result that the kernels have finished enters autograd's graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from torch_tropical._torch.internals import is_legacy_batched
+from torch_tropical._torch.modes import is_transformed
+
+# Takes the result's gradient, the saved tensors, and whether each input wants a gradient.
+Backward = Callable[[Tensor, Sequence[Any], Sequence[bool]], Sequence[Tensor | None]]
+
+
+class HasTangentError(NotImplementedError):
+    """An input of `link` is a dual tensor."""
+
+
+class Tropical(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Tensor, Backward, Sequence[Any]], *inputs: Any) -> Tensor:
+        result, ctx.rule, saved = call  # The tuple keeps autograd from taking them for inputs.
+        ctx.save_for_backward(*saved)
+        ctx.set_materialize_grads(False)
+        return result
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> NoReturn:
+        raise HasTangentError
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad is None:
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *ctx.rule(grad, ctx.saved_tensors, ctx.needs_input_grad[1:])
+
+
+# Function.apply only adds support for torch.func, which never comes this way.
+_apply = super(torch.autograd.Function, Tropical).apply
+
+
+def link(result: Tensor, inputs: Sequence[Any], backward: Backward, saved: Sequence[Any]) -> Tensor:
+    """For reverse mode alone. Forward mode and torch.func take PyTorch's own operators instead."""
+    linked: Tensor = _apply((result, backward, saved), *inputs)
+    return linked
+
+
+def suits_kernels(grad: Tensor) -> bool:
+    """Whether a backward pass is a plain one: not batched, and with no derivative of its own."""
+    return not (torch.is_grad_enabled() or is_legacy_batched(grad) or is_transformed(grad))
+
+
+def recomputed_gradients(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    """The gradients of the wanted inputs, through a function that repeats the forward pass."""
+    with torch.enable_grad():
+        # One input may be the same as another, or come from it.
+        views = [x.view_as(x) for x in inputs]
+        value = function(*views)
+    sources = [x for x, is_wanted in zip(views, wanted, strict=True) if is_wanted]
+    gradients = iter(
+        torch.autograd.grad(
+            value, sources, grad, create_graph=torch.is_grad_enabled(), allow_unused=True
+        )
+    )
+    return [next(gradients) if is_wanted else None for is_wanted in wanted]

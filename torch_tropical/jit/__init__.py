@@ -1,1 +1,0 @@
-"""Turns a user's functions into programs, and compiles the kernel headers with them."""

@@ -1,0 +1,108 @@
+"""Calls the compiled executor, which lays out and runs all the steps of one slice."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_tropical._torch.modes import below_autograd
+from torch_tropical.network._network import Network
+
+_MEASURE = torch.ops.torch_tropical._measure_steps.default
+_RUN = torch.ops.torch_tropical._run_steps.default
+
+
+@dataclass(frozen=True)
+class Machine:
+    # A step takes the product's kernels if its K is longer than this, and it has enough terms.
+    longest_narrow_k: int
+    least_product_terms: float
+    # Rough speeds on the fast paths and on the generic kernels, for estimates and for returning to
+    # Python a few times a second.
+    terms_per_second: float
+    summed_terms_per_second: float
+
+
+MACHINES = {"cpu": Machine(8, 2.0**20, 5e9, 2e8), "cuda": Machine(32, 0.0, 2e12, 2e11)}
+
+
+def kind_of(device: torch.device) -> str:
+    return "cuda" if device.type == "cuda" else "cpu"
+
+
+class Schedule(NamedTuple):
+    """What the executor reports of a slice's steps, without running them."""
+
+    value_bytes: float
+    kept_bytes: float  # Of the indices or the values that outlast their step.
+    terms: float
+    product_terms: float  # These two are the most of any step that is a matrix product.
+    product_bytes: float
+    most_entries: float
+    decided: list[int]  # The labels whose states follow from the indices that are kept.
+
+
+class Measure(NamedTuple):
+    """The memory and the work of a slice."""
+
+    value_bytes: float
+    index_bytes: float
+    scratch_bytes: float
+    kernel_bytes: float  # The part of the scratch memory that the kernels may take.
+    terms: float
+    decided: list[int]
+
+    @property
+    def arena_bytes(self) -> float:
+        return self.value_bytes + self.index_bytes
+
+
+class Buffers(NamedTuple):
+    """What the steps write, as run_steps in csrc/torch/network.h describes it."""
+
+    value: Tensor
+    states: Tensor | None = None
+    grad: Tensor | None = None
+    gradients: Sequence[Tensor] = ()
+
+
+def schedule(
+    network: Network,
+    path: Tensor,
+    entry_bytes: int,
+    device: str,
+    index_budget: float,
+    keeps_values: bool,
+) -> Schedule:
+    """The steps nearest the root keep their winning indices, as far as the budget's bytes go."""
+    machine = MACHINES[device]
+    settings = entry_bytes, machine.longest_narrow_k, machine.least_product_terms
+    figures, decided = _MEASURE(network.encoded, path, *settings, index_budget, keeps_values)
+    return Schedule._make((*figures, decided))
+
+
+def run(
+    network: Network,
+    path: Tensor,
+    operands: Sequence[Tensor],
+    reducer: tuple[str, int],
+    measured: Measure,
+    arena: Tensor,
+    buffers: Buffers,
+    speed: float,
+) -> Iterator[float]:
+    """Yields the terms done, about ten times a second."""
+    machine = MACHINES[kind_of(arena.device)]
+    arguments = (
+        *(arena, *buffers, operands, network.encoded, path, *reducer),
+        *(machine.longest_narrow_k, machine.least_product_terms),
+        *(measured.index_bytes, int(measured.kernel_bytes)),
+    )
+    step = 0
+    while True:
+        step, terms = below_autograd(_RUN, *arguments, step, speed / 10)
+        yield terms
+        if step == 0:
+            return

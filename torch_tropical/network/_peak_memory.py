@@ -1,0 +1,91 @@
+"""The most memory that a plan's tasks allocate, before any of them runs."""
+
+import math
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from torch_tropical._arguments import wrong_type
+from torch_tropical._semiring.semiring import LOG, find_path_semiring, find_semiring
+from torch_tropical.network._best_task import Best
+from torch_tropical.network._budget import Budget
+from torch_tropical.network._contraction import Slicing
+from torch_tropical.network._count_task import INTEGERS, Count, CountBound
+from torch_tropical.network._derivatives import backward_bytes
+from torch_tropical.network._exactness import possible_dtypes
+from torch_tropical.network._log_tasks import LogGradients, LogSamples, LogValue
+from torch_tropical.network._operands import LARGEST_PIECE, stacked_entries
+from torch_tropical.network._plan_record import PlanRecord
+from torch_tropical.network._precision import choices, looking_bytes
+from torch_tropical.network._task import Task
+
+_TASKS = "contract", "solve", "backward", "count", "sample"
+_CUDA_BLOCK = 512  # Its allocator gives no tensor less.
+
+
+def peak_bytes(record: PlanRecord, task: str, semiring: str, samples: int) -> int:
+    if not isinstance(task, str):
+        raise wrong_type("task", task, f"one of {', '.join(_TASKS)}")
+    if task not in _TASKS:
+        raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
+    is_log, dtype = find_semiring(semiring) is LOG, record.dtype
+    if task == "count":
+        peaks = _of_counting(record)
+    elif task == "sample":
+        peaks = _of_log(record, replace(LogSamples.usual(dtype), n=samples))
+    elif not is_log or task == "solve":
+        peaks = _of_best(record, task, "max_plus" if is_log else semiring)
+    else:
+        peaks = _of_log(record, (LogGradients if task == "backward" else LogValue).usual(dtype))
+    return math.ceil(min(max(peaks), sys.float_info.max))
+
+
+def _feasible(record: PlanRecord, tasks: list[Task]) -> list[Slicing]:
+    slicings = [record.slicing(task) for task in tasks]
+    return [x for x in slicings if x.fits] or slicings[:1]
+
+
+def _of_best(record: PlanRecord, name: str, semiring: str) -> Iterator[float]:
+    dtypes = possible_dtypes(record.dtype, len(record.shapes))
+    usual, *of_integers = (Best(record.dtype, x, name != "contract") for x in dtypes)
+    usual = usual.in_semiring(find_path_semiring(semiring))
+    tasks = choices(record.contraction, usual, record.budget)
+    if len(tasks) > 1:
+        yield looking_bytes(record.contraction, record.dtype)
+    for slicing in _feasible(record, [*tasks, *of_integers]):
+        yield from (slicing.peak_bytes, _checking_bytes(slicing.budget))
+        if name == "backward":
+            yield backward_bytes(slicing.budget)
+
+
+def _of_log(record: PlanRecord, usual: LogValue) -> Iterator[float]:
+    tasks = choices(record.contraction, usual, record.budget)
+    if len(tasks) > 1:
+        yield looking_bytes(record.contraction, record.dtype)
+    if isinstance(usual, LogGradients):  # The forward pass slices less, and so may hold more.
+        yield from _of_log(record, LogValue.usual(record.dtype))
+    for slicing in _feasible(record, tasks):
+        budget, task, gradients = slicing.budget, slicing.budget.task, 0
+        if isinstance(usual, LogGradients):
+            entry = task.entry_bytes + task.copies_operands * task.given.itemsize
+            gradients = entry * (budget.network.operand_entries + 2 * budget.outputs)
+            gradients += _CUDA_BLOCK * len(record.shapes) * (budget.device == "cuda")
+        yield slicing.peak_bytes + gradients
+
+
+def _of_counting(record: PlanRecord) -> Iterator[float]:
+    """Converting an operand takes a mask of its zeros."""
+    tasks: list[Task] = [Count(record.dtype, x) for x in INTEGERS]
+    for slicing in _feasible(record, [*tasks, CountBound(record.dtype, torch.float64)]):
+        yield slicing.peak_bytes + slicing.budget.network.operand_entries
+
+
+def _checking_bytes(budget: Budget) -> int:
+    """The most that `extremes` holds. Floats need it only in max_times, and are left out."""
+    if budget.task.given.is_floating_point or len(budget.network.inputs) < 3:
+        return 0
+    shapes = [budget.network.shape_of(labels) for labels in budget.network.inputs]
+    entries = max(stacked_entries(shapes), min(budget.network.operand_entries, LARGEST_PIECE))
+    return (entries + 2 * len(shapes)) * (2 * budget.task.given.itemsize + 3)

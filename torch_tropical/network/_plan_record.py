@@ -1,0 +1,75 @@
+"""All that defines a plan, and the checks of what users give for it."""
+
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from torch_tropical._arguments import check_integer, wrong_type
+from torch_tropical.network._budget import Budget
+from torch_tropical.network._contraction import Contraction, Limits, Slicing
+from torch_tropical.network._equation import Equation, Label, Shape, wrong_operand
+from torch_tropical.network._free_memory import is_present
+from torch_tropical.network._task import Task
+
+
+@dataclass(frozen=True)
+class PlanRecord:
+    equation: Equation
+    text: str
+    names: tuple[Label, ...]
+    shapes: tuple[Shape, ...]
+    dtype: torch.dtype
+    device: torch.device
+    # The limit on that device, so that a loaded plan can be inspected where there is none like it.
+    planned_limit: int
+    contraction: Contraction
+
+    def budget(self, task: Task) -> Budget:
+        """That of a run which starts now."""
+        contraction, device, limits = self.contraction, self.device, self.contraction.limits
+        if not is_present(device):
+            limits = replace(limits, memory=self.planned_limit)
+        budget = limits.budget(contraction.network, task, device)
+        return contraction.affordable(budget, device)
+
+    def slicing(self, task: Task) -> Slicing:
+        return self.contraction.slicing(self.budget(task))
+
+
+def as_limits(memory_limit: Any, max_terms: Any) -> Limits:
+    for name, limit, unit in (
+        ("memory_limit", memory_limit, "bytes"),
+        ("max_terms", max_terms, "terms"),
+    ):
+        if limit is not None and (not isinstance(limit, numbers.Real) or isinstance(limit, bool)):
+            raise wrong_type(name, limit, f"a number of {unit} or None")
+        if limit is not None and (limit < 1 or limit != limit):
+            raise ValueError(f"{name} is {limit!r}, but must be at least 1")
+    memory = None if memory_limit is None else int(min(memory_limit, 2**62))
+    return Limits(memory, None if max_terms is None else float(min(max_terms, 1e308)))
+
+
+def as_seed(seed: Any) -> int:
+    check_integer("seed", seed)
+    return int(seed) % 2**63
+
+
+def as_shape(shape: Any, position: int) -> Shape:
+    if not isinstance(shape, list | tuple):
+        raise wrong_operand(position, shape, "a tensor or a shape")
+    if not all(_is_size(size) for size in shape):
+        raise TypeError(f"operand {position} is {shape!r:.80}, but must be a tensor or a shape")
+    return tuple(map(int, shape))
+
+
+def _is_size(size: Any) -> bool:
+    is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool)
+    return is_integer and 0 <= int(size) < 2**63
+
+
+def as_device(device: Any) -> torch.device:
+    if isinstance(device, bool) or not isinstance(device, torch.device | str | int):
+        raise wrong_type("device", device, "a torch.device or its name")
+    return torch.device(device)
