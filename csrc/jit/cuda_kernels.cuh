@@ -1,5 +1,5 @@
-// The CUDA kernels, as a user's semiring instantiates them. This follows the generated source,
-// which defines UserOperation and UserScoring.
+// The CUDA kernels, as a user's semiring instantiates them. It is included after the generated
+// source, which defines UserOperation and UserScoring.
 #pragma once
 
 #include "contract/cuda/merge_splits.cuh"

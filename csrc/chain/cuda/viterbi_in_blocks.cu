@@ -1,4 +1,5 @@
-// Computes the alphas of all steps, for more states than a warp has lanes.
+// Viterbi for more states than a warp has lanes. One kernel computes the alphas of all steps, and a
+// second traces the best paths back through them.
 //
 // A block owns a group of sequences that share their transitions, and a tile of next states, one to
 // a lane. So a warp reads a stretch of a row of transitions once, and uses it for the whole group,
@@ -21,7 +22,8 @@ struct Steps : Sequences {
   int warps_across = static_cast<int>(ceil_div(states, kWarpSize));
 };
 
-// Maps the bits of floats to integers of the same order, and back. Those have a warp's maximum.
+// Maps the bits of floats to integers of the same order, and back. A warp finds the maximum of
+// integers in one instruction.
 __device__ __forceinline__ int as_ordered(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
 
 __device__ __forceinline__ int best_of_warp(int key) {
@@ -40,9 +42,7 @@ __device__ __forceinline__ int best_of_warp(int key) {
 template <class T, class Score, int Group, bool IsTiled>
 class StepBlock {
  public:
-  struct alignas(min<int>(Group * sizeof(Score), kVectorBytes)) Scores {
-    Score of[Group];
-  };
+  using Scores = Vector<Score, Group>;
 
   // `shared` has Scores for each thread.
   __device__ StepBlock(const Steps& problem, unsigned task, Scores* shared)
@@ -94,7 +94,7 @@ class StepBlock {
     }
   }
 
-  // Splits take turns at the members, each with whole warps.
+  // The whole warp must call this, with the same member.
   __device__ void write(int member, Size step, Score score) const {
     if (has_state()) alpha(member, step, state_) = score;
     if constexpr (is_same_v<Score, float>) {
@@ -116,7 +116,7 @@ class StepBlock {
   // What a member's new alpha needs from memory, besides its maximum.
   struct Inputs {
     Widened<T> emission;
-    int peak;  // The lanes of a warp hold all those of the step before between them.
+    int peak;  // The maximum of this over a warp is the previous step's best alpha.
   };
 
   __device__ Inputs inputs(int member, Size step) const {
@@ -141,15 +141,15 @@ class StepBlock {
     Inputs own = inputs(split_, step);  // Early, to hide the wait.
     Scores best;
 #pragma unroll
-    for (Score& score : best.of) score = lowest<T>();
+    for (Score& score : best.entries) score = lowest<T>();
     const int rows = splits * problem_.plan.rows_per_split;
     for (Size first = 0; first < problem_.states; first += rows) {
-      fold_rows(step, first, static_cast<int>(min<Size>(rows, problem_.states - first)), best);
+      reduce_rows(step, first, static_cast<int>(min<Size>(rows, problem_.states - first)), best);
     }
-    Score* const maxima = shared_->of;  // Group x splits x columns.
+    Score* const maxima = shared_->entries;  // Group x splits x columns.
 #pragma unroll
     for (int member = 0; member < Group; ++member) {
-      maxima[member * blockDim.x + threadIdx.x] = best.of[member];
+      maxima[member * blockDim.x + threadIdx.x] = best.entries[member];
     }
     __syncthreads();
     for (int member = split_; member < members_; member += splits) {
@@ -166,13 +166,13 @@ class StepBlock {
     }
   }
 
-  __device__ void fold_rows(Size step, Size first, int rows, Scores& best) const {
+  __device__ void reduce_rows(Size step, Size first, int rows, Scores& best) const {
     if (threadIdx.x < rows) {
       const Score* own = &alpha(0, step - 1, first + threadIdx.x);
       Scores before;
 #pragma unroll
       for (int member = 0; member < Group; ++member, own += problem_.states) {
-        before.of[member] = member == 0 || member < members_ ? *own : 0;
+        before.entries[member] = member == 0 || member < members_ ? *own : 0;
       }
       shared_[threadIdx.x] = before;
     }
@@ -183,16 +183,17 @@ class StepBlock {
     int row = split_ * share;
     const T* entry =
         column_ + (step - 1) * transitions.step_stride + (first + row) * transitions.from_stride;
-    for (; row + kRowsInFlight <= end; row += kRowsInFlight) fold<kRowsInFlight>(row, entry, best);
+    for (; row + kRowsInFlight <= end; row += kRowsInFlight)
+      reduce<kRowsInFlight>(row, entry, best);
 #pragma unroll 1
-    for (; row + 4 <= end; row += 4) fold<4>(row, entry, best);
+    for (; row + 4 <= end; row += 4) reduce<4>(row, entry, best);
 #pragma unroll 1
-    for (; row < end; ++row) fold<1>(row, entry, best);
+    for (; row < end; ++row) reduce<1>(row, entry, best);
     __syncthreads();
   }
 
   template <int Rows>
-  __device__ void fold(int first_row, const T*& entry, Scores& best) const {
+  __device__ void reduce(int first_row, const T*& entry, Scores& best) const {
     T entries[Rows];
 #pragma unroll
     for (int row = 0; row < Rows; ++row, entry += problem_.transitions.from_stride) {
@@ -203,8 +204,8 @@ class StepBlock {
       const Scores before = shared_[first_row + row];
 #pragma unroll
       for (int member = 0; member < Group; ++member) {
-        best.of[member] =
-            maximum(best.of[member], alpha_sum<Score>(before.of[member], widen(entries[row])));
+        best.entries[member] = maximum(
+            best.entries[member], alpha_sum<Score>(before.entries[member], widen(entries[row])));
       }
     }
   }
@@ -247,15 +248,12 @@ __global__ void __launch_bounds__(kMostStepThreads, 1)
   }
 }
 
-// Reads the best paths from the alphas. A block owns a sequence, and at each step searches the
-// predecessors of the one state that the path is in.
-
 constexpr int kTraceStatesPerThread = 4;
 
 struct Tracing : Decoding {
   void* alphas;
-  // The pass in float32 leaves here the lengths for that in float64. Null if there is only one
-  // pass.
+  // The float32 pass leaves here the length of each sequence that must be redone in float64, and 0
+  // for the others. Null if there is only one pass.
   Size* undecided;
 };
 
@@ -307,6 +305,7 @@ __device__ void rescore(const Tracing& problem, Size sequence, Size length) {
   if (threadIdx.x == 0 && score.is_trusted()) problem.undecided[sequence] = 0;
 }
 
+// A block owns a sequence, and at each step searches the predecessors of the path's state.
 template <class T, class Score>
 __global__ void __launch_bounds__(kMostStepThreads)
     trace_back(const __grid_constant__ Tracing problem) {

@@ -110,7 +110,7 @@ class Lane {
            state_ * all.state_stride;
   }
 
-  // Widening them here would wait for the loads.
+  // They stay in their dtype, because widening them here would wait for the loads.
   template <int Chunk>
   __device__ void fetch_emissions(Size first, T (&emissions)[Chunk]) const {
     const T* const own = own_emissions();
@@ -135,8 +135,8 @@ class Lane {
     for (int from = 0; from < Width; ++from) column[from] = widen(entries[from]);
   }
 
-  // Registers hold too few matrices to hide the wait for memory. The diagonal meets every row of
-  // one, or every column.
+  // Registers hold too few matrices to hide the wait for memory. Each lane prefetches its diagonal
+  // entry, which covers the matrix whether it is stored by rows or by columns.
   __device__ void prefetch(Size step, const T* matrices) const {
     if (!is_active(step)) return;
     const Transitions& all = problem_.transitions;

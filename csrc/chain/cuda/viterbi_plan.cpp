@@ -32,8 +32,8 @@ StepPlan lay_out(const Sequences& sequences, const Device& device, int group, Si
 }
 
 double microseconds_per_step(const StepPlan& plan, Size states, const Device& device) {
-  const auto rounds = static_cast<double>(ceil_div(plan.tasks(), device.multiprocessors));
-  const auto rows = static_cast<double>(states * plan.column_warps);
+  const double rounds = real(ceil_div(plan.tasks(), device.multiprocessors));
+  const double rows = real(states * plan.column_warps);
   return rounds * rows * (plan.group == 1 ? kRowAlone : kRowOfGroup) +
          (plan.tiles == 1 ? 0 : kGridBarrier);
 }

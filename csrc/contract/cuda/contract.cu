@@ -67,7 +67,7 @@ struct Kernels {
   void copy(const Body& body, const contract::Dimensions& dimensions, Array from, Array to) {
     const contract::Entries entries(dimensions, from, to);
     const EntriesPlan plan = plan_entries(entries);
-    launch_kernel(visit_entries<Body>, {plan.blocks}, kEntryThreads, stream,
+    launch_kernel(visit_entries<Body>, {plan.blocks}, kTeamBlockThreads, stream,
                   EntriesLaunch<Body>{body, entries.space, plan});
   }
 

@@ -1,13 +1,11 @@
-// The GPU's generic kernels. The first three take any reduction.
+// The GPU's generic kernels: three that take any reduction, and a strided elementwise one.
 #pragma once
 
 #include "contract/cuda/merge_splits.cuh"
 #include "contract/cuda/spread.h"
+#include "platform/cuda/ptx.cuh"
 
 namespace tropical::cuda {
-
-// Many reductions of a few terms each, which memory bounds. A thread owns several results that lie
-// far apart, and its neighbours own those next to them. None is long enough to need settling.
 
 constexpr int kShortThreads = 128;
 
@@ -18,16 +16,14 @@ struct ShortLaunch {
   Spread<Reduction::kArrays> spread;
 };
 
+// Many memory-bound reductions of a few terms each, too few to need settling. A thread owns several
+// results that lie far apart, and its neighbours own those next to them.
 template <class Reduction>
 __global__ void __launch_bounds__(kShortThreads)
     reduce_short(const __grid_constant__ ShortLaunch<Reduction> launch) {
   const auto& [reduction, space, spread] = launch;
   const Size thread = Size{blockIdx.x} * kShortThreads + threadIdx.x;
   if (thread >= spread.distance || !reduction.has_work()) return;
-  const auto each = [](const auto& body) {
-#pragma unroll
-    for (int i = 0; i < kSpreadPlaces; ++i) body(i);
-  };
   const auto first = space.locate(contract::kColumns, thread);
   const int count = spread.count_for(thread);
   Offsets<Reduction::kArrays> origins[kSpreadPlaces];
@@ -35,34 +31,31 @@ __global__ void __launch_bounds__(kShortThreads)
   typename Reduction::Left lefts[kSpreadPlaces];
   typename Reduction::Right rights[kSpreadPlaces];
   typename Reduction::State totals[kSpreadPlaces];
-  each([&](int i) {
+  unrolled<kSpreadPlaces>([&](int i) {
     origins[i] = launch.spread.at(first, i, count);
     owns[i] = launch.reduction.own(origins[i]);
     lefts[i] = launch.reduction.left(origins[i]);
     rights[i] = launch.reduction.right(origins[i]);
   });
-  each([&](int i) {
+  unrolled<kSpreadPlaces>([&](int i) {
     totals[i] = contract::state_of_term(launch.reduction, owns[i], lefts[i], rights[i]);
   });
   const auto terms = static_cast<int>(space.counts[contract::kTerms]);
 #pragma unroll 1
   for (int term = 1; term < terms; ++term) {
     const auto step = space.locate(contract::kTerms, term);
-    each([&](int i) {
+    unrolled<kSpreadPlaces>([&](int i) {
       lefts[i] = launch.reduction.left(origins[i].moved(step));
       rights[i] = launch.reduction.right(origins[i].moved(step));
     });
-    each([&](int i) { launch.reduction.add(totals[i], owns[i], lefts[i], rights[i]); });
+    unrolled<kSpreadPlaces>(
+        [&](int i) { launch.reduction.add(totals[i], owns[i], lefts[i], rights[i]); });
   }
-  each([&](int i) {
+  unrolled<kSpreadPlaces>([&](int i) {
     if (i < count && launch.reduction.wants_result(origins[i]))
       launch.reduction.store(origins[i], totals[i]);
   });
 }
-
-// Long reductions that leave little to reuse. A team of threads owns one result, and each member
-// takes every n-th term straight from global memory. Where results are few, the grid's y dimension
-// splits the terms further, and merge_splits follows.
 
 template <class Reduction>
 struct StridedLaunch {
@@ -111,6 +104,9 @@ __device__ __forceinline__ void add_terms(const StridedLaunch<Reduction>& launch
   }
 }
 
+// Long reductions that leave little to reuse. A team of threads owns one result, and each member
+// takes every n-th term straight from global memory. Where results are few, the grid's y dimension
+// splits the terms further, and merge_splits follows.
 template <class Reduction>
 __global__ void __launch_bounds__(kTeamBlockThreads)
     reduce_strided(const __grid_constant__ StridedLaunch<Reduction> launch) {
@@ -132,10 +128,6 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
     reduction.store(origin, state);
   }
 }
-
-// Large reductions, term by term. A block owns a square of results and takes both sides of their
-// terms through shared memory, read in whichever direction they lie. A warp owns whole rows of the
-// square, so that it skips as one what the reduction declines.
 
 constexpr int kSquareSide = kWarpSize;
 constexpr int kSquareThreads = 256;
@@ -159,6 +151,9 @@ __device__ __forceinline__ void each_in_slab(bool along_terms, const Visitor& vi
   }
 }
 
+// Large reductions. A block owns a square of results and stages both operands in shared memory,
+// reading each along its contiguous direction. A warp owns whole rows of the square, so it can skip
+// the terms that the reduction does not want without diverging.
 template <class Reduction>
 __global__ void __launch_bounds__(kSquareThreads)
     reduce_in_tiles(const __grid_constant__ TilesLaunch<Reduction> launch) {
@@ -170,7 +165,7 @@ __global__ void __launch_bounds__(kSquareThreads)
   // A thread reads its rows as vectors.
   __shared__ alignas(kVectorBytes) Left lefts[kDepth][kSquareSide + max(kVectorWidth<Left>, 1)];
   __shared__ Right rights[kDepth][kSquareSide + 1];
-  __shared__ Offsets row_starts[kSquareSide];  // With the batch, as are those of the columns.
+  __shared__ Offsets row_starts[kSquareSide];  // Both starts include the batch's offset.
   __shared__ Offsets column_starts[kSquareSide];
   __shared__ Offsets term_steps[2][kDepth];  // Of this slab, and of the next.
   const Reduction& reduction = launch.reduction;
@@ -260,10 +255,6 @@ __global__ void __launch_bounds__(kSquareThreads)
   }
 }
 
-constexpr int kEntryThreads = kTeamBlockThreads;
-
-// A block takes a patch of a space's columns and rows. If one array runs along the columns and
-// another along the rows, it thus uses all of each sector that it touches in either.
 template <class Body>
 struct EntriesLaunch {
   Body body;
@@ -271,14 +262,17 @@ struct EntriesLaunch {
   EntriesPlan plan;
 };
 
+// A block takes a patch of a space's columns and rows, so that even a transposing copy uses all of
+// each memory sector that it touches.
 template <class Body>
-__global__ void __launch_bounds__(kEntryThreads)
+__global__ void __launch_bounds__(kTeamBlockThreads)
     visit_entries(const __grid_constant__ EntriesLaunch<Body> launch) {
   const auto& [body, space, plan] = launch;
   const auto [down, across] = plan.patches_across.divide(blockIdx.x);
   const int width = 1 << plan.column_bits;
   const Size column = across * width + (threadIdx.x & (width - 1));
-  const Size row = down * (kEntryThreads >> plan.column_bits) + (threadIdx.x >> plan.column_bits);
+  const Size row =
+      down * (kTeamBlockThreads >> plan.column_bits) + (threadIdx.x >> plan.column_bits);
   if (column >= plan.columns || row >= plan.rows) return;
   const auto origin = space.locate(contract::kRows, row, space.locate(contract::kColumns, column));
   const int count = plan.spread.count_for(plan.spreads_rows ? row : column);

@@ -1,4 +1,5 @@
-// The GPU's one merge of split terms. SplitReduction in contract/reduction.h shows what it takes.
+// Merges the partial results of a split K. SplitReduction in contract/reduction.h is an example of
+// the Split that it takes.
 #pragma once
 
 #include "platform/cuda/device.h"
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
 }
 
 #ifndef __CUDACC_RTC__
-// In a user's semiring, the kernel of that name takes the same launch.
+// In a user's semiring, `name` is the instance of merge_splits to compile at run time.
 template <class Split>
 void launch_merge(const Split& split, const Device& device, void* stream,
                   const UserTerms& user = {}, const char* name = nullptr) {

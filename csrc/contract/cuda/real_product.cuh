@@ -2,8 +2,8 @@
 // of rows by two of columns, so that four loads from shared memory feed all its multiply-adds.
 //
 // cuBLAS would follow the caller's TF32 setting, and lets the error of a long sum grow with its
-// length. Here short runs of terms are added to a total, and what that addition rounds away starts
-// the next run.
+// length. Here short runs of terms are added to a total, and that addition's rounding error starts
+// the next run, as in Kahan summation.
 #pragma once
 
 #include "contract/factors.h"
@@ -13,7 +13,7 @@ namespace tropical::cuda {
 
 constexpr int kPanelSlab = 16;
 
-template <class Real, int WarpsDown, int WarpsAcross, int BlocksPerSm, int Stages = 3>
+template <class Real, int WarpsDown, int WarpsAcross, int BlocksPerSm>
 struct PanelTile {
   using Entry = Real;
   static constexpr int kWidth = kVectorWidth<Real>;
@@ -22,7 +22,7 @@ struct PanelTile {
   static constexpr int kColumns = WarpsAcross * 16 * kWidth;
   static constexpr int kThreads = WarpsDown * WarpsAcross * kWarpSize;
   static constexpr int kBlocksPerSm = BlocksPerSm;
-  static constexpr int kStages = Stages;
+  static constexpr int kStages = 3;
 };
 
 // Copies one side of a tile, a slab at a time. Lines past the edge repeat the last ones.

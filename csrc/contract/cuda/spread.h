@@ -1,5 +1,5 @@
 // Gives a thread several places of a space that lie far apart, at distances that all threads share.
-// That spreads the cost of locating the first, and keeps many loads in flight.
+// That amortizes the cost of locating the first, and keeps many loads in flight.
 #pragma once
 
 #include "contract/reduction.h"
@@ -45,7 +45,7 @@ TT_INLINE Spread<Arrays> spread_over(const contract::Space<Arrays>& space, contr
   return spread;
 }
 
-// For visit_entries.
+// How visit_entries lays its threads over a space.
 struct EntriesPlan {
   Spread<kAllArrays> spread;
   bool spreads_rows;

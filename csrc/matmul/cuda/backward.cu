@@ -1,4 +1,4 @@
-// Carries out a plan for the backward pass.
+// Launches the backward kernels as a plan says.
 #include <cstdint>
 
 #include "contract/cuda/merge_splits.cuh"
@@ -8,7 +8,7 @@
 namespace tropical::cuda {
 namespace {
 
-// Only for the int16 indices that autograd saves.
+// Whether rows of outputs can be read as vectors. Only built for the int16 indices of autograd.
 bool can_read_runs(const Scatter& scatter) {
   const auto aligned = [](const void* data) {
     return reinterpret_cast<std::uintptr_t>(data) % kVectorBytes == 0;
@@ -28,7 +28,7 @@ void sum_in_shared(ScatterLaunch& launch, const Device& device, void* stream) {
   const auto kernel =
       or_users(is_private ? scatter_in_shared<Scoring, true> : scatter_in_shared<Scoring, false>,
                launch.scatter.user, "scatter_in_shared<UserScoring, #>", is_private);
-  // Always the device's limit, so that launches from several threads cannot undercut each other.
+  // Always the device's limit, so that one host thread cannot lower it under another's launch.
   if (group.shared_bytes > kModestSharedBytes) allow_shared_bytes(kernel, device.shared_bytes);
   const Size groups = ceil_div(launch.matrices, group.matrices) * launch.groups_in_matrix.value();
   launch_kernel(kernel, {groups, launch.plan.parts}, group.threads, stream, launch,

@@ -20,7 +20,7 @@ struct ScatterLaunch {
   Divisor other_lines;
   Divisor group_lines;
   Divisor groups_in_matrix;
-  bool reads_runs;
+  bool reads_runs;  // Of kOutputsInRun outputs, as vectors.
 
   __device__ Size part_start() const { return blockIdx.y * plan.part_length; }
   __device__ int part_length() const {
@@ -39,9 +39,8 @@ __device__ __forceinline__ auto from_sender(const ScatterLaunch& launch, Size fi
       .from_output(line, other_line);
 }
 
-// One member's share of the outputs that send to a line of the gradient. It adds up a run of them
-// with the same winner in a register, so that a shared winner costs no more than scattered ones.
-
+// Adds up consecutive contributions with the same winner in a register, so that a shared winner
+// costs no more than scattered ones.
 template <class Sum, bool Private>
 class RunningSum {
  public:
@@ -70,11 +69,7 @@ class RunningSum {
   Sum sum_ = 0;
 };
 
-template <class T, int Length>
-struct alignas(min<int>(sizeof(T) * Length, kVectorBytes)) Run {
-  T entries[Length];
-};
-
+// Adds up one team member's share of the senders of a line.
 template <class Scoring, bool Private>
 struct LineReader {
   using T = typename Scoring::Entry;
@@ -112,13 +107,13 @@ struct LineReader {
     const T* gradient = static_cast<const T*>(scatter.output_gradients) + first;
     const Index* index = indices + first;
     for (int left = launch.part_length() - member * Length; left > 0; left -= InFlight * step) {
-      Run<T, Length> gradients[InFlight] = {};
-      Run<Index, Length> ks[InFlight] = {};
+      Vector<T, Length> gradients[InFlight] = {};
+      Vector<Index, Length> ks[InFlight] = {};
 #pragma unroll
       for (int i = 0; i < InFlight; ++i, gradient += stride, index += stride) {
         if (i * step >= left) continue;
-        gradients[i] = *reinterpret_cast<const Run<T, Length>*>(gradient);
-        ks[i] = *reinterpret_cast<const Run<Index, Length>*>(index);
+        gradients[i] = *reinterpret_cast<const Vector<T, Length>*>(gradient);
+        ks[i] = *reinterpret_cast<const Vector<Index, Length>*>(index);
       }
 #pragma unroll
       for (int i = 0; i < InFlight; ++i, sender += step) {
@@ -149,10 +144,6 @@ struct LineReader {
     }
   }
 };
-
-// The backward kernel for lines that fit in shared memory. A block owns a group of the gradient's
-// lines and adds up their entries there, laid out as in the gradient, which it then writes once.
-// Where lines are short, each thread has a private copy of its line, and needs no atomics.
 
 struct GroupPlace {
   Size first_matrix;
@@ -189,6 +180,9 @@ __device__ __forceinline__ void write_sums(const ScatterLaunch& launch, const Gr
   }
 }
 
+// For lines that fit in shared memory. A block owns a group of the gradient's lines and adds up
+// their entries there, laid out as in the gradient, which it then writes once. Where lines are
+// short, each thread has a private copy of its line, and needs no atomics.
 template <class Scoring, bool Private>
 __global__ void __launch_bounds__(kMostGroupThreads)
     scatter_in_shared(const __grid_constant__ ScatterLaunch launch) {
@@ -237,10 +231,8 @@ __global__ void __launch_bounds__(kMostGroupThreads)
   }
 }
 
-// Backward kernels that add straight into global memory. Many outputs may share a winner, so a warp
-// first adds up what its lanes send to the same entry.
-
-// The whole warp must call this. The order of the additions depends on the targets alone.
+// Adds into global memory. Many outputs may share a winner, so the whole warp must call this, and
+// first adds up what its lanes send to the same entry, in an order that only the targets decide.
 template <class T>
 __device__ __forceinline__ void add_by_warp(T* line, Size k_stride, Contribution<T> own) {
   T* const target = own.k == kNoWinner ? nullptr : line + own.k * k_stride;
@@ -267,7 +259,7 @@ __device__ __forceinline__ Sum* sums_of_line(const ScatterLaunch& launch, Size b
          blockIdx.y * launch.entries + gradient.batch.offset(batch) + gradient.offset(line, 0);
 }
 
-// A thread takes one output.
+// Not deterministic: a thread takes one output.
 template <class Scoring>
 __global__ void __launch_bounds__(kScatterThreads)
     scatter_by_output(const __grid_constant__ ScatterLaunch launch) {
@@ -313,10 +305,6 @@ __global__ void __launch_bounds__(kScatterThreads)
   }
 }
 
-// Both gradients of a batch of small matrices, for one reading of the outputs. A block copies the
-// outputs of several whole matrices into shared memory. Each row and each column then gets a
-// thread, which adds in a fixed order to sums that no other touches.
-
 struct BothLaunch {
   Scatter left;  // Of `a`, with no batch dimension broadcast on either side.
   void* right_gradient;
@@ -333,6 +321,9 @@ __device__ __forceinline__ void write_entries(const Widened<T>* sums, int count,
   for (int i = threadIdx.x; i < count; i += kBothThreads) gradient[i] = narrow<T>(sums[i]);
 }
 
+// Both gradients of a batch of small matrices, for one reading of the outputs. A block copies the
+// outputs of several whole matrices into shared memory. Each row and each column then gets a
+// thread, which adds in a fixed order to sums that no other touches.
 template <class Scoring, class Index>
 __global__ void __launch_bounds__(kBothThreads)
     scatter_both(const __grid_constant__ BothLaunch launch) {

@@ -11,7 +11,7 @@ constexpr int kBothThreads = 256;
 constexpr int kMostGroupThreads = 1024;
 // Several blocks of this size share a multiprocessor.
 constexpr int kModestSharedBytes = 32 * 1024;
-// Rows are read this many outputs at a time, where their length and place allow.
+// Rows are read this many outputs at a time, where their length and alignment allow.
 constexpr int kOutputsInRun = 4;
 
 enum class Summing : unsigned char {

@@ -23,7 +23,7 @@ Size enough_threads(const Device& device) {
   return device.multiprocessors * kThreadsPerMultiprocessor;
 }
 
-// A member with sums of its own must earn the clearing and merging of them.
+// A member with sums of its own needs enough senders to repay clearing and merging them.
 Size fewest_senders(const Scatter& scatter, bool is_private) {
   return is_private ? 2 * max(scatter.k, kSendersPerMember) : kSendersPerMember;
 }
@@ -71,11 +71,11 @@ ScatterPlan choose_plan(const Scatter& scatter, const Device& device) {
   const bool is_private = plan.summing == Summing::kPrivate;
   if (plan.summing != Summing::kByLine) plan.group = choose_group(scatter, device, is_private);
   const Size team = plan.summing == Summing::kByLine ? kWarpSize : 1 << plan.group.team_bits;
-  const Size to_fill_card = 2 * enough_threads(device) / (all_lines(scatter) * team);
+  const Size to_fill_device = 2 * enough_threads(device) / (all_lines(scatter) * team);
   // Parts cost a second launch, and their sums must take less memory than the senders do.
   const Size shortest = max(4 * team * fewest_senders(scatter, is_private), 2 * scatter.k);
   const Size longest = max(kLongestRunningSum * (is_private ? team : 1), 8 * scatter.k);
-  const Size wanted = max(to_fill_card, min(senders / longest, kMaxBlocksInY));
+  const Size wanted = max(to_fill_device, min(senders / longest, kMaxBlocksInY));
   const Size parts = max(min(wanted, senders / shortest), ceil_div(senders, kLongestPart));
   plan.part_length = round_up(ceil_div(senders, parts), team * kOutputsInRun);
   plan.parts = ceil_div(senders, plan.part_length);

@@ -43,7 +43,7 @@ Plan choose_plan_within(const Product& product, const Device& device, Size most_
   };
   const Plan dense = choose_dense(product, device, {});
   if (fits(dense)) return dense;
-  // Shorter passes pack less at a time. But each would round a user's sum to the dtype.
+  // Shorter passes pack less at a time. A user's sum gets no more, since each rounds it.
   for (Size pass = dense.pass_k; dense.kernel == Kernel::kTiled && pass >= kShortestPass;
        pass /= 2) {
     const Plan plan =

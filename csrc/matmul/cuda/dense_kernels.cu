@@ -1,5 +1,5 @@
 // Launches the direct, staged and tiled kernels for a run-time semiring. It is compiled for each
-// dtype, as TT_ENTRY, and once more with TT_FRINGE for the float32 tiles that have one.
+// dtype, as TT_ENTRY, and once more with TT_FRINGE for the float32 tiles with a fringe.
 #include "matmul/cuda/direct.cuh"
 #include "matmul/cuda/multiply.h"
 #include "matmul/cuda/staged.cuh"
@@ -16,7 +16,7 @@ void launch_direct(const DirectLaunch& launch, void* stream) {
   const UserTerms user = product.user.mirrored_if(launch.plan.long_side == Axis::kColumns);
   const auto kernel = or_users(direct_product<Reducer, Shape>, user,
                                "direct_product<ReducerOf<UserScoring, #>, Patch(#)>",
-                               product.indices.data != nullptr, Shape);
+                               product.wants_indices(), Shape);
   launch_kernel(kernel, {teams.blocks(launch.plan.all_teams()), launch.pass.splits()},
                 kTeamBlockThreads, stream, launch,
                 teams.size() > 1 ? PatchProduct<Reducer, Shape>::kSharedBytes : 0);
@@ -33,13 +33,13 @@ void launch_staged(const Pass& pass, const StagedPlan& plan, void* stream) {
                             SmallDivisor(static_cast<int>(product.k))};
   const auto kernel =
       or_users(staged_product<Reducer>, product.user, "staged_product<ReducerOf<UserScoring, #>>",
-               product.indices.data != nullptr);
+               product.wants_indices());
   launch_kernel(kernel,
                 {ceil_div(product.batches, plan.matrices) * launch.blocks_in_matrix.value()},
                 kStagedThreads, stream, launch, plan.shared_bytes);
 }
 
-// All tiles but those of the tail, which this describes for its own launch.
+// Launches all tiles but those of the tail, and fills in `launch.tail` for the launch of those.
 template <class Tile>
 void launch_whole_tiles(void (*kernel)(TiledLaunch), TiledLaunch& launch, void* stream) {
   const Size batches = launch.pass.product.batches;
@@ -73,16 +73,16 @@ void launch_tiles(TiledLaunch& launch, TileShape shape, void* stream) {
 template <class T, bool WithIndices, int Fringe>
 void launch_tiles_of(TiledLaunch& launch, TileShape shape, void* stream) {
   visit_type(Semirings{}, launch.pass.product.semiring, [&]<class Semiring>(Semiring) {
-    using Rules = Scoring<typename Semiring::Operation, T>;
+    using EntryScoring = Scoring<typename Semiring::Operation, T>;
     if constexpr (!is_among(kDtypeOf<T>, Semiring::kTakes)) {
       return;
-    } else if constexpr (Words<Rules>::kInPlace) {
+    } else if constexpr (Words<EntryScoring>::kInPlace) {
       visit_type(Float32Tiles<WithIndices>{}, static_cast<int>(shape), [&]<class Tile>(Tile) {
-        launch_tiles<Words<Rules, Semiring::kMinimizes>,
+        launch_tiles<Words<EntryScoring, Semiring::kMinimizes>,
                      typename Tile::template WithFringe<Fringe>>(launch, shape, stream);
       });
     } else {
-      launch_tiles<Words<Rules>, PackedTile<T, WithIndices>>(launch, shape, stream);
+      launch_tiles<Words<EntryScoring>, PackedTile<T, WithIndices>>(launch, shape, stream);
     }
   });
 }
@@ -91,19 +91,17 @@ void launch_tiles_of(TiledLaunch& launch, TileShape shape, void* stream) {
 
 template <class T>
 void launch_narrow(const Pass& pass, const Plan& plan, void* stream) {
-  visit_reducer<T>(pass.product.semiring, pass.product.wants_indices(),
-                   [&]<class Reducer>(Reducer) {
-                     if (plan.kernel == Kernel::kStaged)
-                       return launch_staged<Reducer>(pass, plan.staged, stream);
-                     const DirectLaunch launch = describe_direct(pass, plan.direct);
-                     if constexpr (!kHasLargeState<Reducer>) {  // See choose_log_plan.
-                       if (plan.kernel == Kernel::kSquare)
-                         return launch_direct<Reducer, Patch::kSquare>(launch, stream);
-                     }
-                     if (plan.kernel == Kernel::kStack)
-                       return launch_direct<Reducer, Patch::kStack>(launch, stream);
-                     launch_direct<Reducer, Patch::kStrip>(launch, stream);
-                   });
+  const auto run = [&]<class Reducer>(Reducer) {
+    if (plan.kernel == Kernel::kStaged) return launch_staged<Reducer>(pass, plan.staged, stream);
+    const DirectLaunch launch = describe_direct(pass, plan.direct);
+    if constexpr (!kHasLargeState<Reducer>) {  // See choose_log_plan.
+      if (plan.kernel == Kernel::kSquare)
+        return launch_direct<Reducer, Patch::kSquare>(launch, stream);
+    }
+    if (plan.kernel == Kernel::kStack) return launch_direct<Reducer, Patch::kStack>(launch, stream);
+    launch_direct<Reducer, Patch::kStrip>(launch, stream);
+  };
+  visit_reducer<T>(pass.product.semiring, pass.product.wants_indices(), run);
 }
 
 template <class T, int Fringe>

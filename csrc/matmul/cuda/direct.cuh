@@ -10,7 +10,7 @@
 
 namespace tropical::cuda {
 
-// Where a thread is at work.
+// Where a thread's current patch lies in the operands and the result.
 template <class T>
 struct Place {
   // The first output of the patch, and its member's first term.
@@ -61,8 +61,8 @@ struct Place {
   }
 };
 
-// Lets a team's members pass states to each other through shared memory. A thread has one in each
-// row. They lie word by word, which avoids bank conflicts and leaves out a Winner's padding.
+// Lets a team's members pass states to each other through shared memory. Each row holds one state
+// per thread. Storing them word by word avoids bank conflicts and leaves out a Winner's padding.
 template <class Reducer>
 struct SharedStates {
   using State = typename Reducer::State;
@@ -104,7 +104,7 @@ class PatchProduct {
  public:
   static constexpr int kSharedBytes =
       kOutputs * kTeamBlockThreads * SharedStates<Reducer>::kWords * sizeof(int);
-  // With large states a strip of floats spills a little at four, but keeps more loads in flight.
+  // A strip of floats with large states spills a little at 4, but keeps more loads in flight.
   static constexpr int kBlocksPerSm =
       Shape == Patch::kSquare ||
               (kHasLargeState<Reducer> && (Shape == Patch::kStack || sizeof(T) == 8))
@@ -122,34 +122,34 @@ class PatchProduct {
       if constexpr (Shape == Patch::kStack)
         y_[i] = y_[i - 1] + (i < place.left.along ? launch.along.y : 0);
     }
-    each([&](int o) {
+    unrolled<kOutputs>([&](int o) {
       states_[o] = Reducer::empty();
       if constexpr (kHasIndex<Reducer>) states_[o].k = first_k;
     });
   }
 
-  __device__ void fold(int terms) {
+  __device__ void reduce(int terms) {
 #pragma unroll 1
-    for (; terms >= kTermsInFlight; terms -= kTermsInFlight) fold_terms<kTermsInFlight>();
-    if (kTermsInFlight > 2 && (terms & 2) != 0) fold_terms<2>();
-    if ((terms & 1) != 0) fold_terms<1>();
+    for (; terms >= kTermsInFlight; terms -= kTermsInFlight) reduce_terms<kTermsInFlight>();
+    if (kTermsInFlight > 2 && (terms & 2) != 0) reduce_terms<2>();
+    if ((terms & 1) != 0) reduce_terms<1>();
   }
 
   __device__ void store_alone() {
     const Epilogue<Reducer> epilogue(launch_.pass, place_.position);
-    if (has_addend()) {
-      each([&](int o) {
+    if (epilogue.has_addend()) {
+      unrolled<kOutputs>([&](int o) {
         epilogue.include(states_[o], place_.addend[has(o) ? addend_offset(o) : 0]);
       });
     }
     epilogue.store_each([&](const auto& store) {
-      each([&](int o) { store(output_offset(o), states_[o], has(o)); });
+      unrolled<kOutputs>([&](int o) { store(output_offset(o), states_[o], has(o)); });
     });
   }
 
   // A barrier: the whole block must call it. The members take the outputs in turn.
   __device__ void store_as_team(SharedStates<Reducer> shared) const {
-    each([&](int o) { shared.put(o, states_[o]); });
+    unrolled<kOutputs>([&](int o) { shared.put(o, states_[o]); });
     __syncthreads();
     const Teams& teams = launch_.plan.teams;
     const Epilogue<Reducer> epilogue(launch_.pass, place_.position);
@@ -160,20 +160,13 @@ class PatchProduct {
 #pragma unroll(kHasLargeState<Reducer> ? 1 : 4)
       for (int step = 1; step < teams.size(); ++step)
         Reducer::merge(state, shared.get(o, teams.mate(step)));
-      if (has_addend()) epilogue.include(state, place_.addend[addend_offset(o)]);
+      if (epilogue.has_addend()) epilogue.include(state, place_.addend[addend_offset(o)]);
       epilogue.store(output_offset(o), state);
     }
     __syncthreads();
   }
 
  private:
-  template <class Body>
-  static __device__ void each(const Body& body) {
-#pragma unroll
-    for (int o = 0; o < kOutputs; ++o) body(o);
-  }
-
-  __device__ bool has_addend() const { return launch_.pass.product.addend.data != nullptr; }
   __device__ bool has(int o) const {
     return (o / kAcross < place_.left.along) & (o % kAcross < place_.left.across);
   }
@@ -185,7 +178,7 @@ class PatchProduct {
   }
 
   template <int Terms>
-  __device__ void fold_terms() {
+  __device__ void reduce_terms() {
     const Reducer reducer{{launch_.pass.minimizes}};
     Score x[Terms][kPatchSide];
     Score y[Terms][kYLines];
@@ -202,9 +195,10 @@ class PatchProduct {
     }
 #pragma unroll
     for (int term = 0; term < Terms; ++term, k_ += launch_.plan.teams.size()) {
-      each([&](int o) { reducer.add(states_[o], x[term][o / kAcross], y[term][o % kYLines], k_); });
+      unrolled<kOutputs>(
+          [&](int o) { reducer.add(states_[o], x[term][o / kAcross], y[term][o % kYLines], k_); });
     }
-    each([&](int o) { settle(reducer, states_[o]); });
+    unrolled<kOutputs>([&](int o) { settle(reducer, states_[o]); });
   }
 
   const DirectLaunch& launch_;
@@ -226,7 +220,7 @@ __global__ void __launch_bounds__(kTeamBlockThreads, PatchProduct<Reducer, Shape
 #pragma unroll 1
   for (int round = 0; round < launch.plan.rounds; ++round, place.advance(launch)) {
     PatchProduct<Reducer, Shape> patch(launch, place, member);
-    if (place.has_patch()) patch.fold(terms);
+    if (place.has_patch()) patch.reduce(terms);
     if (teams.size_bits > 0) {
       patch.store_as_team({reinterpret_cast<int*>(shared)});
     } else if (place.has_patch()) {

@@ -30,7 +30,7 @@ enum class Order : unsigned char {
 struct DirectPlan {
   Patch patch;
   Axis long_side;
-  // A team takes several patches in turn, which spreads the cost of finding its place.
+  // A team takes several patches in turn, which amortizes the cost of finding its place.
   Axis round_axis;
   int rounds;
   Size batch_teams;
@@ -46,7 +46,7 @@ struct DirectPlan {
                                                                                     : 1;
   }
 
-  // With those that only fill up a run.
+  // Includes the idle teams that pad a run.
   TT_INLINE Size all_teams() const {
     const Size run = Size{1} << run_bits;
     return round_up(batch_teams, order == Order::kByBatches ? run : 1) * row_teams *
@@ -62,8 +62,8 @@ struct Share {
   TT_INLINE int of(Size team) const { return fewest + (team < teams_with_more ? 1 : 0); }
 };
 
-// From one of a team's outputs to another. The operand `x` is b if the long side is the columns,
-// and else a.
+// The offsets from one of a team's outputs to another. The operand `x` is b if the long side is the
+// columns, and else a.
 struct Step {
   Size x;
   Size y;
@@ -71,7 +71,7 @@ struct Step {
   Size output;
 };
 
-// Along a patch's long side, across a square, and on the remaining axis.
+// Counts of outputs: along a patch's long side, across a square, and on the remaining axis.
 struct Places {
   int along;
   int across;
@@ -92,9 +92,9 @@ struct DirectLaunch {
   Share batches;
   Share rows;
   Share columns;
-  Step along;   // The long side.
-  Step across;  // A square.
-  Step round;
+  Step along;   // To the next output on the long side.
+  Step across;  // To the next column of a square.
+  Step round;   // To the next patch.
   Places in_round;
   Size x_k_step;  // To a member's next term.
   Size y_k_step;

@@ -1,4 +1,5 @@
-// Lays the direct kernel's threads over a product, and estimates its time from what one warp does.
+// Lays the direct kernel's threads over a product, so that a warp reads neighbouring memory and the
+// device is full, and estimates its time from what one warp does.
 #include <algorithm>
 #include <array>
 
@@ -8,6 +9,7 @@ namespace tropical::cuda {
 namespace {
 
 constexpr double kCacheLineBytes = 128;
+// The work of one warp, in the units of plan.h.
 constexpr double kPlace = 29;
 constexpr double kLoad = 0.58;
 constexpr double kCacheLine = 0.097;
@@ -17,8 +19,7 @@ constexpr Cost kStore{3.2, 3};
 constexpr Cost kStoredSector{0.075, 0.49};
 constexpr double kMeeting = 20;
 constexpr double kComparingMate = 2.1;
-// Scalar loads fall short of the memory's full speed, the more so if a team reads less than a
-// sector.
+// Scalar loads miss the full memory bandwidth, the more so if a team reads less than a sector.
 constexpr double kTraffic = 1.1;
 constexpr double kSplinteredTraffic = 1.5;
 // In microseconds: a thread's own waits, which show when the device is not full.
@@ -67,8 +68,6 @@ double pieces_touched(std::array<std::pair<Size, Size>, 3> axes, double entry_by
   return runs * std::ceil(run_bytes / piece_bytes);
 }
 
-}  // namespace
-
 double estimate_direct(const Product& product, const Device& device, const Plan& plan) {
   const DirectPlan& direct = plan.direct;
   const Lanes lanes(direct);
@@ -104,11 +103,6 @@ double estimate_direct(const Product& product, const Device& device, const Plan&
   return time_of_passes(time_of_launch(work, bytes, device) + waiting, product, device, plan);
 }
 
-namespace {
-
-// Lays the direct kernel's threads over a product, so that a warp reads neighbouring memory and the
-// device is full.
-
 // Thresholds measured on an H100.
 constexpr Size kMostRounds = 8;
 constexpr Size kTermsThatRepayPlace = 64;
@@ -131,9 +125,7 @@ bool batches_are_adjacent(const Product& product, const Operand& operand) {
 // A strip runs down the rows, which leaves the columns to neighbouring threads, unless too many of
 // its outputs would then lie past the edge.
 Axis choose_long_side(const Product& product) {
-  const auto waste = [](Size lines) {
-    return static_cast<double>(round_up(lines, kPatchSide)) / static_cast<double>(lines);
-  };
+  const auto waste = [](Size lines) { return real(round_up(lines, kPatchSide)) / real(lines); };
   constexpr Size kWideEnough = Size{kWarpSize} * kPatchSide;
   const bool wide = product.b.lines >= kWideEnough && product.b.lines > product.a.lines;
   const double allowance = wide ? 0.9 : 1.3;
@@ -177,9 +169,9 @@ Teams choose_teams(const Product& product, const DirectPlan& plan, Size lanes_al
   // Going down a long K, two warps side by side read memory in better runs than one.
   const int wider = lane_bits == 0 && product.k >= kLongK ? 1 : 0;
   const int spread_bits = min(warp_bits - lane_bits + wider, ceil_log2(plan.all_teams()));
-  const int to_fill_card = min(floor_log2(room), floor_log2(product.k / kTermsPerMember));
+  const int to_fill_device = min(floor_log2(room), floor_log2(product.k / kTermsPerMember));
   const int room_in_block = floor_log2(kTeamBlockThreads) - spread_bits;
-  return {spread_bits, std::clamp(max(lane_bits, to_fill_card), 0, room_in_block)};
+  return {spread_bits, std::clamp(max(lane_bits, to_fill_device), 0, room_in_block)};
 }
 
 // Batches can be stepped through at a constant stride only along their outermost dimension.
@@ -207,6 +199,20 @@ void choose_rounds(const Product& product, Size wanted, DirectPlan& plan) {
   if (plan.round_axis == Axis::kBatches) plan.batch_teams = aligned * inner_batches;
   if (plan.round_axis == Axis::kRows) plan.row_teams = aligned;
   if (plan.round_axis == Axis::kColumns) plan.column_teams = aligned;
+}
+
+Share share(Size length, Size teams) { return {static_cast<int>(length / teams), length % teams}; }
+
+Step step_along(const Product& product, const DirectPlan& plan, Axis axis, Size places) {
+  const Size batches = axis == Axis::kBatches ? places * plan.batch_teams : 0;
+  const Size rows = axis == Axis::kRows ? places * plan.row_teams : 0;
+  const Size columns = axis == Axis::kColumns ? places * plan.column_teams : 0;
+  const Size a = product.a.batch.offset(batches) + product.a.offset(rows, 0);
+  const Size b = product.b.batch.offset(batches) + product.b.offset(columns, 0);
+  const bool x_is_a = plan.long_side != Axis::kColumns;
+  return {x_is_a ? a : b, x_is_a ? b : a,
+          product.addend.batch.offset(batches) + product.addend.offset(rows, columns),
+          product.position(batches, rows, columns)};
 }
 
 }  // namespace
@@ -240,26 +246,6 @@ Plan plan_direct(const Product& product, const Device& device, Kernel kernel,
   plan.microseconds = estimate_direct(product, device, plan);
   return plan;
 }
-
-namespace {
-
-// Turns a plan for the direct kernel into the steps that its threads take.
-
-Share share(Size length, Size teams) { return {static_cast<int>(length / teams), length % teams}; }
-
-Step step_along(const Product& product, const DirectPlan& plan, Axis axis, Size places) {
-  const Size batches = axis == Axis::kBatches ? places * plan.batch_teams : 0;
-  const Size rows = axis == Axis::kRows ? places * plan.row_teams : 0;
-  const Size columns = axis == Axis::kColumns ? places * plan.column_teams : 0;
-  const Size a = product.a.batch.offset(batches) + product.a.offset(rows, 0);
-  const Size b = product.b.batch.offset(batches) + product.b.offset(columns, 0);
-  const bool x_is_a = plan.long_side != Axis::kColumns;
-  return {x_is_a ? a : b, x_is_a ? b : a,
-          product.addend.batch.offset(batches) + product.addend.offset(rows, columns),
-          product.position(batches, rows, columns)};
-}
-
-}  // namespace
 
 DirectLaunch describe_direct(const Pass& pass, const DirectPlan& plan) {
   const Product& product = pass.product;

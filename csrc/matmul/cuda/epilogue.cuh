@@ -1,4 +1,4 @@
-// How every kernel ends: it takes in the addend, and stores its outputs.
+// The epilogue of every matrix product kernel: it takes in the addend, and stores the outputs.
 #pragma once
 
 #include "matmul/cuda/pass.h"
@@ -49,7 +49,7 @@ class Epilogue {
   Size origin_;
 };
 
-// Null if the product has none.
+// Null if the product has no addend.
 template <class T>
 __device__ __forceinline__ const T* addend_at(const Product& product, Size batch, Size row,
                                               Size column) {

@@ -28,12 +28,9 @@ void merge(const Splits& splits, const Leftovers& leftovers, const Device& devic
 }  // namespace
 
 Device describe_device(int index) {
-  Device device{};
-  check(cudaDeviceGetAttribute(&device.multiprocessors, cudaDevAttrMultiProcessorCount, index));
-  check(cudaDeviceGetAttribute(&device.major_version, cudaDevAttrComputeCapabilityMajor, index));
-  check(
-      cudaDeviceGetAttribute(&device.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index));
-  return device;
+  return {device_attribute(cudaDevAttrMultiProcessorCount, index),
+          device_attribute(cudaDevAttrComputeCapabilityMajor, index),
+          device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index)};
 }
 
 void multiply(const Product& product, const Plan& plan, const Device& device, void* scratch,

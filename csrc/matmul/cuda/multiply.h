@@ -1,5 +1,5 @@
-// The GPU's matrix product, as the operators see it, and the parts that compile apart. Kernels run
-// on the current device, and the host never waits for them.
+// The GPU's matrix product, as the operators see it, and what its source files share. Kernels
+// run on the current device, and the host never waits for them.
 #pragma once
 
 #include "matmul/cuda/backward.h"
@@ -18,8 +18,6 @@ void scatter_gradient(const Scatter& scatter, const ScatterPlan& plan, const Dev
 void scatter_both_gradients(const Scatter& left, void* right_gradient, Size matrices_in_block,
                             void* stream);
 
-// One pass of a product, on the direct, the tiled or the pruned kernel.
-
 DirectLaunch describe_direct(const Pass& pass, const DirectPlan& plan);
 
 void run_tiled(const Pass& pass, const TiledPlan& plan, const ScratchLayout& layout, char* scratch,
@@ -29,13 +27,10 @@ void run_tiled(const Pass& pass, const TiledPlan& plan, const ScratchLayout& lay
 Leftovers run_pruned(Pass pass, const Plan& plan, const PrunedLayout& layout, char* scratch,
                      void* stream);
 
-// `across` has its lines adjacent, in aligned vectors, and its distinct matrices evenly spaced.
-TensorMap encode_tensor_map(Dtype dtype, const Operand& across, Size k);
-
 // Packs `launch.k` entries of each line into `launch.target`, and describes the copy in words.
 Operand packed(Dtype dtype, int semiring, const Operand& operand, PackLaunch launch, void* stream);
 
-// The kernels of one dtype. Each dtype compiles on its own.
+// These are instantiated in a translation unit for each dtype.
 
 template <class T>
 void launch_narrow(const Pass& pass, const Plan& plan, void* stream);

@@ -12,8 +12,8 @@ struct Leftovers {
   static constexpr int kSome = 1;
   static constexpr int kAll = 2;
 
-  int* share;  // Null where nothing is pruned.
-  unsigned char* marks;
+  int* share;            // One of the three above. Null where nothing is pruned.
+  unsigned char* marks;  // For each dense tile, whether it is left over.
   int side;
   Size down;
   Size across;

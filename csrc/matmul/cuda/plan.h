@@ -81,7 +81,7 @@ struct Plan {
 Plan choose_plan(const Product& product, const Device& device, const Overrides& overrides);
 // For a device that is short of memory: a dense plan whose scratch memory fits in `most_bytes`.
 Plan choose_plan_within(const Product& product, const Device& device, Size most_bytes);
-// Nothing, unless the product is narrow.
+// Nothing, unless the direct or the staged kernel suits the product, in one pass.
 std::optional<Plan> choose_log_plan(const Product& product, const Device& device,
                                     const Overrides& overrides);
 
@@ -126,7 +126,7 @@ inline Size split_length(const Product& product, Size pass_k, Size splits, Size 
                          std::optional<When> forced) {
   constexpr Size kForcedSplits = 3;
   const double affordable = product_bytes(product) / 2 / bytes_per_split(product);
-  splits = static_cast<Size>(min(static_cast<double>(splits), affordable));
+  splits = static_cast<Size>(min(real(splits), affordable));
   if (forced) splits = forced == When::kAlways ? max(splits, kForcedSplits) : 1;
   return round_up(ceil_div(pass_k, max<Size>(splits, 1)), unit);
 }
@@ -159,25 +159,18 @@ struct ScratchLayout : ScratchOffsets {
   }
 };
 
-// Rough running times in microseconds, good enough to tell which kernel suits a product.
-//
-// The constants were fitted to the times of 1,500 random shapes on an H100. Work is counted in
-// nanoseconds of one multiprocessor.
-
-double estimate_direct(const Product& product, const Device& device, const Plan& plan);
-double estimate_staged(const Product& product, const Device& device, const Plan& plan);
-double estimate_tiled(const Product& product, const Device& device, const Plan& plan);
-
-// The blocks of the tiled kernel that run at once on a multiprocessor, as far as they count for
-// speed.
+// The blocks of the tiled kernel that run at once on a multiprocessor, as far as they add speed.
 Size resident_blocks(const Product& product, const Device& device, TileShape shape);
 
+// The estimates of time are only good enough to tell which kernel suits a product. Their constants
+// were fitted to 1,500 random shapes on an H100. Times are in microseconds, and work is in
+// nanoseconds of one multiprocessor.
 struct Cost {
   double values;
   double with_indices;
 
   double in(const Product& product) const {
-    return product.indices.data == nullptr ? values : with_indices;
+    return product.wants_indices() ? with_indices : values;
   }
 };
 

@@ -9,8 +9,8 @@
 
 namespace tropical::cuda {
 
-// Starts copying a block's part of an operand into shared memory.
-// `first` is the part's first entry. Like stage(), this moves `room` on and returns the copy.
+// Starts copying a block's part of an operand into shared memory. `first` is the part's first
+// entry. Like stage(), this moves `room` on and returns the copy.
 template <class T>
 __device__ __forceinline__ const T* stage_operand(unsigned char*& room, const StagedLaunch& launch,
                                                   const Operand& operand, const LocalOperand& local,
@@ -38,11 +38,6 @@ __device__ __forceinline__ const T* stage_operand(unsigned char*& room, const St
     }
   }
   return stage<kStagedThreads>(room, first, bytes / sizeof(T));
-}
-
-template <class T>
-__device__ __forceinline__ const T* moved(const T* entry, int bytes) {
-  return reinterpret_cast<const T*>(reinterpret_cast<const char*>(entry) + bytes);
 }
 
 template <class Reducer>
@@ -98,7 +93,7 @@ __global__ void __launch_bounds__(kStagedThreads)
         states[i] = reducer.empty();
       }
     };
-    // With so few terms to an output, a division less is worth a second copy.
+    // With so few terms to an output, saving a division is worth duplicating the code.
     if (launch.plan.matrices == 1) {
       locate(true, find_lines);
     } else {

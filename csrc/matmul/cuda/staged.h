@@ -31,7 +31,7 @@ struct LocalOperand {
   }
 };
 
-// Several whole matrices, or some rows of one. conditional_t way its outputs are contiguous.
+// Several whole matrices, or some rows of one. Either way its outputs are contiguous.
 struct StagedPlan {
   int matrices;
   int rows;

@@ -1,4 +1,4 @@
-// Fits matrices or rows into the staged kernel's blocks, and estimates its time from what one does.
+// Fits matrices or rows into the staged kernel's blocks, and estimates its time block by block.
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -8,6 +8,7 @@
 namespace tropical::cuda {
 namespace {
 
+// The work of one block, in the units of plan.h.
 constexpr double kBlock = 140;
 constexpr double kStagedByte = 0.0036;
 // For one warp.
@@ -17,7 +18,7 @@ constexpr double kBankAccess = 0.13;
 constexpr double kOutput = 1.5;
 // Bytes that are staged again, or only fill gaps, mostly come from the L2 cache.
 constexpr double kStagedTraffic = 0.93;
-// In microseconds for each nanosecond of a block's work: no other block hides the first one's.
+// The latency of the first block, which no other hides: microseconds per nanosecond of its work.
 constexpr double kWait = 0.0014;
 
 // How many lanes wait for one bank of shared memory, if `lines` of them read `bytes` apart.
@@ -30,8 +31,6 @@ double bank_conflicts(Size lines, Size bytes) {
 double runs_of(const LocalOperand& local, Size lines, const Product& product) {
   return local.copy == Copy::kRunsOfBatches ? real(lines * product.k) : 0;
 }
-
-}  // namespace
 
 double estimate_staged(const Product& product, const Device& device, const Plan& plan) {
   const StagedPlan& staged = plan.staged;
@@ -60,10 +59,6 @@ double estimate_staged(const Product& product, const Device& device, const Plan&
       std::max(product_bytes(product), blocks * staged.shared_bytes * kStagedTraffic);
   return time_of_launch(blocks * per_block, bytes, device) + per_block * kWait;
 }
-
-namespace {
-
-// Fits as many matrices or rows into a block of the staged kernel as suit it.
 
 // Measured on an H100.
 constexpr Size kWantedBytes = Size{17} * 1024;
@@ -120,7 +115,7 @@ class Footprint {
   Copy copy_ = Copy::kStretch;
 };
 
-// The largest count from 1 to `most` whose bytes a block wants. They grow evenly over odd counts.
+// The largest count from 1 to `most` that fits in kWantedBytes. Bytes are linear in odd counts.
 template <class Bytes>
 Size fitting(Size most, const Bytes& bytes_of) {
   most = min(most, kWantedOutputs);

@@ -6,10 +6,6 @@
 
 namespace tropical::cuda {
 
-// A large step with a short K, which memory bounds. A thread owns a patch of 16 outputs that lie
-// far apart, and its neighbours own the outputs next to them. So every store of a warp is one run,
-// and many loads are in flight. Where the patch is a grid, each entry serves a whole row or column.
-
 constexpr int kNarrowThreads = 256;
 
 struct NarrowLaunch {
@@ -20,6 +16,9 @@ struct NarrowLaunch {
   Patches patches;
 };
 
+// A large, memory-bound step. A thread owns a patch of 16 outputs that lie far apart, and its
+// neighbours own the outputs next to them. So every store of a warp is contiguous, and many loads
+// are in flight. Where the patch is a grid, each entry serves a whole row or column.
 template <class Scoring, int Columns, bool WithIndices>
 __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score) == 4 ? 3 : 2)
     narrow_step(const __grid_constant__ NarrowLaunch launch) {
@@ -42,7 +41,7 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score
   const int terms = static_cast<int>(launch.k.size);
 #pragma unroll(Columns > 1 ? 2 : 1)
   for (int k = 0; k < terms; ++k, a += launch.k.stride[kA], b += launch.k.stride[kB]) {
-    // Or the compiler keeps a pointer for each entry, and spills them.
+    // Otherwise the compiler keeps a pointer for each entry, and spills them.
     asm("" : "+l"(a), "+l"(b));
     Score x[kRows];
     Score y[kPatchOutputs / kOutputsPerY];
@@ -71,10 +70,6 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score
   }
 }
 
-// One block runs tiny steps one after another, with a thread for each output. A barrier between
-// them costs far less than a launch. Loads are ordinary ones, because the block wrote what they
-// read.
-
 constexpr int kFusedThreads = 512;
 
 struct FusedLaunch {
@@ -82,6 +77,8 @@ struct FusedLaunch {
   bool minimizes;
 };
 
+// One block runs tiny steps in turn, with a thread for each output. A barrier between them costs
+// far less than a launch. Loads avoid the read-only cache, because the block wrote what they read.
 template <class Scoring>
 __global__ void __launch_bounds__(kFusedThreads)
     fused_steps(const __grid_constant__ FusedLaunch launch) {

@@ -1,6 +1,6 @@
-// A patch doubles four times, each time by cutting an axis in half and taking an output from both
-// halves. The innermost outputs are left to the lanes of a warp, whose stores then fill whole
-// lines.
+// Shares the outputs of a large narrow step among threads, in patches. A patch doubles four times,
+// each time by cutting an axis in half and taking an output from both halves. The innermost outputs
+// are left to the lanes of a warp, whose stores then fill whole cache lines.
 #include <algorithm>
 #include <optional>
 #include <span>

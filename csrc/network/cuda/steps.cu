@@ -37,7 +37,7 @@ __global__ void visit_numbers(const __grid_constant__ NumbersLaunch<Body> launch
   if (number < launch.count) launch.body(number);
 }
 
-// A thread calls body(number) for each.
+// Calls body(number) for each number below `count`, with a thread for each.
 template <class Body>
 void for_each_number(const Body& body, Size count, void* stream) {
   constexpr int kThreads = 128;

@@ -1,4 +1,4 @@
-// A block builds the tree of one source after another. Its threads share out the vertices.
+// Builds route trees. A block takes one source at a time, and its threads share the vertices.
 #include "paths/route_tree.h"
 #include "paths/routes.h"
 #include "platform/cuda/launch.cuh"

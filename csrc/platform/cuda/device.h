@@ -47,8 +47,8 @@ TT_INLINE constexpr int ceil_log2(Size x) { return x <= 1 ? 0 : floor_log2(x - 1
 
 // A team is the threads that share one item of work, such as the terms of an output.
 //
-// From its lowest bits up, a thread's number picks one of `spread` neighbouring items, a member of
-// that item's team, and a further group of items.
+// From its lowest bits up, a thread's number picks one of 2^spread_bits neighbouring items, a
+// member of that item's team, and a further group of items.
 struct Teams {
   int spread_bits;
   int size_bits;

@@ -23,6 +23,18 @@ inline void check(cudaError_t status) {
   throw std::runtime_error(message);
 }
 
+inline int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device));
+  return device;
+}
+
+inline int device_attribute(cudaDeviceAttr attribute, int device = current_device()) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, device));
+  return value;
+}
+
 struct Grid {
   Size x;
   Size y = 1;
@@ -74,17 +86,14 @@ void launch_dependent(void (*kernel)(Argument), Size blocks, int threads, void* 
   check(cudaLaunchKernelEx(&config, kernel, argument));
 }
 
-// The share of a multiprocessor's shared memory that so many blocks take.
+// The carveout that `blocks` blocks need, in percent of a multiprocessor's shared memory.
 template <class Argument>
 int shared_percent(void (*kernel)(Argument), int blocks) {
   int driver = 0;
   check(cudaDriverGetVersion(&driver));
-  if (driver < 12050) return cudaSharedmemCarveoutDefault;  // A launch cannot ask it for any.
-  int device = 0;
-  int whole = 0;
+  if (driver < 12050) return cudaSharedmemCarveoutDefault;  // It has no carveout per launch.
+  const int whole = device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor);
   cudaFuncAttributes built;
-  check(cudaGetDevice(&device));
-  check(cudaDeviceGetAttribute(&whole, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device));
   check(cudaFuncGetAttributes(&built, kernel));
   return min<Size>(ceil_div(100 * blocks * built.sharedSizeBytes, whole), 100);
 }
@@ -100,13 +109,8 @@ inline void fill_with_zeros(void* memory, Size bytes, void* stream) {
 }
 
 inline std::string current_architecture() {
-  int device = 0;
-  int major = 0;
-  int minor = 0;
-  check(cudaGetDevice(&device));
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
-  return "sm_" + std::to_string(major) + std::to_string(minor);
+  return "sm_" + std::to_string(device_attribute(cudaDevAttrComputeCapabilityMajor)) +
+         std::to_string(device_attribute(cudaDevAttrComputeCapabilityMinor));
 }
 
 // The built-in kernel, or in a user's semiring the one of that name.

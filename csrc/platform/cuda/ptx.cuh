@@ -1,14 +1,30 @@
-// Wrappers of PTX: loads, asynchronous copies into shared memory, and programmatic dependent
-// launch.
+// Building blocks of kernels, most of them PTX: vector loads, asynchronous copies into shared
+// memory, and programmatic dependent launch.
 #pragma once
 
 #include "platform/cuda/device.h"
 
 namespace tropical::cuda {
 
-template <class T>
-struct alignas(kVectorBytes) Vector {
-  T entries[kVectorWidth<T>];
+__device__ __forceinline__ int lane_id() { return threadIdx.x % kWarpSize; }
+__device__ __forceinline__ int warp_id() { return threadIdx.x / kWarpSize; }
+
+// Calls body(0) to body(Count - 1).
+template <int Count, class Body>
+__device__ __forceinline__ void unrolled(const Body& body) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) body(i);
+}
+
+template <class T, class Bytes>
+__device__ __forceinline__ const T* moved(const T* address, Bytes bytes) {
+  return reinterpret_cast<const T*>(reinterpret_cast<const char*>(address) + bytes);
+}
+
+// Aligned, so that it is loaded and stored in as few instructions as possible.
+template <class T, int Width = kVectorWidth<T>>
+struct alignas(min<int>(Width * sizeof(T), kVectorBytes)) Vector {
+  T entries[Width];
 };
 
 template <class T>
@@ -48,7 +64,7 @@ __device__ __forceinline__ unsigned pinned_address(const void* shared) {
   return __shfl_sync(kWholeWarp, shared_address(shared), threadIdx.x % kWarpSize);
 }
 
-// Of 8 or 16 bytes. nvcc 13.0 can hang on a pointer that is made from such an address.
+// Loads 8 or 16 bytes. nvcc 13.0 can hang on a pointer that is made from such an address.
 template <class T>
 __device__ __forceinline__ T load_shared(unsigned address) {
   conditional_t<sizeof(T) == kVectorBytes, int4, int2> bits;
@@ -112,9 +128,8 @@ __device__ __forceinline__ void await_copy_groups() {
 #endif
 }
 
-// Copies a stretch of global memory into shared memory, in vectors wherever it starts.
-// Starts the copy into `room`, which has staged_bytes() for it and moves past them. Returns where
-// the entries will be, once the block has awaited its copies and met at a barrier.
+// Starts copying a stretch of global memory into shared memory, in vectors however it is aligned.
+// Advances `room` by staged_bytes(), and returns where the entries are after await_staging().
 template <int Threads, class T>
 __device__ __forceinline__ const T* stage(unsigned char*& room, const T* source, int count) {
   constexpr int kWidth = kVectorWidth<T>;
@@ -148,7 +163,7 @@ __device__ __forceinline__ void trigger_dependent_launch() {
 }
 
 // In a dependent launch, each block that reads what the kernel before it writes must call this. At
-// least one block must in any case, or later kernels could overtake that one.
+// least one block must in any case, or later kernels could overtake the earlier one.
 __device__ __forceinline__ void wait_for_prerequisite_grids() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

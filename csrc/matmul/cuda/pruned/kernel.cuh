@@ -1,5 +1,6 @@
-// What becomes of a tile's outputs after its sweeps. The settled ones are stored. If few remain,
-// the block takes all their terms, and otherwise it leaves them to the dense kernel.
+// The pruned product. A block owns a square tile of outputs, and sweeps it with the candidates of
+// its rows, then with those of its columns. Where the candidates are many, it streams the other
+// operand through shared memory. matmul/pruning.h explains the method.
 #pragma once
 
 #include "matmul/cuda/epilogue.cuh"
@@ -9,7 +10,8 @@
 
 namespace tropical::cuda {
 
-// Lies in shared memory.
+// Finishes a tile after its sweeps, and lies in shared memory. Outputs that the bound settles are
+// stored. If few remain, the block takes all their terms, and else leaves them to the dense kernel.
 template <class Scoring>
 class Outcome {
   using T = typename Scoring::Entry;
@@ -117,11 +119,7 @@ class Outcome {
   Winner<Score> of_warp_[kPrunedThreads / kWarpSize];
 };
 
-// The pruned product. A block owns a square tile of outputs, and sweeps it with the candidates of
-// its rows, then with those of its columns. Where the candidates are many, it streams the other
-// operand through shared memory.
-
-// Counts only the matrices that are not broadcast, as the lists and the maps do.
+// A batch's number among the matrices that are not broadcast, which index lists and tensor maps.
 __device__ __forceinline__ Size distinct_number(const BatchLayout& layout, Size batch) {
   Size number = 0;
   Size step = 1;
@@ -161,10 +159,10 @@ class PrunedTile {
   __device__ void run() {
     // What the first sweep found waits in local memory.
     Winner<Score> earlier[kLines * kLines];
-    const auto [first_side, last_side] = finder();
+    const auto [first_side, last_side] = prepare();
 #pragma unroll 1
     for (int side = first_side; side <= last_side; ++side) {
-      ListReader<Score> list(list_of(side), shared_.windows[warp()]);
+      ListReader<Score> list(list_of(side), shared_.windows[warp_id()]);
       Sweep<Scoring> sweep(launch_.pass, list);
       run(sweep, side);
 #pragma unroll
@@ -186,7 +184,7 @@ class PrunedTile {
           if (side < last_side) {
             earlier[row * kLines + i] = winner;
           } else {
-            shared_.outcome.take(launch_.pass, warp() * kLines + row, i * kWarpSize + lane(),
+            shared_.outcome.take(launch_.pass, warp_id() * kLines + row, i * kWarpSize + lane_id(),
                                  winner);
           }
         }
@@ -202,11 +200,9 @@ class PrunedTile {
     int last;
   };
 
-  static __device__ int lane() { return threadIdx.x % kWarpSize; }
-  static __device__ int warp() { return threadIdx.x / kWarpSize; }
-
-  // One sweep is enough if its candidates are all the entries that are not the zero.
-  __device__ Sides finder() {
+  // Loads the tile's cuts and bundles, and returns the sides to sweep. One is enough if its
+  // candidates are all of its entries other than the semiring's zero.
+  __device__ Sides prepare() {
     if (threadIdx.x < 2) {
       const TileNumber tile = launch_.order.tile(0, blockIdx.x);
       shared_.all[threadIdx.x] = {0, kLongestPrunedPass, 0};
@@ -240,7 +236,7 @@ class PrunedTile {
 
   __device__ const Candidate<Score>* list_of(int side) const {
     return static_cast<Candidate<Score>*>(launch_.lists[side].candidates) +
-           Size{shared_.bundle_numbers[side][warp()]} * launch_.pitch;
+           Size{shared_.bundle_numbers[side][warp_id()]} * launch_.pitch;
   }
 
   __device__ void run(Sweep<Scoring>& sweep, int side) const {
@@ -257,15 +253,15 @@ class PrunedTile {
     }
 #endif
     sweep.run_in_place(launch_.across[other], shared_.outcome.batch, first_line,
-                       launch_.lists[side].bundles[shared_.bundle_numbers[side][warp()]]);
+                       launch_.lists[side].bundles[shared_.bundle_numbers[side][warp_id()]]);
   }
 
   // A barrier. Returns the first of this thread's outputs in a row of its warp. They lie a warp's
   // width apart in the tile, so that stores coalesce.
   __device__ Winner<Score>* exchanged(const Sweep<Scoring>& sweep, int side, int row) const {
     auto& exchange = *static_cast<Exchange*>(slabs_);
-    const int down = side == 0 ? warp() : lane();
-    const int across = side == 0 ? lane() : warp();
+    const int down = side == 0 ? warp_id() : lane_id();
+    const int across = side == 0 ? lane_id() : warp_id();
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kLines; ++i) {
@@ -273,7 +269,7 @@ class PrunedTile {
           side == 0 ? sweep.winner(row, i) : sweep.winner(i, row);
     }
     __syncthreads();
-    return &exchange[warp()][lane() % kLines * kWarpSize + lane() / kLines];
+    return &exchange[warp_id()][lane_id() % kLines * kWarpSize + lane_id() / kLines];
   }
 
   const PrunedLaunch& launch_;

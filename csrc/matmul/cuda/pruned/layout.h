@@ -6,15 +6,15 @@
 
 namespace tropical::cuda {
 
-// From one k to the next there are then fewer bytes than an int can count.
+// Keeps the stride along k, in bytes, within an int.
 constexpr Size kMostPrunedLines = Size{1} << 27;
 
-// An operand is read along k for its candidates, and across its lines to meet those of the other.
-// It is copied for each of these that it cannot serve in place.
+// An operand is read along k to select its candidates, and across its lines to meet the other's.
+// It is copied for each of these reads that its strides do not suit.
 inline bool serves_along_k(const Operand& operand) { return operand.k_stride == 1; }
 
 inline bool serves_across(const Product& product, const Operand& operand) {
-  const BatchLayout batch = without_broadcast(operand).batch;
+  const BatchLayout batch = operand.batch.distinct();
   const bool is_stack =
       batch.rank == 0 || (batch.rank == 1 && batch.stride(0) >= product.k * operand.k_stride);
   return is_stack && lies_in_vectors(transposed(operand, product.k), product.dtype) &&

@@ -24,7 +24,7 @@ TT_INLINE constexpr int slab_bytes(Dtype dtype) {
 template <class T>
 constexpr int kBundleLines = bundle_lines(kDtypeOf<T>);
 
-// A bundle has one list, sorted by slab, then by line, then by k. So are the codes.
+// A bundle has one list, sorted by slab, then by line, then by k. Codes rise in that order.
 template <class Score>
 struct alignas(2 * sizeof(Score)) Candidate {
   static constexpr int kEndOfList = 0x7ffffffe;
@@ -52,11 +52,11 @@ struct Lists {
   int bundles_in_matrix;
 };
 
-// The end of a list, and what a warp reads ahead of it.
+// Room for the end marker of a list, and for a warp's reading ahead past it.
 constexpr int kListPadding = 2 * kWarpSize + 1;
 
 struct Control {
-  int tallies[2 * pruning::kLevels];  // Of the probes, for each way and level.
+  int tallies[2 * pruning::kLevels];  // Of the probes, without offsets and with them.
   pruning::Verdict verdict;
   int leftover_share;
 };
@@ -80,7 +80,7 @@ struct SelectLaunch {
   Operand operands[2];  // With k adjacent, and without their broadcast dimensions.
 };
 
-// How TMA finds a slab. Only the driver knows what is inside.
+// An opaque CUtensorMap, which describes an operand to TMA. NVRTC lacks the driver's header.
 struct alignas(64) TensorMap {
   unsigned long long words[16];
 };

@@ -1,4 +1,4 @@
-// The two small kernels that look at the data. See pruning/probe.h.
+// Two small kernels that sample the data to decide whether pruning pays: see matmul/pruning.h.
 #pragma once
 
 #include "matmul/cuda/pruned/lists.h"
@@ -49,20 +49,16 @@ __global__ void __launch_bounds__(pruning::kAveragedLines* kWarpSize)
 // Sorts each series across the block, from the highest down: a bitonic network.
 template <class Score, int Series>
 __device__ void sort_in_block(Score (&own)[Series], Score (&shared)[Series][pruning::kGroups]) {
-  const auto each = [](const auto& body) {
-#pragma unroll
-    for (int series = 0; series < Series; ++series) body(series);
-  };
   const auto publish = [&] {
     __syncthreads();
-    each([&](int series) { shared[series][threadIdx.x] = own[series]; });
+    unrolled<Series>([&](int series) { shared[series][threadIdx.x] = own[series]; });
     __syncthreads();
   };
 #pragma unroll 1
   for (int run = 2; run <= pruning::kGroups; run *= 2) {
     const auto keep = [&](int gap, const auto& other) {
       const bool takes_higher = ((threadIdx.x & run) == 0) == ((threadIdx.x & gap) == 0);
-      each([&](int series) {
+      unrolled<Series>([&](int series) {
         const Score rival = other(series);
         if ((rival > own[series]) == takes_higher) own[series] = rival;
       });
@@ -80,7 +76,7 @@ __device__ void sort_in_block(Score (&own)[Series], Score (&shared)[Series][prun
   publish();
 }
 
-// A lane of the warp stands for a way and a level.
+// Each lane has the failures at one level: half of the warp without offsets, and half with them.
 __device__ __forceinline__ void give_verdict(Control& control, const pruning::Ladder& ladder,
                                              int failures) {
   pruning::Way way{0, __shfl_sync(kWholeWarp, failures, pruning::kLevels - 1, pruning::kLevels)};
@@ -157,7 +153,7 @@ __global__ void __launch_bounds__(pruning::kGroups)
     return Bound::cut_at(sorted[2 * (way % kWays) + side][launch.ladder.ranks[level]], way % kWays);
   };
   const bool settled = covered && Bound{scoring}.settles(best, output.addend, cut(0), cut(1));
-  // A tally counts the probes beside their failures, so it needs no fence.
+  // One word counts both the finished probes and their failures, so no fence is needed.
   constexpr int kProbe = 1 << 16;
   constexpr int kAllProbes = pruning::kProbedOutputs * kProbe;
   const int own = kProbe + (settled ? 0 : 1);

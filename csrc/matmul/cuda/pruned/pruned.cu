@@ -17,12 +17,11 @@ auto find_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
-}  // namespace
-
-// Describes an operand to TMA, the tensor memory accelerator of Hopper.
+// Describes an operand to TMA, the tensor memory accelerator of Hopper. `across` has its lines
+// adjacent, in aligned vectors, and its distinct matrices evenly spaced.
 TensorMap encode_tensor_map(Dtype dtype, const Operand& across, Size k) {
   static const auto encode = find_encoder();
-  const BatchLayout batch = without_broadcast(across).batch;
+  const BatchLayout batch = across.batch.distinct();
   const auto count = [](Size size) { return static_cast<cuuint64_t>(size); };
   const int bytes = size_of(dtype);
   const cuuint64_t sizes[] = {count(across.lines), count(k), count(batch.count())};
@@ -43,10 +42,8 @@ TensorMap encode_tensor_map(Dtype dtype, const Operand& across, Size k) {
   return bit_cast<TensorMap>(map);
 }
 
-namespace {
-
-// With `length` adjacent entries in each line. Under a minimum, and with no order reversed, a
-// packed word holds its entries as they are.
+// A copy with `length` adjacent entries in each line. Packing for max_min leaves entries unchanged,
+// so the packing kernel serves as a plain copy.
 Operand copied(Dtype dtype, const Operand& operand, Size length, PackLaunch launch, void* stream) {
   launch.k = static_cast<int>(length);
   Operand copy = packed(dtype, kMaxMin, operand, launch, stream);

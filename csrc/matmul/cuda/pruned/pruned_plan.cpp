@@ -1,5 +1,4 @@
 // Decides from sizes alone whether a product is worth a look at its data, and lays out its pruning.
-#include "matmul/cuda/plan.h"
 #include "matmul/cuda/pruned/layout.h"
 #include "matmul/pruning.h"
 
@@ -7,7 +6,7 @@ namespace tropical::cuda {
 namespace {
 
 // In microseconds, measured on an H100.
-constexpr double kLook = 20;  // What data that cannot be pruned loses.
+constexpr double kLook = 20;  // Lost on data that turns out not to prune.
 constexpr double kAffordableShare = 0.045;
 
 bool can_prune(const Product& product) {
@@ -18,7 +17,7 @@ bool can_prune(const Product& product) {
   return pruning::can_prune(product) && tiles <= kMaxBlocks && lines <= kMostPrunedLines;
 }
 
-// In a tile. Integers take two more instructions a term, and 16-bit floats are rounded.
+// In one tile. Integers take two more instructions a term, and 16-bit floats must be rounded.
 double per_candidate(Dtype dtype) {
   if (!is_float(dtype)) return 1.7;
   return size_of(dtype) == 2 ? 1.07 : 0.89;

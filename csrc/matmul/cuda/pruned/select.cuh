@@ -1,4 +1,6 @@
-// Finds a line's threshold among the maxima of its groups, which a warp holds in registers.
+// Writes the lists of candidates. A block owns a bundle of lines. Each warp first finds one line's
+// threshold among the maxima of its groups. Then the warps take turns at the slabs of all lines, in
+// the order of the list.
 #pragma once
 
 #include "matmul/cuda/pruned/lists.h"
@@ -29,7 +31,7 @@ __device__ __forceinline__ unsigned sum_up_to_lane(unsigned count) {
 // The highest score that more than `rank` of a warp's maxima reach, found a bit at a time.
 template <class Score>
 __device__ Score score_at_rank(const Score (&maxima)[kGroupsInLane], int rank) {
-  using Key = conditional_t<sizeof(Score) == sizeof(int), unsigned, unsigned long long>;
+  using Key = Unsigned<sizeof(Score)>;
   constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
   // Keys order as their scores do. Those beyond either infinity are NaN, which nothing reaches.
   const auto score_of = [](Key key) {
@@ -47,9 +49,6 @@ __device__ Score score_at_rank(const Score (&maxima)[kGroupsInLane], int rank) {
   return found == 0 ? lowest<Score>() : score_of(found);
 }
 
-// Writes the lists of candidates. A block owns a bundle. Each warp first finds the threshold of one
-// line. Then the warps take turns at the slabs of all lines, in the order of the list.
-
 template <class Scoring>
 class Selection {
   using T = typename Scoring::Entry;
@@ -59,9 +58,7 @@ class Selection {
   static constexpr int kRun = kSlabTerms / kWarpSize;  // A lane's share of a slab of one line.
 
   template <class Entry>
-  struct alignas(min<int>(kRun * sizeof(Entry), kVectorBytes)) Run {
-    Entry of[kRun];
-  };
+  using Run = Vector<Entry, kRun>;
 
  public:
   struct Shared {
@@ -83,12 +80,12 @@ class Selection {
     last_line_ = static_cast<int>(min<Size>(operand.lines - first_line, kLines)) - 1;
   }
 
-  // Fails if the list has no room, which takes lines whose high entries share few groups.
+  // Fails if the list has no room, as when a line's high entries crowd into few groups.
   __device__ bool write(int rank, Shared& shared) const {
     const Score threshold = find_threshold(rank);
-    if (lane() == 0) {
-      shared.thresholds[warp()] = threshold;
-      static_cast<Score*>(lists_.cuts)[Size{number_} * kLines + warp()] =
+    if (lane_id() == 0) {
+      shared.thresholds[warp_id()] = threshold;
+      static_cast<Score*>(lists_.cuts)[Size{number_} * kLines + warp_id()] =
           Bound::cut_at(threshold, sign_ != 0);
     }
     __syncthreads();
@@ -96,11 +93,8 @@ class Selection {
   }
 
  private:
-  static __device__ int lane() { return threadIdx.x % kWarpSize; }
-  static __device__ int warp() { return threadIdx.x / kWarpSize; }
-
-  // Reads one run from each of several places, of which none starts after `last_k`. Past the end of
-  // a line lies the zero.
+  // Reads one run from each of several places, of which none starts after `last_k`. Entries past
+  // the end of a line read as the semiring's zero.
   template <int Count, class Place>
   __device__ void read(Run<Score> (&scores)[Count], int last_k, const Place& place) const {
     const Scoring scoring{launch_.minimizes};
@@ -112,13 +106,13 @@ class Selection {
 #pragma unroll
       for (int i = 0; i < Count * kRun; ++i) {
         const Entry entry = place(i / kRun);
-        runs[i / kRun].of[i % kRun] =
+        runs[i / kRun].entries[i % kRun] =
             entry.k + i % kRun < launch_.k ? at(entry)[i % kRun] : scoring.zero();
       }
     }
 #pragma unroll
     for (int i = 0; i < Count * kRun; ++i) {
-      scores[i / kRun].of[i % kRun] = scoring.to_score(runs[i / kRun].of[i % kRun]);
+      scores[i / kRun].entries[i % kRun] = scoring.to_score(runs[i / kRun].entries[i % kRun]);
     }
   }
 
@@ -145,18 +139,18 @@ class Selection {
     for (Score& maximum : maxima) maximum = Bound::zero();
     bool covered = true;
 #pragma unroll 1
-    for (int k = lane() * kRun; k < launch_.k; k += pruning::kGroups) {
+    for (int k = lane_id() * kRun; k < launch_.k; k += pruning::kGroups) {
       Run<Score> scores[kRuns];
       read(scores, k + (kRuns - 1) * kSlabTerms,
-           [&](int i) { return Entry{warp(), k + i * kSlabTerms}; });
+           [&](int i) { return Entry{warp_id(), k + i * kSlabTerms}; });
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
         const Run<Score> offsets = offsets_at(k + run * kSlabTerms);
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
-          covered &= Bound::covers(scores[run].of[i]);
+          covered &= Bound::covers(scores[run].entries[i]);
           Score& maximum = maxima[run * kRun + i];
-          maximum = larger_number(maximum, ranked(scores[run].of[i], offsets.of[i]));
+          maximum = larger_number(maximum, ranked(scores[run].entries[i], offsets.entries[i]));
         }
       }
     }
@@ -170,13 +164,13 @@ class Selection {
     Bundle bundle{};
 #pragma unroll 1
     for (int round = 0; round * kLines * kSlabTerms < launch_.k; ++round) {
-      const int slab = round * kLines + warp();
-      const int k = slab * kSlabTerms + lane() * kRun;
+      const int slab = round * kLines + warp_id();
+      const int k = slab * kSlabTerms + lane_id() * kRun;
       Run<Score> scores[kLines];
       read(scores, k, [&](int line) { return Entry{line, k}; });
       const Run<Score> offsets = offsets_at(k);
       const auto is_chosen = [&](int line, int i) {
-        return ranked(scores[line].of[i], offsets.of[i]) > shared.thresholds[line];
+        return ranked(scores[line].entries[i], offsets.entries[i]) > shared.thresholds[line];
       };
       // One scan serves all lines, with a byte for each.
       unsigned own = 0;
@@ -187,13 +181,13 @@ class Selection {
       }
       const unsigned through = sum_up_to_lane(own);
       const unsigned totals = __shfl_sync(kWholeWarp, through, kWarpSize - 1);
-      if (lane() == 0) shared.counts[round % 2][warp()] = __dp4a(totals, 0x01010101U, 0U);
+      if (lane_id() == 0) shared.counts[round % 2][warp_id()] = __dp4a(totals, 0x01010101U, 0U);
       __syncthreads();
       int start = 0;
 #pragma unroll
       for (int other = 0; other < kLines; ++other) {
         const int count = shared.counts[round % 2][other];
-        if (other == warp()) start = bundle.candidates;
+        if (other == warp_id()) start = bundle.candidates;
         if (bundle.candidates == 0) bundle.first_slab = round * kLines + other;
         if (count > 0) bundle.end_slab = round * kLines + other + 1;
         bundle.candidates += count;
@@ -205,7 +199,7 @@ class Selection {
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
           if (chosen >> (line * kRun + i) & 1)
-            *place++ = {scores[line].of[i], code_of<T>(slab, line, k + i)};
+            *place++ = {scores[line].entries[i], code_of<T>(slab, line, k + i)};
         }
       }
     }

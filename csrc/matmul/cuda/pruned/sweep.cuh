@@ -1,4 +1,7 @@
-// A warp's way through its list. A window of it lies in shared memory, and the next in registers.
+// One of a pruned tile's two sweeps: the candidates of one operand meet all lines of the other.
+//
+// A warp walks its bundle's list, so its lanes never diverge. Each lane meets a candidate with a
+// few adjacent lines of the other operand, which it reads as one vector.
 #pragma once
 
 #include "matmul/cuda/pruned/lists.h"
@@ -6,6 +9,7 @@
 
 namespace tropical::cuda {
 
+// Reads a warp's list. A window of it lies in shared memory, and the next one in registers.
 template <class Score>
 class ListReader {
   using Entry = Candidate<Score>;
@@ -54,16 +58,13 @@ class ListReader {
   Entry next_;
 };
 
-// Slabs on their way through shared memory, brought by TMA. No barrier holds the
-// whole block, so a warp with a short share of one slab goes on to the next.
-
 struct RingBarriers {
   unsigned long long filled[kPrunedStages];
   unsigned long long drained[kPrunedStages];
 };
 
-// On sm_120 a copy to the cluster's memory becomes a call into the driver. Older compilers know no
-// other, nor that device.
+// On sm_120 a copy to shared::cluster becomes a call into the driver. Compilers before 12.8 have no
+// other target, but cannot build for sm_120 either.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
 #define TT_BULK_TARGET "shared::cta"
 #else
@@ -71,6 +72,8 @@ struct RingBarriers {
 #endif
 
 #if __CUDA_ARCH__ >= 900
+// Streams slabs through shared memory by TMA. No barrier holds the whole block, so a warp with few
+// candidates in one slab goes on to the next.
 template <int SlabBytes>
 class SlabRing {
   static constexpr int kWarps = kPrunedThreads / kWarpSize;
@@ -84,7 +87,7 @@ class SlabRing {
     Bundle slabs;
   };
 
-  // A barrier: the whole block must call it. `barriers` serve once.
+  // A barrier: the whole block must call it. `barriers` cannot be used again.
   __device__ SlabRing(const Source& source, RingBarriers& barriers, void* stages)
       : source_(source), barriers_(pinned_address(&barriers)), stages_(shared_address(stages)) {
     if (threadIdx.x == 0) {
@@ -155,21 +158,13 @@ class SlabRing {
 };
 #endif
 
-// One of a tile's two sweeps: the candidates of one operand meet all lines of the other.
-//
-// A warp walks its bundle's list, so its lanes never diverge. Each lane meets a candidate with a
-// few adjacent lines of the other operand, which it reads as one vector.
-
 template <class Scoring>
 class Sweep {
   using T = typename Scoring::Entry;
   using Score = typename Scoring::Score;
   using Bound = pruning::Bound<Scoring>;
   static constexpr int kLines = kBundleLines<T>;
-
-  struct alignas(kLines * sizeof(T)) Entries {
-    T of[kLines];
-  };
+  using Entries = Vector<T, kLines>;
 
  public:
   __device__ Sweep(const Pass& pass, ListReader<Score>& list)
@@ -186,7 +181,7 @@ class Sweep {
     const auto step = static_cast<unsigned>(other.k_stride * sizeof(T));
 #pragma unroll 1
     for (int slab = own.first_slab; slab < own.end_slab; ++slab) {
-      fold(slab, [&](int /*line*/, int code) {
+      reduce(slab, [&](int /*line*/, int code) {
         const auto k = static_cast<unsigned long long>(k_of(code));
         return *reinterpret_cast<const Entries*>(first + k * step);
       });
@@ -199,7 +194,7 @@ class Sweep {
     const unsigned own =
         pinned_address(static_cast<const Entries*>(stages) + threadIdx.x % kWarpSize);
     ring.for_each([&](int slab, unsigned stage) {
-      fold(slab, [&](int line, unsigned code) {
+      reduce(slab, [&](int line, unsigned code) {
         // Addresses wrap, so one multiply-add finds the entries from the whole code.
         const unsigned origin = own + stage - code_of<T>(slab, line, slab * kSlabTerms) * kStep;
         return load_shared<Entries>(code * kStep + origin);
@@ -207,15 +202,15 @@ class Sweep {
     });
   }
 
-  // Of a line of the bundle, and one of this lane's lines of the other operand.
+  // `own` is a line of the bundle, and `other` one of this lane's lines of the other operand.
   __device__ Winner<Score> winner(int own, int other) const {
     return {Bound::tidy(best_[own][other].score), k_of(best_[own][other].k)};
   }
 
  private:
   template <class Read>
-  __device__ void fold(int slab, const Read& read) {
-    // After a refill, the lines that were done take nothing.
+  __device__ void reduce(int slab, const Read& read) {
+    // After a refill, lines that were already finished find no candidates.
 #pragma unroll 1
     do {
 #pragma unroll
@@ -224,7 +219,7 @@ class Sweep {
           const Entries entries = read(line, candidate.code);
 #pragma unroll
           for (int i = 0; i < kLines; ++i) {
-            const Score other = bound_.scoring.to_score(entries.of[i]);
+            const Score other = bound_.scoring.to_score(entries.entries[i]);
             const Score term = bound_.quick_term(candidate.score, other);
             Winner<Score>& best = best_[line][i];
             assign_if(term > best.score, best.k, candidate.code);

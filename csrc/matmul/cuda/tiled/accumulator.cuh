@@ -18,7 +18,7 @@ class Accumulator {
 
  public:
   template <class Loop>
-  __device__ void fold(const Loop& loop, const Word* stage, int slab) {
+  __device__ void reduce(const Loop& loop, const Word* stage, int slab) {
     constexpr int kChunks = Tile::kDepth / Tile::kChunk;
     constexpr int kUnrolledChunks = max(Loop::kUnrolledWords / Tile::kChunk, 1);
     constexpr int kUnrolledVectors = min(Loop::kUnrolledWords, Tile::kChunk) / kVectorWidth<Word>;
@@ -30,7 +30,7 @@ class Accumulator {
       each([&](int i, int j) { earlier[i][j] = best_[i][j]; });
 #pragma unroll kUnrolledVectors
       for (int k = 0; k < Tile::kChunk; k += kVectorWidth<Word>) {
-        fold_vectors(loop, a + chunk * Tile::kChunk + k, b + chunk * Tile::kChunk + k);
+        reduce_vectors(loop, a + chunk * Tile::kChunk + k, b + chunk * Tile::kChunk + k);
       }
       if constexpr (Tile::kHasIndices) {
         each([&](int i, int j) {
@@ -44,8 +44,8 @@ class Accumulator {
 
   // Takes in the terms in a stage's padding, which count as the first chunk of `slab`.
   template <class Words>
-  __device__ void fold_padding(typename Words::Scoring scoring, const Word* stage, int slab,
-                               int terms) {
+  __device__ void reduce_padding(typename Words::Scoring scoring, const Word* stage, int slab,
+                                 int terms) {
     const Word* a = stage + first_row() * Tile::kPitch + Tile::kDepth;
     const Word* b = stage + Tile::kFirstColumnSlot + first_column() * Tile::kPitch + Tile::kDepth;
 #pragma unroll 1
@@ -63,7 +63,7 @@ class Accumulator {
 
   // Takes in the first terms of a stage, one by one.
   template <int Lanes, class Loop>
-  __device__ void fold_singly(const Loop& loop, const Word* stage, int terms) {
+  __device__ void reduce_singly(const Loop& loop, const Word* stage, int terms) {
     const Word* a = stage + first_row() * Tile::kPitch;
     const Word* b = stage + Tile::kFirstColumnSlot + first_column() * Tile::kPitch;
 #pragma unroll 1
@@ -71,8 +71,8 @@ class Accumulator {
       const int word = k / Lanes;
       each([&](int i, int j) {
         best_[i][j] =
-            loop.fold_lane(best_[i][j], a[i * Tile::kLaneRows * Tile::kPitch + word],
-                           b[j * Tile::kLaneColumns * Tile::kPitch + (word ^ 1)], k % Lanes);
+            loop.reduce_lane(best_[i][j], a[i * Tile::kLaneRows * Tile::kPitch + word],
+                             b[j * Tile::kLaneColumns * Tile::kPitch + (word ^ 1)], k % Lanes);
       });
     }
   }
@@ -144,7 +144,7 @@ class Accumulator {
   }
 
   template <class Loop>
-  __device__ void fold_vectors(const Loop& loop, const Word* a, const Word* b) {
+  __device__ void reduce_vectors(const Loop& loop, const Word* a, const Word* b) {
     Vector<Word> columns[kColumns];
 #pragma unroll
     for (int j = 0; j < kColumns; ++j) {
@@ -157,10 +157,10 @@ class Accumulator {
       for (int k = 0; k < kVectorWidth<Word>; k += 2) {
 #pragma unroll
         for (int j = 0; j < kColumns; ++j) {
-          // The pairs of b are swapped: see panel.cuh.
-          best_[i][j] =
-              loop.fold(best_[i][j], row.entries[k], columns[j].entries[k + 1], row.entries[k + 1],
-                        columns[j].entries[k], (i * kVectorWidth<Word> + k) / 2 * kColumns + j);
+          // The pairs of b are swapped: see pipeline.cuh.
+          best_[i][j] = loop.reduce(best_[i][j], row.entries[k], columns[j].entries[k + 1],
+                                    row.entries[k + 1], columns[j].entries[k],
+                                    (i * kVectorWidth<Word> + k) / 2 * kColumns + j);
         }
       }
     }

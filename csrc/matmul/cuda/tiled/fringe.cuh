@@ -32,14 +32,14 @@ class FringedPipeline : public Pipeline<Tile> {
 
   // A barrier: the whole block must call it.
   __device__ void advance() {
-    fold_fringe(this->entries(), this->slab() * Tile::kDepth);
+    reduce_fringe(this->entries(), this->slab() * Tile::kDepth);
     Pipeline<Tile>::advance();
   }
 
-  // After the last slab: folds the fringe's terms into all outputs, and writes the fringe's own.
+  // After the last slab: adds the fringe's terms to all outputs, and writes the fringe's own.
   __device__ void finish(Accumulator<Tile>& accumulator, const Pass& pass, Size batch) {
     const int terms = this->fringe_terms();
-    accumulator.template fold_padding<Words>(scoring_, this->last_slab(), this->slab(), terms);
+    accumulator.template reduce_padding<Words>(scoring_, this->last_slab(), this->slab(), terms);
     each_place([&](int place, int row, int column) {
       if (!this->a.owns_with_fringe(row) || !this->b.owns_with_fringe(column)) return;
       Winner<Score> winner = state(place);
@@ -82,7 +82,7 @@ class FringedPipeline : public Pipeline<Tile> {
     }
   }
 
-  __device__ void fold_fringe(const Word* stage, int first_k) const {
+  __device__ void reduce_fringe(const Word* stage, int first_k) const {
     each_place([&](int place, int row, int column) {
       const Word* x = row_in(stage, row);
       const Word* y = column_in(stage, column);

@@ -16,7 +16,7 @@ constexpr int kMostResidentThreads = 1024;
 constexpr int kMostResidentThreads = 1536;
 #endif
 
-// False if this block has none. Branches here would move its number out of the uniform registers.
+// False if this block has no tile. Branches here would move `tile` out of the uniform registers.
 template <class Tile>
 __device__ __forceinline__ bool find_tile(const TiledLaunch& launch, TileNumber& tile) {
   const unsigned halves = Tile::kSide == kSmallSide && launch.tail.is_this_launch ? 1 : 0;
@@ -43,14 +43,14 @@ __global__ void __launch_bounds__(Tile::kThreads,
   TileNumber tile;
   // The vote tells the compiler that the answer is uniform.
   if (!__all_sync(kWholeWarp, find_tile<Tile>(launch, tile))) {
-    // One further block keeps the tail from ending before the launch ahead of it.
+    // A spare last block keeps the tail's launch from finishing before the main one.
     if (launch.tail.is_this_launch && blockIdx.x == gridDim.x - 1) wait_for_prerequisite_grids();
     return;
   }
   conditional_t<(Tile::kFringe > 0), FringedPipeline<Words, Tile>, Pipeline<Tile>> pipeline(
       launch, tile, Words::kLanes, shared.stages);
   Accumulator<Tile> accumulator;
-  fold_tile<Words>(launch, accumulator, pipeline);
+  run_mainloop<Words>(launch, accumulator, pipeline);
   if constexpr (Tile::kFringe > 0) pipeline.finish(accumulator, launch.pass, tile.batch);
 
   const Pass& pass = launch.pass;

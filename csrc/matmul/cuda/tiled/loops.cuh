@@ -1,6 +1,6 @@
 // The inner loops. Each keeps an output's best term in one word, and has:
 //   start()                     the word before any term
-//   fold(best, x, y, u, v, n)   takes in the terms of x with y and of u with v; n numbers the call
+//   reduce(best, x, y, u, v, n) takes in the terms of x with y and of u with v; n numbers the call
 //   settle(best)                after a chunk, makes the word fit for improved()
 //   improved(best, earlier)     whether the chunk holds the winner so far
 //   score(best)                 after the last chunk
@@ -11,8 +11,8 @@
 
 namespace tropical::cuda {
 
-// Unrolled loops take most of the build's time. A term that is a minimum waits for the same pipe as
-// the maximum, which leaves time to spare for running a loop.
+// Unrolled loops take most of the build's time. A term that is a minimum competes with the maximum
+// for one pipe, so the overhead of a rolled loop is free there.
 template <class Words>
 TT_INLINE constexpr int worth_unrolling(int words) {
   using Operation = typename Words::Operation;
@@ -34,7 +34,7 @@ struct ExactLoop {
   typename Words::Scoring scoring;
 
   static __device__ Word start() { return bit_cast<Word>(lowest<typename Words::Entry>()); }
-  __device__ Word fold(Word best, Word x, Word y, Word u, Word v, int /*number*/) const {
+  __device__ Word reduce(Word best, Word x, Word y, Word u, Word v, int /*number*/) const {
     Score most = score(best);
 #pragma unroll
     for (int lane = 0; lane < Words::kLanes; ++lane) {
@@ -67,7 +67,7 @@ struct PlainLoop {
   static __device__ Word start() {
     return lowest<conditional_t<Words::kHasSentinel, Score, Entry>>();
   }
-  __device__ Word fold(Word best, Word x, Word y, Word u, Word v, int number) const {
+  __device__ Word reduce(Word best, Word x, Word y, Word u, Word v, int number) const {
     if constexpr (is_same_v<Entry, int> && is_same_v<Operation, Plus>) {
       // The fused add-and-maximum and the multiply-add have a pipe each. This keeps both busy.
       if (number % 3 != 0) return __vimax3_s32(best, x * one + y, u * one + v);
@@ -109,12 +109,31 @@ struct PlainLoop {
   }
 };
 
+// For a user's semiring that adds by a function, in which no term may count twice.
+template <class Words>
+struct SumLoop : ExactLoop<Words> {
+  using Word = typename Words::Word;
+
+  static __device__ Word start() { return bit_cast<Word>(Words::Scoring::start()); }
+  __device__ Word reduce_lane(Word sum, Word x, Word y, int lane) const {
+    const auto term = Words::term(this->scoring, x, y, lane);
+    return bit_cast<Word>(Words::Operation::add(this->score(sum), term));
+  }
+  __device__ Word reduce(Word sum, Word x, Word y, Word u, Word v, int /*number*/) const {
+#pragma unroll
+    for (int lane = 0; lane < Words::kLanes; ++lane) {
+      sum = reduce_lane(reduce_lane(sum, x, y, lane), u, v, lane);
+    }
+    return sum;
+  }
+};
+
 // 32 terms of or_and in one instruction.
 struct BitLoop {
   static constexpr int kUnrolledWords = 32;
 
   static __device__ int start() { return 0; }
-  static __device__ int fold(int best, int x, int y, int u, int v, int /*number*/) {
+  static __device__ int reduce(int best, int x, int y, int u, int v, int /*number*/) {
     // Left to itself the compiler builds a tree, which takes half as many instructions again.
     asm("lop3.b32 %0, %0, %1, %2, 0xf8;" : "+r"(best) : "r"(x), "r"(y));
     asm("lop3.b32 %0, %0, %1, %2, 0xf8;" : "+r"(best) : "r"(u), "r"(v));
@@ -126,16 +145,16 @@ struct BitLoop {
   static __device__ int score(int best) { return best != 0; }
 };
 
-// The inner loops for float32 scores of one sign. They compare bit patterns, because Hopper has a
-// three-input integer maximum and no such float instruction. They rely on float arithmetic
-// returning every NaN as 0x7fffffff.
-
+// This loop and the next are for float32 scores of one sign. They compare bit patterns, because
+// Hopper has a three-input integer maximum and no such float instruction. They rely on float
+// arithmetic returning every NaN as 0x7fffffff.
+//
 // Right once the best score's sign bit is clear. NaN is the largest pattern, so it propagates.
 template <class Words>
 struct NonNegativeLoop : ExactLoop<Words> {
   static constexpr int kUnrolledWords = worth_unrolling<Words>(32);
 
-  __device__ float fold(float best, float x, float y, float u, float v, int /*number*/) const {
+  __device__ float reduce(float best, float x, float y, float u, float v, int /*number*/) const {
     return __int_as_float(
         max(max(__float_as_int(best), __float_as_int(Words::term(this->scoring, x, y, 0))),
             __float_as_int(Words::term(this->scoring, u, v, 0))));
@@ -151,7 +170,7 @@ template <class Words>
 struct NegativeLoop : ExactLoop<Words> {
   static constexpr int kUnrolledWords = worth_unrolling<Words>(32);
 
-  __device__ float fold(float best, float x, float y, float u, float v, int /*number*/) const {
+  __device__ float reduce(float best, float x, float y, float u, float v, int /*number*/) const {
     return __uint_as_float(
         min(min(__float_as_uint(best), __float_as_uint(Words::term(this->scoring, x, y, 0))),
             __float_as_uint(Words::term(this->scoring, u, v, 0))));
@@ -159,9 +178,7 @@ struct NegativeLoop : ExactLoop<Words> {
   static __device__ bool improved(float best, float earlier) { return best > earlier; }
 };
 
-// The inner loop for 16-bit lanes, with instructions that take both lanes of a word at once. Each
-// lane keeps a maximum of its own until a chunk ends. See loops.cuh for the interface.
-
+// Instructions that take both 16-bit lanes of a word at once.
 template <class Lane>
 struct Pairs;
 
@@ -217,7 +234,8 @@ TT_INLINE constexpr bool has_paired_loop() {
   return false;
 }
 
-// Always right for floats. For integers, right while no sum overflows a lane.
+// Each lane keeps a maximum of its own until a chunk ends. Always right for floats. For integers,
+// right while no sum overflows a lane.
 template <class Words>
 struct PairedLoop {
   using Score = typename Words::Score;
@@ -228,7 +246,7 @@ struct PairedLoop {
   Score carry;
 
   static __device__ int start() { return Both::kLowest; }
-  static __device__ int fold(int best, int x, int y, int u, int v, int /*number*/) {
+  static __device__ int reduce(int best, int x, int y, int u, int v, int /*number*/) {
     return Both::maximum(Both::maximum(best, terms(x, y)), terms(u, v));
   }
   __device__ int settle(int best) const {

@@ -1,4 +1,5 @@
-// Reads the lines that one block needs of one operand, in place and with any strides.
+// Streams both operands of a tile through shared memory, a slab of k at a time, with any strides.
+// While the block reduces one slab, the next ones are on their way from global memory.
 //
 // In shared memory a line's k are contiguous, and `b` has each pair of them swapped. A vector load
 // fills consecutive registers, so the swap puts a[k] and b[k] in opposite register banks, and the
@@ -14,13 +15,14 @@
 
 namespace tropical::cuda {
 
-// A job for only some warps moves on by a warp at each turn. Otherwise one of the multiprocessor's
-// schedulers would do it for all blocks, and the compiler would keep its addresses in registers.
+// Rotates the thread numbers by a warp per turn, for work that needs only some warps. Otherwise one
+// warp scheduler would do it for all blocks, and its addresses would be kept in registers.
 template <class Tile>
 __device__ __forceinline__ unsigned turn_of_thread(int turn) {
   return (threadIdx.x - turn * kWarpSize) % Tile::kThreads;
 }
 
+// The lines that one block reads of one operand.
 template <class Tile, bool SwapPairs>
 class Panel {
   using T = typename Tile::Word;
@@ -141,10 +143,6 @@ class Panel {
     }
   }
 
-  static __device__ const T* moved(const T* address, unsigned long long bytes) {
-    return reinterpret_cast<const T*>(reinterpret_cast<const char*>(address) + bytes);
-  }
-
   // Unsigned numbers times strides in bytes take a third of the instructions.
   __device__ const T* entry(unsigned line, unsigned k) const {
     return moved(moved(origin_, line * panels_.line_bytes), k * panels_.k_bytes);
@@ -162,9 +160,6 @@ class Panel {
   const T* next_source_;
   int own_slot_;
 };
-
-// Streams both operands through shared memory, a slab of k at a time. While the block folds one
-// slab, the next ones are on their way from global memory.
 
 template <class Tile>
 class Pipeline {

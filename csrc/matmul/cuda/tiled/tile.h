@@ -1,9 +1,8 @@
-// The geometry of the tiled kernel.
+// The tiled kernel's geometry, the tiles that are built, and what the host tells it of a launch.
 #pragma once
 
 #include "core/index_space.h"
 #include "matmul/cuda/pass.h"
-#include "matmul/product.h"
 #include "platform/cuda/device.h"
 
 namespace tropical::cuda {
@@ -74,15 +73,14 @@ struct Tile {
   static_assert(Side % kWarpRows == 0 && Side % kWarpColumns == 0 && Depth % kChunk == 0);
 };
 
-// Tiles run down bands of rows, so that the blocks resident at one time cover a roughly square
-// region and share their operands in L2.
-
 struct TileNumber {
   Size batch;
   unsigned down;
   unsigned across;
 };
 
+// Tiles run down bands of rows, so that the blocks resident at one time cover a roughly square
+// region and share their operands in L2.
 class TileOrder {
  public:
   TileOrder() = default;
@@ -108,9 +106,6 @@ class TileOrder {
   BasicDivisor<unsigned> heights_[2];  // Of a whole band, and of the last.
   unsigned last_band_ = 0;
 };
-
-// How an operand's lines are dealt out to the tiles, and how a block's threads share the reading of
-// them. The host works this out, because a small tile would spend a third of its time on it.
 
 // How an operand lies in memory.
 enum class Access : unsigned char {
@@ -149,6 +144,8 @@ TT_INLINE void with_pattern(Access access, const Body& body) {
   body(Pattern<Tile, 8, 1, false>{});
 }
 
+// How an operand's lines are cut into panels, one for each row or column of tiles. The host works
+// this out, because a small tile would spend a third of its time on it.
 struct Panels {
   using Bytes = unsigned long long;
 
@@ -156,7 +153,7 @@ struct Panels {
   bool in_patterns;  // Whether whole slabs can be copied without checks.
   int lines;         // Of a panel, without its fringe.
   unsigned last;     // The number of the last panel.
-  // That one moves back inside the operand, where it fits, and so needs no bounds checks.
+  // The last panel moves back inside the operand, where it fits, and so needs no bounds checks.
   int last_overlap;
   int last_fringe;
   Bytes line_bytes;
@@ -187,13 +184,11 @@ struct Panels {
   }
 };
 
-// What the host tells the tiled kernel and its packing about a launch.
-
 // The patch that one block packs.
 constexpr int kPackLines = 64;
 TT_INLINE constexpr int pack_terms(int lanes) { return lanes > 2 ? 256 : 64 * lanes; }
 
-// The range of a packed operand's scores: see extent.cuh.
+// The range of a packed operand's scores: see ExtentFinder in words.cuh.
 struct Extent {
   unsigned long long least;
   unsigned long long most;
@@ -218,7 +213,7 @@ TT_INLINE constexpr bool needs_extents(Dtype dtype) {
 
 // A few tiles more than the multiprocessors can share evenly would keep most of them waiting for a
 // whole tile's time. So a second launch takes those in quarters, as small tiles, beside the first.
-// That one starts in the ordinary way, so the inputs of both are ready.
+// The first is not a dependent launch, so the inputs of both are ready when it starts.
 struct Tail {
   unsigned tiles;  // The last ones in the order. May be 0.
   unsigned first_tile;
@@ -233,16 +228,13 @@ struct TiledLaunch {
   bool quick_loops;
   bool vector_search;     // Both operands can be read in vectors, at 32-bit offsets inside a tile.
   const Extent* extents;  // Of a, then of b.
-  int one = 1;
+  int one = 1;            // See PlainLoop.
   TileOrder order;
   Size first_batch;  // A product may have more tiles than a grid has blocks.
   Tail tail;
 };
 
-// The tiles that are built, tuned on an H100.
-//
-// Larger tiles gain nothing: their unrolled loops overflow the instruction cache.
-
+// Tuned on an H100. Larger tiles gain nothing: their unrolled loops overflow the instruction cache.
 enum class TileShape : unsigned char {
   kSmall,    // For small matrices, and products with too few outputs to fill the device otherwise.
   kShallow,  // For short K: leaves the first, slower slab sooner, and searches a shorter chunk.

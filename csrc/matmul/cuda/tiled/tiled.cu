@@ -6,7 +6,7 @@
 namespace tropical::cuda {
 
 Operand packed(Dtype dtype, int semiring, const Operand& operand, PackLaunch launch, void* stream) {
-  // Enough to fill any device. More would take long to return where nothing is wanted.
+  // Enough to fill any device. More would be slow to exit if the copy proves unneeded.
   constexpr Size kMostBlocksIfUnsure = 1024;
   launch.source = without_broadcast(operand);
   launch.pitch = static_cast<int>(packed_pitch(dtype, launch.k));

@@ -6,6 +6,7 @@
 namespace tropical::cuda {
 namespace {
 
+// The work of one block, in the units of plan.h.
 constexpr double kBlock = 61;
 constexpr Cost kTerm{0.0036, 0.0058};
 constexpr double kWideTerm = 4.6;      // As a multiple of that.
@@ -23,12 +24,12 @@ constexpr double kSearchByEntries = 0.96;
 constexpr Size kWordsStillCached = 1024;
 constexpr double kSearchInMemory = 8;
 constexpr double kPackedEntry = 0.14;
-// In microseconds for each nanosecond of a block's work: no other block hides the first one's.
+// The latency of the first block, which no other hides: microseconds per nanosecond of its work.
 constexpr double kWait = 0.0006;
 constexpr double kLongestSharedWait = 30;  // Where three blocks share a multiprocessor.
 
 double per_output(const Product& product, const TiledPlan& tiled, Size words) {
-  if (product.indices.data == nullptr) return kStore;
+  if (!product.wants_indices()) return kStore;
   if (product.dtype == Dtype::kFloat32 && words <= kLongestKInShared) return kSearchInShared;
   if (!tiled.vector_search) {
     const int scattered = (product.a.k_stride > 1 && !tiled.a.pack ? 1 : 0) +
@@ -44,21 +45,6 @@ double time_to_pack(const Product& product, const Device& device, const Plan& pl
   const Size terms = round_up(plan.pass_k, pack_terms(lanes_in_word(product.dtype)));
   return time_of_launch(real(lines) * real(terms) * kPackedEntry,
                         2 * in_pass(operand_bytes(product, operand), product, plan), device);
-}
-
-}  // namespace
-
-Size resident_blocks(const Product& product, const Device& device, TileShape shape) {
-  // The tile of any other dtype takes as much shared memory as float32's deep one.
-  int bytes = 0;
-  const auto measure = [&]<class Tile>(Tile) {
-    bytes = Tile::kStages * Tile::kStageSize * sizeof(float);
-  };
-  const bool with_indices = product.indices.data != nullptr;
-  with_indices ? visit_type(Float32Tiles<true>{}, static_cast<int>(shape), measure)
-               : visit_type(Float32Tiles<false>{}, static_cast<int>(shape), measure);
-  // Registers allow four large tiles, or three with indices.
-  return min(with_indices ? 3 : 4, device.blocks_that_fit(bytes));
 }
 
 double estimate_tiled(const Product& product, const Device& device, const Plan& plan) {
@@ -98,10 +84,6 @@ double estimate_tiled(const Product& product, const Device& device, const Plan& 
   return time_of_passes(pass, product, device, plan);
 }
 
-namespace {
-
-// Picks the tiled kernel's tile, what to pack, and how far to split K.
-
 // Thresholds measured on an H100.
 constexpr Size kLongestShallowK = 512;
 // Reading in vectors speeds up the main loop by a few percent, which repays packing an operand once
@@ -112,7 +94,6 @@ constexpr double kEntriesRepaidPerSearch = 6;
 // The cost of one more launch, in packed entries.
 constexpr double kLaunchCost = 1 << 20;
 constexpr Size kShortestSplit = 64;  // In words.
-
 constexpr Size kShortestKForTail = 256;
 
 // Offsets inside a tile of a packed operand fit an int.
@@ -144,7 +125,7 @@ void choose_packing(const Product& product, std::optional<When> packing, TiledPl
   // The search reads whole vectors at the end of a line too, at offsets that fit an int.
   const bool a_searchable = a_in_vectors && product.k % kVectorWidth<float> == 0 &&
                             product.a.line_stride <= kLongestPackedPass;
-  const bool with_indices = product.indices.data != nullptr;
+  const bool with_indices = product.wants_indices();
 
   // b is never read in vectors in place, because its pairs must be swapped.
   bool pack_a = !a_in_vectors && repays_main_loop(product, product.a, product.b);
@@ -152,8 +133,7 @@ void choose_packing(const Product& product, std::optional<When> packing, TiledPl
   if (with_indices && product.k > kLongestKInShared) {
     const double lines =
         real(distinct_lines(product.b)) + (a_searchable ? 0 : real(distinct_lines(product.a)));
-    if (static_cast<double>(product.outputs()) * kEntriesRepaidPerSearch >
-        kLaunchCost + lines * real(product.k)) {
+    if (real(product.outputs()) * kEntriesRepaidPerSearch > kLaunchCost + lines * real(product.k)) {
       pack_a = !a_searchable;
       pack_b = true;
     }
@@ -202,8 +182,7 @@ Plan with_splits(const Product& product, const Device& device, Plan plan, Size s
   for (Size passes = ceil_div(product.k, longest);; passes += ceil_div(passes, 2)) {
     plan.pass_k = min(round_up(ceil_div(product.k, passes), unit), product.k);
     plan.split_k = split_length(product, plan.pass_k, splits, unit, split);
-    const bool fits =
-        static_cast<double>(ScratchLayout(product, plan).bytes) <= product_bytes(product);
+    const bool fits = real(ScratchLayout(product, plan).bytes) <= product_bytes(product);
     if (fits || plan.pass_k <= unit) {
       plan.tiled.tail = choose_tail(product, device, plan);
       plan.microseconds =
@@ -231,6 +210,18 @@ Plan plan_for_tile(const Product& product, const Device& device, const Plan& sta
 
 }  // namespace
 
+Size resident_blocks(const Product& product, const Device& device, TileShape shape) {
+  // The tile of any other dtype takes as much shared memory as float32's deep one.
+  int bytes = 0;
+  const auto measure = [&]<class Tile>(Tile) {
+    bytes = Tile::kStages * Tile::kStageSize * sizeof(float);
+  };
+  product.wants_indices() ? visit_type(Float32Tiles<true>{}, static_cast<int>(shape), measure)
+                          : visit_type(Float32Tiles<false>{}, static_cast<int>(shape), measure);
+  // Registers allow four large tiles, or three with indices.
+  return min(product.wants_indices() ? 3 : 4, device.blocks_that_fit(bytes));
+}
+
 Plan plan_tiled(const Product& product, const Device& device, const Overrides& overrides,
                 Size longest_pass) {
   Plan plan{.kernel = Kernel::kTiled,
@@ -247,8 +238,8 @@ Plan plan_tiled(const Product& product, const Device& device, const Overrides& o
   choose_tile(product, overrides.tile.value_or(TileShape::kShallow), plan.tiled);
   Plan large = plan_for_tile(product, device, plan, overrides.split);
   if (overrides.tile) return large;
-  // Its longer chunk is slow to search entry by entry, and a lone block cannot hide its barriers.
-  const bool searchable = product.indices.data == nullptr || large.tiled.vector_search;
+  // A deep chunk is slow to search entry by entry, and a lone block cannot hide its barriers.
+  const bool searchable = !product.wants_indices() || large.tiled.vector_search;
   if (large.split_k > kLongestShallowK && searchable &&
       resident_blocks(product, device, TileShape::kDeep) > 1) {
     choose_tile(product, TileShape::kDeep, large.tiled);

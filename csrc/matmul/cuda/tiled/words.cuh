@@ -9,9 +9,9 @@ namespace tropical::cuda {
 
 // Entries that are read in place are negated by the instruction that uses them, at no cost. That
 // makes `Negates` a compile-time matter.
-template <class Rules, bool Negates = false>
+template <class EntryScoring, bool Negates = false>
 struct Words {
-  using Scoring = Rules;
+  using Scoring = EntryScoring;
   using Operation = typename Scoring::Operation;
   using Entry = typename Scoring::Entry;
   using Score = typename Scoring::Score;
@@ -22,8 +22,8 @@ struct Words {
   static constexpr bool kInPlace = is_same_v<Entry, float>;
   static constexpr bool kBits = is_same_v<Entry, Bool>;
 
-  // In integer sums the zero changes places with a stand-in that two of can be added without
-  // overflow, so that the quick loops need no rule for it.
+  // In integer sums the semiring's zero is swapped with a sentinel that can be added to itself
+  // without overflow, so that the quick loops need no special case for it.
   static constexpr bool kHasSentinel = is_same_v<Operation, Plus> && !kIsFloat<Entry>;
   static __device__ Score sentinel() { return lowest<Lane>() / 2; }
 
@@ -36,14 +36,14 @@ struct Words {
       unsigned word = 0;
 #pragma unroll
       for (int lane = 0; lane < kLanes; ++lane) {
-        using Bits = conditional_t<kBits, unsigned char, unsigned short>;
+        using Bits = Unsigned<sizeof(Lane)>;
         word |= unsigned{bit_cast<Bits>(lanes[lane])} << lane * (32 / kLanes);
       }
       return word;
     }
   }
 
-  // With the stand-in left as it is.
+  // Leaves the sentinel as it is.
   static __device__ Score bare(Word word, int lane) {
     if constexpr (kLanes == 1) {
       return Negates ? -word : word;
@@ -89,9 +89,8 @@ struct Words {
   }
 };
 
-// What packing learns of an operand's range, and whether that lets a quick loop be exact. Integers
-// need it to rule out overflow, and float64 to rule out NaN.
-
+// Whether a quick loop is exact depends on the operands' ranges, which packing measures. Integers
+// need them to rule out overflow, and float64 to rule out NaN.
 template <class Words>
 constexpr bool kNeedsExtents =
     needs_extents(kDtypeOf<typename Words::Entry>) &&
@@ -141,7 +140,7 @@ class ExtentFinder {
     most_ = max(most_, number);
   }
 
-  // Most warps bring no news, and a read costs far less than an atomic on a shared address.
+  // Most warps change nothing, and a read costs far less than an atomic on a shared address.
   static __device__ void raise(unsigned long long& target, unsigned long long value) {
     if (value > __ldcg(&target)) atomicMax(&target, value);
   }
@@ -183,7 +182,7 @@ class Extents {
     }
   }
 
-  // A sum below this has the stand-in in it. The loops cut sums off at the dtype's highest.
+  // A sum below this includes the sentinel. The loops cut sums off at the dtype's highest.
   __device__ Score least_sum(Score carry) const {
     return min<__int128>(a_least_ + b_least_, highest<typename Words::Entry>() - carry);
   }
