@@ -13,7 +13,7 @@
 
 namespace tropical {
 
-// Up to here the time of a step is not that of its arithmetic, so float32 would gain nothing.
+// With this few states arithmetic does not limit a step's time, so float32 would gain nothing.
 constexpr Size kMostStatesInFloat64 = 64;
 
 // A score for each state, by sequence and step. Null data stands for zeros.
@@ -123,7 +123,7 @@ class PathScore {
   static TT_INLINE float size(float x) { return max(x, -x); }
 
   double total_ = 0;
-  double entries_ = 0;  // These three go by absolute values.
+  double entries_ = 0;  // These three take absolute values.
   double alphas_ = 0;
   float largest_ = 0;
 };
@@ -133,7 +133,7 @@ struct Decoding : Sequences {
   void* scores;
   Size* paths;
 
-  // Returns the length of the sequence's path, which is 0 if it has none.
+  // Stores the score if `writes`. Returns the length of the best path, or 0 if there is none.
   template <class T>
   TT_INLINE Size conclude(Size sequence, Size length, double best, bool writes) const {
     // Adding 0 turns -0 into 0, since processors differ in which is the larger.
@@ -142,7 +142,7 @@ struct Decoding : Sequences {
     return score == lowest<double>() ? 0 : length;
   }
 
-  // Of a path that is written. Step `length` holds the final score.
+  // One step of a path that is already in `paths`. Step `length` holds the final score.
   template <class T>
   TT_INLINE PathStep path_step(Size sequence, Size length, Size step, const float* alphas) const {
     const Size* const path = paths + sequence * steps;

@@ -1,4 +1,5 @@
-// Takes a sum by a real matrix product, then repairs term by term what that could not serve.
+// Computes a reduction in the log semiring as a real matrix product (see factors.h). Outputs for
+// which that is too inexact are then repaired term by term.
 #pragma once
 
 #include "contract/factors.h"
@@ -30,7 +31,8 @@ class Factored {
                            real(shape.split_entries()) * real(shape.splits());
     const double terms = real(shape.batches * shape.rows * shape.columns) * real(shape.terms);
     const double shifts = real(shape.batches * (shape.rows + shape.columns + shape.terms));
-    // No panel has fewer entries than there are outputs to mark.
+    // The + 1 covers the byte that marks each output for repair: there are fewer outputs than
+    // entries.
     if (!kernels.workspace.has_room(entries * (sizeof(Real) + 1) + shifts * sizeof(S)))
       return false;
     if (kernels.workspace.method) return kernels.workspace.method == Method::kFactored;
@@ -87,6 +89,7 @@ class Factored {
     return kernels_.workspace.template take<T>(count);
   }
 
+  // Finds the maximum of each line of a and b, and adds the strides of those shifts.
   const Dimensions& with_shifts(Dimensions& dimensions, const S* a, const S* b) {
     repairs_ = {take<unsigned char>(count_of(having(dimensions, kOutput))), take<int>(1)};
     shifts_ = {take<S>(make_contiguous(dimensions, kShiftOfA, {kOutput, kX})),

@@ -1,10 +1,11 @@
+// What comes before and after the real matrix product of factored.h.
+//
 // With each line of an operand shifted by its maximum, a term's exponential is a product of one
 // factor from `a` and one from `b`, and its weight has a third from the output. So every sum is a
-// real matrix product of two kinds of factors. This is what comes before and after that product.
+// real matrix product of two kinds of factors.
 #pragma once
 
 #include "contract/log_reductions.h"
-#include "core/scalar.h"
 
 namespace tropical::contract {
 
@@ -17,7 +18,7 @@ template <>
 struct Range<float> {
   static constexpr float kScale = 0x1p44F;
   static constexpr float kFloor = 0x1p-62F;
-  // For each term: above this, the floor adds less than 2^-20 of a sum.
+  // A sum above this times its number of terms owes less than 2^-20 of itself to the floor.
   static constexpr float kLeastTrusted = kScale * kFloor * 0x1p20F;
   static constexpr float kScaleOfWeights = 0x1p24F;
   static constexpr float kLargestRatio = 0x1p88F;
@@ -42,7 +43,7 @@ struct Shifts {
   }
 };
 
-// The factor of an entry of `a`. A line whose shift is not finite has none.
+// exp(entry - shift), scaled and weighted. It is 0 throughout a line whose shift is not finite.
 template <class S>
 struct OperandFactor {
   const S* a;
@@ -84,10 +85,10 @@ struct OutputFactor {
     const auto [output, shift] = input;
     const S ratio = exponential(shift.minus(output.shift)) * output.share;
     const S factor = ratio * output.weight;
-    const bool serves = shift.high < infinity<S>() && is_finite(factor) &&
-                        max(ratio, magnitude(factor)) <= Range<S>::kLargestRatio;
-    reduction.repairs.mark(at, !serves & (output.weight != 0));
-    return serves ? factor : 0;
+    const bool is_accurate = shift.high < infinity<S>() && is_finite(factor) &&
+                             max(ratio, magnitude(factor)) <= Range<S>::kLargestRatio;
+    reduction.repairs.mark(at, !is_accurate & (output.weight != 0));
+    return is_accurate ? factor : 0;
   }
 };
 
@@ -120,6 +121,7 @@ struct Products {
   }
 };
 
+// Takes the logarithm of each sum and undoes the shifts, or marks its output for repair.
 template <class S, class Real>
 struct FinishValues {
   Products<Real> products;
@@ -138,9 +140,9 @@ struct FinishValues {
     constexpr S kUnscale = 1 / Range<S>::kScale / Range<S>::kScale;
     const auto sum = static_cast<S>(products.with_the_rest(at, input.first));
     const ExactSum<S> shift = input.shift;
-    const bool serves = (shift.high < infinity<S>()) & ((sum == 0) | (sum >= least_trusted));
-    repairs.mark(at, !serves);
-    if (!serves) return;
+    const bool is_accurate = (shift.high < infinity<S>()) & ((sum == 0) | (sum >= least_trusted));
+    repairs.mark(at, !is_accurate);
+    if (!is_accurate) return;
     outputs.store(at, sum == 0 ? LogSum<S>::empty() : LogSum<S>{shift, {sum * kUnscale, 0}});
   }
 };
@@ -169,10 +171,10 @@ struct FinishWeights {
   }
 };
 
-// The real product takes two batches of panels: matrices with a row for every term.
 // Rows of the panels and of the products are padded to a multiple of this.
 constexpr int kPanelUnit = 4;
 
+// The real product takes two batches of panels: matrices with a row for every term.
 struct PanelShape {
   Size batches;
   Size rows;

@@ -24,7 +24,7 @@ enum class Task : unsigned char {
 // No size is zero. Where there are no weights, kX and kY have the strides of kA and kB.
 struct Job {
   Task task = Task::kReduce;
-  int reducer = kLog;  // Or one of the NamedReducers, with its parameter.
+  int reducer = kLog;  // Or the number of one of the NamedReducers, which takes `parameter`.
   Size parameter;
   Dtype dtype;  // Of a, b, c and the values. All else is at least 32 bits wide.
   Dimensions dimensions;
@@ -36,7 +36,7 @@ struct Job {
   const void* x;
   const void* y;
   const void* z;
-  void* result;  // What has an entry for each output lies contiguously.
+  void* result;  // Arrays with an entry for each output are contiguous.
   bool accumulates;
 
   // With a and b exchanged.

@@ -1,3 +1,4 @@
+// Groups, orders and merges a job's dimensions.
 #include <algorithm>
 #include <tuple>
 

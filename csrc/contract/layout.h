@@ -26,14 +26,14 @@ Size count_of(const Dimensions& dimensions);
 // Exchanges the strides of a's arrays with those of b's.
 Dimensions mirrored(Dimensions dimensions);
 
-// Those that an array has.
+// The dimensions of two or more points along which the array is not broadcast.
 Dimensions having(Dimensions dimensions, Array array);
 
-// Makes `array` a contiguous array over the dimensions that have all of `having`, in the order of
-// the first of these. Returns its entries.
+// Gives `array` contiguous strides over the dimensions that all the arrays in `having` have,
+// ordered as in the first of them. Returns its number of entries.
 Size make_contiguous(Dimensions& dimensions, Array array, std::initializer_list<Array> having);
 
-// Keeps the strides of the first arrays, and merges the axes of each group where those allow.
+// Keeps the strides of the first `Arrays` arrays, and merges each group's axes where those allow.
 template <int Arrays>
 Space<Arrays> space_of(const std::array<Dimensions, kGroups>& groups) {
   Space<Arrays> space{};
@@ -70,7 +70,7 @@ class Layout {
   // With all the results as columns.
   std::array<Dimensions, kGroups> flat() const;
 
-  // The entries of a batch of matrices, with their places in kScratch.
+  // The dimensions of a batch of matrices, with kScratch's strides set to lay them out by rows.
   Dimensions matrices(Group down, Group across, Size pitch) const;
 
   // Whether neighbouring terms lie closer together in these arrays than neighbours in `group`.

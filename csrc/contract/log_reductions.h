@@ -55,7 +55,7 @@ struct Outputs {
   }
 };
 
-// The outputs that a real matrix product cannot serve.
+// The outputs for which the real product of factored.h is too inexact, and which go term by term.
 struct Repairs {
   unsigned char* needed;  // By kOutput. If null, all of them.
   int* any;
@@ -110,13 +110,14 @@ struct WeightedOutput {
   TT_INLINE bool depends_on(S x, S y) const {
     return (weight != 0) & (!shift.makes_negligible(x, y) | !is_finite(share));
   }
-  // Nothing comes of a weight of 0, even where the output is NaN.
+  // A weight of 0 gives 0, even where the output is NaN.
   TT_INLINE S times_weight_of(S x, S y) const {
     const S amount = quick_exponential(ExactSum<S>::of(x, y).minus(shift)) * share * weight;
     return select<S>(weight == 0, 0, amount);
   }
 };
 
+// What the two sums of softmax weights below have in common.
 template <class S>
 struct WeightsReduction : ReductionDefaults {
   using Reducer = CompensatedSum<S>;
@@ -208,7 +209,7 @@ struct LineMaxima : ReductionDefaults {
 
   const S* a;  // If null, zeros.
   S* shifts;
-  Repairs cleared;  // This runs first, which spares a launch for clearing them.
+  Repairs cleared;  // Clearing their flag here, in the first kernel, saves a launch.
   Reducer reducer;
 
   TT_INLINE S left(const auto& at) const { return entry_or<S>(a, at[kA], 0); }

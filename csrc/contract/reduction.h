@@ -1,8 +1,8 @@
 // What the generic kernels take: an index space of terms, and a reduction over it.
 //
 // A reduction is a reducer with the arrays that it reads and writes. Each term has a left and a
-// right side, and may also depend on an entry that its result owns. ProductReduction shows the
-// members, and ReductionDefaults those that most need not write.
+// right side, and may also depend on a value that belongs to its result, `Own`. ProductReduction
+// shows the members, and ReductionDefaults supplies the optional ones.
 #pragma once
 
 #include "core/index_space.h"
@@ -29,7 +29,7 @@ namespace contract {
 // The left side of a term lacks the columns, its right side the rows, and a result the terms.
 enum Group : unsigned char { kBatches, kRows, kColumns, kTerms, kGroups };
 
-// An index space whose axes lie group by group. It has as many as a kernel's arguments hold.
+// An index space whose axes lie group by group. The size of a kernel's arguments limits its rank.
 template <int Arrays>
 struct Space : IndexSpace<Arrays, 36, Divisor> {
   Size counts[kGroups];

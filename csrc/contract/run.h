@@ -1,7 +1,8 @@
 // Turns a job into reductions, for either device. Its Kernels have:
 //   Workspace workspace
 //   reduce(reduction, layout)          and reduce_strided, which never takes tiles
-//   copy(body, dimensions, from, to)   calls body.write(at, body.read(at)), chiefly in those arrays
+//   copy(body, dimensions, from, to)   calls body.write(at, body.read(at)), in an order that suits
+//                                      reading the array `from` and writing `to`
 //   multiply(panels), split_terms<Real>(shape), Real<S> and kCosts<S>, for factored.h
 #pragma once
 

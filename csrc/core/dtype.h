@@ -13,7 +13,7 @@ struct Float16 {
 struct BFloat16 {
   unsigned short bits;
 };
-// Not bool: a tensor viewed from bytes may hold any of them.
+// Not bool: a tensor viewed from bytes may hold values other than 0 and 1.
 struct Bool {
   unsigned char byte;
 };
@@ -33,6 +33,7 @@ enum class Dtype : unsigned char {
 using FloatTypes = TypeList<float, double, Float16, BFloat16>;
 using EntryTypes = TypeList<float, double, Float16, BFloat16, Int8, short, int, long long, Bool>;
 
+// The length of the list, if T is not in it.
 template <class T, class... Types>
 TT_INLINE constexpr int position_of(TypeList<Types...> /*types*/) {
   int position = 0;

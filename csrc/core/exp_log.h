@@ -5,12 +5,12 @@
 
 namespace tropical {
 
-// An exponential below this counts as 0.
+// The exponential of anything below this counts as 0.
 template <class S>
 constexpr S kLeastExponent = is_same_v<S, float> ? -87 : -708;
 
 template <class S>
-using BitsOf = conditional_t<sizeof(S) == sizeof(unsigned), unsigned, unsigned long long>;
+using BitsOf = Unsigned<sizeof(S)>;
 
 // The CPU specializes this for its vectors, which then take the same formulas lane by lane.
 template <class S>
@@ -34,7 +34,7 @@ TT_INLINE S multiply_add(S x, S y, S z) {
   return Lanewise<S>::multiply_add(x, y, z);
 }
 
-// Of conditional expressions the host's compiler makes branches, and then vectorizes no loop.
+// On scalars the host's compiler turns ?: into a branch, which keeps a loop from vectorizing.
 template <class S>
 TT_INLINE S select(typename Lanewise<S>::Truth first, S x, S y) {
 #ifdef __CUDA_ARCH__
@@ -95,8 +95,8 @@ constexpr double kFactorial = N * kFactorial<N - 1>;
 template <>
 inline constexpr double kFactorial<0> = 1;
 
-// `Count` terms of the series of exp from degree `First` on, over x^First, with the powers
-// ... x^4, x^2, x. The halves do not wait for each other.
+// `Count` terms of exp's Taylor series from degree `First` on, divided by x^First. The arguments
+// are ... x^4, x^2, x. This is Estrin's scheme: the two halves do not wait for each other.
 template <int First, int Count, class S, class... Lower>
 TT_INLINE S series(S power, Lower... lower) {
   constexpr int kHalf = 1 << sizeof...(Lower);

@@ -12,12 +12,12 @@ struct Division {
   Integer remainder;
 };
 
-// Divides by a number that the host knows with a multiplication (Granlund and Montgomery's method).
-// The highest bit of each Integer must be clear.
+// Division by a fixed number, done as a multiplication (Granlund and Montgomery's method). The
+// highest bit of each Integer must be clear.
 template <class Integer>
 class BasicDivisor {
   static constexpr int kBits = 8 * sizeof(Integer);
-  using Bits = conditional_t<kBits == 64, unsigned long long, unsigned>;
+  using Bits = Unsigned<sizeof(Integer)>;
   using Double = conditional_t<kBits == 64, unsigned __int128, unsigned long long>;
 
  public:

@@ -2,8 +2,8 @@
 // include none, and the few parts of it that they need are repeated here under their usual names.
 #pragma once
 
-// Overrides inlining also keeps the linker from sharing one instruction set's copy of a function
-// with code that was built for another.
+// Forced inlining also keeps the linker from sharing one instruction set's copy of a function with
+// code that was built for another.
 #ifdef __CUDACC__
 #define TT_INLINE __host__ __device__ __forceinline__
 #else

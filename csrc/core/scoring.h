@@ -1,4 +1,4 @@
-// What a term is worth, and the rule that picks the winning one.
+// A semiring's arithmetic on scores, and the tie rule that picks the winning term.
 //
 // Kernels only ever maximize scores. A semiring that minimizes reverses the order of its entries as
 // they are read. That is a run-time matter, so a semiring and its mirror image share their kernels.
@@ -16,7 +16,7 @@ TT_INLINE auto beats(S later, S earlier) {
   return ((later <= earlier) == 0) & (earlier == earlier);
 }
 
-// Whether a term accounts for `best`, the final score of its output.
+// Whether a term equals `best`, the final score of its output, or is the NaN that made it NaN.
 template <class S>
 TT_INLINE auto attains(S term, S best) {
   return (term == best) | (term != term);
@@ -133,6 +133,7 @@ struct Scoring {
   }
 };
 
+// A Scoring whose winning indices have another type.
 template <class Base, class I>
 struct WithIndexType : Base {
   using Index = I;

@@ -63,15 +63,15 @@ struct Min {
 };
 // NOLINTEND(misc-redundant-expression)
 
-// A user's operation, which torch_tropical/jit/_source.py writes. Its `apply` gives the finished
-// score of a term. If its semiring adds by a function, it also has `add` and `zero`.
+// A user's operation, which torch_tropical/_semiring/jit/source.py writes. Its `apply` gives the
+// finished score of a term. If its semiring adds by a function, it also has `add` and `zero`.
 struct UserOperation;
 template <class Operation>
 constexpr bool kSums = requires { Operation::add(0, 0); };
 
-// The kernels know these three: their integer arithmetic, their quick loops and their bounds for
-// pruning. Any other operation gets the loops that are right for every entry. It must commute, and
-// in a semiring that minimizes it takes and gives negated numbers, as scores are.
+// These three have their own integer arithmetic, fast loops and bounds for pruning. Any other
+// operation gets the general loops. A new built-in one must commute, and in a semiring that
+// minimizes it takes and gives negated numbers, as scores are.
 template <class Operation>
 constexpr bool kHasOwnLoops =
     is_same_v<Operation, Plus> || is_same_v<Operation, Times> || is_same_v<Operation, Min>;
@@ -95,7 +95,7 @@ struct SemiringOf {
 };
 
 // A product names its semiring by this number. A new one takes the next, and a row in
-// torch_tropical/_semirings.py.
+// torch_tropical/_semiring/semiring.py.
 template <int Number>
 struct BuiltIn;
 
@@ -138,7 +138,8 @@ TT_INLINE constexpr auto list_built_in() {
 }
 
 using Semirings = decltype(list_built_in());
-// The log semiring has no winning term, and comes after the list. reducers/all.h numbers on.
+// The log semiring has no winning term, and takes the first number after the list. The reducers of
+// reducers/all.h follow it.
 constexpr int kLog = position_of<void>(Semirings{});
 
 template <class... Types>
@@ -161,7 +162,7 @@ struct UserTerms {
   OperandOrder order = OperandOrder::kAsWritten;
   bool sums = false;  // Whether it adds by a function, and so has no winning term.
 
-  // For whatever swaps the operands, which the built-in operations do not notice.
+  // Code that swaps the operands must call this, since a user's operation need not commute.
   TT_INLINE UserTerms mirrored_if(bool swaps) const {
     if (!swaps || order == OperandOrder::kFirstAlone) return *this;
     return {semiring,

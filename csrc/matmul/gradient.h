@@ -55,6 +55,7 @@ TT_INLINE Size checked_index(Size index, Size k) {
   return index < 0 || index >= k ? kNoWinner : index;
 }
 
+// What the outputs of one batch contribute to the gradient of a Scatter.
 template <class Scoring>
 class BatchScatter {
   using T = typename Scoring::Entry;
@@ -92,7 +93,7 @@ class BatchScatter {
   Derivative<Scoring> derivative_;
 };
 
-// For merge_splits: sums whose senders were split, rounded once to T.
+// For merge_splits: the partial sums of a gradient whose outputs were split. It rounds once, to T.
 template <class T>
 struct SplitGradient {
   using State = Widened<T>;

@@ -23,7 +23,7 @@ struct BatchLayout : IndexSpace<1> {
     return result;
   }
 
-  // Of a copy in which the distinct matrices lie `step` apart.
+  // The layout of a copy in which the distinct matrices lie `step` apart.
   TT_INLINE BatchLayout packed(Size step) const {
     BatchLayout result{};
     for (int dim = 0; dim < rank; ++dim) {
@@ -106,8 +106,8 @@ struct Product {
   }
 };
 
-// The rounding of a float32 sum grows with its length, so a gradient's senders are cut into parts
-// of about so many, where memory allows.
+// The rounding of a float32 sum grows with its length, so the outputs that add to one line of a
+// gradient are split into parts of about this many, where memory allows.
 constexpr Size kLongestRunningSum = 1 << 13;
 
 // Half of the backward pass: each output sends its gradient to the entry of one operand that took
@@ -161,18 +161,17 @@ inline Size distinct_lines(const Operand& operand) {
 
 // Expanded and overlapping entries count once. Floating point cannot overflow, whatever the sizes.
 inline double operand_bytes(const Product& product, const Operand& operand) {
-  const double entries =
-      static_cast<double>(distinct_lines(operand)) * static_cast<double>(product.k);
+  const double entries = real(distinct_lines(operand)) * real(product.k);
   Size last = operand.offset(operand.lines - 1, product.k - 1);
   for (int dim = 0; dim < operand.batch.rank; ++dim) {
     last += (operand.batch.size(dim) - 1) * operand.batch.stride(dim);
   }
-  return min(entries, static_cast<double>(last + 1)) * size_of(product.dtype);
+  return min(entries, real(last + 1)) * size_of(product.dtype);
 }
 
 inline double result_bytes(const Product& product) {
-  const int index_bytes = product.indices.data == nullptr ? 0 : product.indices.bytes;
-  return static_cast<double>(product.outputs()) * (size_of(product.dtype) + index_bytes);
+  const int index_bytes = product.wants_indices() ? product.indices.bytes : 0;
+  return real(product.outputs()) * (size_of(product.dtype) + index_bytes);
 }
 
 // The size of the operands and the results, which scratch memory must not exceed.

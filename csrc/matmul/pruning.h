@@ -1,4 +1,5 @@
-// Why most terms can be skipped.
+// Pruning skips most terms of a product, and still gives its exact values and indices. This holds
+// the bound and the sampling that both devices share.
 //
 // A line's candidates are its entries above a threshold, and its cut is at least as high as every
 // other entry. A term with no candidate is then at most the term of the two cuts, because rounding
@@ -7,14 +8,17 @@
 //
 // In sums, entries may be ranked with an offset for each k, which is taken from `a` and given to
 // `b`. That changes no term, but evens out the k at which one operand is always high.
+//
+// A probe of a few outputs decides whether to prune, with how many candidates, and with offsets or
+// without. It only affects speed.
 #pragma once
 
 #include "matmul/product.h"
 
 namespace tropical::pruning {
 
-// Products of integers have no quick exact loop. int8 has too few values to tell candidates apart,
-// and the dense kernels of or_and take 32 terms in an instruction.
+// Integer max_times has no fast exact loop. int8 has too few values to tell candidates apart, and
+// the dense kernels of or_and take 32 terms in an instruction.
 template <class Scoring>
 constexpr bool kCanPrune =
     kHasOwnLoops<typename Scoring::Operation> &&
@@ -36,8 +40,8 @@ struct Bound {
   // The cut of a line that the argument above does not cover.
   static TT_INLINE Score no_cut() { return highest<T>(); }
 
-  // Integer entries and offsets are smaller than this, so no sum of four overflows. No float
-  // overflows by an offset that is.
+  // Integer entries and offsets are smaller than this, so no sum of four overflows. A float offset
+  // that is smaller makes no entry overflow.
   static TT_INLINE Score limit() {
     if constexpr (kIsFloat<T>) {
       return 0x1p100F;
@@ -84,7 +88,7 @@ struct Bound {
   TT_INLINE Score quick_term(Score candidate, Score other) const {
     if constexpr (kIntegerSums) {
       // Entries that are not covered may wrap.
-      using Bits = conditional_t<sizeof(Score) == sizeof(int), unsigned, unsigned long long>;
+      using Bits = Unsigned<sizeof(Score)>;
       return static_cast<Score>(static_cast<Bits>(max(other, sentinel())) +
                                 static_cast<Bits>(candidate + scoring.carry()));
     } else {
@@ -108,9 +112,6 @@ struct Bound {
   }
 };
 
-// A look at a few outputs decides whether to prune, with how many candidates, and with offsets or
-// without. It only affects speed.
-
 // The threshold of a line is one of the maxima of its groups, where entry k is in group k %
 // kGroups. That needs no sorting of the line, and leaves close to the wanted number of candidates.
 constexpr int kGroups = 512;
@@ -119,7 +120,8 @@ constexpr int kAveragedLines = 32;
 constexpr int kLevels = 16;
 constexpr int kLevelsToDouble = 4;
 
-// The numbers of candidates to choose from, as places among the maxima from the highest down.
+// The thresholds that the probe chooses from, one a level, as ranks among a line's group maxima
+// from the highest down.
 struct Ladder {
   short ranks[kLevels];
   int capacity;  // Ample room for a line's candidates at the last level.
@@ -132,8 +134,8 @@ struct Verdict {
   bool has_offsets;
 };
 
-// Scattered, so that no stride in the data lines up with the samples. Of a count past 2^32, only
-// the first part is drawn from.
+// A sample below `count`, hashed so that no stride in the data lines up with the samples. Only the
+// first 2^32 places are drawn from.
 TT_INLINE Size sample_of(Size count, int number) {
   unsigned bits = (number + 1U) * 0x9e3779b9U;
   bits = (bits ^ bits >> 15) * 0x85ebca6bU;
@@ -233,14 +235,13 @@ struct ProbedOutput {
   }
 };
 
-// What both devices' plans go by, before any entry is read.
-
 // The last level may take this share of the dense product's time.
 constexpr double kShareOfDense = 0.85;
 
 bool can_prune(const Product& product);
 
-// Given how many candidates a line can afford. Too few would settle little but sparse data.
+// Whether to run the probe, if a line can afford this many candidates. With too few, only sparse
+// data would be pruned.
 bool is_worth_a_look(Size k, double affordable);
 
 // Unless it is forced, no level has more candidates than are affordable.

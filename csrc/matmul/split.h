@@ -14,7 +14,7 @@ TT_INLINE int partial_value_bytes(const Product& product) {
   return product.sums() ? widened : size_of(product.dtype);
 }
 
-// With the index, which counts from the start of the split.
+// Includes the winning index, which counts from the start of the split.
 TT_INLINE double bytes_per_split(const Product& product) {
   const int index_bytes = product.wants_indices() ? sizeof(int) : 0;
   return real(product.outputs()) * (partial_value_bytes(product) + index_bytes);
@@ -86,7 +86,8 @@ struct SplitProduct : Splits {
   }
 };
 
-// Calls visit(SplitProduct). A user's sum then needs a kernel of its own in place of the built-in.
+// Calls visit(SplitProduct) with a built-in reducer. For a user's sum, the visitor must run the
+// user's kernel in its place.
 template <class Visitor>
 void visit_split_product(const Splits& splits, const Visitor& visit) {
   const Product& product = splits.whole;

@@ -4,7 +4,6 @@
 // the other. When a step runs its inputs are on top, so they are freed at once and no gap is ever
 // left.
 #include <cmath>
-#include <queue>
 
 #include "network/schedule.h"
 
@@ -15,6 +14,7 @@ constexpr Size kLeastAlignment = 16;
 constexpr Size kLineAlignment = 128;
 constexpr double kLargeBuffer = 8192;
 
+// The bytes that a buffer takes, with what aligning it may cost.
 double room_for(double bytes) {
   const double padding = real(alignment_for(bytes) - kLeastAlignment);
   return std::ceil(bytes / kLeastAlignment) * kLeastAlignment + padding;
@@ -28,7 +28,7 @@ int index_width(const Step& step) {
 }
 
 // The positions of the steps that make this one's inputs. Those of operands are negative.
-std::array<int, 2> makers(const Schedule& schedule, int position) {
+std::array<int, 2> producers(const Schedule& schedule, int position) {
   const auto [x, y] = schedule.steps[position].inputs;
   return {x - schedule.operands, y - schedule.operands};
 }
@@ -40,13 +40,13 @@ void place_values(Schedule& schedule, int entry_bytes) {
   };
   std::vector<double> peaks(count);
   const auto peak = [&](int position) { return position < 0 ? 0 : peaks[position]; };
-  // The input that needs more room than it leaves taken goes first.
-  const auto in_turn = [&](int position) {
-    const auto [x, y] = makers(schedule, position);
+  // The input whose peak exceeds its result by more goes first, as in Sethi and Ullman's order.
+  const auto in_order = [&](int position) {
+    const auto [x, y] = producers(schedule, position);
     return peak(x) - room(x) >= peak(y) - room(y) ? std::array{x, y} : std::array{y, x};
   };
   for (int position = count; position-- > 0;) {
-    const auto [first, second] = in_turn(position);
+    const auto [first, second] = in_order(position);
     const double inputs = room(first) + max(peak(second), room(second) + room(position));
     peaks[position] = max(peak(first), inputs);
   }
@@ -63,7 +63,7 @@ void place_values(Schedule& schedule, int entry_bytes) {
     const auto [position, side, inputs_are_ready] = visits.back();
     visits.pop_back();
     if (position < 0) continue;
-    const auto [first, second] = in_turn(position);
+    const auto [first, second] = in_order(position);
     if (!inputs_are_ready) {
       visits.insert(visits.end(),
                     {{position, side, true}, {second, 1 - side, false}, {first, 1 - side, false}});
@@ -79,8 +79,7 @@ void place_values(Schedule& schedule, int entry_bytes) {
 
 // A step's indices are of use only if every step above it has its own.
 void place_indices(Schedule& schedule, double budget) {
-  using Candidate = std::pair<double, int>;
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> smallest_first;
+  MinHeap smallest_first;
   const auto offer = [&](int position) {
     if (position < 0) return;
     const Step& step = schedule.steps[position];
@@ -94,7 +93,7 @@ void place_indices(Schedule& schedule, double budget) {
     step.index_bytes = index_width(step);
     step.index_offset = schedule.arena_bytes();
     schedule.index_bytes += bytes;
-    for (const int maker : makers(schedule, position)) offer(maker);
+    for (const int producer : producers(schedule, position)) offer(producer);
   }
 }
 

@@ -6,6 +6,7 @@
 
 namespace tropical::network {
 
+// One instruction of the backtracking program, which runs once for each output.
 struct Move {
   enum class Kind : unsigned char {
     kReadSummed,  // Appends a label's state to the position. `place` is its row of states.

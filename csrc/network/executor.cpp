@@ -1,3 +1,4 @@
+// Describes a schedule's steps to the kernels.
 #include "network/executor.h"
 
 #include <cmath>
@@ -19,7 +20,6 @@ Executor::Executor(const Network& network, const Path& path, const Settings& set
       memory_(std::move(memory)),
       schedule_(lay_out(network, path, settings, std::bind_front(&Executor::merges, this))),
       places_(network.sizes.size()) {
-  place_in_arena(schedule_, settings);
   Size stride = 1;
   for (const int label : std::views::reverse(network.output)) {
     places_[label] = {stride, true};
@@ -68,8 +68,9 @@ View Executor::view_of(const Step& step, const void* data) const {
 
 std::array<View, 2> Executor::inputs_of(const Step& step) const {
   const auto view_of_input = [&](int tensor) {
-    const Step* maker = schedule_.step_making(tensor);
-    return maker == nullptr ? memory_.operands[tensor] : view_of(*maker, values_of(*maker));
+    const Step* producer = schedule_.step_making(tensor);
+    return producer == nullptr ? memory_.operands[tensor]
+                               : view_of(*producer, values_of(*producer));
   };
   const auto [x, y] = step.inputs;
   return {view_of_input(x), view_of_input(y == kAbsent ? x : y)};
@@ -180,16 +181,17 @@ contract::Job Executor::job(const Step& step) const {
 
 contract::Job Executor::backward(const Step& step, int side) const {
   const int input = step.inputs[side];
-  const Step* maker = schedule_.step_making(input);
-  const View gradient = maker == nullptr
-                            ? memory_.gradients[input]
-                            : view_of(*maker, at(maker->offset, *maker, settings_.entry_bytes));
+  const Step* producer = schedule_.step_making(input);
+  const View gradient =
+      producer == nullptr
+          ? memory_.gradients[input]
+          : view_of(*producer, at(producer->offset, *producer, settings_.entry_bytes));
   const std::array inputs = inputs_of(step);
   contract::Job job = this->job(step, inputs[side], inputs[1 - side], gradient);
   job.task = contract::Task::kOntoOperand;
   job.z = is_root(step) ? memory_.gradient_of_value : at(step.offset, step, settings_.entry_bytes);
   job.result = const_cast<void*>(gradient.data);
-  job.accumulates = maker == nullptr;
+  job.accumulates = producer == nullptr;
   return job;
 }
 

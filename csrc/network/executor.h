@@ -54,12 +54,12 @@ class Executor {
   NarrowStep narrow_step(const Step& step) const;
   Product product(const Step& step) const;
 
-  // Hands over the moves that read the best states from the indices, a launch's worth at a time.
+  // Calls run() with the moves that read the best states from the indices, one launch at a time.
   void backtrack(const std::function<void(const Backtrack&)>& run) const;
 
-  // The next two are in log, and need kept values. This one gives the gradient of one input.
+  // The gradient of one input. This and draw() are in the log semiring, and need keeps_values.
   contract::Job backward(const Step& step, int side) const;
-  // For a step that sums over something. The caller provides the memory for its block sums.
+  // Samples the labels that a step sums. The caller provides the memory for the block sums.
   Draw draw(const Step& step, Size columns, double most_block_sums) const;
 
  private:

@@ -1,8 +1,10 @@
 // A tensor network and an order of contraction, as the planner and the executor get them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <queue>
 #include <span>
 #include <stdexcept>
 #include <vector>
@@ -22,8 +24,33 @@ struct Network {
   std::vector<Labels> inputs;
 };
 
-inline void require(bool holds, const char* complaint) {
-  if (!holds) throw std::invalid_argument(complaint);
+// Numbers of tensors, steps or labels, each after its key.
+using Keyed = std::pair<double, int>;
+using MinHeap = std::priority_queue<Keyed, std::vector<Keyed>, std::greater<>>;
+
+inline Labels ascending_set(Labels labels) {
+  std::ranges::sort(labels);
+  labels.erase(std::unique(labels.begin(), labels.end()), labels.end());
+  return labels;
+}
+
+// Calls visit(label, whether both have it) for the labels of two ascending lists.
+template <class Visit>
+void for_each_label(const Labels& a, const Labels& b, Visit visit) {
+  auto x = a.begin();
+  auto y = b.begin();
+  while (x != a.end() && y != b.end()) {
+    const int label = std::min(*x, *y);
+    visit(label, *x == *y);
+    x += *x == label;
+    y += *y == label;
+  }
+  for (; x != a.end(); ++x) visit(*x, false);
+  for (; y != b.end(); ++y) visit(*y, false);
+}
+
+inline void require(bool holds, const char* message) {
+  if (!holds) throw std::invalid_argument(message);
 }
 
 // Reads lists of numbers, each after its length: the sizes, the output, and then the inputs.

@@ -23,7 +23,7 @@ struct Draw {
   // Until a label is drawn, its row holds the bits of doubles that are uniform from 0 to 1.
   Size* states;
   Size columns;  // The samples, times the outputs.
-  Size terms;    // Their strides are those of the last label.
+  Size terms;    // In the inputs, they have the strides of the last label.
   // Where many samples share few entries of the result, each entry's terms are first summed in
   // blocks. A sample then goes through the blocks, and the terms of only one.
   Size entries;
@@ -74,16 +74,12 @@ class DrawnTerms {
 template <class S, class Options>
 TT_INLINE Normalizer<S> total_of(const Options& option, Size first, Size end) {
   auto total = LogSum<S>::empty();
-  for (Size i = first; i < end; ++i) {
-    const Normalizer<S> next = option(i);
-    total.add(next.shift, next.sum);
-    total.scaled.settle();
-  }
+  for (Size i = first; i < end; ++i) total.merge(option(i));
   return total.normalizer();
 }
 
-// Leaves in `uniform` its place within the chosen option. What rounding leaves over goes to the
-// last option that has any weight.
+// Samples by the inverse of the cumulative weights, and rescales `uniform` to the chosen option for
+// the next draw. What rounding leaves over goes to the last option that has any weight.
 template <class S, class Options>
 TT_INLINE Size choose(const Options& option, Size first, Size end, double& uniform) {
   const Normalizer<S> total = total_of<S>(option, first, end);
@@ -99,7 +95,7 @@ TT_INLINE Size choose(const Options& option, Size first, Size end, double& unifo
   return chosen;
 }
 
-// Takes a number for each entry and block.
+// Sums one block of terms of one entry.
 template <class S>
 struct SummingBlocks {
   Draw draw;
@@ -116,7 +112,7 @@ struct SummingBlocks {
   }
 };
 
-// Takes a number for each column.
+// Draws the summed labels of one column of the states.
 template <class S>
 struct Drawing {
   Draw draw;
@@ -137,7 +133,8 @@ struct Drawing {
   }
 };
 
-// Calls visit(body, count, terms for each number) for each body to run, in order.
+// Calls visit(body, count, terms per call) for each kernel in order. A kernel calls body(i) for
+// every i below count.
 template <class Visitor>
 void visit_bodies(const Draw& draw, const Visitor& visit) {
   const auto in = [&]<class S>(S) {

@@ -1,13 +1,21 @@
 // Chooses each step's kernel and layouts, from the root down.
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 #include "network/schedule.h"
 
 namespace tropical::network {
-
 namespace {
+
+template <class Predicate>
+Labels filtered(Labels labels, const Predicate& keeps) {
+  std::erase_if(labels, std::not_fn(keeps));
+  return labels;
+}
+
+Labels without_size_one(const Labels& labels, const Network& network) {
+  return filtered(labels, [&](int label) { return network.sizes[label] > 1; });
+}
 
 // Which labels a tensor of the contraction keeps, and which are summed in making it.
 // Labels ascend, and those of size 1 are left out.
@@ -25,12 +33,8 @@ class Tree {
  public:
   Tree(const Network& network, const Path& path) : users_(network.sizes.size()) {
     for (const Labels& input : network.inputs) {
-      Labels& kept = nodes_.emplace_back().kept;
-      std::ranges::copy_if(input, std::back_inserter(kept),
-                           [&](int label) { return network.sizes[label] > 1; });
-      std::ranges::sort(kept);
-      kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
-      for (const int label : kept) ++users_[label];
+      nodes_.push_back({.kept = ascending_set(without_size_one(input, network))});
+      for (const int label : nodes_.back().kept) ++users_[label];
     }
     for (const int label : network.output) ++users_[label];
 
@@ -48,20 +52,13 @@ class Tree {
 
  private:
   int join(int x, int y) {
-    Labels labels = nodes_[x].kept;
-    if (y != kAbsent) {
-      for (const int label : nodes_[y].kept) {
-        if (nodes_[x].keeps(label)) {
-          --users_[label];
-        } else {
-          labels.push_back(label);
-        }
-      }
-      std::ranges::sort(labels);
-    }
-    Node& node = nodes_.emplace_back();
-    node.children = {x, y};
-    for (const int label : labels) (users_[label] == 1 ? node.summed : node.kept).push_back(label);
+    const Labels none;
+    Node node{.children = {x, y}};
+    for_each_label(nodes_[x].kept, y == kAbsent ? none : nodes_[y].kept, [&](int label, bool both) {
+      if (both) --users_[label];
+      (users_[label] == 1 ? node.summed : node.kept).push_back(label);
+    });
+    nodes_.push_back(std::move(node));
     return size() - 1;
   }
 
@@ -80,11 +77,8 @@ class Layouts {
       : network_(network), tree_(network, path), settings_(settings), merges_(merges) {}
 
   Schedule schedule() && {
-    Labels output;
-    std::ranges::copy_if(network_.output, std::back_inserter(output),
-                         [&](int label) { return network_.sizes[label] > 1; });
     steps_.reserve(2 * static_cast<size_t>(tree_.size()));
-    request(tree_.size() - 1, std::move(output));
+    request(tree_.size() - 1, without_size_one(network_.output, network_));
     for (size_t step = 0; step < steps_.size(); ++step) fill_in(step);
     return {.operands = operands(), .steps = std::move(steps_)};
   }
@@ -92,6 +86,7 @@ class Layouts {
  private:
   int operands() const { return static_cast<int>(network_.inputs.size()); }
 
+  // Adds a step that makes this node in this layout, and returns the number of its result.
   int request(int node, Labels layout) {
     steps_.push_back({.layout = std::move(layout)});
     nodes_.push_back(node);
@@ -122,11 +117,9 @@ class Layouts {
         std::swap(children[0], children[1]);
       }
       if (!find_sides(step, children)) {
-        Labels sorted;
-        for (const Owner wanted : {Owner::kBoth, Owner::kFirst, Owner::kSecond}) {
-          std::ranges::copy_if(step.layout, std::back_inserter(sorted),
-                               [&](int label) { return owner(label, children) == wanted; });
-        }
+        // The product takes a layout of batches, rows and columns, and this step permutes it.
+        Labels sorted = step.layout;
+        std::ranges::stable_sort(sorted, {}, [&](int label) { return owner(label, children); });
         step.inputs[0] = request(number, std::move(sorted));
         return;
       }
@@ -165,9 +158,7 @@ class Layouts {
   }
 
   int input(const Step& step, int child, int side) {
-    Labels layout;
-    std::ranges::copy_if(step.layout, std::back_inserter(layout),
-                         [&](int label) { return tree_[child].keeps(label); });
+    Labels layout = filtered(step.layout, [&](int label) { return tree_[child].keeps(label); });
     const size_t lines = side == 0 ? step.row_labels : step.column_labels;
     if (child < operands() && merges_(child, step.summed) &&
         merges_(child, std::span(layout).last(lines))) {
@@ -197,7 +188,9 @@ double entries_of(const Labels& labels, const Network& network) {
 
 Schedule lay_out(const Network& network, const Path& path, const Settings& settings,
                  const Merges& merges) {
-  return Layouts(network, path, settings, merges).schedule();
+  Schedule schedule = Layouts(network, path, settings, merges).schedule();
+  place_in_arena(schedule, settings);
+  return schedule;
 }
 
 }  // namespace tropical::network

@@ -21,8 +21,8 @@ struct Settings {
   double least_product_terms;
   // The steps nearest the root keep their winning indices, as far as these bytes go.
   double index_budget;
-  // Every step keeps its values in the place of its indices. That leaves the usual place of its
-  // values to their gradient.
+  // For the backward pass, every step keeps its values at index_offset. Their gradient then goes to
+  // `offset`.
   bool keeps_values = false;
 };
 
@@ -66,10 +66,10 @@ struct Schedule {
 // Whether one stride runs through all these labels of an operand. If not, it is copied.
 using Merges = std::function<bool(int operand, std::span<const int> labels)>;
 
-// Lays out the steps. Their order, offsets and indices are left to place_in_arena.
 Schedule lay_out(const Network& network, const Path& path, const Settings& settings,
                  const Merges& merges);
 
+// The last part of lay_out: sets the order, the offsets and the widths of the indices.
 void place_in_arena(Schedule& schedule, const Settings& settings);
 
 // Large buffers start at the next multiple of this, and their offsets leave room for that.

@@ -15,14 +15,15 @@
 
 namespace tropical {
 
-// What a vertex loses by taking an offer, and then the vertex, so that no two are equal.
+// How far an edge falls short of a vertex's choice, in the high half. The low half holds the
+// vertex, so that no two are equal.
 using Loss = unsigned long long;
 constexpr Loss kNoOffer = ~0ULL;
 
 // One source's predecessors, which are not yet a tree, and the team of threads that works on them.
 //
-// A team shares out the vertices. Its `collect`, `any` and `least` also wait for all its threads.
-// No result depends on the order of a list, so all teams give the same tree.
+// A team divides the vertices among its threads. Its `collect`, `any` and `least` are also
+// barriers. No result depends on the order of a list, so all teams give the same tree.
 template <class Scoring, class Team>
 struct RouteForest {
   using Entry = typename Scoring::Entry;
@@ -97,9 +98,9 @@ struct RouteForest {
   Score* goals;
   Score* offers;
   int* roots;    // Where a vertex's predecessors lead.
-  int* entries;  // The rooted vertex that it would move to.
-  int* waiting;
-  int* fresh;  // Those that joined the tree last. Pointer jumping borrows it.
+  int* entries;  // The rooted vertex that would become its predecessor.
+  int* waiting;  // The vertices that need a new predecessor.
+  int* fresh;    // Those that joined the tree last. Pointer jumping borrows it.
 };
 
 // Moves each waiting vertex to the lowest rooted one that ties, and tells whether any moved.

@@ -26,14 +26,13 @@ struct Routes {
 template <class Visitor>
 bool dispatch(const Routes& routes, const Visitor& visit) {
   bool found = false;
-  visit_type(EntryTypes{}, static_cast<int>(routes.dtype), [&]<class T>(T) {
-    visit_scoring<T>(routes.semiring, [&]<class S>(S scoring) {
-      if constexpr (sizeof(T) >= 4 && (kIsFloat<T> || is_same_v<typename S::Operation, Plus>)) {
-        visit(scoring);
-        found = true;
-      }
-    });
-  });
+  dispatch(routes.dtype, routes.semiring,
+           [&]<class Operation, class T>(Scoring<Operation, T> scoring) {
+             if constexpr (sizeof(T) >= 4 && (kIsFloat<T> || is_same_v<Operation, Plus>)) {
+               visit(scoring);
+               found = true;
+             }
+           });
   return found;
 }
 

@@ -20,7 +20,7 @@ struct OutOfMemory : std::runtime_error {
 // Overrides a choice that a plan would make.
 enum class When : unsigned char { kNever, kAlways };
 
-// For one dtype. It lives as long as the process, and so do its kernels.
+// A user's semiring in one dtype. It lives as long as the process, and so do its kernels.
 class UserSemiring {
  public:
   virtual ~UserSemiring() = default;

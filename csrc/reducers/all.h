@@ -16,7 +16,7 @@ namespace tropical {
 //   one data member, which Python passes as an integer, and is_valid(), which checks it
 using NamedReducers = TypeList<Count<short>, Count<int>, Count<long long>>;
 
-// They are numbered after the semirings.
+// The NamedReducers are numbered after the semirings.
 constexpr int kFirstNamedReducer = kLog + 1;
 
 // For every semiring but log.

@@ -15,7 +15,7 @@ struct Winner {
   Index k;  // Counts from the first term that a kernel takes, or is kAddendWon.
 };
 
-// By the tie rule, whichever of the two comes first.
+// Applies the tie rule to two winners, of which either may have the lower k.
 template <class Score, class Index>
 TT_INLINE Winner<Score, Index> better_of(Winner<Score, Index> best, Winner<Score, Index> rival) {
   const bool replaces =
@@ -32,7 +32,7 @@ __device__ __forceinline__ void assign_if(bool condition, int& target, int value
       : "r"(static_cast<int>(condition)), "r"(value));
 }
 
-// Gives each lane of a warp the best of its run of Width lanes.
+// Gives each lane of a warp the best winner in its group of Width lanes.
 template <int Width, class Score>
 __device__ __forceinline__ Winner<Score> best_of_lanes(Winner<Score> best) {
 #pragma unroll
@@ -93,7 +93,7 @@ struct BestWithIndex {
   static TT_INLINE Value score(State best) { return best.score; }
   TT_INLINE Entry store(State best) const { return scoring.from_score(best.score); }
 
-  // For store_each.
+  // The part of store_each that writes the indices.
   template <class ForEach>
   static TT_INLINE void store_indices(const Destination& to, Size origin, const ForEach& for_each) {
     to.indices.visit([&]<class Stored>(Stored* indices) {

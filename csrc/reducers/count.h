@@ -1,6 +1,6 @@
 // Counts optima. An entry is a max_plus value, with the number of ways to reach it.
 //
-// torch_tropical/network/_counting.py keeps feasible values within an eighth of the integer's
+// torch_tropical/network/_count_task.py keeps feasible values within an eighth of the integer's
 // range, and gives an infeasible entry half of its lowest. So no sum of two overflows.
 #pragma once
 
@@ -12,7 +12,7 @@ template <class Integer>
 struct Count {
   static constexpr const char* kName = "count";
   static constexpr bool kIdempotent = false;
-  // Counts stay below this, so that the products between two settlings cannot overflow a sum.
+  // Counts stay below this, so that a sum of their products cannot overflow between two settle()s.
   static constexpr unsigned kLimit = 1U << 28;
 
   using Number = Integer;

@@ -8,7 +8,7 @@ namespace tropical {
 
 // NOLINTBEGIN(misc-redundant-expression): comparing a value with itself tests for NaN.
 
-// x + y with no rounding at all. At 1e6 a rounded term would be 3% off in its weight.
+// x + y exactly (Knuth's TwoSum). At 1e6 a rounded term would be 3% off in its weight.
 template <class S>
 struct ExactSum {
   S high;
@@ -44,6 +44,7 @@ struct Normalizer {
   TT_INLINE bool is_zero() const { return (shift.high == -infinity<S>()) & (sum == sum); }
 };
 
+// A running sum of exponentials, whose logarithm is shift + log(scaled).
 template <class S>
 struct LogSum {
   ExactSum<S> shift;

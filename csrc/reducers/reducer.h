@@ -13,7 +13,7 @@
 //
 // These are optional:
 //   first(x, y)            the State of one term, where that is quicker than adding to empty()
-//   settle(state)          called at least once in kTermsBetweenSettling terms
+//   settle(state)          renormalizes; called at least once in kTermsBetweenSettling terms
 //
 // A matrix product also needs these, and a template parameter for core/scoring.h's Scoring, which
 // the CPU replaces to reduce whole vectors:

@@ -13,8 +13,8 @@ struct Sum {
   static TT_INLINE T store(State sum) { return narrow<T>(sum); }
 };
 
-// Kahan's summation, by runs. A short run of terms is added plainly to `recent`, and then settled
-// into the sum. What that rounds away starts the next run.
+// Kahan summation by blocks. A few terms are added plainly to `recent`, and settle() moves them
+// into the sum. What that rounds away starts the next block.
 template <class S>
 struct Compensated {
   S sum;

@@ -1,34 +1,20 @@
 // The sum of a user's semiring that adds by a function.
 #pragma once
 
-#include "core/scoring.h"
-#include "reducers/reducer.h"
+#include "reducers/best.h"
 
 namespace tropical {
 
+// Best adds with Scoring::add, which here is the user's function.
 template <class Scoring>
-struct UserSum {
-  using Entry = typename Scoring::Entry;
+struct UserSum : Best<Scoring> {
   using Value = typename Scoring::Score;
-  using State = Value;
   using Unrounded = Value;
   static constexpr bool kIdempotent = false;
 
-  Scoring scoring;
-
-  TT_INLINE Value read(Entry entry) const { return scoring.to_score(entry); }
-  static TT_INLINE State empty() { return Scoring::start(); }
-
-  TT_INLINE void add(State& sum, Value x, Value y, typename Scoring::Index /*k*/) const {
-    merge(sum, scoring.term(x, y));
-  }
-
-  static TT_INLINE void merge(State& sum, State other) { sum = Scoring::add(sum, other); }
-  static TT_INLINE void include(State& sum, Value addend) { merge(sum, addend); }
-  static TT_INLINE Value score(State sum) { return sum; }
-  TT_INLINE Entry store(State sum) const { return scoring.from_score(sum); }
-  static TT_INLINE Unrounded unrounded(State sum) { return sum; }
-  static TT_INLINE State restore(Unrounded sum) { return sum; }
+  static TT_INLINE void include(Value& sum, Value addend) { Best<Scoring>::merge(sum, addend); }
+  static TT_INLINE Unrounded unrounded(Value sum) { return sum; }
+  static TT_INLINE Value restore(Unrounded sum) { return sum; }
 };
 
 // For a kernel in which one thread takes all terms. The error of a running float sum grows with

@@ -1,3 +1,4 @@
+// Checks the operators' arguments, and reads their strides.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -53,6 +54,18 @@ void check_same_device(const Tensor& a, const Tensor& other, const char* name) {
   TT_CHECK(a.device() == other.device(), "a and ", name,
            " must be on the same device, but a is on ", device_of(a), " and ", name, " is on ",
            device_of(other));
+}
+
+BatchLayout batch_of(const Tensor& tensor, size_t matrix_dims, const Geometry& geometry) {
+  BatchLayout batch{};
+  const size_t rank = geometry.batch_shape.size();
+  for (size_t back = 0; back < rank; ++back) {
+    TT_CHECK(batch.rank < BatchLayout::kMaxRank, "at most ", BatchLayout::kMaxRank - 1,
+             " batch dimensions may be larger than 1");
+    batch.append(geometry.batch_shape[rank - 1 - back],
+                 stride_from_end(tensor, back + matrix_dims));
+  }
+  return batch;
 }
 
 }  // namespace
@@ -150,9 +163,8 @@ void check_addend(const Tensor& c, const Tensor& a, const Geometry& geometry) {
   check_same_dtype(a, c, "c");
   const auto sizes = c.sizes();
   const auto& shape = geometry.output_shape;
-  const auto fits = [](int64_t size, int64_t wanted) { return size == wanted || size == 1; };
   TT_CHECK(sizes.size() <= shape.size() &&
-               std::equal(sizes.rbegin(), sizes.rend(), shape.rbegin(), fits),
+               std::equal(sizes.rbegin(), sizes.rend(), shape.rbegin(), broadcasts_to),
            "c must broadcast to the product's shape [", joined(shape), "], but has ", shape_of(c));
 }
 
@@ -172,25 +184,6 @@ void check_widened(const Tensor& tensor, const char* name, const Tensor& like, S
            name, " must be a ", name_of(widened_dtype(like)), " tensor of shape [", joined(shape),
            "] on ", device_of(like));
 }
-
-namespace {
-
-BatchLayout batch_of(const Tensor& tensor, size_t matrix_dims, const Geometry& geometry) {
-  BatchLayout batch{};
-  const size_t rank = geometry.batch_shape.size();
-  for (size_t back = 0; back < rank; ++back) {
-    TT_CHECK(batch.rank < BatchLayout::kMaxRank, "at most ", BatchLayout::kMaxRank - 1,
-             " batch dimensions may be larger than 1");
-    batch.append(geometry.batch_shape[rank - 1 - back],
-                 stride_from_end(tensor, back + matrix_dims));
-  }
-  return batch;
-}
-
-// Not mutable_data_ptr(), which would copy a lazily cloned tensor.
-void* data_of(const Tensor& tensor) { return const_cast<void*>(tensor.const_data_ptr()); }
-
-}  // namespace
 
 Size stride_from_end(const Tensor& tensor, size_t back) {
   const auto sizes = tensor.sizes();

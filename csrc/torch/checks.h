@@ -28,12 +28,14 @@ inline int64_t size_from_end(Shape sizes, size_t back) {
   return back < sizes.size() ? sizes[sizes.size() - 1 - back] : 1;
 }
 
+inline bool broadcasts_to(int64_t size, int64_t wanted) { return size == wanted || size == 1; }
+
 // The product's output must not be empty. `tensor` has the shape of the operand on that side.
 Operand as_operand(const Tensor& tensor, Side side, const Geometry& geometry);
 Operand as_addend(const Tensor& c, const Geometry& geometry);
 Indices as_indices(const Tensor& contiguous);
 
-// Those of the output, and last k. `x` has the shape of a, and `y` that of b. `c` may be null.
+// The output's dimensions, then k. `x` has the shape of a, and `y` that of b. `c` may be null.
 contract::Dimensions as_dimensions(const Geometry& geometry, const Tensor& a, const Tensor& b,
                                    const Tensor* c, const Tensor& x, const Tensor& y);
 
@@ -45,7 +47,7 @@ inline ScalarType widened_dtype(const Tensor& like) {
   return like.scalar_type() == ScalarType::Double ? ScalarType::Double : ScalarType::Float;
 }
 
-// The numbers of a Normalizer.
+// How many floats a Normalizer holds.
 constexpr int64_t kNormalizerSize = 3;
 
 inline std::vector<int64_t> normalizers_shape(const Geometry& geometry) {
@@ -55,7 +57,7 @@ inline std::vector<int64_t> normalizers_shape(const Geometry& geometry) {
 }
 
 struct ChosenSemiring {
-  int number;  // For a user's semiring, that of the one which stands in for it.
+  int number;  // For a user's semiring, max_min or min_max: see UserTerms.
   Dtype dtype;
   const DefinedSemiring* defined = nullptr;
 
@@ -67,7 +69,7 @@ struct ChosenSemiring {
 
 void check_readable(const Tensor& tensor, const char* name);
 Geometry check_operands(const Tensor& a, const Tensor& b);
-// Nothing, if no kernel takes it.
+// Empty if no kernel takes the dtype.
 std::optional<Dtype> dtype_of(const Tensor& tensor);
 
 int find_semiring(const std::string& name);
@@ -78,11 +80,11 @@ void check_has_indices(const ChosenSemiring& semiring);
 void check_index_dtype(ScalarType index_dtype, Size k);
 void check_same_dtype(const Tensor& a, const Tensor& other, const char* name);
 void check_addend(const Tensor& c, const Tensor& a, const Geometry& geometry);
-// Of any dtype.
+// Checks the device and the shape, but not the dtype.
 void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
                        const Geometry& geometry);
 
-// It has the dtype in which `like` is summed.
+// Checks the shape, the device of `like`, and the dtype widened_dtype(like).
 void check_widened(const Tensor& tensor, const char* name, const Tensor& like, Shape shape);
 
 }  // namespace tropical::ops

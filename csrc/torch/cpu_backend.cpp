@@ -31,6 +31,7 @@ cpu::Isa chosen_isa() {
   return isa.forced<cpu::Isa>().value_or(static_cast<cpu::Isa>(isa.options().size() - 1));
 }
 
+// The real product of contract/factored.h, by PyTorch's bmm.
 void multiply_panels(const contract::Panels<double>& panels) {
   const auto& [batches, rows, columns, terms, split_terms] = panels.shape;
   const auto matrices = [&](double* data, Size down, Size across, Size pitch) {
@@ -68,7 +69,7 @@ class CpuBackend {
         host());
   }
 
-  // False if a real product is quicker.
+  // Returns false, having done nothing, if the factored method of contract/ is quicker.
   bool multiply_log_if_narrow(const Product& product) const {
     if (settings().sums.forced()) return false;
     auto kernel = settings().kernel.forced<cpu::Kernel>();

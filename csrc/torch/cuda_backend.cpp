@@ -42,7 +42,7 @@ Tensor with_adjacent_columns(Tensor transitions) {
   return torch::stable::contiguous(transitions);
 }
 
-// Work goes to the tensor's device, which is the current one meanwhile, on its current stream.
+// Makes the tensor's device the current one while it lives, and launches on its current stream.
 class CudaBackend {
  public:
   explicit CudaBackend(const Tensor& like, const char* /*subject*/ = "",
@@ -65,7 +65,7 @@ class CudaBackend {
     }
   }
 
-  // False if a real product is quicker.
+  // Returns false, having done nothing, if the factored method of contract/ is quicker.
   bool multiply_log_if_narrow(const Product& product) const {
     return !settings().sums.forced() && multiply_log(product, overrides());
   }
@@ -75,7 +75,7 @@ class CudaBackend {
     return multiply_log(product, {.kernel = cuda::Kernel::kStrip, .split = When::kNever});
   }
 
-  // Of a, of b, or of both.
+  // `sides` holds the gradient of a, of b, or of both.
   void scatter_gradients(std::span<const Scatter> sides) const {
     if (const Size matrices =
             sides.size() == 2 ? cuda::matrices_for_both(sides[0], sides[1], device_) : 0) {

@@ -11,38 +11,13 @@
 
 namespace tropical::ops {
 
-// Describes a step as a product of the alphas before it and its transitions.
-class Chain {
- public:
-  Chain(const Tensor& alphas, const Tensor& transitions);
-
-  Size steps() const { return alphas_.size(0); }
-
-  // The alphas of step 0, and of a later step.
-  contract::Job start(const Tensor& initial, const Tensor& emissions) const;
-  contract::Job forward_step(Size step, const Tensor& emissions, const Tensor& normalizers) const;
-  contract::Job lower(Size step, const Tensor& shifts) const;
-
-  // Adds to the adjoints of the step before.
-  contract::Job backward_step(Size step, const Tensor& normalizers, const Tensor& adjoints) const;
-  contract::Job onto_transitions(const Tensor& normalizers, const Tensor& adjoints,
-                                 const Tensor& gradient) const;
-
- private:
-  contract::Job product(Size step, const Tensor* emissions, const Tensor& y) const;
-
-  const Tensor& alphas_;
-  const Tensor& transitions_;
-};
-
-// The place of time, counted from the end.
+// The dimension of time, counted from the last.
 constexpr size_t kInEmissions = 1;
 constexpr size_t kInTransitions = 2;
 
 inline void* at_step(const Tensor& tensor, Size step, size_t time_back) {
   const Size offset = step * stride_from_end(tensor, time_back);
-  return const_cast<char*>(static_cast<const char*>(tensor.const_data_ptr())) +
-         offset * static_cast<Size>(tensor.element_size());
+  return static_cast<char*>(data_of(tensor)) + offset * static_cast<Size>(tensor.element_size());
 }
 
 // Of a tensor with time first. Null if it is empty.
@@ -50,7 +25,7 @@ inline void* at_step(const Tensor& tensor, Size step) {
   return tensor.numel() == 0 ? nullptr : at_step(tensor, step, tensor.dim() - 1);
 }
 
-// (time, *batch, states), after checking the two.
+// Checks both tensors, and returns (time, *batch, states).
 inline std::vector<int64_t> alphas_shape(const Tensor& initial, const Tensor& emissions) {
   check_readable(emissions, "emissions");
   TT_CHECK(emissions.dim() >= 2, "emissions lacks a dimension for time or for the states");
@@ -60,103 +35,115 @@ inline std::vector<int64_t> alphas_shape(const Tensor& initial, const Tensor& em
   return shape;
 }
 
-inline Chain::Chain(const Tensor& alphas, const Tensor& transitions)
-    : alphas_(alphas), transitions_(transitions) {
-  check_readable(transitions, "transitions");
-  TT_CHECK(alphas.dim() >= 2 && alphas.scalar_type() == widened_dtype(alphas),
-           "a chain needs time and states, in float32 or float64");
-  std::vector<int64_t> shape(alphas.sizes().begin() + 1, alphas.sizes().end());
-  shape.insert(shape.end() - 1, {steps() - 1, shape.back()});
-  for (size_t back = kInTransitions; back < shape.size(); ++back) {
-    if (size_from_end(transitions.sizes(), back) == 1) shape[shape.size() - 1 - back] = 1;
-  }
-  check_widened(transitions, "transitions", alphas, shape);
-}
-
-// The dimensions are the state reached, the batch from the innermost, and last the state left.
-inline contract::Job Chain::product(Size step, const Tensor* emissions, const Tensor& y) const {
-  contract::Job job{.dtype = check_dtype(alphas_, kLog),
-                    .a = at_step(alphas_, max<Size>(step - 1, 0)),
-                    .b = at_step(transitions_, max<Size>(step - 1, 0), kInTransitions),
-                    .c = emissions == nullptr ? nullptr : at_step(*emissions, step, kInEmissions),
-                    .c_multiplies = true,
-                    .result = at_step(alphas_, step)};
-  const auto add = [&](size_t in_alphas, size_t in_transitions) -> contract::AllOffsets& {
-    contract::AllOffsets stride{};
-    stride.of[kB] = stride_from_end(transitions_, in_transitions);
-    stride.of[kY] = stride_from_end(y, in_transitions);
-    const contract::Dimension dimension{size_from_end(alphas_.sizes(), in_alphas), stride};
-    return job.dimensions.emplace_back(dimension).stride;
-  };
-  for (size_t back = 0; back + 1 < alphas_.sizes().size(); ++back) {
-    const bool is_batch = back > 0;
-    contract::AllOffsets& stride = add(back, is_batch ? back + kInTransitions : 0);
-    stride.of[kOutput] = stride_from_end(alphas_, back);
-    if (is_batch) stride.of[kA] = stride.of[kX] = stride[kOutput];
-    if (emissions != nullptr) {
-      stride.of[kC] = stride_from_end(*emissions, is_batch ? back + kInEmissions : 0);
+// Describes a step as a product of the alphas before it and its transitions.
+class Chain {
+ public:
+  Chain(const Tensor& alphas, const Tensor& transitions)
+      : alphas_(alphas), transitions_(transitions) {
+    check_readable(transitions, "transitions");
+    TT_CHECK(alphas.dim() >= 2 && alphas.scalar_type() == widened_dtype(alphas),
+             "a chain needs time and states, in float32 or float64");
+    std::vector<int64_t> shape(alphas.sizes().begin() + 1, alphas.sizes().end());
+    shape.insert(shape.end() - 1, {steps() - 1, shape.back()});
+    for (size_t back = kInTransitions; back < shape.size(); ++back) {
+      if (size_from_end(transitions.sizes(), back) == 1) shape[shape.size() - 1 - back] = 1;
     }
+    check_widened(transitions, "transitions", alphas, shape);
   }
-  contract::AllOffsets& left = add(0, 1);
-  left.of[kA] = left.of[kX] = 1;
-  return job;
-}
 
-inline contract::Job Chain::start(const Tensor& initial, const Tensor& emissions) const {
-  contract::Job job = product(0, &emissions, transitions_);
-  job.dimensions.pop_back();
-  for (size_t back = 0; back < job.dimensions.size(); ++back) {
-    contract::AllOffsets& stride = job.dimensions[back].stride;
-    stride.of[kA] = stride.of[kX] = stride_from_end(initial, back);
+  Size steps() const { return alphas_.size(0); }
+
+  // Computes the alphas of step 0.
+  contract::Job start(const Tensor& initial, const Tensor& emissions,
+                      const Tensor& normalizers) const {
+    contract::Job job = forward_step(0, emissions, normalizers);
+    job.dimensions.pop_back();
+    for (size_t back = 0; back < job.dimensions.size(); ++back) {
+      contract::AllOffsets& stride = job.dimensions[back].stride;
+      stride.of[kA] = stride.of[kX] = stride_from_end(initial, back);
+    }
+    job.a = initial.const_data_ptr();
+    job.b = nullptr;
+    return job;
   }
-  job.a = initial.const_data_ptr();
-  job.b = nullptr;
-  return job;
-}
 
-inline contract::Job Chain::forward_step(Size step, const Tensor& emissions,
-                                         const Tensor& normalizers) const {
-  contract::Job job = product(step, &emissions, transitions_);
-  job.normalizers = at_step(normalizers, step);
-  return job;
-}
+  contract::Job forward_step(Size step, const Tensor& emissions, const Tensor& normalizers) const {
+    contract::Job job = product(step, &emissions, transitions_);
+    job.normalizers = at_step(normalizers, step);
+    return job;
+  }
 
-inline contract::Job Chain::lower(Size step, const Tensor& shifts) const {
-  const Size states = size_from_end(alphas_.sizes(), 0);
-  contract::Dimensions dimensions{{states, {}}, {shifts.numel() / steps(), {}}};
-  dimensions[0].stride.of[kA] = dimensions[1].stride.of[kShiftOfA] = 1;
-  dimensions[1].stride.of[kA] = states;
-  return {.task = contract::Task::kLower,
-          .dtype = check_dtype(alphas_, kLog),
-          .dimensions = dimensions,
-          .a = at_step(alphas_, step),
-          .result = at_step(shifts, step)};
-}
+  // Subtracts from a step's alphas their maximum, which goes to `shifts`.
+  contract::Job lower(Size step, const Tensor& shifts) const {
+    const Size states = size_from_end(alphas_.sizes(), 0);
+    contract::Dimensions dimensions{{states, {}}, {shifts.numel() / steps(), {}}};
+    dimensions[0].stride.of[kA] = dimensions[1].stride.of[kShiftOfA] = 1;
+    dimensions[1].stride.of[kA] = states;
+    return {.task = contract::Task::kLower,
+            .dtype = check_dtype(alphas_, kLog),
+            .dimensions = dimensions,
+            .a = at_step(alphas_, step),
+            .result = at_step(shifts, step)};
+  }
 
-inline contract::Job Chain::backward_step(Size step, const Tensor& normalizers,
-                                          const Tensor& adjoints) const {
-  contract::Job job = product(step, nullptr, transitions_);
-  job.task = contract::Task::kOntoOperand;
-  job.normalizers = at_step(normalizers, step);
-  job.z = at_step(adjoints, step);
-  job.result = at_step(adjoints, step - 1);
-  job.accumulates = true;
-  return job;
-}
+  // Adds to the adjoints of the step before.
+  contract::Job backward_step(Size step, const Tensor& normalizers, const Tensor& adjoints) const {
+    contract::Job job = product(step, nullptr, transitions_);
+    job.task = contract::Task::kOntoOperand;
+    job.normalizers = at_step(normalizers, step);
+    job.z = at_step(adjoints, step);
+    job.result = at_step(adjoints, step - 1);
+    job.accumulates = true;
+    return job;
+  }
 
-inline contract::Job Chain::onto_transitions(const Tensor& normalizers, const Tensor& adjoints,
-                                             const Tensor& gradient) const {
-  contract::Job job = backward_step(1, normalizers, adjoints);
-  job.dimensions = product(1, nullptr, gradient).dimensions;
-  contract::AllOffsets time{};
-  time.of[kA] = time.of[kX] = time.of[kOutput] = alphas_.stride(0);
-  time.of[kB] = stride_from_end(transitions_, kInTransitions);
-  time.of[kY] = stride_from_end(gradient, kInTransitions);
-  job.dimensions.push_back({steps() - 1, time});
-  job.result = gradient.mutable_data_ptr();
-  job.accumulates = false;
-  return job.mirrored();
-}
+  contract::Job onto_transitions(const Tensor& normalizers, const Tensor& adjoints,
+                                 const Tensor& gradient) const {
+    contract::Job job = backward_step(1, normalizers, adjoints);
+    job.dimensions = product(1, nullptr, gradient).dimensions;
+    contract::AllOffsets time{};
+    time.of[kA] = time.of[kX] = time.of[kOutput] = alphas_.stride(0);
+    time.of[kB] = stride_from_end(transitions_, kInTransitions);
+    time.of[kY] = stride_from_end(gradient, kInTransitions);
+    job.dimensions.push_back({steps() - 1, time});
+    job.result = gradient.mutable_data_ptr();
+    job.accumulates = false;
+    return job.mirrored();
+  }
+
+ private:
+  // The dimensions are the state reached, the batch from the innermost, and last the state left.
+  contract::Job product(Size step, const Tensor* emissions, const Tensor& y) const {
+    contract::Job job{.dtype = check_dtype(alphas_, kLog),
+                      .a = at_step(alphas_, max<Size>(step - 1, 0)),
+                      .b = at_step(transitions_, max<Size>(step - 1, 0), kInTransitions),
+                      .c = emissions == nullptr ? nullptr : at_step(*emissions, step, kInEmissions),
+                      .c_multiplies = true,
+                      .result = at_step(alphas_, step)};
+    const auto add = [&](size_t in_alphas, size_t in_transitions) -> contract::AllOffsets& {
+      contract::AllOffsets stride{};
+      stride.of[kB] = stride_from_end(transitions_, in_transitions);
+      stride.of[kY] = stride_from_end(y, in_transitions);
+      const contract::Dimension dimension{size_from_end(alphas_.sizes(), in_alphas), stride};
+      return job.dimensions.emplace_back(dimension).stride;
+    };
+    for (size_t back = 0; back + 1 < alphas_.sizes().size(); ++back) {
+      const bool is_batch = back > 0;
+      contract::AllOffsets& stride = add(back, is_batch ? back + kInTransitions : 0);
+      stride.of[kOutput] = stride_from_end(alphas_, back);
+      if (is_batch) stride.of[kA] = stride.of[kX] = stride[kOutput];
+      if (emissions != nullptr) {
+        stride.of[kC] = stride_from_end(*emissions, is_batch ? back + kInEmissions : 0);
+      }
+    }
+    contract::AllOffsets& left = add(0, 1);
+    left.of[kA] = left.of[kX] = 1;
+    return job;
+  }
+
+  const Tensor& alphas_;
+  const Tensor& transitions_;
+};
 
 // Returns the alphas, the shifts and the normalizers. Alphas are lowered every few steps, or their
 // rounding would grow with the length: the true ones are higher by the finite shifts so far.
@@ -175,9 +162,7 @@ std::tuple<Tensor, Tensor, Tensor> log_chain(const Tensor& initial, const Tensor
   if (alphas.numel() == 0) return {alphas, shifts, normalizers};
 
   Backend backend(emissions);
-  contract::Job start = chain.start(initial, emissions);
-  start.normalizers = with_normalizers ? normalizers.mutable_data_ptr() : nullptr;
-  backend.run(start);
+  backend.run(chain.start(initial, emissions, normalizers));
   for (Size step = 1; step < chain.steps(); ++step) {
     if (step % kStepsBetweenShifts == 1) backend.run(chain.lower(step - 1, shifts));
     backend.run(chain.forward_step(step, emissions, normalizers));
@@ -185,7 +170,8 @@ std::tuple<Tensor, Tensor, Tensor> log_chain(const Tensor& initial, const Tensor
   return {alphas, shifts, normalizers};
 }
 
-// From the gradient of the alphas, those of the emissions, with time first, and of the transitions.
+// Takes the gradient of the alphas. Returns those of the emissions, with time first, and of the
+// transitions.
 template <class Backend>
 std::tuple<Tensor, Tensor> log_chain_backward(const Tensor& grad, const Tensor& alphas,
                                               const Tensor& normalizers, const Tensor& transitions,

@@ -50,7 +50,7 @@ class Forward {
     const Tensor values = allocate(a_, geometry_.output_shape, a_.scalar_type());
     const Tensor indices = allocate(a_, geometry_.output_shape, index_dtype);
     write(values, as_indices(indices));
-    if (geometry_.k == 0) {  // The term that stood in for none cannot win.
+    if (geometry_.k == 0) {  // The placeholder term of write() must not count as a winner.
       call_in_place("aten::clamp_max_", "Tensor", indices, scalar(kNoWinner, index_dtype));
     }
     return {values, indices};
@@ -71,7 +71,7 @@ class Forward {
     Product product = as_product(values, indices);
     if (product.k > 0) return Backend(a_).multiply(folded(product));
 
-    // No terms come to the same as one term, zero times zero.
+    // An empty sum equals a sum of one term, zero times zero.
     const Tensor zero = zero_of(product);
     product.k = 1;
     product.user = {};  // The built-in semiring's term of two equal entries is that entry.
@@ -134,7 +134,7 @@ class Forward {
   Tensor zero_of(const Product& product) const {
     double value = 0;
     dispatch(product, [&](auto scoring) { value = static_cast<double>(widen(scoring.zero())); });
-    // For a user's sum this runs in max_min, which leaves c as it is only beside its own zero.
+    // A user's sum runs in max_min here, where only max_min's own zero leaves c unchanged.
     if (semiring_.defined && !(c_ && product.user.sums)) value = semiring_.defined->zero();
     if (product.dtype != Dtype::kInt64 || value < 0x1p63) return scalar(value, a_.scalar_type());
     // A double holds the lowest int64, but not the highest.
@@ -149,8 +149,6 @@ class Forward {
   Geometry geometry_;
   ChosenSemiring semiring_;
 };
-
-// Writes a product into the caller's tensor: directly where that is safe, else through a temporary.
 
 inline Overlap overlap(const Tensor& x, const Tensor& y) {
   if (x.numel() == 0 || y.numel() == 0) return Overlap::kNo;
@@ -170,6 +168,7 @@ inline bool spares_addend(const Tensor& contiguous_out, const Tensor& c) {
   return same || overlap(contiguous_out, c) == Overlap::kNo;
 }
 
+// Writes a product into the caller's tensor: directly where that is safe, else through a temporary.
 template <class Backend>
 void multiply_into(Tensor out, const OptionalTensor& c, const Tensor& a, const Tensor& b,
                    const std::string& semiring, bool refuse_overlap) {
@@ -181,7 +180,7 @@ void multiply_into(Tensor out, const OptionalTensor& c, const Tensor& a, const T
     TT_CHECK(out.size(dim) == 1 || out.stride(dim) != 0, "out is expanded along dimension ", dim,
              ", but each of its elements must have its own memory location. Clone it first");
   }
-  out.mutable_data_ptr();  // A lazy clone leaves its original here, before addresses are compared.
+  out.mutable_data_ptr();  // Gives a lazy clone its own memory before addresses are compared.
 
   bool direct = out.is_contiguous() && (!c || spares_addend(out, *c));
   for (const auto& [operand, name] : {std::pair{&a, "a"}, std::pair{&b, "b"}}) {
@@ -279,7 +278,7 @@ Tensor log_weights(const Tensor& normalizers, const Tensor& a, const Tensor& b,
           as_dimensions(geometry, a, b, nullptr, sides[0].value_or(a), sides[1].value_or(b)),
       .a = a.const_data_ptr(),
       .b = b.const_data_ptr(),
-      .normalizers = const_cast<void*>(dense.const_data_ptr()),
+      .normalizers = data_of(dense),
       .x = weights[0],
       .y = weights[1],
       .z = weights[kOutputs],

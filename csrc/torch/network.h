@@ -49,7 +49,8 @@ inline void* writable(const Tensor& tensor, const char* name, const Tensor& valu
   return tensor.mutable_data_ptr();
 }
 
-// Of the operands, or of their gradients. One may be longer than its labels, as in a slice.
+// Views of the operands or of their gradients. A dimension may be longer than its label's size, as
+// in a slice.
 inline std::vector<network::View> views_of(const std::vector<Tensor>& tensors,
                                            const Network& network, const Tensor& value,
                                            const StepEntries& entries) {
@@ -119,8 +120,8 @@ void draw_states(Backend& backend, const network::Executor& executor, const netw
   backend.run(draw);
 }
 
-// Runs from place `first` in the order of steps, and stops once it has done `enough_terms`. Returns
-// where to go on, or 0 at the end, and the terms that it did.
+// Runs the steps from number `first` in their order, and stops once it has done `enough_terms`.
+// Returns the step to resume from, or 0 at the end, and the terms that it did.
 //
 // `states` gets the best assignment, as a row for each summed label. In log the steps instead run
 // again in reverse: with `grad` to add to the operands' `gradients`, and with `states`, of shape

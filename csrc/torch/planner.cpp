@@ -1,4 +1,4 @@
-// The planner's private operators. Each call is short, so that Python can be interrupted between.
+// The planner's private operators. Each call is short, so that Python can handle interrupts.
 #include <tuple>
 
 #include "network/planner/planner.h"
@@ -16,7 +16,8 @@ using Candidates = std::tuple<Tensor, Tensor>;
 
 constexpr int64_t kMostMoves = 1 << 30;
 
-// Each chain has random numbers of its own, so the threads do not matter.
+// Runs find(chain) for each independent search. Each has its own random numbers, so the result does
+// not depend on the threads.
 template <class Find>
 Candidates candidates(const Tensor& like, const Hypergraph& graph, int64_t chains, Find find) {
   const int64_t length = 2 * (int64_t{graph.operand_count()} - 1);
@@ -51,7 +52,7 @@ Tensor optimal_paths(const Tensor& encoded) {
   return std::get<0>(candidates(encoded, graph, path ? 1 : 0, find));
 }
 
-// An odd seed gives a sweep.
+// A path for each seed: by min-fill if it is even, and by a sweep if it is odd.
 Candidates first_paths(const Tensor& encoded, const Tensor& seed_list) {
   const Hypergraph graph(decode_network(numbers_in(encoded)));
   const auto seeds = numbers_in(seed_list);
@@ -108,23 +109,23 @@ std::tuple<Tensor, Tensor> labels_to_slice(const Tensor& encoded, const Tensor& 
   return {labels, prices};
 }
 
-// The figures of Measure in torch_tropical/network/_steps.py, and the labels whose states the kept
-// indices give. They hold for any strides, because no two labels of an operand are taken to merge.
+// The figures of Measure in torch_tropical/network/_executor.py, and the labels whose states the
+// kept indices give. They hold for any strides, since no two labels of an operand are assumed to
+// merge.
 std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
     const Tensor& structure, const Tensor& pairs, int64_t entry_bytes, int64_t longest_narrow_k,
     double least_product_terms, double index_budget, bool keeps_values) {
   const Network network = decode_network(numbers_in(structure));
   const network::Settings settings{static_cast<int>(entry_bytes), longest_narrow_k,
                                    least_product_terms, index_budget, keeps_values};
-  network::Schedule schedule = network::lay_out(
+  const network::Schedule schedule = network::lay_out(
       network, decode_path(numbers_in(pairs), network), settings,
       [](int /*operand*/, std::span<const int> labels) { return labels.size() < 2; });
-  network::place_in_arena(schedule, settings);
 
   const auto entries_in = [&](int tensor) {
     if (tensor == network::kAbsent) return 0.0;
-    const network::Step* maker = schedule.step_making(tensor);
-    return maker ? maker->entries : network::entries_of(network.inputs[tensor], network);
+    const network::Step* producer = schedule.step_making(tensor);
+    return producer ? producer->entries : network::entries_of(network.inputs[tensor], network);
   };
   double terms = 0;
   double product_terms = 0;
@@ -154,9 +155,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   m.def("_optimal_paths(Tensor network) -> Tensor");
   m.def("_first_paths(Tensor network, Tensor seeds) -> (Tensor, Tensor)");
   m.def(
-      "_anneal_paths(Tensor network, Tensor paths, Tensor seeds, int moves, float "
-      "first_temperature, "
-      "float last_temperature, float roomy_width) -> (Tensor, Tensor)");
+      "_anneal_paths(Tensor network, Tensor paths, Tensor seeds, int moves, "
+      "float first_temperature, float last_temperature, float roomy_width) -> (Tensor, Tensor)");
   m.def(
       "_labels_to_slice(Tensor network, Tensor path, float wanted_bits, bool keeps_indices, "
       "bool together, int most_labels) -> (Tensor, Tensor)");

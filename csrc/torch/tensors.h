@@ -130,7 +130,7 @@ inline Tensor allocate(const Tensor& like, Shape shape, ScalarType dtype) {
   const AOTITorchError status =
       aoti_torch_empty_strided(static_cast<int64_t>(shape.size()), shape.data(), strides.data(),
                                dtype_code, device_type, like.get_device_index(), &handle);
-  // The stable ABI drops the allocator's own message. torch_tropical/_torch looks for this one.
+  // The stable ABI drops the allocator's own message. _torch/modes.py matches this one.
   if (status != AOTI_TORCH_SUCCESS) {
     throw OutOfMemory(concatenated(like.is_cuda() ? "CUDA " : "",
                                    "out of memory: could not allocate ", std::fixed,
@@ -138,6 +138,9 @@ inline Tensor allocate(const Tensor& like, Shape shape, ScalarType dtype) {
   }
   return Tensor(handle);
 }
+
+// Not mutable_data_ptr(), which would copy a lazily cloned tensor.
+inline void* data_of(const Tensor& tensor) { return const_cast<void*>(tensor.const_data_ptr()); }
 
 // Each call gives a new buffer, held until the operator returns. On CUDA the allocator then keeps
 // it from any other stream, so kernels that are still queued may go on using it.
@@ -154,7 +157,7 @@ class Scratch {
   std::vector<Tensor> buffers_;
 };
 
-// On PyTorch's threads.
+// Calls body(0) ... body(workers - 1) on PyTorch's threads.
 inline void run_workers(int workers, const std::function<void(int)>& body) {
   torch::stable::parallel_for(0, workers, 1, [&](int64_t begin, int64_t end) {
     for (int64_t worker = begin; worker < end; ++worker) body(static_cast<int>(worker));

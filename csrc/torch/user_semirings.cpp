@@ -1,4 +1,5 @@
-// No lock is held while Python runs: a thread that has the GIL may be waiting for it.
+// Asks Python about users' semirings. No lock is held meanwhile: a thread that has the GIL may be
+// waiting for it.
 #include <array>
 #include <memory>
 #include <sstream>
@@ -8,8 +9,8 @@
 namespace tropical::ops {
 namespace {
 
-// The answer is integers, or ! and an error. The stable ABI passes on no exception, and mixes up
-// results of different types.
+// Python answers with a string: integers, or ! and an error message. The stable ABI passes on no
+// exception, and mixes up results of different types.
 template <class... Arguments>
 std::array<int64_t, 2> ask_python(const char* name, const Arguments&... arguments) {
   std::array stack{torch::stable::detail::from(arguments)...};

@@ -1,5 +1,5 @@
-// The semirings that users define. torch_tropical/jit reads their definitions and compiles their
-// kernels, and the answers are kept here.
+// The semirings that users define. torch_tropical/_semiring/jit reads their definitions and
+// compiles their kernels, and the answers are cached here.
 #pragma once
 
 #include <map>
@@ -13,7 +13,7 @@ namespace tropical::ops {
 
 class DefinedSemiring final : public UserSemiring {
  public:
-  // In the order of ADDITIONS in torch_tropical/jit/_operators.py.
+  // In the order of ADDITIONS in torch_tropical/_semiring/jit/kernels.py.
   enum class Addition : unsigned char { kMax, kMin, kFunction };
 
   static bool is_definition(const std::string& text) { return text.starts_with("semiring="); }

@@ -10,7 +10,7 @@
 
 namespace tropical::ops {
 
-// torch_tropical/_sequences.py brings a user's arguments into this form. A size may be 1 wherever
+// torch_tropical/_chain brings a user's arguments into this form. A size may be 1 wherever
 // emissions fixes it, and the number of families divides the batch.
 struct SequenceTensors {
   Tensor emissions;        // batch x time x states
@@ -33,9 +33,8 @@ inline void check_fits(const Tensor& tensor, const char* name, const Tensor& emi
            ", but must be on the device of emissions, ", device_of(emissions));
   TT_CHECK(tensor.scalar_type() == dtype, name, " is ", name_of(tensor.scalar_type()),
            ", but must be ", name_of(dtype));
-  const auto fits = [](int64_t size, int64_t wanted) { return size == wanted || size == 1; };
-  TT_CHECK(std::ranges::equal(tensor.sizes(), shape, fits), name, " has shape ", shape_of(tensor),
-           ", but must broadcast to [", joined(shape), "]");
+  TT_CHECK(std::ranges::equal(tensor.sizes(), shape, broadcasts_to), name, " has shape ",
+           shape_of(tensor), ", but must broadcast to [", joined(shape), "]");
 }
 
 inline Size stride_of(const Tensor& tensor, int dim) {

@@ -1,3 +1,4 @@
+// The choice of CPU kernel, and of its blocks and splits.
 #include <random>
 
 #include "core/semiring.h"

@@ -18,7 +18,7 @@ constexpr Device kA100{108, 8, 163 * 1024};
 constexpr Device kRtx4090{128, 8, 99 * 1024};
 constexpr Device kB200{148, 10, 227 * 1024};
 constexpr Device kRtx5090{170, 12, 99 * 1024};
-constexpr Device kCards[] = {kH100, kT4, kA100, kRtx4090, kB200, kRtx5090};
+constexpr Device kDevices[] = {kH100, kT4, kA100, kRtx4090, kB200, kRtx5090};
 alignas(kVectorBytes) char memory[1];
 
 Product contiguous(Size batches, Size m, Size n, Size k, Dtype dtype = Dtype::kFloat32) {
@@ -96,7 +96,7 @@ void a_few_tiles_past_an_even_share_become_the_tail() {
               {kH100.multiprocessors, 8, kA100.shared_bytes}) == 0);
 }
 
-void each_card_gets_its_own_loop_and_waves() {
+void each_device_gets_its_own_loop_and_waves() {
   const Product values = contiguous(1, 4096, 4096, 4096);
   const auto loop = [&](const Device& device) { return plan_tiled(values, device, {}).tiled.loop; };
   EXPECT(loop(kH100) == Loop::kHopper && loop(kT4) == Loop::kHopper);
@@ -115,7 +115,7 @@ void each_card_gets_its_own_loop_and_waves() {
   EXPECT(plan_tiled(values, kRtx5090, {}).tiled.tile == TileShape::kDeep);
 }
 
-void a_full_card_gets_a_plan_with_less_scratch() {
+void a_full_device_gets_a_plan_with_less_scratch() {
   for (const Dtype dtype : {Dtype::kFloat32, Dtype::kFloat16, Dtype::kInt64}) {
     const Product product = indexed(contiguous(1, 4096, 4096, 4096, dtype));
     EXPECT(choose_plan_within(product, kH100, 1 << 24).kernel == Kernel::kTiled);
@@ -247,7 +247,7 @@ void every_plan_is_sound() {
     Product product =
         contiguous(sizes[0], sizes[1], sizes[2], sizes[3], static_cast<Dtype>(random() % 9));
     if (random() % 2 == 0) product = indexed(product);
-    const Device& device = kCards[random() % std::size(kCards)];
+    const Device& device = kDevices[random() % std::size(kDevices)];
     check_forward(random() % 4 == 0 && product.batches > 1 ? batch_innermost(product) : product,
                   device);
     if (!is_float(product.dtype)) continue;
@@ -276,8 +276,8 @@ int main() {
   large_matrices_are_tiled();
   a_few_tiles_past_an_even_share_become_the_tail();
   a_few_lines_past_a_tile_become_its_fringe();
-  each_card_gets_its_own_loop_and_waves();
-  a_full_card_gets_a_plan_with_less_scratch();
+  each_device_gets_its_own_loop_and_waves();
+  a_full_device_gets_a_plan_with_less_scratch();
   short_dense_lines_are_staged();
   warps_follow_the_memory();
   a_long_k_is_split();

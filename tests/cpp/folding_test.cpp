@@ -1,3 +1,4 @@
+// Folding a batch into a taller product keeps each output with its own operands.
 #include "matmul/folding.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// The search for an element that two strided arrays share.
 #include "torch/overlap.h"
 
 #include <random>

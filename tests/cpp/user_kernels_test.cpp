@@ -1,4 +1,4 @@
-// The CPU kernels on an operation that is written by hand, as torch_tropical/jit would write it.
+// The CPU kernels on an operation like those that torch_tropical/_semiring/jit/source.py writes.
 #include <array>
 #include <memory>
 

@@ -1,58 +1,6 @@
-// A connected part of a tree, with few enough labels for sets of bits. Annealing one window after
-// another makes a move cost the same in any network, and spends the moves where the terms are.
-#include <queue>
-
-#include "network/planner/arithmetic.h"
-#include "network/planner/hypergraph.h"
+// Improves a path by simulated annealing, with rotations of its tree as the moves.
 #include "network/planner/planner.h"
 #include "network/planner/trees.h"
-
-namespace tropical::planner {
-
-// What the annealing takes a step to cost.
-struct Prices {
-  static constexpr double kCrowding = 48;  // For each entry of a result beyond the roomy ones.
-
-  double of_result(double entries) const {
-    return entry_price(entries) * entries + kCrowding * std::max(0.0, entries - roomy);
-  }
-  double of(const Node& step) const { return step.terms + of_result(step.entries); }
-
-  double roomy;
-};
-
-class Window {
- public:
-  Window(const Hypergraph& graph, Tree& tree, Prices prices);
-
-  // Grows from this step, through costly steps first. Returns how many steps can move.
-  int open(int centre, Random& random);
-  // Offers each step a rotation, so many times.
-  void sweep(double temperature, int times, Random& random);
-  // Writes the steps back into the tree.
-  void close();
-
- private:
-  struct Part {
-    LabelSet labels;
-    double terms, price;  // The price is that of the result.
-    int parent;
-    std::array<int, 2> children;
-    int node;
-  };
-
-  std::vector<int> steps_around(int centre, Random& random);
-
-  Tree& tree_;
-  Prices prices_;
-  Alphabet alphabet_;
-  std::vector<bool> is_settled_;
-  std::vector<int> places_;  // Of the tree's nodes among the parts.
-  std::vector<Part> parts_;  // The top step, the other steps, and then their other tensors.
-  int steps_ = 0;
-};
-
-}  // namespace tropical::planner
 
 // Counting bits is half of the work, and x86-64's baseline has no instruction for it.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -64,148 +12,179 @@ class Window {
 namespace tropical::planner {
 namespace {
 
-constexpr size_t kMostSteps = 1024;
-constexpr double kChanceInBits = 16;
-constexpr int kChances = 256;
-
-// Quantiles of the exponential distribution, in bits.
-const std::array<double, kChances> kSurprises = [] {
-  std::array<double, kChances> surprises{};
-  for (int i = 0; i < kChances; ++i) surprises[i] = -log_two((i + 0.5) / kChances);
-  return surprises;
-}();
-
-}  // namespace
-
-Window::Window(const Hypergraph& graph, Tree& tree, Prices prices)
-    : tree_(tree),
-      prices_(prices),
-      alphabet_(graph),
-      is_settled_(tree.nodes.size(), true),
-      places_(tree.nodes.size(), kNone) {
-  // Cheap steps that simplify the network stay as they are, and leave the moves to the others.
-  double total = 0;
-  for (const Node& node : tree.nodes) total += node.terms;
-  for (size_t step = tree.operands; step < tree.nodes.size(); ++step) {
-    const Node& node = tree.nodes[step];
-    const auto [a, b] = node.children;
-    is_settled_[step] = is_settled_[a] && is_settled_[b] &&
-                        node.terms * 16 * tree.operands < total &&
-                        node.entries <= std::max(tree.nodes[a].entries, tree.nodes[b].entries);
-  }
-}
-
-std::vector<int> Window::steps_around(int centre, Random& random) {
-  std::vector<int> steps;
-  std::priority_queue<std::pair<double, int>> border;
-  border.emplace(0, centre);
-  while (!border.empty() && steps.size() < kMostSteps) {
-    const int step = border.top().second;
-    border.pop();
-    const Node& node = tree_.nodes[step];
-    const auto [a, b] = node.children;
-    if (!alphabet_.admit(tree_.nodes[a].labels) || !alphabet_.admit(tree_.nodes[b].labels))
-      continue;
-    places_[step] = 0;
-    steps.push_back(step);
-    for (const int next : {node.parent, a, b}) {
-      if (next == kNone || places_[next] != kNone || is_settled_[next]) continue;
-      // Only a mild preference: the costly steps cannot change unless their cheap branches do.
-      const double weight = std::ilogb(tree_.nodes[next].terms);
-      border.emplace(weight + kChanceInBits * log_two(1 - random.uniform()), next);
-    }
-  }
-  return steps;
-}
-
-int Window::open(int centre, Random& random) {
-  std::vector<int> nodes = steps_around(centre, random);
-  steps_ = static_cast<int>(nodes.size());
-  if (steps_ == 0) return 0;
-  alphabet_.close();
-  std::iter_swap(nodes.begin(), std::ranges::find_if(nodes, [&](int step) {
-                   const int parent = tree_.nodes[step].parent;
-                   return parent == kNone || places_[parent] == kNone;
-                 }));
-  for (int step = 0; step < steps_; ++step) {
-    for (const int child : tree_.nodes[nodes[step]].children) {
-      if (places_[child] == kNone) nodes.push_back(child);
-    }
-  }
-  for (int place = 0; place < std::ssize(nodes); ++place) {
-    const Node& node = tree_.nodes[nodes[place]];
-    places_[nodes[place]] = place;
-    parts_.push_back({.labels = alphabet_.set_of(node.labels),
-                      .terms = node.terms,
-                      .price = prices_.of_result(node.entries),
-                      .node = nodes[place]});
-  }
-  for (int step = 0; step < steps_; ++step) {
-    for (const int side : {0, 1}) {
-      const int child = places_[tree_.nodes[nodes[step]].children[side]];
-      parts_[step].children[side] = child;
-      parts_[child].parent = step;
-    }
-  }
-  return steps_ - 1;
-}
-
-// A rotation turns (stays · leaves) · enters into (stays · enters) · leaves. Only the inner result
-// changes, and the terms of the two steps.
-TT_WITH_POPCOUNT void Window::sweep(double temperature, int times, Random& random) {
-  std::array<double, kChances> tolerance{};
-  for (int i = 0; i < kChances; ++i) tolerance[i] = two_to(temperature * kSurprises[i]);
-  for (int time = 0; time < times; ++time) {
-    for (int step = 1; step < steps_; ++step) {
-      const uint64_t dice = random.bits();
-      Part& inner = parts_[step];
-      Part& outer = parts_[inner.parent];
-      const size_t side = dice >> 63;
-      int& leaves = inner.children[side];
-      int& enters = outer.children[outer.children[0] == step ? 1 : 0];
-      const LabelSet below = parts_[inner.children[1 - side]].labels | parts_[enters].labels;
-      const LabelSet above = parts_[leaves].labels | outer.labels;
-      const double inner_terms = alphabet_.entries(below);
-      const double outer_terms = alphabet_.entries(above);
-      const double price = prices_.of_result(alphabet_.entries(below & above));
-      const double before = inner.terms + outer.terms + inner.price;
-      const double after = inner_terms + outer_terms + price;
-      if (after >= before * tolerance[dice % kChances]) continue;
-      inner.labels = below & above;
-      inner.terms = inner_terms;
-      inner.price = price;
-      outer.terms = outer_terms;
-      parts_[leaves].parent = inner.parent;
-      parts_[enters].parent = step;
-      std::swap(leaves, enters);
-    }
-  }
-}
-
-void Window::close() {
-  for (int step = 0; step < steps_; ++step) {
-    const Part& part = parts_[step];
-    Node& node = tree_.nodes[part.node];
-    alphabet_.spell(part.labels, node.labels);
-    node.entries = alphabet_.entries(part.labels);
-    node.terms = part.terms;
-    for (const int side : {0, 1}) {
-      node.children[side] = parts_[part.children[side]].node;
-      tree_.nodes[node.children[side]].parent = part.node;
-    }
-  }
-  for (const Part& part : parts_) places_[part.node] = kNone;
-  parts_.clear();
-  alphabet_.clear();
-}
-
-namespace {
-
 constexpr int kStepsPerCentre = 512;
 constexpr int kMostSweeps = 32;
 // Opening and closing a window takes about as long as this many sweeps, and as many moves again.
 constexpr int kSweepsToOpen = 6;
 constexpr int kMovesToOpen = 256;
+constexpr size_t kMostSteps = 1024;  // In a window.
+constexpr double kNoiseBits = 16;    // On the priority with which a step joins a window.
+constexpr int kQuantileCount = 256;
+
+// Quantiles of the exponential distribution, in bits.
+const std::array<double, kQuantileCount> kQuantiles = [] {
+  std::array<double, kQuantileCount> quantiles{};
+  for (int i = 0; i < kQuantileCount; ++i) quantiles[i] = -log_two((i + 0.5) / kQuantileCount);
+  return quantiles;
+}();
+
+// What the annealing takes a step to cost.
+struct Prices {
+  static constexpr double kPenalty = 48;  // For each entry by which a result exceeds `roomy`.
+
+  double of_result(double entries) const {
+    return entry_price(entries) * entries + kPenalty * std::max(0.0, entries - roomy);
+  }
+  double of(const Node& step) const { return step.terms + of_result(step.entries); }
+
+  double roomy;
+};
+
+// A connected part of a tree, with few enough labels for a LabelSet. Annealing one window after
+// another makes a move cost the same in any network, and spends the moves where the terms are.
+class Window {
+ public:
+  Window(const Hypergraph& graph, Tree& tree, Prices prices)
+      : tree_(tree),
+        prices_(prices),
+        index_(graph),
+        is_settled_(tree.nodes.size(), true),
+        places_(tree.nodes.size(), kNone) {
+    // Cheap steps that simplify the network stay as they are, and leave the moves to the others.
+    double total = 0;
+    for (const Node& node : tree.nodes) total += node.terms;
+    for (size_t step = tree.operands; step < tree.nodes.size(); ++step) {
+      const Node& node = tree.nodes[step];
+      const auto [a, b] = node.children;
+      is_settled_[step] = is_settled_[a] && is_settled_[b] &&
+                          node.terms * 16 * tree.operands < total &&
+                          node.entries <= std::max(tree.nodes[a].entries, tree.nodes[b].entries);
+    }
+  }
+
+  // Grows from this step, through costly steps first. Returns how many steps can move.
+  int open(int centre, Random& random) {
+    std::vector<int> nodes = steps_around(centre, random);
+    steps_ = static_cast<int>(nodes.size());
+    if (steps_ == 0) return 0;
+    index_.finalize();
+    std::iter_swap(nodes.begin(), std::ranges::find_if(nodes, [&](int step) {
+                     const int parent = tree_.nodes[step].parent;
+                     return parent == kNone || places_[parent] == kNone;
+                   }));
+    for (int step = 0; step < steps_; ++step) {
+      for (const int child : tree_.nodes[nodes[step]].children) {
+        if (places_[child] == kNone) nodes.push_back(child);
+      }
+    }
+    for (int place = 0; place < std::ssize(nodes); ++place) {
+      const Node& node = tree_.nodes[nodes[place]];
+      places_[nodes[place]] = place;
+      parts_.push_back({.labels = index_.set_of(node.labels),
+                        .terms = node.terms,
+                        .price = prices_.of_result(node.entries),
+                        .node = nodes[place]});
+    }
+    for (int step = 0; step < steps_; ++step) {
+      for (const int side : {0, 1}) {
+        const int child = places_[tree_.nodes[nodes[step]].children[side]];
+        parts_[step].children[side] = child;
+        parts_[child].parent = step;
+      }
+    }
+    return steps_ - 1;
+  }
+
+  // Offers each step a rotation, `times` times over. A rotation turns (stays · leaves) · enters
+  // into (stays · enters) · leaves. Only the inner result changes, and the terms of the two steps.
+  TT_WITH_POPCOUNT void sweep(double temperature, int times, Random& random) {
+    std::array<double, kQuantileCount> tolerance{};
+    for (int i = 0; i < kQuantileCount; ++i) tolerance[i] = two_to(temperature * kQuantiles[i]);
+    for (int time = 0; time < times; ++time) {
+      for (int step = 1; step < steps_; ++step) {
+        const uint64_t bits = random.bits();
+        Part& inner = parts_[step];
+        Part& outer = parts_[inner.parent];
+        const size_t side = bits >> 63;
+        int& leaves = inner.children[side];
+        int& enters = outer.children[outer.children[0] == step ? 1 : 0];
+        const LabelSet below = parts_[inner.children[1 - side]].labels | parts_[enters].labels;
+        const LabelSet above = parts_[leaves].labels | outer.labels;
+        const double inner_terms = index_.entries(below);
+        const double outer_terms = index_.entries(above);
+        const double price = prices_.of_result(index_.entries(below & above));
+        const double before = inner.terms + outer.terms + inner.price;
+        const double after = inner_terms + outer_terms + price;
+        if (after >= before * tolerance[bits % kQuantileCount]) continue;
+        inner.labels = below & above;
+        inner.terms = inner_terms;
+        inner.price = price;
+        outer.terms = outer_terms;
+        parts_[leaves].parent = inner.parent;
+        parts_[enters].parent = step;
+        std::swap(leaves, enters);
+      }
+    }
+  }
+
+  // Writes the steps back into the tree.
+  void close() {
+    for (int step = 0; step < steps_; ++step) {
+      const Part& part = parts_[step];
+      Node& node = tree_.nodes[part.node];
+      index_.list_labels(part.labels, node.labels);
+      node.entries = index_.entries(part.labels);
+      node.terms = part.terms;
+      for (const int side : {0, 1}) {
+        node.children[side] = parts_[part.children[side]].node;
+        tree_.nodes[node.children[side]].parent = part.node;
+      }
+    }
+    for (const Part& part : parts_) places_[part.node] = kNone;
+    parts_.clear();
+    index_.clear();
+  }
+
+ private:
+  struct Part {
+    LabelSet labels;
+    double terms, price;  // The price is that of the result.
+    int parent;
+    std::array<int, 2> children;
+    int node;
+  };
+
+  std::vector<int> steps_around(int centre, Random& random) {
+    std::vector<int> steps;
+    std::priority_queue<std::pair<double, int>> border;
+    border.emplace(0, centre);
+    while (!border.empty() && steps.size() < kMostSteps) {
+      const int step = border.top().second;
+      border.pop();
+      const Node& node = tree_.nodes[step];
+      const auto [a, b] = node.children;
+      if (!index_.try_add(tree_.nodes[a].labels) || !index_.try_add(tree_.nodes[b].labels))
+        continue;
+      places_[step] = 0;
+      steps.push_back(step);
+      for (const int next : {node.parent, a, b}) {
+        if (next == kNone || places_[next] != kNone || is_settled_[next]) continue;
+        // Only a mild preference: the costly steps cannot change unless their cheap branches do.
+        const double weight = std::ilogb(tree_.nodes[next].terms);
+        border.emplace(weight + kNoiseBits * log_two(1 - random.uniform()), next);
+      }
+    }
+    return steps;
+  }
+
+  Tree& tree_;
+  Prices prices_;
+  LabelIndex index_;
+  std::vector<bool> is_settled_;
+  std::vector<int> places_;  // Of the tree's nodes among the parts.
+  std::vector<Part> parts_;  // The top step, the other steps, and then their other tensors.
+  int steps_ = 0;
+};
 
 // Steps in random order, drawn in proportion to their cost.
 std::vector<int> draw_centres(const Tree& tree, Prices prices, Random& random) {

@@ -1,5 +1,5 @@
-// Random numbers, logarithms and powers that have the same bits on every machine, as those of the
-// standard library do not.
+// Random numbers, logarithms and powers that have the same bits on every machine, so that a seed
+// gives the same plan everywhere. Those of the standard library do not.
 #pragma once
 
 #include <algorithm>

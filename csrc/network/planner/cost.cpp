@@ -1,4 +1,4 @@
-// What a path costs.
+// Counts the terms and entries of a path without listing the labels of its results.
 #include "network/planner/planner.h"
 
 namespace tropical::planner {
@@ -31,8 +31,9 @@ struct Meeting {
   Magnitude shared, summed;
 };
 
-// Two operands meet in the latest step between their places. A label is shared wherever two of its
-// operands meet that follow each other in the row, and summed in the last of those steps.
+// The lowest common ancestor of two operands is the latest step between their places. A label is
+// shared at that ancestor of each two of its operands that follow each other in the row, and summed
+// at the last of those steps.
 std::vector<Meeting> meetings_of(const Hypergraph& graph, const Path& path) {
   const Row row = row_of(path);
   std::vector<Meeting> meetings(path.size());

@@ -1,4 +1,4 @@
-// A network as the steps of a contraction see it.
+// A network as the planner sees it, and sets of its labels as lists and as bits.
 #pragma once
 
 #include <algorithm>
@@ -7,12 +7,6 @@
 #include "network/network.h"
 
 namespace tropical::planner {
-
-inline Labels ascending_set(Labels labels) {
-  std::ranges::sort(labels);
-  labels.erase(std::unique(labels.begin(), labels.end()), labels.end());
-  return labels;
-}
 
 // An operand's labels ascend, without repeats, labels of size 1, and labels that it alone has,
 // which are summed before the first step.
@@ -50,21 +44,6 @@ struct Hypergraph {
   std::vector<bool> is_open;
 };
 
-// Calls visit(label, whether both have it) for the labels of two ascending lists.
-template <class Visit>
-void for_each_label(const Labels& a, const Labels& b, Visit visit) {
-  auto x = a.begin();
-  auto y = b.begin();
-  while (x != a.end() && y != b.end()) {
-    const int label = std::min(*x, *y);
-    visit(label, *x == *y);
-    x += *x == label;
-    y += *y == label;
-  }
-  for (; x != a.end(); ++x) visit(*x, false);
-  for (; y != b.end(); ++y) visit(*y, false);
-}
-
 // The labels of a step's result. Afterwards `uses` counts the result in place of a and b.
 inline Labels contracted(const Labels& a, const Labels& b, std::vector<int>& uses) {
   Labels result;
@@ -75,8 +54,7 @@ inline Labels contracted(const Labels& a, const Labels& b, std::vector<int>& use
   return result;
 }
 
-// Sets of a few hundred labels, as bits.
-
+// A set of up to kCapacity labels, as bits.
 struct LabelSet {
   static constexpr int kWords = 4;
   static constexpr int kCapacity = 64 * kWords;
@@ -110,13 +88,13 @@ struct LabelSet {
   std::array<uint64_t, kWords> words{};
 };
 
-// Gives bits to some of a network's labels.
-class Alphabet {
+// Assigns bits of a LabelSet to some of a network's labels.
+class LabelIndex {
  public:
-  explicit Alphabet(const Hypergraph& graph) : graph_(graph), bits_(graph.label_count(), -1) {}
+  explicit LabelIndex(const Hypergraph& graph) : graph_(graph), bits_(graph.label_count(), -1) {}
 
   // Adds all of the labels, or none if there is no room.
-  bool admit(const Labels& labels) {
+  bool try_add(const Labels& labels) {
     const auto fresh = std::ranges::count_if(labels, [&](int label) { return bits_[label] < 0; });
     if (std::ssize(labels_) + fresh > LabelSet::kCapacity) return false;
     for (const int label : labels) {
@@ -128,8 +106,9 @@ class Alphabet {
     return true;
   }
 
-  // Comes between admit and entries. Labels of the commonest size will be counted, not multiplied.
-  void close() {
+  // Call between try_add() and entries(), which then takes a power of the commonest size from a
+  // table, and multiplies only by the others.
+  void finalize() {
     std::vector<double> sorted(sizes_.begin(), sizes_.begin() + std::ssize(labels_));
     std::ranges::sort(sorted);
     double commonest = 1;
@@ -164,7 +143,7 @@ class Alphabet {
     return set;
   }
 
-  void spell(const LabelSet& set, Labels& labels) const {
+  void list_labels(const LabelSet& set, Labels& labels) const {
     labels.clear();
     set.for_each([&](int bit) { labels.push_back(labels_[bit]); });
   }

@@ -1,5 +1,4 @@
 // The min-fill order of elimination.
-#include <queue>
 #include <utility>
 
 #include "network/planner/planner.h"
@@ -10,11 +9,11 @@ namespace {
 // A label weighs the logarithm of its size, in whole units so that running sums stay exact.
 constexpr double kUnitsPerBit = 8;
 // Past either limit the order is of no use, and is finished in the quickest way.
-constexpr double kHeaviestNeighbours = 80 * kUnitsPerBit;
+constexpr double kMostWeightedDegree = 80 * kUnitsPerBit;
 constexpr int64_t kMostLookups = 15'000'000;
 
 // A set of pairs of labels, with open addressing.
-class Pairs {
+class EdgeSet {
  public:
   bool has(int a, int b) {
     ++lookups;
@@ -49,11 +48,11 @@ class Pairs {
 };
 
 struct Vertex {
-  Labels neighbours;  // Some may be gone.
+  Labels neighbours;  // Some may be eliminated.
   double weight = 0;
-  double around = 0;  // The weight of the neighbours.
+  double degree = 0;  // The sum of the neighbours' weights.
   double fill = 0;    // Over pairs of neighbours that are not linked, the product of their weights.
-  bool gone = false;
+  bool eliminated = false;
   bool changed = false;
 };
 
@@ -81,11 +80,11 @@ class LabelGraph {
     Vertex& vertex = vertices[label];
     const Labels& neighbours = neighbours_of(label);
     if (vertex.fill > 0) link_all(neighbours);
-    vertex.gone = true;
+    vertex.eliminated = true;
     for (const int other : neighbours) {
       Vertex& neighbour = touch(other);
-      neighbour.around -= vertex.weight;
-      neighbour.fill -= vertex.weight * (neighbour.around - (vertex.around - neighbour.weight));
+      neighbour.degree -= vertex.weight;
+      neighbour.fill -= vertex.weight * (neighbour.degree - (vertex.degree - neighbour.weight));
     }
   }
 
@@ -99,7 +98,8 @@ class LabelGraph {
   }
 
   const Labels& neighbours_of(int label) {
-    std::erase_if(vertices[label].neighbours, [&](int other) { return vertices[other].gone; });
+    std::erase_if(vertices[label].neighbours,
+                  [&](int other) { return vertices[other].eliminated; });
     return vertices[label].neighbours;
   }
 
@@ -113,14 +113,14 @@ class LabelGraph {
     }
     for (const auto& [from, to] : {std::pair{a, b}, std::pair{b, a}}) {
       Vertex& vertex = touch(from);
-      vertex.fill += vertices[to].weight * (vertex.around - common);
-      vertex.around += vertices[to].weight;
+      vertex.fill += vertices[to].weight * (vertex.degree - common);
+      vertex.degree += vertices[to].weight;
       vertex.neighbours.push_back(to);
     }
     links_.add(a, b);
   }
 
-  Pairs links_;
+  EdgeSet links_;
 };
 
 }  // namespace
@@ -132,17 +132,16 @@ Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensor
   // Each order has its own blend of fill, fill per neighbour, weight of neighbours, and chance.
   const double noise = 0.01 + 0.4 * random.uniform() * random.uniform();
   const double per_neighbour = random.below(2);
-  const double crowding = random.below(2) * random.uniform();
+  const double degree_weight = random.below(2) * random.uniform();
   std::vector<double> bias(graph.label_count());
   for (double& factor : bias) factor = 1 + noise * random.uniform();
   const auto rank_of = [&](int label) {
     const Vertex& vertex = links.vertices[label];
-    const double rank = vertex.fill + (0.01 + crowding) * kUnitsPerBit * vertex.around;
-    return bias[label] * rank / (1 + per_neighbour * (vertex.around + vertex.weight));
+    const double rank = vertex.fill + (0.01 + degree_weight) * kUnitsPerBit * vertex.degree;
+    return bias[label] * rank / (1 + per_neighbour * (vertex.degree + vertex.weight));
   };
 
-  using Ranked = std::pair<double, int>;
-  std::priority_queue<Ranked, std::vector<Ranked>, std::greater<>> queue;
+  MinHeap queue;
   Labels order;
   while (true) {
     for (const int label : links.changed) {
@@ -154,10 +153,10 @@ Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensor
     const auto [rank, label] = queue.top();
     queue.pop();
     Vertex& vertex = links.vertices[label];
-    if (vertex.gone || rank != rank_of(label)) continue;
+    if (vertex.eliminated || rank != rank_of(label)) continue;
     order.push_back(label);
-    if (vertex.around > kHeaviestNeighbours || links.exhausted()) {
-      vertex.gone = true;
+    if (vertex.degree > kMostWeightedDegree || links.exhausted()) {
+      vertex.eliminated = true;
     } else {
       links.remove(label);
     }

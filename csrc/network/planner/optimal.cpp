@@ -1,7 +1,6 @@
-// The best of all paths, for a small network.
+// The best of all paths for a small network, by dynamic programming over subsets of operands.
 #include <limits>
 
-#include "network/planner/hypergraph.h"
 #include "network/planner/planner.h"
 
 namespace tropical::planner {
@@ -40,22 +39,22 @@ Path path_of(const std::vector<Group>& groups, int operands) {
 
 std::optional<Path> optimal_path(const Hypergraph& graph) {
   if (graph.operand_count() > kMostOperands) return std::nullopt;
-  Alphabet alphabet(graph);
+  LabelIndex index(graph);
   Labels open;
   for (const Labels& labels : graph.operands) {
-    if (!alphabet.admit(labels)) return std::nullopt;
+    if (!index.try_add(labels)) return std::nullopt;
     for (const int label : labels) {
       if (graph.is_open[label]) open.push_back(label);
     }
   }
-  alphabet.close();
-  const LabelSet output = alphabet.set_of(open);
+  index.finalize();
+  const LabelSet output = index.set_of(open);
 
   const unsigned all = (1U << graph.operand_count()) - 1;
   std::vector<LabelSet> within(all + 1);
   for (unsigned group = 1; group <= all; ++group) {
     const Labels& first = graph.operands[std::countr_zero(group)];
-    within[group] = within[group & (group - 1)] | alphabet.set_of(first);
+    within[group] = within[group & (group - 1)] | index.set_of(first);
   }
   std::vector<Group> groups(all + 1);
   for (unsigned group = 1; group <= all; ++group) {
@@ -63,14 +62,14 @@ std::optional<Path> optimal_path(const Hypergraph& graph) {
     best.labels = within[group] & (within[all ^ group] | output);
     const unsigned rest = group & (group - 1);
     if (rest == 0) continue;
-    const double entries = alphabet.entries(best.labels);
+    const double entries = index.entries(best.labels);
     best.cost = std::numeric_limits<double>::infinity();
     best.half = rest;
     for (unsigned half = rest; half != 0; half = (half - 1) & rest) {
       const Group& a = groups[half];
       const Group& b = groups[group ^ half];
       if (a.cost + b.cost + entries >= best.cost) continue;
-      const double cost = a.cost + b.cost + alphabet.entries(a.labels | b.labels);
+      const double cost = a.cost + b.cost + index.entries(a.labels | b.labels);
       if (cost < best.cost) best = {best.labels, cost, half};
     }
     best.cost += entry_price(entries) * entries;

@@ -1,9 +1,8 @@
-// The ways to find a path and to improve it. torch_tropical/network/_planner.py schedules them.
+// The ways to find a path and to improve it. torch_tropical/network/_order.py schedules them.
 #pragma once
 
 #include <optional>
 
-#include "network/network.h"
 #include "network/planner/arithmetic.h"
 #include "network/planner/hypergraph.h"
 
@@ -16,15 +15,13 @@ struct Annealing {
   int64_t moves;
   // A move that doubles the cost of its two steps is taken with probability 2^(-1 / temperature).
   double first_temperature, last_temperature;
-  double roomy_width;  // Results that are wider than this pay for it.
+  double roomy_width;  // Results of more than 2^this entries are penalized.
 };
 
 Path anneal(const Hypergraph& graph, const Path& path, const Annealing& annealing, Random& random);
 
-// What a path costs, and what the planner minimises.
-
-// Writing an entry of a result and reading it again, in terms. It is cheaper while a cache holds
-// it.
+// The cost of writing an entry of a result and reading it again, measured in terms. It is lower
+// while a cache holds the result.
 inline double entry_price(double entries) { return entries > 0x1p18 ? 5 : 2; }
 
 struct Cost {
@@ -39,15 +36,12 @@ struct Cost {
 // Takes near-linear time, however many labels the results have.
 Cost cost_of(const Hypergraph& graph, const Path& path);
 
-// Orders in which to sum the labels of some tensors. They leave out the labels of the output.
-
-// Next comes the label whose sum brings the fewest labels together for the first time.
+// An order in which to sum the labels of these tensors, without those of the output. Next comes the
+// label whose sum brings the fewest labels together for the first time.
 Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random);
 
-// A front moves from one end of the network to another, which suits lattices.
+// Another such order. A front moves from one end of the network to another, which suits lattices.
 Labels sweep_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random);
-
-// Chooses labels to slice, from a rough model of memory.
 
 struct Slicing {
   double wanted_bits;  // To shrink the memory by more than 2^this earns nothing.
@@ -62,7 +56,7 @@ struct Choice {
   double price;  // Positive. About log2 of the factor by which the work of all slices grows.
 };
 
-// Those that save the most memory for their price come first. None if nothing is left to slice.
+// The labels that save the most memory for their price come first. Empty if none can be sliced.
 std::vector<Choice> labels_to_slice(const Network& network, const Path& path,
                                     const Slicing& slicing);
 

@@ -1,7 +1,6 @@
 // Chooses labels to slice, from a rough model of memory.
 #include <tuple>
 
-#include "network/planner/arithmetic.h"
 #include "network/planner/planner.h"
 #include "network/planner/trees.h"
 
@@ -25,7 +24,7 @@ struct Product {
   double bits = 0;
 };
 
-// A norm of some products, and what slicing each label would leave of it.
+// The p-norm of some products, with p = `order`, and what slicing each label would leave of it.
 class Norm {
  public:
   explicit Norm(double order) : order_(order) {}
@@ -69,7 +68,7 @@ class Norm {
  private:
   double order_;
   std::vector<Product> products_;
-  std::vector<double> with_;
+  std::vector<double> with_;  // By label, the part of sum_ from the products that have it.
   double top_ = 0;
   double sum_ = 0;
 };
@@ -118,10 +117,9 @@ class Model {
     }
     const auto end = ranked.begin() + std::min<ptrdiff_t>(most, std::ssize(ranked));
     std::ranges::partial_sort(ranked, end);
-    ranked.erase(end, ranked.end());
     std::vector<Choice> choices;
-    choices.reserve(ranked.size());
-    for (const auto& [rank, label, price] : ranked) choices.push_back({label, price});
+    for (const auto& [rank, label, price] : std::span(ranked.begin(), end))
+      choices.push_back({label, price});
     return choices;
   }
 

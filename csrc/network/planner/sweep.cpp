@@ -12,21 +12,22 @@ class Search {
  public:
   Search(const Hypergraph& graph, const std::vector<Labels>& tensors)
       : tensors_(tensors),
-        holders_(graph.label_count()),
+        tensors_of_(graph.label_count()),
         label_visit_(graph.label_count()),
         tensor_visit_(tensors.size()) {
     for (int tensor = 0; tensor < std::ssize(tensors); ++tensor) {
-      for (const int label : tensors[tensor]) holders_[label].push_back(tensor);
+      for (const int label : tensors[tensor]) tensors_of_[label].push_back(tensor);
     }
     // A label that is nearly everywhere, as a batch is, would make everything near everything.
-    const size_t crowd = 8 + tensors.size() / 8;
+    const size_t most_tensors = 8 + tensors.size() / 8;
     for (int label = 0; label < graph.label_count(); ++label) {
-      if (holders_[label].size() > crowd || graph.is_open[label]) holders_[label].clear();
+      if (tensors_of_[label].size() > most_tensors || graph.is_open[label])
+        tensors_of_[label].clear();
     }
   }
 
   bool is_unexplored(int label) const {
-    return label_visit_[label] == 0 && !holders_[label].empty();
+    return label_visit_[label] == 0 && !tensors_of_[label].empty();
   }
 
   // Returns the labels that can be reached, and writes how far they are.
@@ -35,10 +36,10 @@ class Search {
     label_visit_[source] = ++visit_;
     distances[source] = 0;
     for (size_t next = 0; next < reached.size(); ++next) {
-      for (const int tensor : holders_[reached[next]]) {
+      for (const int tensor : tensors_of_[reached[next]]) {
         if (std::exchange(tensor_visit_[tensor], visit_) == visit_) continue;
         for (const int label : tensors_[tensor]) {
-          if (holders_[label].empty() || label_visit_[label] == visit_) continue;
+          if (tensors_of_[label].empty() || label_visit_[label] == visit_) continue;
           label_visit_[label] = visit_;
           distances[label] = distances[reached[next]] + 1;
           reached.push_back(label);
@@ -50,7 +51,7 @@ class Search {
 
  private:
   const std::vector<Labels>& tensors_;
-  std::vector<std::vector<int>> holders_;
+  std::vector<std::vector<int>> tensors_of_;
   std::vector<int> label_visit_, tensor_visit_;
   int visit_ = 0;
 };

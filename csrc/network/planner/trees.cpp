@@ -1,12 +1,17 @@
+// Converts between paths and trees, and builds paths by elimination.
 #include <limits>
 #include <numeric>
-#include <queue>
 #include <tuple>
 
 #include "network/planner/trees.h"
 
 namespace tropical::planner {
 namespace {
+
+// A tensor with more labels cannot be computed anyway, so its list is cut short to save time.
+constexpr size_t kMostLabels = 128;
+// Keeps the search linear where a label is in thousands of tensors.
+constexpr size_t kMostPartners = 8;
 
 // The steps in an order that has each after both of its branches, and the first branch first.
 std::vector<int> bottom_up(const Path& children, int operands) {
@@ -54,25 +59,13 @@ Path Tree::path() const {
 
   Path path;
   std::vector<int> numbers(nodes.size());
-  const auto number_of = [&](int node) { return node < operands ? node : numbers[node]; };
+  std::iota(numbers.begin(), numbers.end(), 0);
   for (const int node : bottom_up(children, operands)) {
     numbers[node] = operands + static_cast<int>(path.size());
-    path.push_back({number_of(children[node][0]), number_of(children[node][1])});
+    path.push_back({numbers[children[node][0]], numbers[children[node][1]]});
   }
   return path;
 }
-
-namespace {
-
-// A tensor with more labels cannot be computed, so only the time to list them is saved.
-constexpr size_t kMostLabels = 128;
-// Keeps the search linear where a label is in thousands of tensors.
-constexpr size_t kMostPartners = 8;
-
-using Sized = std::pair<double, int>;
-using SmallestFirst = std::priority_queue<Sized, std::vector<Sized>, std::greater<>>;
-
-}  // namespace
 
 Forest::Forest(const Hypergraph& graph)
     : graph_(graph),
@@ -138,7 +131,7 @@ int Forest::join(int a, int b) {
 }
 
 void Forest::join_smallest_first(const std::vector<int>& tensors) {
-  SmallestFirst queue;
+  MinHeap queue;
   for (const int tensor : tensors) queue.emplace(graph_.entries(labels_[tensor]), tensor);
   while (queue.size() > 1) {
     const int smallest = queue.top().second;
@@ -166,7 +159,7 @@ int Forest::partner_of(int tensor) {
   const Labels& own = labels_[tensor];
   if (own.empty()) return -1;
   const int rarest = *std::ranges::min_element(own, {}, [&](int label) { return uses_[label]; });
-  Sized best{std::numeric_limits<double>::infinity(), -1};
+  Keyed best{std::numeric_limits<double>::infinity(), -1};
   for (const int through : own) {
     if (through != rarest && uses_[through] > 2) continue;
     for (const int other : holders_of(through, kMostPartners)) {
@@ -187,7 +180,7 @@ int Forest::partner_of(int tensor) {
 
 void Forest::simplify() {
   join_equals();
-  SmallestFirst queue;
+  MinHeap queue;
   for (const int tensor : tensors_left()) queue.emplace(graph_.entries(labels_[tensor]), tensor);
   while (!queue.empty()) {
     const int tensor = queue.top().second;

@@ -1,4 +1,4 @@
-// A path as a binary tree whose nodes know their labels.
+// Contraction trees: a whole path with the labels of its nodes, and a path that is being built.
 #pragma once
 
 #include "network/planner/hypergraph.h"
@@ -27,7 +27,6 @@ struct Tree {
 };
 
 // A contraction under way: the steps so far, and the tensors that are left.
-
 class Forest {
  public:
   explicit Forest(const Hypergraph& graph);
@@ -51,7 +50,7 @@ class Forest {
   const Hypergraph& graph_;
   std::vector<Labels> labels_;
   std::vector<int> uses_;
-  std::vector<int> successor_;             // A tensor that holds this one, or else itself.
+  std::vector<int> successor_;  // Union-find: a tensor that absorbed this one, or else itself.
   std::vector<std::vector<int>> holders_;  // By label. Some may have been contracted since.
   std::vector<bool> listed_;
   Path path_;
