@@ -22,7 +22,7 @@ def check_tensor(name: str, value: object) -> None:
 
 
 def check_flag(name: str, value: Any) -> None:
-    """Any text, list or semiring would count as true. 0, 1 and NumPy's bools do say which."""
+    """Takes 0, 1 and NumPy's bools too. A misplaced string or list would silently count as true."""
     if isinstance(value, bool):
         return
     is_scalar = isinstance(value, int) or getattr(value, "shape", None) == ()
@@ -33,6 +33,26 @@ def check_flag(name: str, value: Any) -> None:
 def check_integer(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int | torch.SymInt | numbers.Integral):
         raise wrong_type(name, value, "an integer")
+
+
+def as_count(name: str, value: Any) -> int:
+    check_integer(name, value)
+    if value < 0:
+        raise ValueError(f"{name} is {value}, but must be 0 or more")
+    return int(value)
+
+
+def check_task(task: object, accepted: Sequence[str]) -> None:
+    if not isinstance(task, str):
+        raise wrong_type("task", task, f"one of {', '.join(accepted)}")
+    if task not in accepted:
+        raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(accepted)}")
+
+
+def check_device(device: object) -> None:
+    """None passes. Tensor.to would also take a dtype, or another tensor."""
+    if isinstance(device, bool) or not isinstance(device, torch.device | str | int | None):
+        raise wrong_type("device", device, "a torch.device or its name")
 
 
 def check_dense(name: str, x: Tensor) -> None:

@@ -16,13 +16,19 @@ Version = tuple[int, int]
 Kernels = Literal["native", "ptx"] | None
 
 REBUILD = "`pip install --force-reinstall --no-deps .` in its source"
-_OLDEST_CARD = 7, 5
-_EMBEDDED_CARDS = {(8, 7), (10, 1)}  # These share no native code with others of their generation.
+_OLDEST_GPU = 7, 5
+_EMBEDDED_GPUS = {(8, 7), (10, 1)}  # These share no native code with others of their generation.
+_RECORD = Path(__file__).with_name("build.json")  # setup.py writes it.
+_SETTINGS = [
+    "TORCH_TROPICAL_PRUNING",
+    *(f"TORCH_TROPICAL_CPU_{x}" for x in ("ISA", "KERNEL", "SPLIT", "SUMS")),
+    *(f"TORCH_TROPICAL_CUDA_{x}" for x in ("KERNEL", "SPLIT", "SUMS", "LOOP", "TILE", "PACKING")),
+]
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """A visible card, which code it would run, and why."""
+    """A visible GPU, which code it would run, and why."""
 
     name: str
     capability: Version
@@ -34,50 +40,50 @@ def visible_gpus(architectures: Sequence[str], nvcc: str | None) -> tuple[Gpu, .
     if not (torch.version.cuda and torch.cuda.is_available()):
         return ()
     gpus = []
-    for card in map(torch.cuda.get_device_properties, range(torch.cuda.device_count())):
-        capability = card.major, card.minor
+    for gpu in map(torch.cuda.get_device_properties, range(torch.cuda.device_count())):
+        capability = gpu.major, gpu.minor
         match = match_kernels(capability, architectures, nvcc, _driver_version())
-        gpus.append(Gpu(card.name, capability, *match))
+        gpus.append(Gpu(gpu.name, capability, *match))
     return tuple(gpus)
 
 
 def match_kernels(
-    card: Version, architectures: Sequence[str], nvcc: str | None, driver: Version
+    gpu: Version, architectures: Sequence[str], nvcc: str | None, driver: Version
 ) -> tuple[Kernels, str]:
     """`architectures` are entries of TORCH_CUDA_ARCH_LIST; `driver` is the newest CUDA it runs."""
-    if card < _OLDEST_CARD:
-        return None, f"the kernels need {dotted(_OLDEST_CARD)} or newer"
+    if gpu < _OLDEST_GPU:
+        return None, f"the kernels need {_dotted(_OLDEST_GPU)} or newer"
     if nvcc is None:
         return None, f"built without CUDA. Put nvcc on PATH or set CUDA_HOME, then run {REBUILD}"
     toolkit = _version(nvcc)
-    old_driver = f"the driver runs CUDA {dotted(driver)}, but nvcc was {dotted(toolkit)}"
+    old_driver = f"the driver runs CUDA {_dotted(driver)}, but nvcc was {_dotted(toolkit)}"
     if driver[0] < toolkit[0]:
         return None, f"{old_driver}. Update the driver, or rebuild with an older nvcc"
-    if native := [name for name in architectures if _runs_natively(name, card)]:
-        return "native", f"runs the native code for {dotted(max(map(_version, native)))}"
-    rebuild = f"Set TORCH_CUDA_ARCH_LIST={dotted(card)}, then run {REBUILD}"
-    portable = [name for name in architectures if _compiles_from_ptx(name, card)]
+    if native := [name for name in architectures if _runs_natively(name, gpu)]:
+        return "native", f"runs the native code for {_dotted(max(map(_version, native)))}"
+    rebuild = f"Set TORCH_CUDA_ARCH_LIST={_dotted(gpu)}, then run {REBUILD}"
+    portable = [name for name in architectures if _compiles_from_ptx(name, gpu)]
     if not portable:
         return None, f"built only for {' '.join(architectures)}. {rebuild}"
     if driver < toolkit:
         return None, f"only PTX fits, and {old_driver}. {rebuild}"
-    return "ptx", f"the driver compiles the PTX for {dotted(max(map(_version, portable)))}"
+    return "ptx", f"the driver compiles the PTX for {_dotted(max(map(_version, portable)))}"
 
 
-def dotted(version: Version) -> str:
+def _dotted(version: Version) -> str:
     return ".".join(map(str, version))
 
 
-def _runs_natively(architecture: str, card: Version) -> bool:
+def _runs_natively(architecture: str, gpu: Version) -> bool:
     built = _version(architecture)
-    if "a" in architecture or {built, card} & _EMBEDDED_CARDS:
-        return built == card
-    return built[0] == card[0] and built <= card
+    if "a" in architecture or {built, gpu} & _EMBEDDED_GPUS:
+        return built == gpu
+    return built[0] == gpu[0] and built <= gpu
 
 
-def _compiles_from_ptx(architecture: str, card: Version) -> bool:
-    # The PTX of 9.0a or 10.0f serves no card that its native code does not.
-    return architecture.lstrip("0123456789.") == "+PTX" and _version(architecture) <= card
+def _compiles_from_ptx(architecture: str, gpu: Version) -> bool:
+    # The PTX of 9.0a or 10.0f serves no GPU that its native code does not.
+    return architecture.lstrip("0123456789.") == "+PTX" and _version(architecture) <= gpu
 
 
 def _version(name: str) -> Version:
@@ -89,14 +95,6 @@ def _driver_version() -> Version:
     number = ctypes.c_int()
     ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
     return number.value // 1000, number.value % 1000 // 10
-
-
-_RECORD = Path(__file__).with_name("build.json")  # setup.py writes it.
-_SETTINGS = [
-    "TORCH_TROPICAL_PRUNING",
-    *(f"TORCH_TROPICAL_CPU_{x}" for x in ("ISA", "KERNEL", "SPLIT", "SUMS")),
-    *(f"TORCH_TROPICAL_CUDA_{x}" for x in ("KERNEL", "SPLIT", "SUMS", "LOOP", "TILE", "PACKING")),
-]
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ class BuildInfo:
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        """Asked for only here, because a process that starts the driver cannot fork and use it."""
+        """Lazy, because a process that has initialized CUDA cannot use it after a fork."""
         return visible_gpus(self.cuda_architectures, self.nvcc)
 
     def __str__(self) -> str:
@@ -138,7 +136,7 @@ class BuildInfo:
 
 def _describe(gpu: Gpu) -> str:
     verdict = "" if gpu.kernels else "cannot run the kernels: "
-    return f"{gpu.name} ({dotted(gpu.capability)}): {verdict}{gpu.reason}"
+    return f"{gpu.name} ({_dotted(gpu.capability)}): {verdict}{gpu.reason}"
 
 
 def build_info() -> BuildInfo:

@@ -15,6 +15,7 @@ import torch_tropical as tt
 from torch_tropical.network._refusals import format_count
 from torch_tropical.problems._problem import TASKS, ImpossibleError
 from torch_tropical.problems._read import CHOICES, KINDS, OPTIONS
+from torch_tropical.problems._text import number_in
 
 _NAME = "torch-tropical"
 _INTERRUPTED = 130
@@ -67,7 +68,7 @@ def _solve(options: argparse.Namespace) -> None:
     plan = problem.plan(**settings, task=options.task)
     _tell(f"{len(problem.variables):,} variables on {options.device}; {_cost(plan, options.task)}")
     answer = _answer(problem, options, settings | {"progress": True})
-    sys.set_int_max_str_digits(0)  # A count has as many digits as it has.
+    sys.set_int_max_str_digits(0)  # A count may have more digits than Python prints by default.
     sys.stdout.writelines(_text(answer, problem, options.json))
     sys.stdout.flush()
 
@@ -236,18 +237,11 @@ def _terms(text: str) -> float:
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := _number(text)):
+    if not math.isfinite(number := float(number_in(text))):
         raise argparse.ArgumentTypeError(f"expected a number like 0.5, but found {text!r}")
     return number
 
 
 def _positive(text: str) -> float:
     """NaN if it is not a positive number."""
-    return number if (number := _number(text)) > 0 else math.nan
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
+    return number if (number := float(number_in(text))) > 0 else math.nan

@@ -1,4 +1,4 @@
-"""The dtypes of entries, their names in messages, and their numbers for the infinities."""
+"""The dtypes of entries, their names in messages, and what stands for infinity in each."""
 
 import math
 
@@ -23,7 +23,7 @@ def nearest(number: float, dtype: torch.dtype) -> float:
 
 
 def widened_dtype(dtype: torch.dtype) -> torch.dtype:
-    """That in which floats are summed."""
+    """The dtype in which floats are accumulated."""
     return torch.promote_types(dtype, torch.float32)
 
 

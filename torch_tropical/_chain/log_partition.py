@@ -32,6 +32,11 @@ _MOST_STATES_IN_FLOAT64 = 64
 _MOST_STEPS_IN_FLOAT32 = 256
 _WIDEST_SPREAD_IN_FLOAT32 = 32
 
+# csrc/torch/log_chain.h describes the arguments of these two.
+LOG_CHAIN = torch.ops.torch_tropical._log_chain.default
+_BACKWARD = torch.ops.torch_tropical._log_chain_backward.default
+_Results = tuple[Tensor, Tensor, Tensor]
+
 
 def log_partition(
     emissions: Tensor,
@@ -57,8 +62,11 @@ def log_partition(
     first, last = first.expand(batch, states), last.expand(batch, states)
     offset: Tensor | int = 0
     if _suits_float32(emissions, transitions, first, last):
-        (scores, by_step), (moves, by_move) = _lowered(emissions, 1), _lowered(transitions, 2)
-        (first, at_first), (last, at_last) = _lowered(first, 1), _lowered(last, 1)
+        (scores, by_step), (moves, by_move) = (
+            _split_maxima(emissions, 1),
+            _split_maxima(transitions, 2),
+        )
+        (first, at_first), (last, at_last) = _split_maxima(first, 1), _split_maxima(last, 1)
         offset = (
             (by_step * is_within).sum(1) + (by_move * is_within[:, 1:]).sum(1) + at_first + at_last
         )
@@ -75,10 +83,10 @@ def log_partition(
 
 
 def _suits_float32(emissions: Tensor, transitions: Tensor, first: Tensor, last: Tensor) -> bool:
-    """States that trail the best by far are rounded coarsely, yet may win in the end.
+    """float32 rounds a state that trails the best by far coarsely, yet it may dominate in the end.
 
-    None can where every transition is open and the scores lie close together. With few states
-    float64 is as quick. A trace takes it always, so that it serves all sizes and entries.
+    That cannot happen if no transition is forbidden and the scores lie close together. With few
+    states float64 is as quick. A trace always takes float64, so that it serves any input.
     """
     if emissions.dtype == torch.float64 or torch.compiler.is_compiling() or is_jit_tracing():
         return False
@@ -92,18 +100,12 @@ def _suits_float32(emissions: Tensor, transitions: Tensor, first: Tensor, last: 
     return can_read(is_wide, emissions.device) and not is_wide
 
 
-def _lowered(x: Tensor, dims: int) -> tuple[Tensor, Tensor]:
-    """Splits off what the last dimensions share, which would take digits from their differences."""
+def _split_maxima(x: Tensor, dims: int) -> tuple[Tensor, Tensor]:
+    """x less its maxima over the last dims, and those. A large offset would cost float32 digits."""
     distinct = without_repeats(x) if can_skip_autograd(x) else x
     tops = distinct.detach().amax(tuple(range(-dims, 0)), keepdim=True)
     offsets = widened(tops).nan_to_num(0, 0, 0)
     return (distinct - offsets).expand(x.shape), offsets.flatten(-dims - 1).double()
-
-
-# csrc/torch/log_chain.h describes the arguments of these two.
-LOG_CHAIN = torch.ops.torch_tropical._log_chain.default
-_BACKWARD = torch.ops.torch_tropical._log_chain_backward.default
-_Results = tuple[Tensor, Tensor, Tensor]
 
 
 @torch.library.register_fake(LOG_CHAIN)

@@ -6,12 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from torch_tropical._arguments import (
-    check_alike,
-    check_dense,
-    check_dtype,
-    wrong_type,
-)
+from torch_tropical._arguments import check_alike, check_dense, check_dtype, wrong_type
 from torch_tropical._dtypes import FLOATS
 from torch_tropical._torch.autocast import autocast
 from torch_tropical._torch.modes import can_read

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._chain.sequences import Lengths, checked_sequences
+from torch_tropical._matmul.vmap import stacked
 from torch_tropical._torch.autocast import without_repeats
 from torch_tropical._torch.indexing import link_sum, picked
 from torch_tropical._torch.internals import is_wrapped, register_namedtuple
@@ -15,10 +16,12 @@ from torch_tropical._torch.modes import (
     below_autograd,
     can_skip_autograd,
     has_tangent,
-    is_transformed,
     records_graph,
     redispatch,
+    wants_derivatives,
 )
+
+VITERBI = torch.ops.torch_tropical._viterbi.default
 
 
 class ScoresAndPaths(NamedTuple):
@@ -66,9 +69,6 @@ def viterbi(
     return ScoresAndPaths(result[0], result[1])
 
 
-VITERBI = torch.ops.torch_tropical._viterbi.default
-
-
 @torch.library.register_fake(VITERBI)
 def _fake(emissions: Tensor, *_: Tensor | None) -> tuple[Tensor, Tensor]:
     batch, time, _states = emissions.shape
@@ -77,9 +77,7 @@ def _fake(emissions: Tensor, *_: Tensor | None) -> tuple[Tensor, Tensor]:
 
 def _with_derivatives(keys: DispatchKeySet, *inputs: Any) -> tuple[Tensor, Tensor]:
     """PyTorch's own operators carry the derivatives, so every mode and order has them."""
-    wanted = [
-        x if x is not None and (records_graph(x) or is_transformed(x)) else None for x in inputs
-    ]
+    wanted = [x if x is not None and wants_derivatives(x) else None for x in inputs]
     detached = [x if y is None else x.detach() for x, y in zip(inputs, wanted, strict=True)]
     scores, paths = redispatch(VITERBI, keys, *detached)
     if any(x is not None for x in wanted):
@@ -98,8 +96,7 @@ def _is_constant(x: Tensor) -> bool:
 def _batched(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
     """One call on a longer batch, in which sequences that share their transitions are adjacent."""
     in_front: list[Any] = [
-        x if x is None else x[None] if dim is None else x.movedim(dim, 0)
-        for x, dim in zip(inputs, dims, strict=True)
+        x if x is None else stacked(x, dim) for x, dim in zip(inputs, dims, strict=True)
     ]
     emissions, transitions, *others = in_front
     mapped = int(dims[1] is None)  # Where the mapped dimension goes: before the batch, or after.
@@ -119,7 +116,7 @@ def _batched(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
 
 
 class _PathScores:
-    """Links scores to the entries along their paths, which are in the form of Sequences."""
+    """Links scores to the entries along their paths. The tensors are shaped as in Sequences."""
 
     def __init__(self, paths: Tensor) -> None:
         batch, time = paths.shape
@@ -159,11 +156,11 @@ class _PathScores:
         return link_sum(moves, self._on_path & (steps > 0))
 
     def _entries(self, x: Tensor, *places: Tensor) -> Tensor:
-        """Never expands x."""
-        family = self._sequences * x.shape[0] // self._sequences.shape[0]
+        """x[sequence, *places], where x broadcasts. Expanding it would expand its gradient."""
+        rows = self._sequences * x.shape[0] // self._sequences.shape[0]
         within = [
             place.clamp(max=size - 1) for place, size in zip(places, x.shape[1:], strict=True)
         ]
         # Transitions of every sequence and step are large, and each entry is picked once at most.
         is_shared = x.dim() == 2 or x.shape[0] == 1 or x.shape[1] == 1
-        return picked(x, (family, *within), is_shared)
+        return picked(x, (rows, *within), is_shared)

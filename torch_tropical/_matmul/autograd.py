@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import widened
+from torch_tropical._matmul.checks import split_semiring
 from torch_tropical._matmul.log import log_product
 from torch_tropical._matmul.winning_terms import WinningTerms
 from torch_tropical._semiring.no_gradient import without_gradient
@@ -37,29 +38,26 @@ from torch_tropical._torch.modes import (
     records_graph,
     redispatch,
     seem_untransformed,
+    wants_derivatives,
 )
 
 _LONGEST_K = (torch.int16, 2**15), (torch.int32, 2**31)
 
 
 def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
-    shape = () if a is None else a.shape  # The kernels have a message for None.
+    shape = () if a is None else a.shape  # The operator refuses None, with a better message.
     k = shape[-1] if shape else 0
     if type(k) is int and k <= 2**15:  # The usual case, at half the cost.
         return torch.int16
     return next((dtype for dtype, longest in _LONGEST_K if is_surely(k <= longest)), torch.int64)
 
 
-def narrowed_indices(indices: Tensor, a: Tensor) -> Tensor:
-    if indices.dtype is torch.int16:
-        return indices
-    narrowest = narrowest_index_dtype(a)
-    return indices.to(narrowest) if narrowest.itemsize < indices.dtype.itemsize else indices
-
-
 def link_product(
     values: Tensor, indices: Tensor, semiring: str, a: Tensor, b: Tensor, *addend: Tensor
 ) -> Tensor:
+    if indices.dtype is not torch.int16:  # They are kept until the backward pass.
+        narrowest = narrowest_index_dtype(a)
+        indices = indices.to(narrowest) if narrowest.itemsize < indices.itemsize else indices
     reads_operands = find_semiring(semiring).gradient_to and (a.requires_grad or b.requires_grad)
     backward = partial(_backward, semiring, a.shape, b.shape, addend[0].shape if addend else None)
     return link(
@@ -84,7 +82,7 @@ def _backward(
             grad_c = widened(grad_c).sum_to_size(c_shape).to(grad.dtype)
     if want_a or want_b:
         if not operands:  # Only their shapes are read.
-            entry = indices.new_empty((), dtype=grad.dtype)  # A DTensor, if they are one.
+            entry = indices.new_empty((), dtype=grad.dtype)  # A DTensor, if the indices are one.
             operands = [entry.expand(a_shape), entry.expand(b_shape)]
         deterministic = torch.are_deterministic_algorithms_enabled()
         grad_a, grad_b = MATMUL_BACKWARD(
@@ -95,18 +93,16 @@ def _backward(
 
 
 def _with_indices(
-    keys: DispatchKeySet, inputs: tuple[Tensor, ...], semiring: str, index_dtype: torch.dtype
+    keys: DispatchKeySet, *arguments: Any, index_dtype: torch.dtype = torch.int64
 ) -> Any:
-    """The inputs are (a, b) or (c, a, b)."""
+    inputs, semiring = split_semiring(arguments)
     *addend, a, b = inputs
     operator = ADDMM_WITH_INDICES if addend else MATMUL_WITH_INDICES
     if records_graph(*inputs) and seem_untransformed(inputs):
         values, indices = redispatch(operator, keys, *inputs, semiring, index_dtype=index_dtype)
         try:
-            return link_product(
-                values, narrowed_indices(indices, a), semiring, a, b, *addend
-            ), indices
-        except HasTangentError:  # Inside a compiled graph.
+            return link_product(values, indices, semiring, a, b, *addend), indices
+        except HasTangentError:  # Forward mode inside a compiled graph shows only this way.
             pass
     transformed = is_transformed(*inputs)
     tensors = [x.detach() for x in inputs] if transformed else inputs
@@ -114,87 +110,37 @@ def _with_indices(
     if transformed:
         values = WinningTerms(a, b, indices, find_semiring(semiring)).values(values, *addend)
     elif records_graph(*inputs):
-        values = link_product(values, narrowed_indices(indices, a), semiring, a, b, *addend)
+        values = link_product(values, indices, semiring, a, b, *addend)
     return values, indices
 
 
-def _differentiable(
-    operator: Any, keys: DispatchKeySet, inputs: tuple[Tensor, ...], semiring: str
-) -> Any:
-    """The values of matmul or addmm."""
+def _values(operator: Any, keys: DispatchKeySet, *arguments: Any) -> Any:
+    inputs, semiring = split_semiring(arguments)
+    if not wants_derivatives(*inputs):
+        return redispatch(operator, keys, *arguments)
     *addend, a, b = inputs
     if semiring == "log":
         return log_product(keys, addend[0] if addend else None, a, b)[0]
     if adds_by_function(semiring):
-        return without_gradient(
-            partial(redispatch, operator, keys, *inputs, semiring), inputs, semiring
-        )
-    return _with_indices(keys, inputs, semiring, narrowest_index_dtype(a))[0]
+        return without_gradient(partial(redispatch, operator, keys, *arguments), inputs, semiring)
+    return _with_indices(keys, *arguments, index_dtype=narrowest_index_dtype(a))[0]
 
 
-def _matmul(keys: DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:
-    if records_graph(a, b) or is_transformed(a, b):
-        return _differentiable(MATMUL, keys, (a, b), semiring)
-    return redispatch(MATMUL, keys, a, b, semiring)
-
-
-def _matmul_with_indices(
-    keys: DispatchKeySet,
-    a: Tensor,
-    b: Tensor,
-    semiring: str = "max_plus",
-    *,
-    index_dtype: torch.dtype = torch.int64,
-) -> Any:
-    return _with_indices(keys, (a, b), semiring, index_dtype)
-
-
-def _addmm(
-    keys: DispatchKeySet, c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus"
-) -> Any:
-    if records_graph(c, a, b) or is_transformed(c, a, b):
-        return _differentiable(ADDMM, keys, (c, a, b), semiring)
-    return redispatch(ADDMM, keys, c, a, b, semiring)
-
-
-def _addmm_with_indices(
-    keys: DispatchKeySet,
-    c: Tensor,
-    a: Tensor,
-    b: Tensor,
-    semiring: str,
-    *,
-    index_dtype: torch.dtype,
-) -> Any:
-    return _with_indices(keys, (c, a, b), semiring, index_dtype)
-
-
-def _matmul_backward(
-    keys: DispatchKeySet,
-    grad: Tensor,
-    indices: Tensor,
-    a: Tensor,
-    b: Tensor,
-    semiring: str,
-    want_a: bool,
-    want_b: bool,
-    deterministic: bool,
-) -> Any:
-    if is_transformed(grad, a, b) or records_graph(grad, a, b):
-        terms = WinningTerms(a, b, indices, find_semiring(semiring))
-        return (
-            terms.gradient(0, grad) if want_a else grad.new_empty(0),
-            terms.gradient(1, grad) if want_b else grad.new_empty(0),
-        )
-    return redispatch(
-        MATMUL_BACKWARD, keys, grad, indices, a, b, semiring, want_a, want_b, deterministic
+def _matmul_backward(keys: DispatchKeySet, *arguments: Any) -> Any:
+    grad, indices, a, b, semiring, want_a, want_b, _ = arguments
+    if not wants_derivatives(grad, a, b):
+        return redispatch(MATMUL_BACKWARD, keys, *arguments)
+    terms = WinningTerms(a, b, indices, find_semiring(semiring))
+    return (
+        terms.gradient(0, grad) if want_a else grad.new_empty(0),
+        terms.gradient(1, grad) if want_b else grad.new_empty(0),
     )
 
 
-register_derivatives(MATMUL, _matmul)
-register_derivatives(MATMUL_WITH_INDICES, _matmul_with_indices)
-register_derivatives(ADDMM, _addmm)
-register_derivatives(ADDMM_WITH_INDICES, _addmm_with_indices)
+register_derivatives(MATMUL, partial(_values, MATMUL))
+register_derivatives(ADDMM, partial(_values, ADDMM))
+register_derivatives(MATMUL_WITH_INDICES, _with_indices)
+register_derivatives(ADDMM_WITH_INDICES, _with_indices)
 register_derivatives(MATMUL_BACKWARD, _matmul_backward)
 for _operator in (*PRODUCTS, LOG_PRODUCT):  # As in PyTorch, autocast leaves a call with out= alone.
     register_autocast(_operator)

@@ -1,8 +1,10 @@
-"""The shapes of the results for tracing, with the checks of csrc/torch/checks.cpp so that it fails
-as early and as clearly as a call.
+"""The operators' fake kernels, which give the shapes of the results for tracing.
+
+They repeat the checks of csrc/torch/checks.cpp, so that a trace fails as clearly as a call.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,10 +26,11 @@ from torch_tropical._torch.library import (
 from torch_tropical._torch.modes import check
 
 
-def _check_dtype(a: Tensor, semiring: str) -> None:
-    found = find_semiring(semiring)
-    hint = ". The semiring for bool is or_and" if a.dtype == torch.bool else ""
-    check_dtype("a and b have", a.dtype, found.name, found.dtypes, hint)
+def split_semiring(arguments: Sequence[Any]) -> tuple[Any, str]:
+    """A product's (a, b) or (c, a, b), and its semiring. The dispatcher omits the default one."""
+    if isinstance(arguments[-1], str):
+        return arguments[:-1], arguments[-1]
+    return arguments, "max_plus"
 
 
 def check_shapes(a: Sequence[int], b: Sequence[int]) -> tuple[int, ...]:
@@ -63,7 +66,9 @@ def check_product(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tupl
     """Returns the shape of the result."""
     check_alike("a", a, "b", b)
     shape = check_shapes(a.shape, b.shape)
-    _check_dtype(a, semiring)
+    found = find_semiring(semiring)
+    hint = ". The semiring for bool is or_and" if a.dtype == torch.bool else ""
+    check_dtype("a and b have", a.dtype, found.name, found.dtypes, hint)
     if c is not None:
         check_alike("a", a, "c", c)
         check_addend(c.shape, shape)
@@ -101,36 +106,22 @@ def _check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
     )
 
 
-def _with_indices(
-    values: Tensor, k: int, semiring: str, index_dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    _check_has_indices(semiring)
-    _check_index_dtype(index_dtype, k)
-    return values, values.new_empty(values.shape, dtype=index_dtype)
-
-
 @torch.library.register_fake(MATMUL)
-def _matmul(a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
-    return a.new_empty(check_product(None, a, b, semiring))
+@torch.library.register_fake(ADDMM)
+def _product(*arguments: Any) -> Tensor:
+    (*addend, a, b), semiring = split_semiring(arguments)
+    values: Tensor = a.new_empty(check_product(addend[0] if addend else None, a, b, semiring))
+    return values
 
 
 @torch.library.register_fake(MATMUL_WITH_INDICES)
-def _matmul_with_indices(
-    a: Tensor, b: Tensor, semiring: str = "max_plus", *, index_dtype: torch.dtype = torch.int64
-) -> tuple[Tensor, Tensor]:
-    return _with_indices(_matmul(a, b, semiring), a.shape[-1], semiring, index_dtype)
-
-
-@torch.library.register_fake(ADDMM)
-def _addmm(c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Tensor:
-    return a.new_empty(check_product(c, a, b, semiring))
-
-
 @torch.library.register_fake(ADDMM_WITH_INDICES)
-def _addmm_with_indices(
-    c: Tensor, a: Tensor, b: Tensor, semiring: str, *, index_dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    return _with_indices(_addmm(c, a, b, semiring), a.shape[-1], semiring, index_dtype)
+def _with_indices(*arguments: Any, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
+    (*_, a, _), semiring = split_semiring(arguments)
+    values = _product(*arguments)
+    _check_has_indices(semiring)
+    _check_index_dtype(index_dtype, a.shape[-1])
+    return values, values.new_empty(values.shape, dtype=index_dtype)
 
 
 @torch.library.register_fake(MULTIPLY_INTO)
@@ -146,16 +137,8 @@ def _multiply_into(
 
 
 @torch.library.register_fake(MATMUL_BACKWARD)
-def _matmul_backward(
-    grad: Tensor,
-    indices: Tensor,
-    a: Tensor,
-    b: Tensor,
-    semiring: str,
-    want_a: bool,
-    want_b: bool,
-    deterministic: bool,
-) -> tuple[Tensor, Tensor]:
+def _matmul_backward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    _, _, a, b, _, want_a, want_b, _ = arguments
     return a.new_empty(a.shape if want_a else 0), b.new_empty(b.shape if want_b else 0)
 
 
@@ -167,13 +150,6 @@ def _log_product(c: Tensor | None, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor
 
 
 @torch.library.register_fake(LOG_WEIGHTS)
-def _log_weights(
-    normalizers: Tensor,
-    a: Tensor,
-    b: Tensor,
-    x: Tensor | None,
-    y: Tensor | None,
-    z: Tensor | None,
-    onto: int,
-) -> Tensor:
+def _log_weights(normalizers: Tensor, a: Tensor, b: Tensor, *arguments: Any) -> Tensor:
+    *_, onto = arguments
     return normalizers.new_empty((a.shape, b.shape, normalizers.shape[:-1])[onto])

@@ -1,7 +1,7 @@
 """The derivatives of the product in the log semiring.
 
 All come from the operator log_weights in csrc/torch/matmul.h. It is linear in each of its three
-weights, so each of its own derivatives is another call. It takes all else for constants.
+weights, so each of its own derivatives is another call. Its other inputs are constants.
 """
 
 import contextlib
@@ -15,11 +15,7 @@ from torch import Tensor
 from torch_tropical._dtypes import widened
 from torch_tropical._torch.autograd import link, recomputed_gradients
 from torch_tropical._torch.internals import make_dual, single_level_functions, unpack_dual
-from torch_tropical._torch.library import (
-    LOG_PRODUCT,
-    LOG_WEIGHTS,
-    register_derivatives,
-)
+from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, register_derivatives
 from torch_tropical._torch.modes import (
     DispatchKeySet,
     has_tangent,
@@ -60,13 +56,13 @@ def _weights_backward(
 
 
 def _with_derivatives(keys: DispatchKeySet, *arguments: Any) -> Any:
-    """Like PyTorch's own kernels, this serves one level of torch.func, and passes the call on."""
+    """Like PyTorch's own Autograd kernels, handles one level of torch.func and redispatches."""
     terms, weights, onto = Terms(*arguments[:3]), arguments[3:6], arguments[6]
     pairs = [unpack_dual(x, 0) if has_tangent(x) else (x, None) for x in weights]
     primals = [primal for primal, _ in pairs]
     result = redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
     if records_graph(*[x for x in primals if x is not None]):
-        # The saved weights have their tangents, and the inputs have none.
+        # link takes no dual inputs, but forward-over-reverse needs the saved weights' tangents.
         with single_level_functions() if is_under_torch_func() else contextlib.nullcontext():
             result = link(result, primals, partial(_weights_backward, onto), (*terms, *weights))
     changes = [
@@ -94,9 +90,7 @@ def _growth(x: Tensor) -> Tensor:
     return change.exp()
 
 
-def _differentiable_twin(
-    normalizers: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None
-) -> Tensor:
+def _surrogate(normalizers: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     """Has the product's derivatives, in every mode and of every order, but not its value."""
     terms = Terms(normalizers, a.detach(), b.detach())
     growth = terms.summed(ONTO_OUTPUTS, (_growth(a), _growth(b), None))
@@ -112,9 +106,7 @@ def _differentiable_twin(
 def _product_backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bool]) -> Weights:
     normalizers, *inputs = saved  # Those are a, b, and c if there is one.
     if torch.is_grad_enabled():
-        return recomputed_gradients(
-            partial(_differentiable_twin, normalizers), inputs, wanted, widened(grad)
-        )
+        return recomputed_gradients(partial(_surrogate, normalizers), inputs, wanted, widened(grad))
     terms, weights = Terms(normalizers, *inputs[:2]), (None, None, widened(grad).contiguous())
     sums = [terms.summed(side, weights) if wanted[side] else None for side in (ONTO_A, ONTO_B)]
     if any(wanted[2:]):
@@ -132,8 +124,8 @@ def log_product(
     if is_transformed(*inputs):
         constants = [x if x is None else x.detach() for x in (c, a, b)]
         values, normalizers = redispatch(LOG_PRODUCT, keys, *constants)
-        twin = _differentiable_twin(normalizers, *inputs)
-        return (values + (twin - twin.detach())).to(values.dtype), normalizers
+        surrogate = _surrogate(normalizers, *inputs)
+        return (values + (surrogate - surrogate.detach())).to(values.dtype), normalizers
     values, normalizers = redispatch(LOG_PRODUCT, keys, c, a, b)
     if records_graph(*inputs):
         values = link(values, inputs, _product_backward, (normalizers, *inputs))

@@ -5,6 +5,7 @@ The operator itself checks the memory of out, and decides whether it needs a tem
 
 import warnings
 from itertools import zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,13 +35,13 @@ def multiply_into(out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring:
         _mark_edited(out)
         below_autograd(MULTIPLY_INTO, out, c, a, b, semiring, True)
     else:
-        # The compiler may give out the memory of an operand that it was cloned from.
+        # If `out` is a clone of an operand, the compiler may let the two share memory.
         MULTIPLY_INTO(out, c, a, b, semiring, not torch.compiler.is_compiling())
     return out
 
 
 def _unchecked_shape(a: torch.Size, b: torch.Size) -> tuple[int, ...]:
-    """A tenth of the cost of check_product, which the operator makes up for."""
+    """The product's shape, at a tenth of the cost of check_product. The operator checks later."""
     left, right = tuple(a), tuple(b)
     pairs = zip_longest(left[-3::-1], right[-3::-1], fillvalue=1)
     return (*[y if x == 1 else x for x, y in pairs][::-1], *left[-2:-1], *right[-2:][1:])
@@ -73,15 +74,8 @@ def _mark_edited(out: Tensor) -> None:
     torch.autograd.graph.increment_version(out)
 
 
-def _refuse_differentiation(
-    keys: DispatchKeySet,
-    out: Tensor,
-    c: Tensor | None,
-    a: Tensor,
-    b: Tensor,
-    semiring: str,
-    refuse_overlap: bool,
-) -> None:
+def _refuse_differentiation(keys: DispatchKeySet, *arguments: Any) -> None:
+    out, c, a, b, *_ = arguments
     for name, tensor in ("a", a), ("b", b), ("c", c), ("out", out):
         if tensor is not None and records_graph(tensor):
             raise RuntimeError(
@@ -95,7 +89,7 @@ def _refuse_differentiation(
                 f"{name} has a tangent"
             )
     _mark_edited(out)
-    redispatch(MULTIPLY_INTO, keys, out, c, a, b, semiring, refuse_overlap)
+    redispatch(MULTIPLY_INTO, keys, *arguments)
 
 
 def _resolve_negation(

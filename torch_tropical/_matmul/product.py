@@ -7,17 +7,12 @@ from torch import Tensor
 from torch.overrides import is_tensor_like
 
 from torch_tropical._arguments import check_tensor, wrong_type
-from torch_tropical._matmul.autograd import link_product, narrowed_indices, narrowest_index_dtype
+from torch_tropical._matmul.autograd import link_product, narrowest_index_dtype
 from torch_tropical._matmul.out import multiply_into
 from torch_tropical._semiring.semiring import Semiring, adds_by_function, as_text
 from torch_tropical._torch.internals import register_namedtuple, unwrap_if_dead
 from torch_tropical._torch.library import ADDMM, ADDMM_WITH_INDICES, MATMUL, MATMUL_WITH_INDICES
-from torch_tropical._torch.modes import (
-    below_autograd,
-    can_link_directly,
-    is_eager,
-    records_graph,
-)
+from torch_tropical._torch.modes import below_autograd, can_link_directly, is_eager, records_graph
 
 
 class ValuesAndIndices(NamedTuple):
@@ -32,7 +27,7 @@ register_namedtuple(ValuesAndIndices, serialized_type_name="torch_tropical.Value
 
 
 def _check_operands(inputs: tuple[Any, ...]) -> None:
-    """The operators refuse None well, and tracers have stand-ins for tensors."""
+    """None is left to the operators' own message. A tracer's proxies are tensor-like, and pass."""
     for x in inputs:
         if not isinstance(x, Tensor) and x is not None and not is_tensor_like(x):
             names = "cab"[-len(inputs) :]
@@ -122,9 +117,7 @@ def matmul_with_indices(
             MATMUL_WITH_INDICES, a, b, semiring, index_dtype=index_dtype
         )
         if records:
-            values = link_product(
-                values, narrowed_indices(indices, a), semiring, unwrap_if_dead(a), unwrap_if_dead(b)
-            )
+            values = link_product(values, indices, semiring, unwrap_if_dead(a), unwrap_if_dead(b))
         return ValuesAndIndices(values, indices)
     result = MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype)
     return ValuesAndIndices(result[0], result[1])  # torch.fx cannot unpack with *.

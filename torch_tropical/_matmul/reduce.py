@@ -11,12 +11,7 @@ from torch import Tensor
 from torch_tropical._arguments import check_dtype, check_flag, check_tensor, wrong_type
 from torch_tropical._dtypes import HALVES
 from torch_tropical._matmul.product import matmul
-from torch_tropical._semiring.semiring import (
-    BUILT_IN,
-    Semiring,
-    as_text,
-    find_semiring,
-)
+from torch_tropical._semiring.semiring import BUILT_IN, Semiring, as_text, find_semiring
 from torch_tropical._torch.dtensor import is_dtensor
 from torch_tropical._torch.modes import is_eager, is_surely, may_be_differentiated
 
@@ -77,7 +72,7 @@ def _as_dims(dim: int | Sequence[int] | None, rank: int) -> list[int]:
 
 
 def _flattened(x: Tensor, dims: list[int]) -> Tensor:
-    """With those dimensions as one last."""
+    """Moves those dimensions to the end, and merges them."""
     kept = [d for d in range(x.dim()) if d not in dims]
     return x.permute(*kept, *dims).flatten(len(kept))
 
@@ -104,7 +99,7 @@ def _best(x: Tensor, dims: list[int], found: Semiring) -> Tensor:
 
 
 def _is_slow_for_amax(x: Tensor, dims: list[int]) -> bool:
-    """It falls far behind memory along a short innermost dimension, and on the CPU across one."""
+    """amax is far below memory bandwidth along a short contiguous dim, or across one on the CPU."""
     short = [d for d in range(x.dim()) if x.stride(d) == 1 and 1 < x.shape[d] <= _SHORT_RUN]
     if not short or len(dims) > 1 or x.numel() < _MANY_ENTRIES:
         return False
@@ -112,7 +107,7 @@ def _is_slow_for_amax(x: Tensor, dims: list[int]) -> bool:
 
 
 def _summed(x: Tensor, dims: list[int], adding: str) -> Tensor:
-    """Each pass takes the largest run of dimensions that memory holds as one, without a copy."""
+    """Each pass takes the largest run of dimensions that can be flattened without a copy."""
     while dims:
         runs = [_run_from(x, d, dims) for d in dims]
         run = runs[0]
@@ -147,7 +142,7 @@ def _entries(x: Tensor, dims: list[int]) -> int:
 
 
 def _summed_along_last(x: Tensor, adding: str, one: float = 0) -> Tensor:
-    """The product with a vector that leaves each entry as it is, and takes no memory."""
+    """As the product with an expanded scalar `one`, which leaves each entry as it is."""
     unit, length = x.new_full((), one).expand, x.shape[-1]
     # The kernels take several lines at once, so a few long ones are first folded into many.
     is_long = x.itemsize >= 4 and is_surely(length >= _LONG_LINE) and not is_dtensor(x)

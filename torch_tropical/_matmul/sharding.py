@@ -10,21 +10,22 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from torch_tropical._matmul.checks import check_shapes
+from torch_tropical._matmul.checks import check_shapes, split_semiring
 from torch_tropical._semiring.semiring import find_semiring
 from torch_tropical._torch.dtensor_internals import (
     OpSchema,
     OpStrategy,
+    alias_of,
     all_reduce,
     expand_to_full_mesh_op_strategy,
     register_handler,
     register_rule,
     result_count,
-    twin,
 )
 from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, MATMUL_BACKWARD, PRODUCTS
 
 Shape = Sequence[int]
+_ALIASES = {operator: alias_of(operator) for operator in PRODUCTS}
 
 
 def _batch_placement(shape: Shape, dim: int, size: int) -> Placement:
@@ -48,7 +49,7 @@ def _splits(a: Shape, b: Shape) -> Iterator[tuple[Placement, Placement, Placemen
 
 def _can_split_k(k: int, ranks: int, semiring: str) -> bool:
     found = find_semiring(semiring)
-    if not found.has_winner:  # The backends reduce by no other sum of these semirings.
+    if not found.has_winner:  # The backends can all-reduce by max and min, but not by logaddexp.
         return False
     # A rank with no terms gives the zero, which in max_times would beat a negative result.
     zero_may_win = found.path_weight not in ("sum", "bottleneck")
@@ -76,15 +77,12 @@ def _product_rules(shapes: Sequence[Shape], semiring: str, results: int, ranks: 
     ]
 
 
-def _semiring_of(arguments: Sequence[Any]) -> str:
-    return next((x for x in arguments if isinstance(x, str)), "max_plus")
-
-
 def _product(schema: OpSchema) -> OpStrategy:
-    inputs = [x for x in schema.args_schema if isinstance(x, OpStrategy)]
+    arguments, semiring = split_semiring(schema.args_schema)
+    inputs = [x for x in arguments if x is not None]  # LOG_PRODUCT's c is optional.
     mesh, results = inputs[-1].mesh, result_count(schema.op)
     shapes = [x.shape for x in inputs]
-    rules = _product_rules(shapes, _semiring_of(schema.args_schema), results, mesh.size())
+    rules = _product_rules(shapes, semiring, results, mesh.size())
     return expand_to_full_mesh_op_strategy(mesh, schema, rules, input_index=results)
 
 
@@ -136,7 +134,7 @@ def _gathered_int16(x: DTensor, along: Sequence[bool]) -> DTensor:
 
 
 def _needs_sending(inputs: Sequence[DTensor], semiring: str, results: int) -> list[bool]:
-    """For each dimension of the mesh, whether no rule can do with what the ranks have."""
+    """For each dimension of the mesh, whether every rule needs communication."""
     rules = _product_rules(
         [x.shape for x in inputs], semiring, results, inputs[0].device_mesh.size()
     )
@@ -161,27 +159,22 @@ def _with_nan_on_every_rank(x: DTensor) -> DTensor:
 
 
 def _multiply(op_call: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Follows the rules, and makes up for what the backends get wrong."""
-    inputs: list[Any] = [x for x in args if isinstance(x, Tensor)]
-    rest = args[len(inputs) :]
+    """Applies the rules, and works around the backends' handling of int16 and NaN."""
+    inputs, semiring = split_semiring(args)
     if all(isinstance(x, DTensor) and x.dtype == torch.int16 for x in inputs):
-        sends = _needs_sending(inputs, _semiring_of(rest), result_count(op_call))
+        sends = _needs_sending(inputs, semiring, result_count(op_call))
         inputs = [_gathered_int16(x, sends) for x in inputs] if any(sends) else inputs
-    result = _TWINS[op_call](*inputs, *rest, **kwargs)
-    if not isinstance(result, DTensor) or not any(
-        pending := [p.is_partial() for p in result.placements]
-    ):
+    result = _ALIASES[op_call](*inputs, semiring, **kwargs)
+    pending = [p.is_partial() for p in result.placements] if isinstance(result, DTensor) else []
+    if not any(pending):
         return result
     if result.dtype == torch.int16:
         return _gathered_int16(result, pending)
     return _with_nan_on_every_rank(result) if result.is_floating_point() else result
 
 
-_TWINS = {operator: twin(operator) for operator in PRODUCTS}
-
-
 for _operator in PRODUCTS:
-    register_rule(_TWINS[_operator], _product)
+    register_rule(_ALIASES[_operator], _product)
     register_handler(_operator, _multiply)
 register_rule(LOG_PRODUCT, _product)
 register_rule(MATMUL_BACKWARD, _backward)

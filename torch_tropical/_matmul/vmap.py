@@ -79,9 +79,9 @@ def _product(
 
 
 def _log_product(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
-    absent = int(args[0] is None)
-    matrices, tensors = _lined_up(info.batch_size, dims[absent:], args[absent:])
-    values, normalizers = LOG_PRODUCT(*[None] * absent, *tensors)
+    first = 1 if args[0] is None else 0  # c is optional.
+    matrices, tensors = _lined_up(info.batch_size, dims[first:], args[first:])
+    values, normalizers = LOG_PRODUCT(*args[:first], *tensors)
     return (matrices.from_output(values), matrices.from_output(normalizers, 1)), (0, 0)
 
 

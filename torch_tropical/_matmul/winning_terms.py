@@ -34,7 +34,7 @@ class WinningTerms:
         # Where each output's two entries lie. Indexing never expands a broadcast operand.
         has_rows, has_columns = int(a.dim() > 1), int(b.dim() > 1)
         b_batch = coordinates(b.shape[:-2], has_rows + has_columns)
-        b_columns = coordinates(b.shape[-1:] * has_columns, 0)
+        b_columns = coordinates(b.shape[-1:] if has_columns else (), 0)
         self._places = (*coordinates(a.shape[:-1], has_columns), k), (*b_batch, k, *b_columns)
 
     def values(self, detached_values: Tensor, c: Tensor | None = None) -> Tensor:

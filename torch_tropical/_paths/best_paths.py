@@ -1,68 +1,55 @@
 """The weights of the best paths and their predecessors, checked, and without derivatives."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_tropical._dtypes import dtype_name
 from torch_tropical._matmul.product import matmul_with_indices
-from torch_tropical._paths.cycles import cycle_error, has_cycle, worsened
+from torch_tropical._paths.cycles import has_cycle, without_rounding_cycles
 from torch_tropical._paths.floyd_warshall import unchecked_closure
-from torch_tropical._paths.routes import weigh_routes
+from torch_tropical._paths.routes import sum_along_routes
 from torch_tropical._semiring.semiring import Semiring, find_path_semiring
-
-
-class BestPaths(NamedTuple):
-    weights: Tensor
-    predecessors: Tensor
-    # Whether a route's product may have underflowed, where its derivatives need not.
-    underflows: bool = False
 
 
 def best_paths(
     w: Tensor, semiring: Semiring, with_routes: bool, stored_as: torch.dtype
-) -> BestPaths:
-    """`w` was widened from `stored_as`, and float results may be wider still.
+) -> tuple[Tensor, Tensor, bool]:
+    """The weights, the predecessors (empty without routes), and whether a product may underflow.
 
-    Without routes, the predecessors come back empty.
+    `w` was widened from `stored_as`, and float results may be wider still.
     """
     no_routes = w.new_empty(0, dtype=torch.int64)
     if w.numel() == 0 or w.is_meta:
         routes = no_routes.new_empty(w.shape) if with_routes else no_routes
-        return BestPaths(w.new_empty(w.shape), routes)
+        return w.new_empty(w.shape), routes, False
     _check_entries(w, semiring)
     dtype, may_saturate = _working_dtype(w, semiring)
     edges = semiring.converted(w, dtype)
     paths = unchecked_closure(edges, semiring)
-    is_worsened = False
-    if semiring.path_weight != "bottleneck" and has_cycle(paths, semiring).any():
-        if is_worsened := w.is_floating_point():
-            edges = worsened(w, semiring, stored_as)
-            paths = unchecked_closure(edges, semiring)
-        if has_cycle(paths, semiring).any():
-            raise cycle_error(w, edges, paths, semiring)
+    is_worsened = semiring.path_weight != "bottleneck" and bool(has_cycle(paths, semiring).any())
+    if is_worsened:
+        paths, edges = without_rounding_cycles(w, edges, paths, semiring, stored_as)
     if may_saturate:
         _check_saturation(paths, edges, semiring)
     if dtype != w.dtype and not dtype.is_floating_point:
-        _check_fit(paths, w.dtype, semiring)
+        weights = paths.masked_fill(paths == semiring.zero_in(dtype), 0)
+        semiring.check_fit(weights, w.dtype, "a best path in w has weight")
     if with_routes and semiring.path_weight == "product" and not may_saturate:
         # A derivative lacks a factor of its product, so it may be in range where that is not.
         if dtype == torch.float32 and _may_underflow(paths, edges):
             return best_paths(w.double(), semiring, with_routes, stored_as)
         if stored_as == torch.float64 and _may_underflow(paths, edges):
             in_logs = best_paths(w.log(), find_path_semiring("max_plus"), with_routes, stored_as)
-            return BestPaths(paths, in_logs.predecessors, underflows=True)
+            return paths, in_logs[1], True
 
     predecessors = _routes(paths, edges, semiring) if with_routes or is_worsened else no_routes
     if is_worsened:
-        paths = torch.where(
-            predecessors < 0, paths, weigh_routes(w.double(), predecessors, semiring)
-        )
+        sums = sum_along_routes(w.double(), predecessors, semiring.multiply, semiring.one_in(dtype))
+        paths = torch.where(predecessors < 0, paths, sums)
     if not w.is_floating_point() and paths.dtype != w.dtype:
         paths = semiring.converted(paths, w.dtype)
-    return BestPaths(paths, predecessors if with_routes else no_routes)
+    return paths, predecessors if with_routes else no_routes, False
 
 
 def _check_entries(w: Tensor, semiring: Semiring) -> None:
@@ -94,12 +81,12 @@ def _may_underflow(paths: Tensor, edges: Tensor) -> bool:
 def _routes(paths: Tensor, edges: Tensor, semiring: Semiring) -> Tensor:
     """Overwrites the diagonal of `edges`."""
     edges.diagonal(0, -2, -1).fill_(semiring.zero_in(edges.dtype))
-    offers, choices = matmul_with_indices(paths, edges, semiring.text, index_dtype=torch.int32)
+    relaxed, choices = matmul_with_indices(paths, edges, semiring.text, index_dtype=torch.int32)
     predecessors: Tensor = torch.ops.torch_tropical._route_trees(
         paths, edges, choices, semiring.text
     )
     if edges.is_floating_point() and semiring.path_weight != "bottleneck":
-        _check_routes(paths, offers, predecessors, semiring)
+        _check_routes(paths, relaxed, predecessors, semiring)
     return predecessors
 
 
@@ -112,7 +99,7 @@ def _working_dtype(w: Tensor, semiring: Semiring) -> tuple[torch.dtype, bool]:
     if semiring.path_weight == "product":
         return torch.int64, True
     least, most = torch.stack(w.masked_fill(w == semiring.zero_in(w.dtype), 0).aminmax()).tolist()
-    # With this much room, the kernels also keep to their quick loops.
+    # With this much headroom, the kernels can also use their loops that do not saturate.
     bound = 8 * w.shape[-1] * max(-least, most)
     return torch.int32 if bound < 2**31 else torch.int64, bound >= 2**63
 
@@ -128,9 +115,9 @@ def _working_float(w: Tensor, semiring: Semiring) -> tuple[torch.dtype, bool]:
     return torch.float64, bound >= torch.finfo(torch.float64).max
 
 
-def _check_routes(paths: Tensor, offers: Tensor, predecessors: Tensor, semiring: Semiring) -> None:
-    """`offers` weighs each path again, as a shorter one and its last edge."""
-    lacking = ((predecessors < 0) | (offers == semiring.zero)) & (paths != semiring.zero)
+def _check_routes(paths: Tensor, relaxed: Tensor, predecessors: Tensor, semiring: Semiring) -> None:
+    """`relaxed` holds each path's weight again, as that of a shorter path and one more edge."""
+    lacking = ((predecessors < 0) | (relaxed == semiring.zero)) & (paths != semiring.zero)
     lacking.diagonal(0, -2, -1).fill_(False)
     if lacking.any():
         raise ValueError(
@@ -151,12 +138,3 @@ def _check_saturation(paths: Tensor, edges: Tensor, semiring: Semiring) -> None:
             "w has a best path whose weight overflows or underflows float64. Rescale w"
         )
     raise OverflowError("the weight of a best path in w does not fit in int64. Use float64")
-
-
-def _check_fit(paths: Tensor, dtype: torch.dtype, semiring: Semiring) -> None:
-    weights = paths.masked_fill(paths == semiring.zero_in(paths.dtype), 0)
-    if (weight := semiring.misfit(weights, dtype)) is not None:
-        raise OverflowError(
-            f"a best path in w has weight {weight}, which does not fit in "
-            f"{dtype_name(dtype)}. Use a wider dtype"
-        )

@@ -56,8 +56,8 @@ def shortest_paths(w: Tensor) -> ShortestPaths:
 class _Search(torch.autograd.Function):
     """Takes the search, which branches on the data, out from under torch.func's transforms.
 
-    Beside the values it gives the routes that derivatives follow. In a user's semiring, the weights
-    that were compared stand for those.
+    Beside the values it gives the routes that derivatives follow. In a user's semiring it gives
+    instead the edge weights that were compared.
     """
 
     @staticmethod
@@ -66,22 +66,16 @@ class _Search(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, bool]:
         if semiring.is_defined:
             return *user_closure(w, semiring, stored_as), False
-        return (*best_paths(w, semiring, with_routes, stored_as),)
+        return best_paths(w, semiring, with_routes, stored_as)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor, bool]) -> None:
         ctx.mark_non_differentiable(*output[:2])
 
     @staticmethod
-    def vmap(
-        _: Any,
-        in_dims: Any,
-        w: Tensor,
-        semiring: Semiring,
-        with_routes: bool,
-        stored_as: torch.dtype,
-    ) -> Any:
-        results = _Search.apply(w.movedim(in_dims[0], 0), semiring, with_routes, stored_as)
+    def vmap(_: Any, in_dims: Any, w: Tensor, *options: Any) -> Any:
+        semiring, with_routes, _ = options
+        results = _Search.apply(w.movedim(in_dims[0], 0), *options)
         has_routes = with_routes or semiring.is_defined
         return results, (0, 0 if has_routes else None, None)
 

@@ -17,7 +17,22 @@ def has_cycle(paths: Tensor, semiring: Semiring) -> Tensor:
     return (paths.diagonal(0, -2, -1) != semiring.one_in(paths.dtype)).any(-1)
 
 
-def worsened(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> Tensor:
+def without_rounding_cycles(
+    w: Tensor, edges: Tensor, paths: Tensor, semiring: Semiring, stored_as: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Takes a closure with a cycle, and the edges that it closes, which are `w` converted.
+
+    Returns both anew, with each edge worse by its rounding error. Raises if a cycle is still there.
+    """
+    if w.is_floating_point() and torch.float64 in semiring.dtypes:
+        edges = _worsened(w, semiring, stored_as)
+        paths = unchecked_closure(edges, semiring)
+    if has_cycle(paths, semiring).any():
+        raise _cycle_error(w, edges, paths, semiring)
+    return paths, edges
+
+
+def _worsened(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> Tensor:
     """In float64, with each entry worse by its own rounding and by that of the sums it enters."""
     slack = torch.finfo(stored_as).eps / 2 + w.shape[-1].bit_length() * math.ulp(1)
     entries = w.to(torch.float64, memory_format=torch.contiguous_format)
@@ -25,8 +40,7 @@ def worsened(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> Tensor:
     return torch.where(moved.isfinite() & (entries != semiring.zero), moved, entries)
 
 
-def cycle_error(w: Tensor, edges: Tensor, paths: Tensor, semiring: Semiring) -> ValueError:
-    """`paths` is the closure of `edges`, which stand for `w`, and has a cycle."""
+def _cycle_error(w: Tensor, edges: Tensor, paths: Tensor, semiring: Semiring) -> ValueError:
     batch = tuple(has_cycle(paths, semiring).nonzero()[0].tolist())
     name = f"w{list(batch)}" if batch else "w"
     length = "negative length" if semiring.minimizes else "positive weight"
@@ -75,7 +89,7 @@ def _first_to_close_a_cycle(edges: Tensor, semiring: Semiring) -> int:
 
 
 def _find_cycle(edges: Tensor, semiring: Semiring) -> list[int]:
-    """From its lowest vertex round to the same. Empty if rounding or overflow hides it."""
+    """Starts and ends at its lowest vertex. Empty if rounding or overflow hides it."""
     source = _first_to_close_a_cycle(edges, semiring)
     edges = edges[: source + 1, : source + 1]
     # Bellman-Ford. Every such cycle passes through the source, so only a way back can close one.
@@ -85,9 +99,9 @@ def _find_cycle(edges: Tensor, semiring: Semiring) -> list[int]:
     changed = predecessors.new_tensor([source])
     is_better = torch.lt if semiring.minimizes else torch.gt
     for _ in range(len(edges)):
-        offers, tails = matmul_with_indices(weights[changed], edges[changed], semiring.text)
-        heads = is_better(offers, weights).nonzero()[:, 0]
-        weights[heads], predecessors[heads] = offers[heads], changed[tails[heads]]
+        relaxed, tails = matmul_with_indices(weights[changed], edges[changed], semiring.text)
+        heads = is_better(relaxed, weights).nonzero()[:, 0]
+        weights[heads], predecessors[heads] = relaxed[heads], changed[tails[heads]]
         changed = heads
         if predecessors[source] >= 0:
             return _cycle_behind(source, predecessors.tolist())

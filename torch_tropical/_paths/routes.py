@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tropical._matmul.vmap import expanded, stacked
 from torch_tropical._semiring.semiring import Semiring
 from torch_tropical._torch.internals import is_legacy_batched
 
@@ -18,9 +19,9 @@ def _vertices(like: Tensor) -> Tensor:
 
 
 def _jumps(predecessors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Who has an ancestor 1, 2, 4, ... edges back, and which it is.
+    """Which vertices have an ancestor 1, 2, 4, ... edges back, and those ancestors.
 
-    The others name themselves, because atomic sums on one shared entry would be slow.
+    The others point to themselves, because atomic adds to one shared entry would be slow.
     """
     ancestors, vertices = predecessors, _vertices(predecessors)
     for _ in range(len(vertices).bit_length()):
@@ -32,17 +33,13 @@ def _jumps(predecessors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         ancestors = ancestors.gather(-1, targets)
 
 
-def _sum_along_routes(
+def sum_along_routes(
     edges: Tensor, predecessors: Tensor, add: Callable[..., Tensor] = torch.add, empty: float = 0
 ) -> Tensor:
     sums = torch.where(predecessors >= 0, edges.gather(-2, predecessors.clamp(min=0)), empty)
     for exists, ancestors in _jumps(predecessors):
         sums = add(sums, torch.where(exists, sums.gather(-1, ancestors), empty))
     return sums
-
-
-def weigh_routes(edges: Tensor, predecessors: Tensor, semiring: Semiring) -> Tensor:
-    return _sum_along_routes(edges, predecessors, semiring.multiply, semiring.one_in(edges.dtype))
 
 
 def _spread_over_routes(pairs: Tensor, predecessors: Tensor) -> Tensor:
@@ -63,7 +60,7 @@ class _RouteSums(torch.autograd.Function):
     def forward(x: Tensor, predecessors: Tensor, known: Tensor | None, transposed: bool) -> Tensor:
         if known is not None:
             return known.clone()
-        return (_spread_over_routes if transposed else _sum_along_routes)(x, predecessors)
+        return (_spread_over_routes if transposed else sum_along_routes)(x, predecessors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -81,12 +78,11 @@ class _RouteSums(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
-        def batched(x: Any, dim: int | None) -> Any:
-            if not isinstance(x, Tensor):
-                return x
-            return x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
-
-        return _RouteSums.apply(*map(batched, inputs, in_dims)), 0
+        batched = [
+            expanded(stacked(x, dim), info.batch_size) if isinstance(x, Tensor) else x
+            for x, dim in zip(inputs, in_dims, strict=True)
+        ]
+        return _RouteSums.apply(*batched), 0
 
 
 def _derivative(x: Tensor, predecessors: Tensor, transposed: bool) -> Any:

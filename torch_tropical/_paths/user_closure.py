@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from torch_tropical._dtypes import dtype_name
 from torch_tropical._matmul.product import addmm, matmul
 from torch_tropical._paths.best_paths import nan_error
-from torch_tropical._paths.cycles import cycle_error, has_cycle, worsened
+from torch_tropical._paths.cycles import has_cycle, without_rounding_cycles
 from torch_tropical._paths.floyd_warshall import unchecked_closure
 from torch_tropical._semiring.exactness import (
     check_domain,
@@ -41,18 +40,14 @@ def _narrowed(paths: Tensor, w: Tensor, semiring: Semiring) -> Tensor:
         return paths
     is_one = paths == semiring.one_in(paths.dtype)
     weights = paths.masked_fill(semiring.is_identity(paths), 0)
-    if (weight := semiring.misfit(weights, w.dtype)) is not None:
-        raise OverflowError(
-            f"the closure of w holds {weight}, which does not fit in {dtype_name(w.dtype)}. "
-            "Use a wider dtype"
-        )
+    semiring.check_fit(weights, w.dtype, "the closure of w holds")
     return semiring.converted(paths, w.dtype).masked_fill_(is_one, semiring.one_in(w.dtype))
 
 
 def with_derivatives_by_squaring(
     values: Tensor, w: Tensor, compared: Tensor, semiring: Semiring
 ) -> Tensor:
-    """A path that is known keeps the gradient of a tie, so none takes a needless cycle."""
+    """addmm gives a tie to the path found earlier, so no gradient goes round a needless cycle."""
     n = w.shape[-1]
     w = with_derivatives_of(w, compared)
     paths = w.masked_fill(torch.eye(n, dtype=torch.bool, device=w.device), semiring.one_in(w.dtype))
@@ -71,11 +66,7 @@ def _best(
     if paths.isnan().any():
         raise ValueError("multiply gives NaN for a path in w, as 0 / 0 or inf - inf would")
     if has_cycle(paths, semiring).any():
-        if w.is_floating_point() and torch.float64 in semiring.dtypes:
-            edges = worsened(w, semiring, stored_as)
-            paths = unchecked_closure(edges, semiring)
-        if has_cycle(paths, semiring).any():
-            raise cycle_error(w, edges, paths, semiring)
+        paths, edges = without_rounding_cycles(w, edges, paths, semiring, stored_as)
     if overflowed:
         raise OverflowError("the weight of a path in w does not fit in int64. Use float64")
     return paths, edges

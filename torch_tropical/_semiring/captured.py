@@ -30,15 +30,15 @@ class Captured:
     tensor: Tensor
     value: Tensor  # A copy on the CPU, from when the function was traced.
     required_grad: bool
-    complaint: str
+    message: str
     # Where it is an attribute: its dict and name. Module.to and an assignment replace it there.
     places: tuple[tuple[dict[str, Any], str], ...]
 
     def check(self) -> None:
         if torch.compiler.is_dynamo_compiling():
-            assert_in_graph(self._is_unchanged(), self.complaint)  # Each run of the graph asks.
+            assert_in_graph(self._is_unchanged(), self.message)  # Checked on each run of the graph.
         elif not untraced(lambda: bool(self._is_unchanged()))():
-            raise RuntimeError(self.complaint)
+            raise RuntimeError(self.message)
 
     def _is_unchanged(self) -> Tensor:
         result = self._holds_value(self.tensor)
@@ -102,7 +102,7 @@ class Captures(TorchFunctionMode):
         )
 
     def watched(self, semiring: str) -> tuple[Captured, ...]:
-        complaint = (
+        message = (
             f"the semiring {semiring!r} took a constant from a tensor or an array that has been "
             "edited since. Call define_semiring again for the new value. To keep the old one, "
             "let the function use a Python number"
@@ -110,7 +110,7 @@ class Captures(TorchFunctionMode):
         tensors = [x if isinstance(x, Tensor) else _as_tensor(x) for x in self._read.values()]
         return tuple(
             Captured(
-                x, x.detach().to("cpu", copy=True), x.requires_grad, complaint, self._places_of(x)
+                x, x.detach().to("cpu", copy=True), x.requires_grad, message, self._places_of(x)
             )
             for x in tensors
             if not x.is_meta

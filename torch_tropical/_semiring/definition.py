@@ -1,4 +1,4 @@
-"""All that there is to a user's semiring, and the text in which operators are given it.
+"""The definition of a user's semiring, and the text in which the operators take it.
 
 The text stands on its own, so a program that was exported with it runs in any later process.
 """
@@ -30,9 +30,10 @@ class Definition:
     multiply: Program
     zero: float
     one: float | None = None
-    # What every term with an infinite zero in it comes to, if they agree. Integers do the same.
+    # The value of every term that has the infinite zero as a factor, if they all agree. Integer
+    # dtypes have no infinity, so their kernels test for the zero and give this.
     with_zero: float | None = None
-    # If there is one, what an integer step that overflows makes of every term and sum it enters.
+    # A sentinel for integer overflow, which spreads through terms and sums as NaN does.
     mark: float | None = None
 
     @classmethod

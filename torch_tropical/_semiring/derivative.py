@@ -67,9 +67,6 @@ def _passed_back(build: Builder, grad: Term, result: Value) -> Sequence[Term | N
     arguments = [build.values[position] for position in result.step.arguments]
     x, y = arguments[0], arguments[-1]
 
-    def only_if(condition: Term, amount: Term = grad) -> Term:
-        return build("where", condition, amount, 0)
-
     def unless(condition: Term, amount: Term = grad) -> Term:
         return build("where", condition, 0, amount)
 
@@ -117,7 +114,7 @@ def _passed_back(build: Builder, grad: Term, result: Value) -> Sequence[Term | N
         case "sqrt":
             return (build("div", grad, build("mul", result, 2)),)
         case "where":
-            return None, only_if(x), unless(x)
+            return None, build("where", x, grad, 0), unless(x)
     return [None] * len(arguments)
 
 

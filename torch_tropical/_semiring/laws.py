@@ -23,7 +23,7 @@ _LARGE_NUMBERS = -1e6, 1e6
 _FRACTIONS = 0.25, 0.75, 0.5, 0.125, 0.875
 _INTEGER_SPAN = 255
 _SHORT_WAY = 2**-6
-# These functions have a winning term too.
+# An add that is only a maximum or a minimum becomes "max" or "min", and so has indices.
 _EXTREMA: dict[str, Literal["max", "min"]] = {
     f"input_0~input_1~{name}imum_{order}": name
     for name in ("max", "min")
@@ -62,7 +62,8 @@ def checked(definition: Definition) -> Definition:
         if one == zero:
             raise ValueError(f"one and zero are both {one}, but must differ")
         domains = [laws.anywhere, laws.between(one, zero), laws.between(one, zero, _SHORT_WAY)]
-        domains += [laws.bits] * ({one, zero} == {0, 1})
+        if {one, zero} == {0, 1}:
+            domains.append(laws.bits)
         _require(laws.of_product(domain, one) for domain in domains)
     return definition
 
@@ -75,10 +76,10 @@ def is_always_lawful(definition: Definition) -> bool:
 
 @lru_cache(maxsize=256, typed=True)
 def fault_on(definition: Definition, least: float, most: float, factors: int) -> str | None:
-    """A law that fails for products of that many entries. Those are ints if the bounds are."""
+    """A law that fails for products of that many entries. Int bounds stand for int64 entries."""
     dtype = torch.int64 if isinstance(least, int) else torch.float64
     extremes = torch.tensor([least, most], dtype=dtype, device="cpu")
-    if not extremes.is_floating_point():
+    if dtype == torch.int64:
         definition = definition.marking_overflow
     add, multiply = definition.sum(extremes.dtype), definition.term(extremes.dtype)
 
@@ -135,14 +136,12 @@ class _Laws:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._dtype = torch.float64 if torch.float64 in definition.dtypes else torch.int64
-        self._multiply = definition.term(self._dtype)
-        extrema: dict[object, Callable[..., Tensor]] = {"max": torch.maximum, "min": torch.minimum}
-        self._add = definition.add if callable(definition.add) else extrema[definition.add]
+        self._add, self._multiply = definition.sum(self._dtype), definition.term(self._dtype)
         self._zero = self._tensor(definition.zero)
         self.anywhere, self.bits = self._tensor(*_NUMBERS), self._tensor(0, 1)
 
     def between(self, start: float, end: float = math.inf, way: float = 1) -> Tensor:
-        """Towards an infinite end, that far."""
+        """Samples from start to end. `way` scales how far they go if the end is infinite."""
         if not math.isfinite(start):
             return self.between(end, start, way) if math.isfinite(end) else self.anywhere
         step = way * (1 if self._dtype.is_floating_point else _INTEGER_SPAN)
@@ -172,7 +171,7 @@ class _Laws:
     def of_extremum(self) -> Iterator[Iterator[str]]:
         """No term may be worse than the zero: anywhere, or else on the zero's own side."""
         entries = torch.cat([self.anywhere, self._tensor(*_LARGE_NUMBERS)])
-        zero, best = self._definition.zero, math.inf if self._add is torch.maximum else -math.inf
+        zero, best = self._definition.zero, math.inf if self._definition.add == "max" else -math.inf
         hint = f". A zero of {-best} suits any terms"
         yield (fault + hint for fault in self._of_zero(self._terms(entries)))
         x = self.between(zero, best)

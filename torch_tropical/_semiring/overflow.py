@@ -20,10 +20,10 @@ def marking(program: Program, mark: float) -> Program:
     result = build.inline(saturating(program), (build.input(0), build.input(1)))
     any_of = partial(reduce, partial(build, "either"))
     never = build("lt", 0, 0)
-    spoiled: list[Value] = []  # A truth for each step.
+    tainted: list[Value] = []  # For each step, whether an overflow has reached it.
     for value in build.values[: result.position + 1]:
         name, arguments, _ = value.step
-        causes = [spoiled[position] for position in arguments]
+        causes = [tainted[position] for position in arguments]
         if name == INPUT:
             causes = [build("eq", value, mark)]
         elif name in SATURATING.values():
@@ -32,5 +32,5 @@ def marking(program: Program, mark: float) -> Program:
             condition = build.values[arguments[0]]
             causes[1] = build("both", condition, causes[1])
             causes[2] = build("both", build("unless", condition), causes[2])
-        spoiled.append(any_of(causes) if causes else never)
-    return build.finish(build("where", spoiled[-1], mark, result))
+        tainted.append(any_of(causes) if causes else never)
+    return build.finish(build("where", tainted[-1], mark, result))

@@ -113,7 +113,7 @@ class Program:
 
     @classmethod
     def parse(cls, text: str) -> "Program":
-        """Of two inputs. Whatever passes is safe to write into code."""
+        """Reads a function of two inputs. Whatever passes is safe to write into C++ source."""
         words = [step.split("_") for step in text.split("~")]
         if len(words) > MOST_STEPS:
             raise ValueError(f"it has {len(words)} steps, but may have at most {MOST_STEPS}")
@@ -161,7 +161,7 @@ class Program:
         return build.finish(values[-1])
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        """With PyTorch's operators, and so with all of their derivatives."""
+        """Evaluates it with PyTorch's operators, and so with all of their derivatives."""
         inputs = torch.broadcast_tensors(*inputs)
         like = inputs[0]
         values: list[Tensor] = []

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._arguments import wrong_type
-from torch_tropical._dtypes import FLOATS, INTEGERS, nearest
+from torch_tropical._dtypes import FLOATS, INTEGERS, dtype_name, nearest
 from torch_tropical._semiring.captured import Captured
 from torch_tropical._semiring.definition import PREFIX, Definition
 
@@ -38,7 +38,7 @@ class Semiring:
     dtypes: tuple[torch.dtype, ...] = FLOATS + INTEGERS
     _parsed: Definition | None = None
     _adding: "Semiring | None" = None
-    # The compiler can look a definition up while this is held, but cannot trace the parsing.
+    # Keeps the entry in _DEFINED alive: torch.compile can trace the lookup, but not the parsing.
     _registered: "Semiring | None" = None
     _captured: tuple[Captured, ...] = ()
 
@@ -120,7 +120,7 @@ class Semiring:
         return nearest(self.one, dtype)
 
     def best_in(self, dtype: torch.dtype) -> float:
-        """Where ever better paths end up."""
+        """The infinity that beats every weight."""
         return nearest(-inf if self.minimizes else inf, dtype)
 
     def empty_sum_in(self, dtype: torch.dtype) -> float:
@@ -143,19 +143,20 @@ class Semiring:
             copy.masked_fill_(x == self.zero_in(x.dtype), self.zero_in(dtype))
         return copy
 
-    def misfit(self, weights: Tensor, dtype: torch.dtype) -> int | None:
-        """A weight that a narrower integer dtype cannot hold, if there is one."""
+    def check_fit(self, weights: Tensor, dtype: torch.dtype, subject: str) -> None:
+        """Refuses a weight that a narrower integer dtype cannot hold. `subject` precedes it."""
         limits = torch.iinfo(dtype)
         # Where the zero stands only for "no edge", a weight that equals it would be misread.
         is_reserved = (
             self.parsed.with_zero == self.zero if self.is_defined else self.path_weight == "sum"
         )
+        reserved = self.zero_in(dtype) if is_reserved else None
         for weight in torch.stack(weights.aminmax()).tolist():
-            if (
-                is_reserved and weight == self.zero_in(dtype)
-            ) or not limits.min <= weight <= limits.max:
-                return int(weight)
-        return None
+            if weight == reserved or not limits.min <= weight <= limits.max:
+                raise OverflowError(
+                    f"{subject} {int(weight)}, which does not fit in {dtype_name(dtype)}. "
+                    "Use a wider dtype"
+                )
 
 
 Semiring.__module__ = "torch_tropical"  # Pickles store it.
@@ -163,7 +164,7 @@ torch.serialization.add_safe_globals([Semiring])
 
 
 def _semiring(*values: Any, **named: Any) -> Semiring:
-    """From its fields. The constructor is the users', and takes a definition."""
+    """Builds one from its fields, since the public constructor takes a definition."""
     semiring = object.__new__(Semiring)
     vars(semiring).update(zip((x.name for x in fields(Semiring)), values, strict=False), **named)
     return semiring
@@ -229,7 +230,7 @@ BUILT_IN = {
 }
 LOG = BUILT_IN["log"]
 _WITH_CLOSURE = [x.name for x in BUILT_IN.values() if x.has_winner and x.path_weight != "defined"]
-# A plain dict, which the compiler can read. Now and then it lets go of what no Semiring holds.
+# A plain dict, which torch.compile can read. Periodic sweeps drop what no Semiring refers to.
 _DEFINED: dict[str, Semiring] = {}
 _ALIVE: WeakValueDictionary[str, Semiring] = WeakValueDictionary()
 _MISSES, _MISSES_BETWEEN_SWEEPS = itertools.count(1), 256

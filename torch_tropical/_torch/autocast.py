@@ -19,7 +19,7 @@ def without_repeats(x: Tensor) -> Tensor:
 
 
 def entrywise(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """What is expanded stays so, unless each repeat has its own derivative or a trace is made."""
+    """Keeps an expanded tensor expanded, except under autograd or tracing."""
     if can_skip_autograd(x) and type(x) is Tensor and x.layout == torch.strided and 0 in x.stride():
         return function(without_repeats(x)).expand(x.shape)
     return function(x)
@@ -32,12 +32,12 @@ def is_autocast(x: Tensor) -> bool:
 
 
 def autocast(x: Tensor) -> Tensor:
-    """The compiler can trace this."""
+    """Applies the rule in plain Python, which torch.compile can trace."""
     return entrywise(Tensor.float, x) if is_autocast(x) else x
 
 
 def register_autocast(operator: Any) -> None:
-    """For an operator that programs may call directly."""
+    """Applies the rule in the dispatcher, for programs that call the operator directly."""
 
     def kernel(own_key: DispatchKeySet, *args: Any, **options: Any) -> Any:
         cast = [autocast(x) if isinstance(x, Tensor) else x for x in args]

@@ -41,7 +41,7 @@ _apply = super(torch.autograd.Function, Tropical).apply
 
 
 def link(result: Tensor, inputs: Sequence[Any], backward: Backward, saved: Sequence[Any]) -> Tensor:
-    """For reverse mode alone. Forward mode and torch.func take PyTorch's own operators instead."""
+    """Gives the result a backward function. Forward mode and torch.func are not supported."""
     linked: Tensor = _apply((result, backward, saved), *inputs)
     return linked
 

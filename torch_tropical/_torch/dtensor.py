@@ -25,10 +25,9 @@ def _register() -> None:
 
 
 class _AfterImport:
-    """An import hook that leaves the finding and loading to the others."""
+    """An import hook that wraps the loader which the other finders return for DTensor."""
 
-    def __init__(self) -> None:
-        self._is_searching = False
+    _is_searching = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -1,4 +1,4 @@
-"""What the sharding rules need of DTensor's private modules. dtensor.py survives their loss."""
+"""DTensor's private names, for the sharding rules. If one goes, dtensor.py warns."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ def result_count(operator: Any) -> int:
     return len(operator._schema.returns)
 
 
-def twin(operator: Any) -> Any:
+def alias_of(operator: Any) -> Any:
     """The same operator by another name, since one with a handler cannot have rules too."""
     name, parenthesis, signature = (
         str(operator._schema).removeprefix("torch_tropical::").partition("(")

@@ -15,9 +15,10 @@ from torch_tropical._torch.modes import layers_of
 
 
 def picked(x: Tensor, places: Sequence[Tensor], repeats: bool = True) -> Tensor:
-    """x[places], widened. Only the sums of its gradient are worth a copy of x.
+    """x[places], widened to at least float32.
 
-    PyTorch adds those one by one, so where places repeat they would drift in float32.
+    Where places may repeat, a gradient goes through a float64 copy of x: PyTorch adds its parts one
+    by one, which would drift in float32.
     """
     if not any(layer.requires_grad for layer in layers_of(x)):
         # Unlike [], this does not read a 0-d index on the host.
@@ -28,7 +29,7 @@ def picked(x: Tensor, places: Sequence[Tensor], repeats: bool = True) -> Tensor:
 
 
 def summed_into(shape: Sequence[int], places: Sequence[Tensor], amounts: Tensor) -> Tensor:
-    """In float64."""
+    """Scatter-adds the amounts into zeros of that shape, in float64."""
     positions = _positions(places, shape).expand(amounts.shape).reshape(-1)
     wide = amounts.double().reshape(-1)
     return wide.new_zeros(math.prod(shape)).scatter_add(0, positions, wide).view(shape)

@@ -12,7 +12,7 @@ NAMES: list[str] = []
 
 
 def _private(path: str, fallback: Callable[..., Any] | None = None) -> Any:
-    """A fallback is for a name that ordinary calls ask too. It must err on the safe side."""
+    """A name that ordinary calls use too needs a fallback, which must err on the safe side."""
 
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise RuntimeError(

@@ -39,7 +39,7 @@ PRODUCTS = MATMUL, MATMUL_WITH_INDICES, ADDMM, ADDMM_WITH_INDICES
 REGISTRATIONS = torch.library.Library("torch_tropical", "FRAGMENT")
 
 ADDEND_WON = -2  # The index of an output of addmm that is its c.
-NORMALIZER_SIZE = 3  # The numbers that give the weights of an output's terms in log.
+NORMALIZER_SIZE = 3  # In log, the numbers kept for each output to recover its softmax weights.
 
 
 def register_derivatives(operator: Any, kernel: Callable[..., Any]) -> None:

@@ -1,4 +1,4 @@
-"""Asks which of PyTorch's modes have a say in a call, and calls the kernels beneath autograd.
+"""Tells which of PyTorch's modes apply to a call, and calls the kernels beneath autograd.
 
 Every call runs through here, so PyTorch's Python wrappers are bypassed and its names bound once.
 """
@@ -34,6 +34,8 @@ from torch_tropical._torch.internals import (
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 _INVALID_ARGUMENTS = "semiring is '", "the semiring adds by a function", "TORCH_TROPICAL_"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 DispatchKeySet: TypeAlias = torch._C.DispatchKeySet
 is_under_torch_func = torch._C._are_functorch_transforms_active
@@ -45,7 +47,7 @@ def is_in_forward_mode() -> bool:
 
 
 def has_tangent(tensor: Tensor | None) -> bool:
-    # Unpacking fails on the rest. They have no tangent, or get the kernels' own error.
+    # Unpacking fails on these. They either have no tangent, or the kernels will refuse them.
     if (
         tensor is None
         or tensor.layout is not torch.strided
@@ -68,8 +70,12 @@ def records_graph(*tensors: Tensor) -> bool:
     return is_grad_enabled() and _any_requires_grad(*tensors)
 
 
+def wants_derivatives(*tensors: Tensor) -> bool:
+    return records_graph(*tensors) or is_transformed(*tensors)
+
+
 def may_be_differentiated(x: Tensor) -> bool:
-    """Errs on the safe side, in a way that the compiler can trace."""
+    """Like wants_derivatives, but the compiler can trace it, and it may err towards True."""
     return x.is_floating_point() and (
         (x.requires_grad and torch.is_grad_enabled())
         or is_in_forward_mode()
@@ -78,7 +84,7 @@ def may_be_differentiated(x: Tensor) -> bool:
 
 
 def is_eager(tensors: tuple[Tensor, ...]) -> bool:
-    """Whether no compiler, tracer, override, transform or forward mode has a say in a call."""
+    """Whether no compiler, tracer, override, transform or forward mode applies to a call."""
     return not (
         is_compiling()
         or has_torch_function(tensors)
@@ -150,18 +156,18 @@ def is_surely(condition: bool) -> bool:
 
 
 def module_tensors(module: torch.nn.Module) -> list[dict[str, Any]]:
-    """The very dicts in which it keeps its parameters, buffers and children."""
+    """The module's own dicts of parameters, buffers and children, not copies."""
     return [module._parameters, module._buffers, module._modules]
 
 
 def outside_compiler(function: _Function) -> _Function:
-    # Importing the compiler takes seconds. Asking whether it is tracing would miss the frames that
-    # it picks up beneath torch.func's transforms.
+    # Importing Dynamo takes seconds, so this asks whether it is loaded. is_compiling() would miss
+    # the frames that it compiles beneath torch.func's transforms.
     return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
 
 def _raise_as_own_type(error: RuntimeError) -> None:
-    """Code built on the stable ABI cannot raise these types itself, or not on every PyTorch."""
+    """Restores the exception types that C++ on the stable ABI can only raise as RuntimeError."""
     if str(error).startswith(_INVALID_ARGUMENTS):
         raise ValueError(str(error)) from None
     if str(error).startswith("CUDA out of memory"):
@@ -188,14 +194,10 @@ def redispatch(operator: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any) -
         raise
 
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
 def untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """For work on tensors of its own, such as planning, which no tracer or transform may see."""
 
-    def plainly(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def without_modes(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         state = jit_state() if is_jit_tracing() else None
         if state:  # Setting it is an error beneath torch.func.
             set_jit_state(None)
@@ -208,6 +210,6 @@ def untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _R
 
     @functools.wraps(function)
     def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        return outside_compiler(plainly)(*args, **kwargs)
+        return outside_compiler(without_modes)(*args, **kwargs)
 
     return wrapper

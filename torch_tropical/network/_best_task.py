@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ from torch_tropical.network._exactness import (
     copied,
     narrowed,
     possible_dtypes,
-    with_signs_kept,
+    without_unsafe_reductions,
     working_dtype,
 )
 from torch_tropical.network._executor import MACHINES, Buffers, Measure, Schedule
@@ -41,8 +40,7 @@ class Best(Task):
         return Best(given, possible_dtypes(given, operands)[0], keeps_indices)
 
     def in_semiring(self, semiring: Semiring) -> "Best":
-        sums = semiring.adds_by_function
-        widens_totals = sums and self.working == torch.float32
+        widens_totals = semiring.adds_by_function and self.working == torch.float32
         return replace(self, semiring=semiring, widens_totals=widens_totals)
 
     @property
@@ -126,11 +124,10 @@ def best_value(
 ) -> tuple[Tensor, Tensor | None]:
     like = operands[0]
     dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
-    contraction, operands = with_signs_kept(contraction, operands, semiring)
+    contraction, operands = without_unsafe_reductions(contraction, operands, semiring)
     usual = Best(like.dtype, dtype, keeps_states).in_semiring(semiring)
     if semiring.is_defined and len(operands) > 2:
         usual = usual.in_semiring(marking_overflow(semiring, dtype))
-    budget_for = partial(options.budget, contraction, like.device)
-    budget = precise_budget(contraction, operands, usual, budget_for)
+    budget = precise_budget(contraction, operands, usual, options)
     value, *states = run_task(contraction, budget, operands, options)
     return narrowed(value, like.dtype, semiring, len(operands)), states[0] if states else None

@@ -15,7 +15,7 @@ from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._task import MASK_BYTES, STATE_BYTES, Task
 
 _SMALL_RESULTS = 2**16
-_MOST_BYTES = 2**1000  # Fits a float.
+_MOST_BYTES = 2**1000  # A cap, so that a size converts to a float.
 _LEAST_INDEX_BYTES = 16
 _LONGEST_BLOCK = 2**16
 _CUDA_PADDING = 2**13  # Its allocator rounds each tensor up to 512 bytes.
@@ -53,7 +53,7 @@ class Budget:
         return self.network.sliced(self.network.output)
 
     def result_bytes(self, part: Network) -> int:
-        """With those of a slice, if the part is one."""
+        """The whole network's results, and also one slice's if `part` is a slice."""
         task = self.task
         per_output = task.entry_bytes + len(self.network.summed) * STATE_BYTES * task.assignments
         whole, in_part = task.merging_bytes(self.splits_sums(part))
@@ -111,10 +111,8 @@ class Budget:
                 if size % block == 0 and block >= 2 * best.network.sizes[label]:
                     part = best.network.resized({label: block})
                     measured = self._measure(path, part)
-                    if (
-                        measured.arena_bytes + measured.scratch_bytes + self.reserved(part)
-                        > self.limit
-                    ):
+                    needed = measured.arena_bytes + measured.scratch_bytes + self.reserved(part)
+                    if needed > self.limit:
                         break
                     best = Pass(best.held, part, measured)
         return best

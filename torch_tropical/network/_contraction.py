@@ -7,10 +7,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torch_tropical.network import _free_memory
 from torch_tropical.network._budget import Budget, Pass
 from torch_tropical.network._caches import cached
 from torch_tropical.network._executor import MACHINES, kind_of
+from torch_tropical.network._free_memory import (
+    GREATEST_SHARE,
+    USUAL_SHARE,
+    affordable,
+    half_of_device,
+)
 from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._order import Cost, find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
@@ -20,8 +25,9 @@ from torch_tropical.network._task import Task
 _MOST_SECONDS = 2 * 3600
 _SECONDS_PER_OPERAND = 2e-6  # The host's time in each slice.
 _SECONDS_PER_SLICE = 1e-4
-_MOST_SLICINGS = 16  # That are kept. Each number of samples has its own.
+_MOST_SLICINGS = 16  # In the cache of a contraction. Each number of samples has its own.
 _LONGEST_PREFIX = 64  # More labels make more slices than can run, so they are not tried one by one.
+_cached_path = cached(lambda _, network, *__: network.items)(find_path)
 
 
 @dataclass(frozen=True)
@@ -30,19 +36,15 @@ class Limits:
     terms: float | None
 
     def memory_on(self, device: torch.device) -> int:
-        return _free_memory.half_of_device(device) if self.memory is None else self.memory
+        return half_of_device(device) if self.memory is None else self.memory
 
     def lowered(
-        self,
-        budget: Budget,
-        needed: float,
-        device: torch.device,
-        share: float = _free_memory.USUAL_SHARE,
+        self, budget: Budget, needed: float, device: torch.device, share: float = USUAL_SHARE
     ) -> Budget:
         """A default limit gives way where the process cannot get what a run needs."""
         if self.memory is not None:
             return budget
-        limit = _free_memory.affordable(budget.limit, min(needed, budget.limit), device, share)
+        limit = affordable(budget.limit, min(needed, budget.limit), device, share)
         return budget if limit == budget.limit else replace(budget, limit=limit)
 
     def budget(self, network: Network, task: Task, device: torch.device) -> Budget:
@@ -115,10 +117,10 @@ class Contraction:
         """Even before slicing. This is far quicker to tell than what the steps would need."""
         return self.unsliced_cost.terms > self.limits.terms_on(device)
 
-    def check_cost(self, device: str) -> None:
-        if self.is_too_costly(device):
+    def check_cost(self, device: torch.device) -> None:
+        if self.is_too_costly(kind := kind_of(device)):
             width, terms = self.unsliced_cost
-            raise TooCostlyError(width, terms, terms / MACHINES[device].terms_per_second, device)
+            raise TooCostlyError(width, terms, terms / MACHINES[kind].terms_per_second, kind)
 
     def slicing(self, budget: Budget) -> Slicing:
         slicing = self._slicings.get(budget)
@@ -135,10 +137,10 @@ class Contraction:
         lowered = self.limits.lowered(budget, needed, device)
         if lowered is budget or self.slicing(lowered).fits:
             return lowered
-        return self.limits.lowered(budget, needed, device, _free_memory.GREATEST_SHARE)
+        return self.limits.lowered(budget, needed, device, GREATEST_SHARE)
 
     def is_refused(self, slicing: Slicing) -> bool:
-        """For its cost."""
+        """Whether it has too many terms, or would take too long."""
         too_slow = slicing.fits and self.limits.terms is None and slicing.seconds > _MOST_SECONDS
         return too_slow or slicing.terms > self.limits.terms_on(slicing.budget.device)
 
@@ -185,17 +187,9 @@ class Contraction:
         return Slicing(budget, [budget.whole(self.path, sliced)], fits=False)
 
 
-_cached_path = cached(lambda _, network, *__: network.items)(find_path)
-
-
 @cached(lambda contraction, *_: contraction.network.items)
 def planned(
-    network: Network,
-    path: Path | None,
-    limits: Limits,
-    seed: int,
-    task: Task,
-    device: torch.device,
+    network: Network, path: Path | None, limits: Limits, seed: int, task: Task, device: torch.device
 ) -> Contraction:
     """Finds a path, unless one is given."""
     is_given = path is not None

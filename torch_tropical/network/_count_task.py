@@ -17,7 +17,7 @@ from torch_tropical._torch.modes import untraced
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, run_task
 from torch_tropical.network._exactness import narrowed
-from torch_tropical.network._executor import Buffers, Schedule, kind_of
+from torch_tropical.network._executor import Buffers, Schedule
 from torch_tropical.network._log_tasks import LogValue, log_value
 from torch_tropical.network._operands import largest_sum, mapped, stacks_of
 from torch_tropical.network._task import (
@@ -30,15 +30,23 @@ from torch_tropical.network._task import (
     uncompared,
 )
 
-INTEGERS = torch.int16, torch.int32, torch.int64
+COUNT_DTYPES = torch.int16, torch.int32, torch.int64
 _COUNT_LIMIT = 2**28  # As in csrc/reducers/count.h.
 _GAIN_OF_NARROW = 1.5  # int16 must be this much quicker, because its counts may saturate.
-# A first run's results are held during the later ones.
-_MERGING_BYTES = 2 * TOTAL_BYTES + MASK_BYTES, MERGING_BYTES
+
+
+class _CountingRun(Task):
+    @property
+    def copies_operands(self) -> bool:
+        return True
+
+    def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
+        """A first run's results are held during the later ones."""
+        return 2 * TOTAL_BYTES + MASK_BYTES, MERGING_BYTES
 
 
 @dataclass(frozen=True)
-class Count(Task):
+class Count(_CountingRun):
     """An entry is two working integers, and so are the totals: the best value, and its count."""
 
     semiring: Semiring = uncompared()
@@ -73,7 +81,10 @@ class Count(Task):
     def merge(self, totals: Totals, later: Totals) -> None:
         (best, count), (value, more) = totals, later
         count.masked_fill_(value > best, 0).add_(more.masked_fill(value < best, 0))
-        count.remainder_(self.modulus) if self.modulus else count.clamp_(max=self.saturated)
+        if self.modulus:
+            count.remainder_(self.modulus)
+        else:
+            count.clamp_(max=self.saturated)
         best.clamp_(min=value)
 
     def finish(self, totals: Totals) -> Totals:
@@ -83,23 +94,9 @@ class Count(Task):
     def entry_bytes(self) -> int:
         return 2 * self.working.itemsize
 
-    @property
-    def copies_operands(self) -> bool:
-        return True
 
-    def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
-        return _MERGING_BYTES
-
-
-class CountBound(LogValue):
-    """The run in log that bounds the counts. It copies its operands, and factors no step."""
-
-    @property
-    def copies_operands(self) -> bool:
-        return True
-
-    def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
-        return _MERGING_BYTES
+class CountBound(_CountingRun, LogValue):
+    """The run in log that bounds the counts. It takes no scratch memory for real products."""
 
     def scratch_bytes(self, steps: Schedule, device: str) -> tuple[float, float]:
         return 0, 0
@@ -114,7 +111,7 @@ def count_optima(
     if 0 in network.sizes:
         value = like.new_full(network.shape_of(network.output), zero)
         return value, torch.zeros_like(value, dtype=torch.int64).tolist()
-    contraction.check_cost(kind_of(like.device))
+    contraction.check_cost(like.device)
     _check_whole(operands, zero)
     if (bound := largest_sum(operands, zero)) >= 2**60:
         raise OverflowError(

@@ -16,10 +16,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torch_tropical._dtypes import widened
-from torch_tropical._semiring.semiring import BUILT_IN, Semiring
+from torch_tropical._semiring.no_gradient import without_gradient
+from torch_tropical._semiring.semiring import BUILT_IN, LOG, Semiring
 from torch_tropical._torch.autograd import link, recomputed_gradients, suits_kernels
 from torch_tropical._torch.indexing import link_sum, with_derivatives_of
-from torch_tropical._torch.modes import is_transformed, records_graph
+from torch_tropical._torch.modes import is_transformed
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction, Limits
@@ -31,11 +32,7 @@ _BYTES_PER_LINK = 96  # For each operand and output, with the temporaries of any
 _FEW_LINKS = 2**12
 
 
-def wants_derivatives(*operands: Tensor) -> bool:
-    return records_graph(*operands) or is_transformed(*operands)
-
-
-def _lasting_bytes(budget: Budget) -> int:
+def _fixed_bytes(budget: Budget) -> int:
     """The results, the linked value in parts and whole, and the operands' stacks and gradients."""
     entry = max(budget.task.given.itemsize, 4)
     return budget.result_bytes(budget.network) + entry * (
@@ -44,17 +41,45 @@ def _lasting_bytes(budget: Budget) -> int:
 
 
 def _outputs_at_once(budget: Budget) -> int:
-    links = max((budget.limit - _lasting_bytes(budget)) // _BYTES_PER_LINK, _FEW_LINKS)
+    links = max((budget.limit - _fixed_bytes(budget)) // _BYTES_PER_LINK, _FEW_LINKS)
     return max(min(links // len(budget.network.inputs), budget.outputs), 1)
 
 
 def backward_bytes(budget: Budget) -> int:
     """The most that is held once the steps have run."""
     links = _outputs_at_once(budget) * len(budget.network.inputs)
-    return _lasting_bytes(budget) + links * _BYTES_PER_LINK
+    return _fixed_bytes(budget) + links * _BYTES_PER_LINK
 
 
-def with_best_derivatives(
+def with_derivatives(
+    run: Callable[[bool], tuple[Tensor, Any]],
+    network: Network,
+    operands: Sequence[Tensor],
+    semiring: Semiring,
+    limits: Limits,
+    contraction_of: Callable[[Sequence[Tensor]], Contraction],
+    log_gradients_of: Callable[[Sequence[Tensor], Tensor], Sequence[Tensor]],
+) -> tuple[Tensor, Tensor | None]:
+    """`run(keeps_states)` gives the value and the states. The other functions take the operands.
+
+    The contraction is found lazily, because a trace that needs no plan must not make one.
+    """
+    if semiring.adds_by_function:
+        return without_gradient(lambda: run(False)[0], operands, semiring.text), None
+    if semiring is not LOG:
+        value, states = run(True)
+        return _with_best_derivatives(value, states, network, operands, semiring, limits), states
+
+    def backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
+        if suits_kernels(grad):
+            return log_gradients_of(saved, grad)
+        contraction = contraction_of(saved)
+        return recomputed_gradients(lambda *x: step_by_step(contraction, x), saved, wanted, grad)
+
+    return link(run(False)[0], operands, backward, operands), None
+
+
+def _with_best_derivatives(
     value: Tensor,
     states: Tensor,
     network: Network,
@@ -62,7 +87,7 @@ def with_best_derivatives(
     semiring: Semiring,
     limits: Limits,
 ) -> Tensor:
-    if any(size == 0 for size in network.sizes):
+    if 0 in network.sizes:
         return value + sum(x[None][:0].sum() for x in operands)
     outputs = value.numel()
     flat, rows = value.reshape(outputs), states.reshape(len(network.summed), outputs)
@@ -98,13 +123,11 @@ def _link(value: Tensor, entries: Tensor, semiring: Semiring) -> Tensor:
 def _link_product(value: Tensor, entries: Tensor) -> Tensor:
     """Factors in this order may overflow where the plan's did not, so each is scaled to 1."""
     is_scaled = value.isfinite() & (value != 0)
-    product = _multiplied(
-        entries / torch.where(is_scaled, entries.detach(), 1), BUILT_IN["max_times"]
-    )
+    factors = entries / torch.where(is_scaled, entries.detach(), 1)
+    product = _multiplied(factors, BUILT_IN["max_times"])
     unscaled = value + link_sum(product[None], product.isfinite() | ~value.isfinite(), dim=0)
-    return torch.where(is_scaled, torch.where(is_scaled, value, 0) * product, unscaled).to(
-        value.dtype
-    )
+    scaled = torch.where(is_scaled, value, 0) * product
+    return torch.where(is_scaled, scaled, unscaled).to(value.dtype)
 
 
 def _multiplied(entries: Tensor, semiring: Semiring) -> Tensor:
@@ -115,7 +138,7 @@ def _multiplied(entries: Tensor, semiring: Semiring) -> Tensor:
 
 
 class _Picker:
-    """Takes the states of a run of outputs, and the position of its first."""
+    """Gathers the entries that the best assignments pick, for the outputs from `start` on."""
 
     def __init__(self, network: Network, states: Tensor, start: int) -> None:
         self._network, self._states, self._start = network, states, start
@@ -145,20 +168,3 @@ class _Picker:
         stride = math.prod(network.shape_of(network.output[network.output.index(label) + 1 :]))
         outputs = torch.arange(self._states.shape[1], device=self._states.device) + self._start
         return outputs // stride % network.sizes[label]
-
-
-def with_log_backward(
-    value: Tensor,
-    operands: Sequence[Tensor],
-    contraction_of: Callable[[Sequence[Tensor]], Contraction],
-    gradients_of: Callable[[Sequence[Tensor], Tensor], Sequence[Tensor]],
-) -> Tensor:
-    """Both functions take the operands. A trace that needs no plan must not make one."""
-
-    def backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
-        if suits_kernels(grad):
-            return gradients_of(saved, grad)
-        contraction = contraction_of(saved)
-        return recomputed_gradients(lambda *x: step_by_step(contraction, x), saved, wanted, grad)
-
-    return link(value, operands, backward, operands)

@@ -42,7 +42,7 @@ def run_task(
 
 
 class SliceDriver:
-    """A context, which shows the progress. The slices' terms are taken `rounds` times."""
+    """Owns the arena and the progress bar, which expects each slice to run `rounds` times."""
 
     def __init__(
         self,
@@ -68,7 +68,8 @@ class SliceDriver:
         self._arena = operands[0].new_empty(int(slicing.arena_bytes), dtype=torch.uint8)
         terms = float(self._numbers.stop - self._numbers.start) * self._first.measured.terms
         terms = rounds * terms + sum(part.measured.terms for part in self._later)
-        self._bar = _progress_bar(terms) if options.progress else None
+        bar = partial(tqdm, unit=" terms", unit_scale=True, delay=_SECONDS_BEFORE_PROGRESS)
+        self._bar = bar(total=terms) if options.progress else None
 
     def __enter__(self) -> "SliceDriver":
         return self
@@ -134,7 +135,7 @@ class SliceDriver:
                 (row.add_ if part.network.sizes[label] > 1 else row.fill_)(starts[label])
 
     def _moved(self, tensors: Sequence[Tensor], starts: _Starts) -> Sequence[Tensor]:
-        """The steps read as many states of a label as the slice has, from the first on."""
+        """Views that begin at the slice's first states. The steps read only as many as it has."""
         if not starts or not tensors:
             return tensors
         moved = []
@@ -144,7 +145,3 @@ class SliceDriver:
                     tensor = tensor.narrow(dim, start, tensor.shape[dim] - start)
             moved.append(tensor)
         return moved
-
-
-def _progress_bar(terms: float) -> "tqdm[Any]":
-    return tqdm(total=terms, unit=" terms", unit_scale=True, delay=_SECONDS_BEFORE_PROGRESS)

@@ -1,11 +1,11 @@
-"""The public functions."""
+"""The public functions einsum and plan."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_tropical._arguments import wrong_type
+from torch_tropical._arguments import check_device, wrong_type
 from torch_tropical._semiring.semiring import Semiring, as_text, find_semiring
 from torch_tropical._torch.modes import untraced
 from torch_tropical.network._best_task import Best
@@ -15,7 +15,7 @@ from torch_tropical.network._evaluation import as_operands
 from torch_tropical.network._operator import EINSUM
 from torch_tropical.network._order import from_positions, given_path
 from torch_tropical.network._plan import Plan
-from torch_tropical.network._plan_record import PlanRecord, as_device, as_limits, as_seed, as_shape
+from torch_tropical.network._plan_record import PlanRecord, as_limits, as_seed, as_shape
 
 
 def einsum(
@@ -38,7 +38,7 @@ def einsum(
     if not operands:
         raise ValueError("the list of operands is empty")
     semiring = as_text(semiring)
-    find_semiring(semiring)
+    find_semiring(semiring)  # Refuses an unknown name before any planning.
     limits, seed = as_limits(memory_limit, max_terms), as_seed(seed)
     path = None
     if isinstance(optimize, list | tuple):
@@ -96,7 +96,8 @@ def plan(
     dtype = like.dtype if dtype is None else dtype
     if not isinstance(dtype, torch.dtype):
         raise wrong_type("dtype", dtype, "a torch.dtype")
-    device = like.device if device is None else as_device(device)
+    check_device(device)
+    device = like.device if device is None else torch.device(device)
     limits, path = as_limits(memory_limit, max_terms), given_path(optimize, network)
     task = Best.usual(dtype, len(shapes))
     contraction = planned(network, path, limits, as_seed(seed), task, device)

@@ -14,12 +14,11 @@ from torch_tropical.network._best_task import best_value
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options
 from torch_tropical.network._equation import wrong_operand
-from torch_tropical.network._executor import kind_of
 from torch_tropical.network._log_tasks import log_value
 
 
 def as_operands(operands: Sequence[Any]) -> tuple[Tensor, ...]:
-    """Also does autocast's work, in a way that the compiler can trace."""
+    """Takes tensors or one list of them, and applies autocast."""
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = operands[0]
     for position, x in enumerate(operands):
@@ -63,7 +62,7 @@ def evaluate(
         value = like.new_full(network.shape_of(network.output), semiring.zero_in(like.dtype))
         states = like.new_full((len(network.summed), *value.shape), -1, dtype=torch.int64)
         return value, states if keeps_states else None
-    contraction.check_cost(kind_of(like.device))
+    contraction.check_cost(like.device)
     with torch.no_grad():
         if semiring is LOG:
             return log_value(contraction, operands, options), None

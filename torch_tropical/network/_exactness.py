@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torch_tropical._dtypes import dtype_name, widened_dtype
+from torch_tropical._dtypes import widened_dtype
 from torch_tropical._semiring.exactness import broken_law, check_domain, check_laws, has_overflowed
 from torch_tropical._semiring.semiring import Semiring
 from torch_tropical._torch.internals import copy_each
@@ -20,7 +20,7 @@ from torch_tropical.network._operands import (
     stacks_of,
 )
 
-# The sizes below which each holds every integer. Floats go first, because they need not saturate.
+# Each dtype holds every integer below its size. Floats go first, because they need not saturate.
 _WHOLE_NUMBERS = {
     torch.float32: 2**24,
     torch.int32: 2**31 - 1,
@@ -103,31 +103,25 @@ def _has_negatives(operands: Sequence[Tensor]) -> bool:
 
 
 def narrowed(value: Tensor, dtype: torch.dtype, semiring: Semiring, operands: int) -> Tensor:
-    """The value in the operands' dtype. The argument is used up."""
-    may_saturate = (
-        operands >= 3 and semiring.path_weight == "product" and value.dtype == torch.int64
-    )
-    if may_saturate and value.max() == torch.iinfo(torch.int64).max:
-        raise OverflowError("the network's value does not fit in int64. Use float64")
-    if operands >= 3 and has_overflowed(value, semiring):
-        raise OverflowError("a step of the network does not fit in int64. Use float64")
+    """The value in the operands' dtype. It may overwrite `value`."""
+    if operands >= 3 and value.dtype == torch.int64:
+        if semiring.path_weight == "product" and value.max() == torch.iinfo(torch.int64).max:
+            raise OverflowError("the network's value does not fit in int64. Use float64")
+        if has_overflowed(value, semiring):
+            raise OverflowError("a step of the network does not fit in int64. Use float64")
     if value.dtype == dtype or dtype.is_floating_point:
         return value.to(dtype)
     is_zero = value == semiring.zero_in(value.dtype)
-    if (misfit := semiring.misfit(value.masked_fill_(is_zero, 0), dtype)) is not None:
-        raise OverflowError(
-            f"the network's value is {misfit}, which does not fit in {dtype_name(dtype)}. "
-            "Use a wider dtype"
-        )
+    semiring.check_fit(value.masked_fill_(is_zero, 0), dtype, "the network's value is")
     return value.to(dtype).masked_fill_(is_zero, semiring.zero_in(dtype))
 
 
-def with_signs_kept(
+def without_unsafe_reductions(
     contraction: Contraction, operands: Sequence[Tensor], semiring: Semiring
 ) -> tuple[Contraction, Sequence[Tensor]]:
-    """No operand may be reduced alone where multiply does not distribute over add.
+    """Shares each summed label between two operands, if multiply does not distribute over add.
 
-    Beside a negative factor, say, the best entry is the least.
+    Then neither is reduced alone. Beside a negative factor, say, the best entry is the least.
     """
     network = contraction.network
     if len(operands) != 2 or semiring.path_weight not in ("product", "defined"):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar
 
 import torch
@@ -13,11 +12,10 @@ from torch_tropical._dtypes import widened_dtype
 from torch_tropical._semiring.semiring import LOG
 from torch_tropical._torch.library import NORMALIZER_SIZE
 from torch_tropical._torch.modes import untraced
-from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, SliceDriver, run_task
 from torch_tropical.network._exactness import converted
-from torch_tropical.network._executor import Buffers, Schedule, kind_of
+from torch_tropical.network._executor import Buffers, Schedule
 from torch_tropical.network._operands import allocated_like
 from torch_tropical.network._precision import precise_budget
 from torch_tropical.network._task import STATE_BYTES, AnyTask, Goal, Slice, Task, Totals, uncompared
@@ -27,8 +25,9 @@ _INFEASIBLE = "no assignment is feasible, so there is nothing to sample"
 
 @dataclass(frozen=True)
 class LogValue(Task):
-    """Where slices add to one output, the totals are the largest of their values and the sum
-    relative to that. A single number would lose the slices' shares where the values are large.
+    """Where slices add to one output, the totals are their maximum and their sum relative to it.
+
+    A single number would lose the slices' shares where the values are large.
     """
 
     @classmethod
@@ -126,7 +125,7 @@ class LogSamples(LogValue):
         return states, value
 
     def merge(self, totals: Totals, later: Totals) -> None:
-        """A slice replaces a sample as often as its share of the slices so far."""
+        """Reservoir sampling: a slice replaces a sample with its share of the weight so far."""
         (samples, *so_far), (states, value) = totals, later
         super().merge(so_far, [value])
         if self.splits_sums:
@@ -165,22 +164,13 @@ def _share(value: Tensor, totals: Totals) -> Tensor:
     return _ratio(value, totals[0]).div_(totals[1])
 
 
-def _budget(
-    contraction: Contraction, operands: Sequence[Tensor], usual: LogValue, options: Options
-) -> Budget:
-    device = operands[0].device
-    contraction.check_cost(kind_of(device))
-    budget_for = partial(options.budget, contraction, device)
-    return precise_budget(contraction, operands, usual, budget_for)
-
-
 def log_value(
     contraction: Contraction,
     operands: Sequence[Tensor],
     options: Options,
     task: type[LogValue] = LogValue,
 ) -> Tensor:
-    budget = _budget(contraction, operands, task.usual(operands[0].dtype), options)
+    budget = precise_budget(contraction, operands, task.usual(operands[0].dtype), options)
     return run_task(contraction, budget, operands, options)[0]
 
 
@@ -190,7 +180,8 @@ def log_gradients(
     if 0 in contraction.network.sizes:
         return [x.new_zeros(x.shape) for x in operands]
     options = replace(options, group=None)
-    budget = _budget(contraction, operands, LogGradients.usual(operands[0].dtype), options)
+    contraction.check_cost(grad.device)
+    budget = precise_budget(contraction, operands, LogGradients.usual(operands[0].dtype), options)
     given, working = budget.task.given, budget.task.working
     splits_sums = budget.splits_sums(contraction.slicing(budget).passes[0].network)
     with SliceDriver(contraction, budget, operands, options, 4 if splits_sums else 2) as driver:
@@ -198,9 +189,8 @@ def log_gradients(
             gradients = [x.new_zeros(x.shape) for x in operands]
         else:
             gradients = allocated_like(operands, working, torch.zeros)
-        totals = (
-            driver.accumulate(LogValue(given, working, splits_sums=True)) if splits_sums else ()
-        )
+        forward = LogValue(given, working, splits_sums=True)
+        totals = driver.accumulate(forward) if splits_sums else ()
         driver.accumulate(
             LogGradients(given, working, grad=grad, gradients=gradients, value_totals=totals)
         )
@@ -222,6 +212,6 @@ def draw_samples(
     if 0 in network.sizes:
         raise ValueError(_INFEASIBLE)
     task = replace(LogSamples.usual(operands[0].dtype), n=n, generator=generator)
-    return run_task(contraction, _budget(contraction, operands, task, options), operands, options)[
-        0
-    ]
+    contraction.check_cost(operands[0].device)
+    budget = precise_budget(contraction, operands, task, options)
+    return run_task(contraction, budget, operands, options)[0]

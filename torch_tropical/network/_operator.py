@@ -11,24 +11,25 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._semiring.no_gradient import without_gradient
-from torch_tropical._semiring.semiring import LOG, adds_by_function
+from torch_tropical._semiring.semiring import LOG
 from torch_tropical._torch.library import REGISTRATIONS, register_derivatives
-from torch_tropical._torch.modes import DispatchKeySet, is_transformed, redispatch, untraced
+from torch_tropical._torch.modes import (
+    DispatchKeySet,
+    is_transformed,
+    redispatch,
+    untraced,
+    wants_derivatives,
+)
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Contraction, Limits, planned
-from torch_tropical.network._derivatives import (
-    wants_derivatives,
-    with_best_derivatives,
-    with_log_backward,
-)
+from torch_tropical.network._derivatives import with_derivatives
 from torch_tropical.network._driver import Options
-from torch_tropical.network._equation import Equation, Shape, parse
+from torch_tropical.network._equation import Shape, parse
 from torch_tropical.network._evaluation import check_operands, evaluate
 from torch_tropical.network._executor import kind_of
 from torch_tropical.network._log_tasks import log_gradients
-from torch_tropical.network._network import Labels, Network, Path
+from torch_tropical.network._network import Network
 from torch_tropical.network._pairwise import as_product, is_product, known_terms, step_by_step
 
 # Exported programs name it, so this never changes. Without with_states, the states come back empty.
@@ -44,6 +45,7 @@ REGISTRATIONS.define(
 )
 EINSUM = torch.ops.torch_tropical._einsum.default
 _BACKWARD = torch.ops.torch_tropical._einsum_backward.default
+_given = cached(lambda contraction, *_: contraction.network.items)(Contraction)
 
 
 class Call(NamedTuple):
@@ -76,11 +78,6 @@ def _network_of(call: Call, operands: Sequence[Tensor]) -> Network:
     return (_network_for.uncached if is_symbolic else _network_for)(call.equation, shapes)
 
 
-@cached(lambda contraction, *_: contraction.network.items)
-def _given(network: Network, path: Path, sliced: Labels, limits: Limits) -> Contraction:
-    return Contraction(network, path, sliced, limits)
-
-
 def _contraction_of(call: Call, operands: Sequence[Tensor]) -> Contraction:
     like, limits = operands[0], Limits(call.memory_limit, call.max_terms)
     network = _network_for(call.equation, tuple(tuple(map(int, x.shape)) for x in operands))
@@ -93,11 +90,10 @@ def _contraction_of(call: Call, operands: Sequence[Tensor]) -> Contraction:
 
 @torch.library.impl(REGISTRATIONS, "_einsum", "CompositeExplicitAutograd")
 def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
-    call, like = Call.of(arguments), operands[0]
+    call = Call.of(arguments)
     semiring = check_operands(operands, call.semiring, call.with_states)
     contraction = _contraction_of(call, operands)
-    value, states = evaluate(contraction, operands, semiring, call.with_states, Options())
-    return value, like.new_empty(0, dtype=torch.int64) if states is None else states
+    return _results(*evaluate(contraction, operands, semiring, call.with_states, Options()))
 
 
 @torch.library.impl(REGISTRATIONS, "_einsum_backward", "CompositeExplicitAutograd")
@@ -124,39 +120,28 @@ def _with_derivatives(keys: DispatchKeySet, operands: Sequence[Tensor], *argumen
     call = Call.of(arguments)
     network = _network_of(call, operands)
     semiring = check_operands(operands, call.semiring, call.with_states)
-    is_free = not call.with_states and call.memory_limit is None and call.max_terms is None
-    if is_free and is_product(network) and not _is_too_costly(network, operands[0].device):
-        value = as_product(network, operands, call.semiring)
-        return value, value.new_empty(0, dtype=torch.int64)
+    limits, device = Limits(call.memory_limit, call.max_terms), kind_of(operands[0].device)
+    is_free = not call.with_states and limits.memory is None and limits.terms is None
+    if is_free and is_product(network) and known_terms(network) <= limits.terms_on(device):
+        return _results(as_product(network, operands, call.semiring))
     if not wants_derivatives(*operands):
         return redispatch(EINSUM, keys, operands, *call)
-    if semiring is LOG:
-        value = _linked_sum(keys, operands, call)
-        return value, value.new_empty(0, dtype=torch.int64)
-    if adds_by_function(call.semiring):
-        value = without_gradient(
-            lambda: redispatch(EINSUM, keys, operands, *call)[0], operands, call.semiring
-        )
-        return value, value.new_empty(0, dtype=torch.int64)
-    detached = [x.detach() for x in operands]
-    value, states = redispatch(EINSUM, keys, detached, *call._replace(with_states=True))
-    limits = Limits(call.memory_limit, call.max_terms)
-    value = with_best_derivatives(value, states, network, operands, semiring, limits)
-    return value, states if call.with_states else states.new_empty(0)
-
-
-def _is_too_costly(product: Network, device: torch.device) -> bool:
-    return known_terms(product) > Limits(None, None).terms_on(kind_of(device))
-
-
-def _linked_sum(keys: DispatchKeySet, operands: Sequence[Tensor], call: Call) -> Tensor:
     contraction_of = untraced(partial(_contraction_of, call))
-    if is_transformed(*operands):
-        return step_by_step(contraction_of(operands), operands)
-    value = redispatch(EINSUM, keys, operands, *call)[0]
-    return with_log_backward(
-        value, operands, contraction_of, lambda x, grad: _BACKWARD(x, grad, *call)
+    if semiring is LOG and is_transformed(*operands):
+        return _results(step_by_step(contraction_of(operands), operands))
+
+    def run(with_states: bool) -> Any:
+        constants = [x.detach() for x in operands] if with_states else operands
+        return redispatch(EINSUM, keys, constants, *call._replace(with_states=with_states))
+
+    value, states = with_derivatives(
+        run, network, operands, semiring, limits, contraction_of, lambda *x: _BACKWARD(*x, *call)
     )
+    return _results(value, states if call.with_states else None)
+
+
+def _results(value: Tensor, states: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    return value, value.new_empty(0, dtype=torch.int64) if states is None else states
 
 
 register_derivatives(EINSUM, _with_derivatives)
@@ -169,8 +154,9 @@ def _batched(_: Any, dims: Any, operands: Sequence[Tensor], *arguments: Any) -> 
     ranks = tuple(x.dim() - mapped for x, mapped in zip(operands, is_mapped, strict=True))
     own = parse(call.equation, ranks)
     new = len(own.symbols)
-    inputs = tuple((new,) * mapped + x for x, mapped in zip(own.inputs, is_mapped, strict=True))
-    batched: Equation = replace(own, inputs=inputs, output=(new, *own.output))
+    pairs = zip(own.inputs, is_mapped, strict=True)
+    inputs = tuple((new, *labels) if mapped else labels for labels, mapped in pairs)
+    batched = replace(own, inputs=inputs, output=(new, *own.output))
     # Labels are numbered as they appear, so those after the new one move up.
     earlier = len({label for labels in own.inputs[: is_mapped.index(True)] for label in labels})
     sliced = [label + (label >= earlier) for label in call.sliced]

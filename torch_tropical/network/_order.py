@@ -22,14 +22,14 @@ from torch_tropical.network._network import Network, Path, as_numbers, encode_pa
 
 # Effort is counted in moves of the annealing, of about 40 ns each, and never by the clock.
 _MOVES_PER_CALL = 2_000_000  # For each thread. Ctrl-C is seen between calls.
-_MOVES_PER_START = 60  # For each operand: what an order of elimination takes.
+_MOVES_PER_START = 60  # For each operand: the cost of finding an elimination order.
 _LEAST_ANNEALING = 1000  # For each operand. With fewer moves, fewer paths are annealed.
 _MOST_ROUNDS = 6
 _HOT, WARM = 0.4, 0.2  # Temperatures that reshape a tree, and that adjust it.
 HOPELESS = 60  # A score that no machine could pay.
-_WITHIN_REACH = 4  # How far full effort brings a score down, beyond what a little effort does.
-_QUICK = 32  # A score whose full effort is little.
-_BEYOND_REPAIR = 100  # A score that no annealing brings down to that.
+_WITHIN_REACH = 4  # How much lower a score gets with full effort than with a little.
+_QUICK = 32  # Up to this score, even full effort takes little time.
+_BEYOND_REPAIR = 100  # A score that no annealing brings down to HOPELESS.
 _SCORE_PER_WIDTH = 0.3  # Half the memory is worth about a quarter more work.
 
 
@@ -70,32 +70,32 @@ def find_path(network: Network, seed: int, most_terms: float = math.inf) -> Path
     optimal = OPERATORS._optimal_paths(network.encoded)
     if len(optimal):
         return _decoded(optimal[0])
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     operands = len(network.inputs)
     hopeless = min(HOPELESS, max(math.frexp(min(most_terms, 1e300))[1] + _WITHIN_REACH, _QUICK))
     worth = partial(effort, operands=operands, hopeless=hopeless)
-    field = _starts(network, 2, dice)
-    if field[0].score > _BEYOND_REPAIR:
-        return field[0].path()
-    moves = worth(field[0].score)
-    field += _starts(network, min(moves // (8 * _MOVES_PER_START * operands), 254), dice)
-    field.sort(key=Candidate.rank)
+    pool = _initial_paths(network, 2, rng)
+    if pool[0].score > _BEYOND_REPAIR:
+        return pool[0].path()
+    moves = worth(pool[0].score)
+    pool += _initial_paths(network, min(moves // (8 * _MOVES_PER_START * operands), 254), rng)
+    pool.sort(key=Candidate.rank)
 
     # Each round anneals half as many paths as the one before, for twice as long.
     rounds = min(max(1, (moves // (_LEAST_ANNEALING * operands)).bit_length() - 1), _MOST_ROUNDS)
     for left in range(rounds, 0, -1):
-        field = field[: 2**left]
-        moves = worth(field[0].score) // (rounds * len(field))
+        pool = pool[: 2**left]
+        moves = worth(pool[0].score) // (rounds * len(pool))
         # Every other round presses for less width than the best has.
-        roomy = field[0].width - 1 if left % 2 == 0 else math.inf
-        annealed = anneal(network, [one.steps for one in field], moves, _HOT, roomy, dice)
-        field = sorted(map(_better, field, annealed), key=Candidate.rank)
+        roomy = pool[0].width - 1 if left % 2 == 0 else math.inf
+        annealed = anneal(network, [one.steps for one in pool], moves, _HOT, roomy, rng)
+        pool = sorted(map(_best, pool, annealed), key=Candidate.rank)
 
-    best = field[0]
+    best = pool[0]
     for narrower in (1, 0):
         moves = worth(best.score) // 32
-        polished = anneal(network, [best.steps] * 2, moves, WARM, best.width - narrower, dice)
-        best = _better(best, *polished)
+        polished = anneal(network, [best.steps] * 2, moves, WARM, best.width - narrower, rng)
+        best = _best(best, *polished)
     return best.path()
 
 
@@ -112,43 +112,40 @@ def anneal(
     moves: int,
     temperature: float,
     roomy_width: float,
-    dice: random.Random,
+    rng: random.Random,
 ) -> list[Candidate]:
     """Cools each path from this temperature to zero."""
     parts = 1 + moves // _MOVES_PER_CALL
     moves //= parts
     for left in range(parts, 0, -1):
         heat = temperature * left / parts, temperature * (left - 1) / parts
-        seeds = as_numbers(dice.getrandbits(63) for _ in paths)
+        seeds = as_numbers(rng.getrandbits(63) for _ in paths)
         annealed: list[Candidate] = []
-        for share in _shares(len(paths), moves + _MOVES_PER_START * len(network.inputs)):
-            rows = torch.stack(tuple(paths[share]))
-            annealed += _candidates(
-                *OPERATORS._anneal_paths(
-                    network.encoded, rows, seeds[share], moves, *heat, roomy_width
-                )
-            )
+        for batch in _batches(len(paths), moves + _MOVES_PER_START * len(network.inputs)):
+            rows = torch.stack(tuple(paths[batch]))
+            call = network.encoded, rows, seeds[batch], moves, *heat, roomy_width
+            annealed += _candidates(*OPERATORS._anneal_paths(*call))
         paths = [one.steps for one in annealed]
     return annealed
 
 
-def _starts(network: Network, count: int, dice: random.Random) -> list[Candidate]:
-    """Orders of elimination and sweeps by turns, the best first."""
-    seeds = as_numbers(2 * dice.getrandbits(62) + turn % 2 for turn in range(count))
+def _initial_paths(network: Network, count: int, rng: random.Random) -> list[Candidate]:
+    """Elimination orders and sweeps in turn, as the seed's parity selects. The best comes first."""
+    seeds = as_numbers(2 * rng.getrandbits(62) + turn % 2 for turn in range(count))
     found: list[Candidate] = []
-    # A wide network takes several times the usual.
-    for share in _shares(count, 8 * _MOVES_PER_START * len(network.inputs)):
-        found += _candidates(*OPERATORS._first_paths(network.encoded, seeds[share]))
+    # A wide network takes several times _MOVES_PER_START.
+    for batch in _batches(count, 8 * _MOVES_PER_START * len(network.inputs)):
+        found += _candidates(*OPERATORS._first_paths(network.encoded, seeds[batch]))
     return sorted(found, key=Candidate.rank)
 
 
-def _shares(chains: int, moves_each: int) -> Iterator[slice]:
-    """The chains of each call. Each has a seed of its own, so the grouping changes no result."""
+def _batches(chains: int, moves_each: int) -> Iterator[slice]:
+    """The annealing chains of each call. Each has its own seed, so batching changes nothing."""
     at_once = torch.get_num_threads() * max(1, _MOVES_PER_CALL // moves_each)
     return (slice(first, first + at_once) for first in range(0, chains, at_once))
 
 
-def _better(*candidates: Candidate) -> Candidate:
+def _best(*candidates: Candidate) -> Candidate:
     return min(candidates, key=Candidate.rank)
 
 

@@ -11,7 +11,6 @@ from torch_tropical._dtypes import widened
 from torch_tropical._torch.library import MATMUL
 from torch_tropical._torch.modes import are_plain, untraced
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._executor import kind_of
 from torch_tropical.network._network import Labels, Network
 
 _MOST_LABELS = 16  # PyTorch's copies on CUDA take a limited number of dimensions.
@@ -86,7 +85,7 @@ def _in_one_call(network: Network, operands: Sequence[Tensor], semiring: str) ->
 def step_by_step(contraction: Contraction, operands: Sequence[Tensor]) -> Tensor:
     """The value in the log semiring, with every intermediate a tensor of its own. Never sliced."""
     network = contraction.network
-    untraced(contraction.check_cost)(kind_of(operands[0].device))
+    untraced(contraction.check_cost)(operands[0].device)
     pairs = zip(operands, network.inputs, strict=True)
     # Transforms hide the entries, which alone could tell whether float32 holds the steps' results.
     widen = widened if len(operands) == 1 or is_product(network) else Tensor.double

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import torch
 
-from torch_tropical._arguments import wrong_type
+from torch_tropical._arguments import check_task
 from torch_tropical._semiring.semiring import LOG, find_path_semiring, find_semiring
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Slicing
-from torch_tropical.network._count_task import INTEGERS, Count, CountBound
+from torch_tropical.network._count_task import COUNT_DTYPES, Count, CountBound
 from torch_tropical.network._derivatives import backward_bytes
 from torch_tropical.network._exactness import possible_dtypes
 from torch_tropical.network._log_tasks import LogGradients, LogSamples, LogValue
 from torch_tropical.network._operands import LARGEST_PIECE, stacked_entries
 from torch_tropical.network._plan_record import PlanRecord
-from torch_tropical.network._precision import choices, looking_bytes
+from torch_tropical.network._precision import choices, scan_bytes
 from torch_tropical.network._task import Task
 
 _TASKS = "contract", "solve", "backward", "count", "sample"
@@ -26,10 +26,7 @@ _CUDA_BLOCK = 512  # Its allocator gives no tensor less.
 
 
 def peak_bytes(record: PlanRecord, task: str, semiring: str, samples: int) -> int:
-    if not isinstance(task, str):
-        raise wrong_type("task", task, f"one of {', '.join(_TASKS)}")
-    if task not in _TASKS:
-        raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(_TASKS)}")
+    check_task(task, _TASKS)
     is_log, dtype = find_semiring(semiring) is LOG, record.dtype
     if task == "count":
         peaks = _of_counting(record)
@@ -53,7 +50,7 @@ def _of_best(record: PlanRecord, name: str, semiring: str) -> Iterator[float]:
     usual = usual.in_semiring(find_path_semiring(semiring))
     tasks = choices(record.contraction, usual, record.budget)
     if len(tasks) > 1:
-        yield looking_bytes(record.contraction, record.dtype)
+        yield scan_bytes(record.contraction, record.dtype)
     for slicing in _feasible(record, [*tasks, *of_integers]):
         yield from (slicing.peak_bytes, _checking_bytes(slicing.budget))
         if name == "backward":
@@ -63,7 +60,7 @@ def _of_best(record: PlanRecord, name: str, semiring: str) -> Iterator[float]:
 def _of_log(record: PlanRecord, usual: LogValue) -> Iterator[float]:
     tasks = choices(record.contraction, usual, record.budget)
     if len(tasks) > 1:
-        yield looking_bytes(record.contraction, record.dtype)
+        yield scan_bytes(record.contraction, record.dtype)
     if isinstance(usual, LogGradients):  # The forward pass slices less, and so may hold more.
         yield from _of_log(record, LogValue.usual(record.dtype))
     for slicing in _feasible(record, tasks):
@@ -71,13 +68,13 @@ def _of_log(record: PlanRecord, usual: LogValue) -> Iterator[float]:
         if isinstance(usual, LogGradients):
             entry = task.entry_bytes + task.copies_operands * task.given.itemsize
             gradients = entry * (budget.network.operand_entries + 2 * budget.outputs)
-            gradients += _CUDA_BLOCK * len(record.shapes) * (budget.device == "cuda")
+            gradients += _CUDA_BLOCK * len(record.shapes) if budget.device == "cuda" else 0
         yield slicing.peak_bytes + gradients
 
 
 def _of_counting(record: PlanRecord) -> Iterator[float]:
     """Converting an operand takes a mask of its zeros."""
-    tasks: list[Task] = [Count(record.dtype, x) for x in INTEGERS]
+    tasks: list[Task] = [Count(record.dtype, x) for x in COUNT_DTYPES]
     for slicing in _feasible(record, [*tasks, CountBound(record.dtype, torch.float64)]):
         yield slicing.peak_bytes + slicing.budget.network.operand_entries
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._arguments import check_flag, check_integer, wrong_type
-from torch_tropical._semiring.no_gradient import without_gradient
-from torch_tropical._semiring.semiring import LOG, Semiring, adds_by_function, as_text
+from torch_tropical._arguments import as_count, check_flag, wrong_type
+from torch_tropical._semiring.semiring import LOG, Semiring, as_text
 from torch_tropical._torch.modes import (
     are_plain,
     is_eager,
@@ -19,21 +18,18 @@ from torch_tropical._torch.modes import (
     is_under_torch_func,
     records_graph,
     untraced,
+    wants_derivatives,
 )
 from torch_tropical.network import _plan_file, _ranks
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._count_task import count_optima
-from torch_tropical.network._derivatives import (
-    wants_derivatives,
-    with_best_derivatives,
-    with_log_backward,
-)
+from torch_tropical.network._derivatives import with_derivatives
 from torch_tropical.network._driver import Options
 from torch_tropical.network._equation import Label
 from torch_tropical.network._evaluation import as_operands, check_operands, evaluate
 from torch_tropical.network._executor import kind_of
 from torch_tropical.network._log_tasks import draw_samples, log_gradients
-from torch_tropical.network._operator import EINSUM, Call
+from torch_tropical.network._operator import EINSUM
 from torch_tropical.network._order import as_positions, path_cost
 from torch_tropical.network._peak_memory import peak_bytes
 from torch_tropical.network._plan_record import PlanRecord
@@ -109,7 +105,7 @@ class Plan:
             semiring: ``"log"`` has needs of its own in ``"contract"`` and ``"backward"``.
             n: The number of samples.
         """
-        return peak_bytes(self._record, task, as_text(semiring), _as_count(n))
+        return peak_bytes(self._record, task, as_text(semiring), as_count("n", n))
 
     def contract(
         self,
@@ -191,7 +187,7 @@ class Plan:
         self._check_shapes(tensors)
         check_operands(tensors, LOG.text)
         return self._by_name(
-            draw_samples(self._contraction, tensors, _as_count(n), generator, progress)
+            draw_samples(self._contraction, tensors, as_count("n", n), generator, progress)
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -215,13 +211,13 @@ class Plan:
         ]
         if slices > 1 or not is_refused:
             count = slices if slices < 2**64 else format_count(slices)
-            parts.append(f"{count} slice{'s' * (slices > 1)}")
+            parts.append(f"{count} slice{'s' if slices > 1 else ''}")
         last = "too costly to run" if is_refused else f"peak {format_bytes(self.peak_bytes())}"
         return f"Plan({', '.join(parts)}, {last})"
 
     @untraced
     def _figures(self) -> _Figures:
-        """Those of a refused plan are its error's."""
+        """For a plan that is refused, they agree with its TooCostlyError."""
         record, contraction = self._record, self._contraction
         width, terms = contraction.unsliced_cost
         if contraction.is_too_costly(kind_of(record.device)):
@@ -241,6 +237,7 @@ class Plan:
     def _agreed(
         self, operands: Sequence[Tensor], method: str, semiring: str, options: Options
     ) -> Options:
+        """Checks that a group's ranks make the same call, and gives them one default limit."""
         if options.group is None or not operands:
             return options
         check_operands(operands, semiring)
@@ -256,6 +253,7 @@ class Plan:
         self, arguments: Sequence[Any], name: str, keeps_states: bool, options: Options
     ) -> tuple[Tensor, Tensor | None]:
         operands, contraction = as_operands(arguments), self._contraction
+        network, limits = contraction.network, contraction.limits
         needs_operator = len(operands) > 0 and _needs_operator(operands, options)
         if needs_operator and options.group is not None:
             raise RuntimeError("group cannot be used under torch.compile or torch.func")
@@ -263,25 +261,17 @@ class Plan:
         self._check_shapes(operands)
         if needs_operator:
             path = [tensor for pair in contraction.path for tensor in pair]
-            limits = contraction.limits.memory, contraction.limits.terms
             call = self._record.text, name, keeps_states, path, contraction.sliced
-            results: tuple[Tensor, Tensor] = EINSUM(operands, *Call(*call, *limits, 0))
+            results: tuple[Tensor, Tensor] = EINSUM(operands, *call, limits.memory, limits.terms, 0)
             return results
         semiring = check_operands(operands, name, keeps_states)
+        run = partial(evaluate, contraction, operands, semiring, options=options)
         if not records_graph(*operands):
-            return evaluate(contraction, operands, semiring, keeps_states, options)
-        if adds_by_function(name):
-            value = evaluate(contraction, operands, semiring, False, options)[0]
-            return without_gradient(lambda: value, operands, name), None
-        if semiring is LOG:
-            gradients = partial(log_gradients, contraction, options=options)
-            value = evaluate(contraction, operands, semiring, False, options)[0]
-            return with_log_backward(value, operands, lambda _: contraction, gradients), None
-        value, states = evaluate(contraction, operands, semiring, True, options)
-        assert states is not None
-        return with_best_derivatives(
-            value, states, contraction.network, operands, semiring, contraction.limits
-        ), states
+            return run(keeps_states)
+        gradients = partial(log_gradients, contraction, options=options)
+        return with_derivatives(
+            run, network, operands, semiring, limits, lambda _: contraction, gradients
+        )
 
     def _check_shapes(self, operands: Sequence[Tensor]) -> None:
         shapes = self._record.shapes
@@ -306,13 +296,6 @@ def _as_options(group: Any, progress: Any) -> Options:
     _ranks.check_group(group)
     check_flag("progress", progress)
     return Options(group, bool(progress))
-
-
-def _as_count(n: Any) -> int:
-    check_integer("n", n)
-    if n < 0:
-        raise ValueError(f"n is {n}, but must be 0 or more")
-    return int(n)
 
 
 def _needs_operator(operands: tuple[Tensor, ...], options: Options) -> bool:

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import json
 import os
-import pathlib
 import secrets
 import stat
 from pathlib import Path
@@ -17,10 +16,12 @@ from torch_tropical._dtypes import dtype_name
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._equation import Label, Shape, as_label, parse, split_arguments
 from torch_tropical.network._order import as_positions, from_positions
-from torch_tropical.network._plan_record import PlanRecord, as_limits, as_shape
+from torch_tropical.network._plan_record import PlanRecord, as_limits, is_shape
 
 _FORMAT, _VERSION = "torch_tropical.Plan", 1
 _LONGEST_CAUSE = 240
+# A folder that takes no new files, an owner that cannot be kept, or a file that is a mount point.
+_IRREPLACEABLE = errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY
 
 
 def save(record: PlanRecord, file: str | os.PathLike[str]) -> None:
@@ -64,10 +65,10 @@ def load(file: str | os.PathLike[str]) -> PlanRecord:
     raise ValueError(f"{file} is not a usable plan: {cause}")
 
 
-def _as_path(file: Any) -> pathlib.Path:
+def _as_path(file: Any) -> Path:
     if not isinstance(file, str | os.PathLike):
         raise wrong_type("path", file, "a file's name")
-    return pathlib.Path(file)
+    return Path(file)
 
 
 def _decoded(data: bytes) -> Any:
@@ -82,7 +83,7 @@ def _decoded(data: bytes) -> Any:
 def _from_version_1(content: dict[str, Any]) -> PlanRecord:
     for key in "shapes", "inputs", "output", "path", "sliced":
         if not isinstance(content[key], list):
-            raise _misfit(content, key, "a list")
+            raise _wrong_field(content, key, "a list")
     shapes = tuple(map(_shape, content["shapes"]))
     inputs = [_labels(labels) for labels in content["inputs"]]
     if not shapes:
@@ -103,7 +104,7 @@ def _from_version_1(content: dict[str, Any]) -> PlanRecord:
     if limits.memory is None:
         raise ValueError("its memory_limit is null")
     if content["memory_limit_is_default"] not in (True, False):
-        raise _misfit(content, "memory_limit_is_default", "true or false")
+        raise _wrong_field(content, "memory_limit_is_default", "true or false")
     own_limits = as_limits(None, limits.terms) if content["memory_limit_is_default"] else limits
     path = from_positions(content["path"], len(shapes))
     contraction = Contraction(network, path, tuple(number[name] for name in sliced), own_limits)
@@ -112,29 +113,26 @@ def _from_version_1(content: dict[str, Any]) -> PlanRecord:
 
 
 def _shape(stored: Any) -> Shape:
-    try:
-        return as_shape(stored, 0)
-    except TypeError:
-        raise ValueError(
-            f"a shape is {stored!r}, but must list integers from 0 to 2**63 - 1"
-        ) from None
+    if not is_shape(stored):
+        raise ValueError(f"a shape is {stored!r}, but must list integers from 0 to 2**63 - 1")
+    return tuple(stored)
 
 
 def _dtype(content: dict[str, Any]) -> torch.dtype:
     # With getattr, a name could make PyTorch import a module.
     if isinstance(dtype := vars(torch).get(str(content["dtype"])), torch.dtype):
         return dtype
-    raise _misfit(content, "dtype", "a name such as 'float32'")
+    raise _wrong_field(content, "dtype", "a name such as 'float32'")
 
 
 def _device(content: dict[str, Any]) -> torch.device:
     try:
         return torch.device(str(content["device"]))
     except (RuntimeError, UnicodeError):
-        raise _misfit(content, "device", "a name such as 'cpu' or 'cuda'") from None
+        raise _wrong_field(content, "device", "a name such as 'cpu' or 'cuda'") from None
 
 
-def _misfit(content: dict[str, Any], key: str, expected: str) -> ValueError:
+def _wrong_field(content: dict[str, Any], key: str, expected: str) -> ValueError:
     return ValueError(f"{key} is {content[key]!r}, but must be {expected}")
 
 
@@ -143,10 +141,6 @@ def _labels(stored: Any) -> list[Label]:
     if not isinstance(stored, list):
         raise ValueError(f"it has {stored!r:.80} in place of a list of labels")
     return [tuple(_labels(x)) if isinstance(x, list) else as_label(x) for x in stored]
-
-
-# A folder that takes no new files, an owner that cannot be kept, or a file that is a mount point.
-_IRREPLACEABLE = errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY
 
 
 def write_atomically(file: str | os.PathLike[str], data: bytes) -> None:
@@ -180,26 +174,26 @@ def _names_a_descriptor(path: Path) -> bool:
 
 
 def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("xb") as stream:  # Unlike tempfile, this follows the umask.
+        with temporary.open("xb") as stream:  # Unlike tempfile, this follows the umask.
             if old:
-                new = draft.stat()
+                new = temporary.stat()
                 if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
-                    os.chown(draft, old.st_uid, old.st_gid)
-                draft.chmod(stat.S_IMODE(old.st_mode))
+                    os.chown(temporary, old.st_uid, old.st_gid)
+                temporary.chmod(stat.S_IMODE(old.st_mode))
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     except BaseException:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
         raise
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    """Claims the space that it needs before it changes a byte."""
+    """Reserves the space first, so that a full disk leaves the old contents whole."""
     with path.open("r+b") as stream:
         length = stream.seek(0, os.SEEK_END)
         if len(data) > length:

@@ -27,7 +27,7 @@ class PlanRecord:
     contraction: Contraction
 
     def budget(self, task: Task) -> Budget:
-        """That of a run which starts now."""
+        """For a run that starts at once, since the default limit follows the free memory."""
         contraction, device, limits = self.contraction, self.device, self.contraction.limits
         if not is_present(device):
             limits = replace(limits, memory=self.planned_limit)
@@ -39,10 +39,8 @@ class PlanRecord:
 
 
 def as_limits(memory_limit: Any, max_terms: Any) -> Limits:
-    for name, limit, unit in (
-        ("memory_limit", memory_limit, "bytes"),
-        ("max_terms", max_terms, "terms"),
-    ):
+    given = ("memory_limit", memory_limit, "bytes"), ("max_terms", max_terms, "terms")
+    for name, limit, unit in given:
         if limit is not None and (not isinstance(limit, numbers.Real) or isinstance(limit, bool)):
             raise wrong_type(name, limit, f"a number of {unit} or None")
         if limit is not None and (limit < 1 or limit != limit):
@@ -59,17 +57,13 @@ def as_seed(seed: Any) -> int:
 def as_shape(shape: Any, position: int) -> Shape:
     if not isinstance(shape, list | tuple):
         raise wrong_operand(position, shape, "a tensor or a shape")
-    if not all(_is_size(size) for size in shape):
+    if not is_shape(shape):
         raise TypeError(f"operand {position} is {shape!r:.80}, but must be a tensor or a shape")
     return tuple(map(int, shape))
 
 
-def _is_size(size: Any) -> bool:
-    is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool)
-    return is_integer and 0 <= int(size) < 2**63
-
-
-def as_device(device: Any) -> torch.device:
-    if isinstance(device, bool) or not isinstance(device, torch.device | str | int):
-        raise wrong_type("device", device, "a torch.device or its name")
-    return torch.device(device)
+def is_shape(shape: Any) -> bool:
+    return isinstance(shape, list | tuple) and all(
+        isinstance(x, numbers.Integral) and not isinstance(x, bool) and 0 <= int(x) < 2**63
+        for x in shape
+    )

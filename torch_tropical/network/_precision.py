@@ -14,6 +14,7 @@ from torch import Tensor
 from torch_tropical._torch.modes import is_captured
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction
+from torch_tropical.network._driver import Options
 from torch_tropical.network._operands import FEW_OPERANDS, maxima_of_rows
 from torch_tropical.network._task import Task
 
@@ -22,7 +23,7 @@ _CHEAP_TERMS, _CHEAP_TERMS_PER_OPERAND = 2**20, 2**15
 _DIGITS = 2**24  # float32 rounds a number by at most its size over this.
 _RANGE = 2**13  # Sums up to this many units are rounded by at most a two-thousandth of one.
 _MOST_ENTRIES_AT_ONCE, _FEWEST_ENTRIES_AT_ONCE = 2**21, 2**8
-_COPIES = 4  # Of the entries that are being looked at, with their masks.
+_COPIES = 4  # Of the entries that are being scanned, with their masks.
 
 
 def choices(
@@ -47,11 +48,10 @@ def choices(
 
 
 def precise_budget(
-    contraction: Contraction,
-    operands: Sequence[Tensor],
-    usual: Task,
-    budget_for: Callable[[Task], Budget],
+    contraction: Contraction, operands: Sequence[Tensor], usual: Task, options: Options
 ) -> Budget:
+    """For the usual task, or for the same in float64 if the entries need that."""
+    budget_for = partial(options.budget, contraction, operands[0].device)
     first, *wider = choices(contraction, usual, budget_for)
     if wider and is_captured(operands[0].device):
         return budget_for(*wider)
@@ -61,8 +61,8 @@ def precise_budget(
     return budget
 
 
-def looking_bytes(contraction: Contraction, dtype: torch.dtype) -> int:
-    """The most that is held while the entries are looked at."""
+def scan_bytes(contraction: Contraction, dtype: torch.dtype) -> int:
+    """The most that is held while the entries are scanned for their sizes."""
     network, limit = contraction.network, contraction.limits.memory
     entries = min(network.operand_entries, _entries_at_once(limit)) + 2 * len(network.inputs)
     return entries * _COPIES * max(dtype.itemsize, 4)
@@ -95,7 +95,8 @@ def _suffices(contraction: Contraction, budget: Budget, operands: Sequence[Tenso
         size = sizes.double().sum().item()
         if size < _DIGITS and not fractions.any():
             return True
-        # Rounding must be small beside a typical operand's choice, and must not hide any.
+        # A gap is the lead of an operand's best entry. Rounding must be small beside the median
+        # gap, and below the least.
         gaps = gaps[gaps.isfinite()]
         typical, least = (gaps.median().item(), gaps.min().item()) if len(gaps) else (0, 0)
         return size <= min(_RANGE * typical, _DIGITS * least)

@@ -37,10 +37,10 @@ def agree(operands: _Tensors, task: object, group: Any) -> int:
             f"the operands are on {device}, but the group has only the backend {backends}. Move "
             "them to this rank's own device, or use a group with the gloo backend"
         )
-    card = torch.cuda.get_device_properties(device).uuid if device.type == "cuda" else None
+    gpu = torch.cuda.get_device_properties(device).uuid if device.type == "cuda" else None
     layout = device.type, operands[0].dtype, [tuple(x.shape) for x in operands]
     entries = map(_as_bytes, itertools.chain.from_iterable(as_rows(operands, _ENTRIES_AT_ONCE)))
-    place = _digest(f"{platform.node()} {card}")
+    place = _digest(f"{platform.node()} {gpu}")
     tasks, contents, places = _gathered(
         [_digest(task), _digest(layout, entries), place], group, device
     )
@@ -97,9 +97,9 @@ def share_of(slices: range, group: Any) -> range:
 
 
 def merge(
-    results: _Tensors, buffers: _Tensors, absorb: Callable[[_Tensors, _Tensors], None], group: Any
+    results: _Tensors, buffers: _Tensors, combine: Callable[[_Tensors, _Tensors], None], group: Any
 ) -> None:
-    """Gives every rank the first one's results, once they have absorbed the others' in order.
+    """Merges the ranks' results in order on rank 0, which then broadcasts them.
 
     The last dimension runs over the outputs, and that of the buffers divides it.
     """
@@ -110,7 +110,7 @@ def merge(
             for mine, shared in zip(own, buffers, strict=True):
                 _broadcast(shared.copy_(mine), sender, group)
             if rank == 0:
-                absorb(own, buffers)
+                combine(own, buffers)
     for result in results:
         _broadcast(result, 0, group)
 

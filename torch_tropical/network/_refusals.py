@@ -52,12 +52,8 @@ def format_width(width: float) -> str:
 
 
 def too_little_memory(limit: int, needed: float, is_default: bool) -> ValueError:
+    advice = ". That default follows the free memory: free some, or pass a limit"
     return ValueError(
         f"memory_limit is {format_bytes(limit)}, but this task needs {format_bytes(needed)} with "
-        "its results and any widened operands, however it is sliced"
-        + (
-            ". That default follows the free memory: free some, or pass a limit"
-            if is_default
-            else ""
-        )
+        f"its results and any widened operands, however it is sliced{advice if is_default else ''}"
     )

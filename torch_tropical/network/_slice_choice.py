@@ -13,7 +13,7 @@ from torch_tropical.network._order import HOPELESS, WARM, anneal, effort, path_c
 
 _NEAR = 8  # With fewer bits of memory to save, each label is chosen by the exact memory.
 _ALTERNATIVES = 8
-_MOST_SECOND_THOUGHTS = 64  # Labels that are tested for whether they are still needed.
+_MOST_RECHECKS = 64  # Labels that are tested for whether they are still needed.
 
 
 def slice_to_fit(
@@ -54,7 +54,7 @@ class _Slicer:
     keeps_indices: bool
     most_terms: float
 
-    def fitted(self, start: _Plan, dice: random.Random | None) -> _Plan:
+    def fitted(self, start: _Plan, rng: random.Random | None) -> _Plan:
         plan, stride, turn = start, 1, 0
         while plan.bits > 0 and self.terms(plan) <= self.most_terms:
             before, plan = plan, self.extended(plan, stride)
@@ -62,17 +62,17 @@ class _Slicer:
                 break
             # Where labels hardly help, more are taken at once, so that thousands take few turns.
             stride = 2 * stride if before.bits - plan.bits < 0.05 else 1
-            if dice and stride == 1 and self.terms(plan) <= self.most_terms:
-                plan = self.annealed(plan, turn, dice)
+            if rng and stride == 1 and self.terms(plan) <= self.most_terms:
+                plan = self.annealed(plan, turn, rng)
                 turn += 1
         if plan.bits == 0:
-            for label in plan.sliced[len(start.sliced) :][:_MOST_SECOND_THOUGHTS]:
+            for label in plan.sliced[len(start.sliced) :][:_MOST_RECHECKS]:
                 fewer = self.measured(plan.path, tuple(x for x in plan.sliced if x != label))
                 plan = fewer if fewer.bits == 0 else plan
         return plan
 
     def score(self, plan: _Plan) -> float:
-        """Of all slices."""
+        """The planner's score, summed over all slices."""
         each = rated(self.network.sliced(plan.sliced), plan.path).score
         return each + math.log2(math.prod(self.network.shape_of(plan.sliced)))
 
@@ -103,14 +103,14 @@ class _Slicer:
         priced = zip(options, prices.tolist(), strict=True)
         return min(priced, key=lambda pair: (pair[0].bits - plan.bits) / pair[1])[0]
 
-    def annealed(self, plan: _Plan, turn: int, dice: random.Random) -> _Plan:
+    def annealed(self, plan: _Plan, turn: int, rng: random.Random) -> _Plan:
         """With a path that suits the labels that are left, if one is found."""
         rest = self.network.sliced(plan.sliced)
         now = rated(rest, plan.path)
         moves = effort(self.score(plan), len(rest.inputs)) // (32 + 8 * turn)
         options = [(now.score, plan)] + [
             (one.score, self.measured(one.path(), plan.sliced))
-            for one in anneal(rest, [now.steps] * 2, moves, WARM, now.width, dice)
+            for one in anneal(rest, [now.steps] * 2, moves, WARM, now.width, rng)
         ]
         # A plan that fits is not given up. Else a bit of memory is worth half a bit of work.
         allowed = (option for option in options if plan.bits > 0 or option[1].bits == 0)

@@ -42,7 +42,7 @@ class Task(ABC):
     """
 
     given: torch.dtype
-    working: torch.dtype  # That in which the steps run.
+    working: torch.dtype  # The dtype in which the steps run.
     keeps_indices: bool = False
     splits_sums: bool = uncompared(False)  # Whether several slices add to one output.
 
@@ -55,7 +55,7 @@ class Task(ABC):
 
     @abstractmethod
     def prepare(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-        """As the reducer takes them."""
+        """The operands, as the reducer takes them."""
 
     @abstractmethod
     def empty(self, shape: Sequence[int], summed: int, like: Tensor) -> Totals:
@@ -67,7 +67,7 @@ class Task(ABC):
 
     @abstractmethod
     def merge(self, totals: Totals, later: Totals) -> None:
-        """In place."""
+        """Adds the totals of a later slice, in place."""
 
     def finish(self, totals: Totals) -> Totals:
         return totals
@@ -105,7 +105,7 @@ class Task(ABC):
         return 0, 0
 
     def measure(self, steps: Schedule, device: str, limit: int, room: int) -> Measure:
-        """Scratch memory that only adds speed may have half of the room, and what else is free."""
+        """Scratch memory that only adds speed gets half of the room, or more if that is free."""
         needed, useful = self.scratch_bytes(steps, device)
         useful += min(steps.terms / 16, room / 16, 2**24)  # For the partial sums of few results.
         arena = steps.value_bytes + steps.kept_bytes

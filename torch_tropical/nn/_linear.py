@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from torch_tropical._arguments import check_flag, check_integer, wrong_type
+from torch_tropical._arguments import as_count, check_flag, wrong_type
 from torch_tropical._matmul.product import addmm, matmul
 from torch_tropical._semiring.semiring import Semiring, as_text, find_semiring
 
@@ -62,11 +62,9 @@ class TropicalLinear(torch.nn.Module):
                 f"dtype is {dtype}, but the accepted dtypes in {found.name} are "
                 f"{', '.join(map(str, accepted))}"
             )
-        for name, size in ("in_features", in_features), ("out_features", out_features):
-            check_integer(name, size)
-            if size < 0:
-                raise ValueError(f"{name} is {size}, but must be 0 or more")
-        self.in_features, self.out_features, self.semiring = in_features, out_features, semiring
+        self.in_features = as_count("in_features", in_features)
+        self.out_features = as_count("out_features", out_features)
+        self.semiring = semiring
 
         def parameter(*shape: int) -> torch.nn.Parameter:
             entries = torch.empty(shape, device=device, dtype=dtype)

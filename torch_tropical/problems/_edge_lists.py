@@ -84,10 +84,8 @@ def read_matrix(lines: Lines, sizes: list[str]) -> EdgeList | None:
     found = EdgeList(range(1, size + 1), is_weighted=entries != "pattern")
     dialect = Dialect("a row or column", "'ROW COLUMN VALUE'", is_cut=True)
     _read_rows(lines, found, dialect, range(1, size + 1), promised)
-    if len(found.edges) != promised:
-        raise miscounted(
-            promised, "more" if len(found.edges) > promised else f"only {len(found.edges):,}"
-        )
+    if (count := len(found.edges)) != promised:
+        raise miscounted(promised, "more" if count > promised else f"only {count:,}")
     return found
 
 
@@ -225,7 +223,7 @@ def _may_be_header(first: list[str], found: EdgeList, dialect: Dialect) -> bool:
         return False
     if dialect.is_cut and len(first) == 3:
         return promised >= len(rest)  # It may also have been cut short.
-    return vertices > 1 and promised > 0 and promised in (len(rest), _between_two(rest))
+    return vertices > 1 and promised > 0 and promised in (len(rest), _count_without_loops(rest))
 
 
 def _may_be_edge(vertices: int, promised: int, found: EdgeList) -> bool:
@@ -234,7 +232,7 @@ def _may_be_edge(vertices: int, promised: int, found: EdgeList) -> bool:
     return not found.is_weighted and 0 < promised < vertices and joined.isdisjoint(found.edges)
 
 
-def _between_two(edges: Iterable[tuple[int, int]]) -> int:
+def _count_without_loops(edges: Iterable[tuple[int, int]]) -> int:
     return sum(u != v for u, v in edges)
 
 
@@ -277,7 +275,7 @@ def _read_below_header(
     _read_rows(rows, found, dialect, range(1, vertices + 1), most, may_start_at_zero=True)
     count = len(found.edges)
     if count != promised and (
-        dialect.is_cut or count > most or _between_two(found.edges) != promised
+        dialect.is_cut or count > most or _count_without_loops(found.edges) != promised
     ):
         raise miscounted(promised, "more" if count > promised else f"only {count:,}")
     ends = set(itertools.chain.from_iterable(found.edges))

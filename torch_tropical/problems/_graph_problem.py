@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tropical.network._derivatives import wants_derivatives
+from torch_tropical._dtypes import nearest
+from torch_tropical._torch.modes import wants_derivatives
 from torch_tropical.problems._graph import Graph
 from torch_tropical.problems._precision import (
     Named,
@@ -60,7 +61,7 @@ class GraphProblem(Problem):
         self._device = shared_device(vectors) or default_device
         weights = self._weights()
         self._dtype = value_dtype(vectors.values(), weights.values())
-        comparable(weights, self._dtype)  # Refuses bad weights now.
+        comparable(weights, self._dtype)  # Refuses bad weights here, and not at the first solve.
         self._semiring, self._edges = objective.semiring, len(graph.edges)
         self.variables, self.sizes = graph.vertices, (2,) * len(graph.vertices)
         joined = sorted({vertex for edge in graph.edges for vertex in edge})
@@ -81,10 +82,8 @@ class GraphProblem(Problem):
 
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """The value is added up anew, since the network may have had rounded or scaled weights."""
-        objective, wide = (
-            self._objective,
-            torch.float64 if value.is_floating_point() else torch.int64,
-        )
+        objective = self._objective
+        wide = torch.float64 if value.is_floating_point() else torch.int64
         weights = {name: x.to(states.device, wide) for name, x in self._weights().items()}
         states[~self._is_joined] = self._best_of(self._isolated_tables(weights)).indices
         assignment = states.new_tensor(objective.states)[states]
@@ -113,19 +112,19 @@ class GraphProblem(Problem):
         return narrowed(value, self._dtype), count << int((tables[:, 0] == tables[:, 1]).sum())
 
     def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
-        exponents = self._times(beta)
+        exponents = self._times_beta(beta)
         dtype = exponent_dtype(exponents, self._dtype)
         return self._stacks_of({name: x.to(dtype) for name, x in exponents.items()}, device)
 
     def _log_z_outside(self, beta: Beta, like: Tensor) -> Tensor:
-        return self._isolated_tables(self._times(beta)).logsumexp(1).sum().to(like.device)
+        return self._isolated_tables(self._times_beta(beta)).logsumexp(1).sum().to(like.device)
 
     def _marginals_outside(self, beta: Beta, like: Tensor) -> dict[int, Tensor]:
         positions = (~self._is_joined).nonzero()[:, 0].tolist()
-        probabilities = self._isolated_tables(self._times(beta)).softmax(1).to(like)
+        probabilities = self._isolated_tables(self._times_beta(beta)).softmax(1).to(like)
         return dict(zip(positions, probabilities.unbind(), strict=True))
 
-    def _times(self, beta: Beta) -> Named:
+    def _times_beta(self, beta: Beta) -> Named:
         checked_sum(weights := self._weights(), self._dtype)
         factor = beta if self._semiring == "max_plus" else -beta
         exponents = {name: x.double() * factor for name, x in weights.items()}
@@ -141,7 +140,7 @@ class GraphProblem(Problem):
         like = next(iter(weights.values()))
         pattern, dtype = like.new_tensor(self._objective.edge_pattern, device=device), like.dtype
         if self._objective.of_edges is None:
-            forbidden = -math.inf if dtype.is_floating_point else torch.iinfo(dtype).min
+            forbidden = nearest(-math.inf, dtype)
             pairs = pattern.masked_fill(pattern == 1, forbidden).repeat(self._edges, 1, 1)
         else:
             pairs = weights[self._objective.of_edges].to(pattern).view(-1, 1, 1) * pattern

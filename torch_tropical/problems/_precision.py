@@ -7,6 +7,7 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
+from torch_tropical._dtypes import widened_dtype
 from torch_tropical.problems._limits import MAX_WHOLE_SUM
 from torch_tropical.problems._weights import TOO_LARGE, Vector, as_float64
 
@@ -20,7 +21,7 @@ _NEGLIGIBLE = 1e-6
 
 
 def checked_sum(weights: Named, dtype: torch.dtype) -> float:
-    """Of the weights, signs aside. Refuses them unless every sum of them is in range."""
+    """The sum of the weights' absolute values. Refuses them unless every sum is in range."""
     total = sum(x.detach().double().abs().sum().item() for x in weights.values())
     if not math.isfinite(total):
         for name, x in weights.items():
@@ -30,7 +31,7 @@ def checked_sum(weights: Named, dtype: torch.dtype) -> float:
     if not dtype.is_floating_point:
         if total >= MAX_WHOLE_SUM:
             raise OverflowError(TOO_LARGE)
-    elif total > torch.finfo(dtype := torch.promote_types(dtype, torch.float32)).max:
+    elif total > torch.finfo(dtype := widened_dtype(dtype)).max:
         raise OverflowError(f"the sum of the weights, signs aside, does not fit in {dtype}")
     return total
 
@@ -131,7 +132,7 @@ def exponent_dtype(exponents: Named, dtype: torch.dtype) -> torch.dtype:
 
 
 def check_exponents(exponents: Tensor, tables: int) -> None:
-    """Refuses those of which so many could add up to infinity."""
+    """Refuses an exponent that could overflow in a sum over that many tables."""
     if not (exponents.detach().abs() * tables).isfinite().all():
         raise OverflowError(f"beta times the weights does not fit in {exponents.dtype}")
 

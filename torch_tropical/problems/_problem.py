@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from torch_tropical import network
-from torch_tropical._arguments import check_flag, wrong_type
-from torch_tropical.network._derivatives import wants_derivatives
+from torch_tropical._arguments import check_device, check_flag, check_task
+from torch_tropical._torch.modes import wants_derivatives
 from torch_tropical.problems._precision import narrowed
 
 Device = torch.device | str | None
@@ -91,11 +91,8 @@ class Problem(abc.ABC):
 
         ``task`` may also be ``"count"``, ``"logz"`` or ``"marginals"``, for those methods.
         """
-        if not isinstance(task, str):
-            raise wrong_type("task", task, f"one of {', '.join(TASKS)}")
-        _check_options(device)
-        if task not in TASKS:
-            raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(TASKS)}")
+        check_task(task, TASKS)
+        check_device(device)
         if task in ("logz", "marginals"):
             tables = unstacked(self._exponents(_checked_beta(beta), device))
         else:
@@ -198,7 +195,7 @@ class Problem(abc.ABC):
 
     @property
     def _sum_dtype(self) -> torch.dtype:
-        """That of `log_z` and of marginals."""
+        """The dtype of `log_z` and of marginals."""
         is_narrow = self._dtype.is_floating_point and self._dtype != torch.float64
         return torch.float32 if is_narrow else torch.float64
 
@@ -210,7 +207,7 @@ class Problem(abc.ABC):
         seed: int = 0,
         optimize: Any = "auto",
     ) -> network.Plan:
-        """The network's own cache spares the search, but still reads every operand's labels."""
+        """Keeps the last plan: a hit in the planner's cache still reads every operand's labels."""
         # A path or an optimizer may have been changed in place.
         name = optimize if isinstance(optimize, str) else object()
         key = tables[0].dtype, tables[0].device, memory_limit, max_terms, seed, name
@@ -228,15 +225,14 @@ def unstacked(stacks: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _peaking_at_zero(stack: Tensor) -> Tensor:
-    """Changes no probability, and leaves in a sum only what the tables cannot all have at once."""
+    """Subtracts each table's maximum. That changes no probability, and keeps the sums small."""
     peaks = stack.detach().reshape(len(stack), -1).amax(1).nan_to_num(neginf=0)
     return stack - peaks.view(-1, *[1] * (stack.ndim - 1))
 
 
-def _check_options(device: Any, progress: Any = False) -> None:
-    # Tensor.to would take a dtype, or another tensor.
-    if isinstance(device, bool) or not isinstance(device, torch.device | str | int | None):
-        raise wrong_type("device", device, "a torch.device or its name")
+def _check_options(device: Any, progress: Any) -> None:
+    """Before planning, which may take long."""
+    check_device(device)
     check_flag("progress", progress)
 
 

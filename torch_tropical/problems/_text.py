@@ -17,7 +17,7 @@ from torch_tropical.problems._limits import MAX_WHOLE_SUM
 FilePath = str | os.PathLike[str]
 Number = float | Fraction
 NUMBER = re.compile(r"[-+]?\.?\d[\d.]*(e[-+]?\d+)?", re.IGNORECASE)
-# What spreadsheets put in a cell whose formula failed is no comment.
+# A spreadsheet's error values, such as #N/A, are not comments.
 _COMMENT = re.compile(r"#(?!N/A\b|NAME\?|(DIV/0|NULL|NUM|REF|VALUE)!)")
 _COMMENT_LINE = re.compile(r"\s*(%|[cC]\b)")
 _SPACED_NUMBERS = re.compile(r"\s*[-+.\d]+\s+[-+.\d]")
@@ -162,7 +162,7 @@ def _quoted_cells(line: str) -> list[str]:
 
 @contextlib.contextmanager
 def lines_of(path: FilePath, takes_csv: bool = False) -> Iterator[Lines]:
-    """Puts the path and the current line in front of what the block finds wrong."""
+    """Puts the path and the current line in front of any error that the block raises."""
     from xopen import xopen  # It loads several decompressors, which most programs never need.
 
     with xopen(path, "rb", threads=0) as file:
@@ -198,7 +198,7 @@ def weight(field: str) -> Number:
 
 
 def number_in(field: str) -> Number:
-    """NaN if it is none, and an int if it is whole, so that sums stay exact.
+    """NaN if it is no number, and an int if it is whole, so that sums stay exact.
 
     NumPy and spreadsheets write whole numbers as 3.0 or 3e+00. One that is written so, and has more
     digits than a float holds, is a Fraction: an integer only if the sum of all weights allows it.

@@ -19,11 +19,12 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
+INCLUDE = Path(__file__).parents[2] / "include"  # The build copies the kernel headers here.
 MOST_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_DRAFT_SUFFIX = ".draft"
-# An entry, or a draft that a killed process left behind.
-_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}(\w+\{_DRAFT_SUFFIX})?")
+_TEMPORARY_SUFFIX = ".draft"
+# An entry, or a temporary file that a killed process left behind.
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}(\w+\{_TEMPORARY_SUFFIX})?")
 # By the start of an entry's name, so that threads that need the same kernel compile it once.
 _LOCKS: dict[str, threading.Lock] = {}
 os.register_at_fork(after_in_child=_LOCKS.clear)  # The threads that hold them stay behind.
@@ -116,13 +117,13 @@ def _read(path: Path) -> bytes | None:
 
 
 def _save(path: Path, content: bytes) -> None:
-    descriptor, draft = tempfile.mkstemp(_DRAFT_SUFFIX, path.name, path.parent)
+    descriptor, temporary = tempfile.mkstemp(_TEMPORARY_SUFFIX, path.name, path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(content + _checksum(path, content))
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
 
 
 def _prune(folder: Path) -> None:
@@ -136,17 +137,13 @@ def _prune(folder: Path) -> None:
     for _, size, path in sorted(files, reverse=True):
         total += size
         # The checksum tells an entry from another program's file that is named by a hash.
-        if total > MOST_BYTES and (path.suffix == _DRAFT_SUFFIX or _read(path) is not None):
+        if total > MOST_BYTES and (path.suffix == _TEMPORARY_SUFFIX or _read(path) is not None):
             path.unlink(missing_ok=True)
-
-
-# The build copies the kernel headers here.
-INCLUDE = Path(__file__).parents[2] / "include"
 
 
 @cache
 def digest_of_headers() -> str:
-    """Two builds of one version may differ."""
+    """Part of each key, because two builds of one version may differ."""
     headers = sorted(path for path in INCLUDE.rglob("*") if path.suffix in (".h", ".cuh"))
     if not headers:
         raise RuntimeError(f"the kernel headers are not in {INCLUDE}. Reinstall torch_tropical")

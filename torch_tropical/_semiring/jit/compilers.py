@@ -15,6 +15,8 @@ from torch_tropical._semiring.jit.cache import INCLUDE
 
 # The libraries are built with these too.
 _FLAGS = json.loads(Path(__file__).with_name("flags.json").read_text())
+# The driver may read a binary as late as the kernel's first launch on each device.
+_LOADED: list[bytes] = []
 
 
 class HostCompiler:
@@ -30,7 +32,7 @@ class HostCompiler:
             )
         flags = ["-std=c++20", "-O3", "-fno-math-errno", "-shared", *_FLAGS["host"].split()]
         self._command = [program, *options, *flags, *_FLAGS[instruction_set].split()]
-        # Asking for its version would start a process.
+        # The compiler's size and date identify it, since asking for its version starts a process.
         file = Path(program).resolve()
         status = file.stat()
         made = f"{file} {status.st_size} {status.st_mtime_ns}"
@@ -67,10 +69,6 @@ class HostCompiler:
             return ctypes.c_size_t.in_dll(loaded, "kernel").value
 
 
-# The driver may read a binary as late as the kernel's first launch on each card.
-_LOADED: list[bytes] = []
-
-
 def _result(status: Any, *values: Any) -> Any:
     if status != 0:
         raise RuntimeError(f"a semiring's CUDA kernel could not be made: {status.name}")
@@ -94,12 +92,12 @@ class Nvrtc:
         self._nvrtc = nvrtc
         # A fused multiply-add would round differently from PyTorch, and from one loop to the next.
         self._flags = ["-std=c++20", "-default-device", "-device-int128", "-fmad=false"]
-        # For a card that this NVRTC does not know, the driver compiles the PTX of an earlier one.
-        card = int(architecture.removeprefix("sm_"))
-        earlier = [x for x in known if x < card]
-        self._makes_ptx = card not in known and bool(earlier)
+        # For a GPU that this NVRTC does not know, the driver compiles the PTX of an earlier one.
+        capability = int(architecture.removeprefix("sm_"))
+        earlier = [x for x in known if x < capability]
+        self._makes_ptx = capability not in known and bool(earlier)
         self._flags.append(
-            f"-arch=compute_{max(earlier)}" if self._makes_ptx else f"-arch=sm_{card}"
+            f"-arch=compute_{max(earlier)}" if self._makes_ptx else f"-arch=sm_{capability}"
         )
         self.identity = [f"NVRTC {version}", *self._flags]
 
@@ -126,7 +124,7 @@ class Nvrtc:
 
     @staticmethod
     def load(binary: bytes) -> int:
-        """The handle of the one kernel in a cubin or PTX, for every card of that architecture."""
+        """The handle of the one kernel in a cubin or PTX, for every GPU of that architecture."""
         # cuda.bindings.driver first looks up every function, which compute-sanitizer reports.
         driver, library, kernel = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t()
         _LOADED.append(binary)

@@ -35,6 +35,8 @@ def _compile(text: str, dtype: torch.dtype, target: str, order: int, kernel: str
 
 
 def _register(name: str, answer: Callable[..., tuple[int, ...]]) -> None:
+    """The schema returns text: the numbers, or "!" and the message of an error."""
+
     def kernel(*arguments: Any) -> str:
         try:
             return " ".join(map(str, answer(*arguments)))

@@ -4,7 +4,7 @@ import enum
 
 import torch
 
-from torch_tropical._dtypes import nearest
+from torch_tropical._dtypes import HALVES, nearest, widened_dtype
 from torch_tropical._semiring.definition import FIRST_INPUT, Definition
 from torch_tropical._semiring.program import CONSTANT, INPUT, Builder, Program, Value, as_number
 
@@ -41,7 +41,7 @@ def source_of(definition: Definition, dtype: torch.dtype, order: OperandOrder, h
     members = [_function("apply", score, dtype, is_compared=definition.addition != "function")]
     cost = _cost(score)
     if isinstance(definition.add, Program):
-        wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
+        wide = widened_dtype(dtype) if dtype.is_floating_point else dtype
         zero = f"jit::Arithmetic<Entry, V>::constant({_bits(definition.zero, dtype)})"
         members.append(_function("add", addition := definition.sum(dtype), wide))
         members.append(f"  template <class V> static TT_INLINE V zero() {{ return {zero}; }}")
@@ -102,7 +102,7 @@ def _for_values_only(build: Builder, name: str, *arguments: Value) -> Value:
 
 
 def _negated(build: Builder, value: Value) -> Value:
-    """Inside the last operation where that can be, so that the program still ends in it."""
+    """Pushes the negation into the last operation if it can, so that the program ends in that."""
     arguments = [build.values[position] for position in value.step.arguments]
     match value.step.name:
         case "add":
@@ -135,7 +135,7 @@ def _cost(program: Program) -> int:
 def _bits(number: float, dtype: torch.dtype) -> str:
     """The argument of Arithmetic::constant."""
     if dtype.is_floating_point:
-        wide = torch.promote_types(dtype, torch.float32)
+        wide = widened_dtype(dtype)
         rounded = torch.tensor(float(number), dtype=torch.float64, device="cpu").to(dtype).to(wide)
         number = rounded.view(torch.int64 if wide == torch.float64 else torch.int32).item()
     return f"Size({int(nearest(number, dtype)) % 2**64:#x}ULL)"
@@ -149,8 +149,7 @@ def _function(
     def argument(position: int, user: str) -> str:
         step = program.steps[position]
         if step.name == CONSTANT:
-            is_wide = dtype.is_floating_point and dtype.itemsize < 4
-            own = torch.float32 if is_wide and user in _TAKE_WIDE_CONSTANTS else dtype
+            own = torch.float32 if dtype in HALVES and user in _TAKE_WIDE_CONSTANTS else dtype
             return f"A::constant({_bits(as_number(step.number), own)})"
         return f"x{step.number}" if step.name == INPUT else f"v{position}"
 
