@@ -1,6 +1,6 @@
-// The steps of which a user's functions are made, with the results of PyTorch's operators on the
-// dtype T. V is a number that holds every T or, on the CPU, a vector of such numbers. Integers
-// also have saturating steps, whose names start with `sat`.
+// The operations that a user's semiring is traced into, with the results of PyTorch's operators on
+// the dtype T. V is a number that holds every T or, on the CPU, a vector of such numbers. Integers
+// also have saturating operations, whose names start with `sat`.
 #pragma once
 
 #include "core/scoring.h"
@@ -21,7 +21,7 @@
 namespace tropical::jit {
 
 #ifdef __CUDACC__
-__constant__ int unknown_zero;  // To the compiler, since the host could write it.
+__constant__ int unknown_zero;  // The compiler cannot fold it, since the host could write it.
 #endif
 
 template <class V>
@@ -42,7 +42,7 @@ struct LanesOf<V> {
 #endif
 
 // NOLINTBEGIN(misc-redundant-expression): comparing a value with itself tests for NaN.
-template <class T, class V, bool ByMultiplier = false>
+template <class T, class V, bool ByFma = false>
 class Arithmetic {
   using S = typename LanesOf<V>::Lane;
   using Bits = typename LanesOf<V>::Bits;
@@ -50,7 +50,7 @@ class Arithmetic {
   static constexpr int kWidth = 8 * sizeof(T);
 
  public:
-  // Of a float constant, the bits of its value as a Widened<T>.
+  // `bits` is an integer's value, or the bit pattern of a float as a Widened<T>.
   static TT_INLINE V constant(long long bits) {
     if constexpr (!kIsFloat<T>) {
       return static_cast<S>(bits) - V{};
@@ -99,7 +99,7 @@ class Arithmetic {
     return ((opaque(x) > opaque(y)) | (x != x)) ? opaque(x) : opaque(y);
   }
 
-  // A truth is a bool, or a mask of lanes.
+  // A comparison gives a bool, or a mask of lanes.
   static TT_INLINE auto lt(V x, V y) { return x < y; }
   static TT_INLINE auto le(V x, V y) { return x <= y; }
   static TT_INLINE auto eq(V x, V y) { return x == y; }
@@ -227,7 +227,7 @@ class Arithmetic {
   template <int Sign>
   static TT_INLINE V sum(V x, V y) {
 #ifndef __CUDACC__
-    if constexpr (ByMultiplier && kIsFloat<T>) return cpu::add_by_multiplier<Sign>(x, y);
+    if constexpr (ByFma && kIsFloat<T>) return cpu::add_by_fma<Sign>(x, y);
 #endif
     return V(Sign > 0 ? Wrapping(x) + Wrapping(y) : Wrapping(x) - Wrapping(y));
   }

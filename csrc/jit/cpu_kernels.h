@@ -15,18 +15,13 @@ namespace {
 
 using UserEntry = UserScoring::Entry;
 
-// Sums, and maxima that pass over NaN.
-template <class Operation, class T>
-struct BareTerms : ExactTerms<Operation, T, Packed<T>> {
+// Quicker than ExactTerms, because its maximum drops NaN.
+template <class Operation, class T, class S = Packed<T>>
+struct BareTerms : ExactTerms<Operation, T, S> {
   static constexpr bool kQuick = UserOperation::kIsLight;
 
-  template <class V>
-  static TT_INLINE V fold(V term, V so_far) {
-    if constexpr (kSums<Operation>) {
-      return Operation::add(so_far, term);
-    } else {
-      return larger(term, so_far);
-    }
+  static TT_INLINE Vector<S> fold(Vector<S> term, Vector<S> best) {
+    return kSums<Operation> ? ExactTerms<Operation, T, S>::fold(term, best) : larger(term, best);
   }
 };
 
@@ -37,7 +32,7 @@ void fold_user_strip(Block& block) {
     block.template fold_tiles<WithIndices>(bare);
   } else {
 #ifdef TT_X86
-    // A maximum that passes over a NaN raises this flag, and folding the strip again mends it.
+    // A maximum that drops a NaN raises the invalid flag. The strip is then folded again, exactly.
     if constexpr (Operation::kIsLight) {
       const unsigned status = _mm_getcsr();
       _mm_setcsr(status & ~_MM_EXCEPT_INVALID);
@@ -66,12 +61,7 @@ void multiply_user_job(const Job& job) {
 // A BlockKernel.
 template <int Chosen, bool WithIndices, class Operation = UserOperation>
 void multiply_user_block(const Product& product, Method method, const Block& block, char* scratch) {
-  const Job job{product,
-                block,
-                method.lanes,
-                Operation::kMinimizes,
-                Operation::kZeroIsNoPath,
-                *reinterpret_cast<Buffers*>(scratch)};
+  const Job job = make_job<Operation>(product, block, method.lanes, Operation::kMinimizes, scratch);
   if constexpr (kSums<Operation>) {
     run_block(job, multiply_user_job<CascadedUserSum, Operation, Kernel(Chosen)>);
   } else if constexpr (WithIndices) {

@@ -1,4 +1,4 @@
-// The Viterbi algorithm on the CPU. It keeps every alpha but no predecessors: the way back finds
+// The Viterbi algorithm on the CPU. It keeps every alpha but no predecessors: the traceback finds
 // the one that it needs at each step.
 #include <algorithm>
 #include <cfenv>
@@ -22,8 +22,15 @@ class RoundingUp {
   int before_ = std::fegetround();
 };
 
+// A size that would overflow becomes one that no allocator grants.
+template <class Score>
+Score* allocate_matrices(const Host& host, Size count, Size rows, Size columns) {
+  const double bytes = real(count) * real(rows) * real(columns) * sizeof(Score);
+  return static_cast<Score*>(host.allocate(static_cast<Size>(min(bytes, 0x1p62))));
+}
+
 // Computes the alphas of a whole batch, with one max-plus product a step.
-// Score is float for the first pass of sequences.h, or double.
+// Score is float for the first pass that chain/sequences.h describes, or double.
 template <class T, class Score>
 class AlphaProducts {
  public:
@@ -44,12 +51,12 @@ class AlphaProducts {
       if (bytes > capacity) scratch = host_.allocate(capacity = bytes);
       return scratch;
     };
-    const Host frugal_host{host_.isa, host_.threads,
-                           [this](int workers, const auto& body) { run_workers(workers, body); },
-                           reuse};
+    const Host step_host{host_.isa, host_.threads,
+                         [this](int workers, const auto& body) { run_workers(workers, body); },
+                         reuse};
     add_emissions(0);
     for (Size step = 1; step < longest; ++step) {
-      multiply(product_into(step), {.pruning = When::kNever}, frugal_host);
+      multiply(product_into(step), {.pruning = When::kNever}, step_host);
       add_emissions(step);
     }
   }
@@ -68,8 +75,8 @@ class AlphaProducts {
   template <class Visit>
   void for_each_row(Size rows, const Visit& visit) const {
     constexpr double kEntriesPerWorker = 3e4;
-    const int workers = useful_workers(
-        host_, static_cast<double>(rows) * static_cast<double>(problem_.states), kEntriesPerWorker);
+    const int workers =
+        useful_workers(host_.threads, real(rows) * real(problem_.states), kEntriesPerWorker);
     run_workers(workers, [&](int worker) {
       const Size end = rows * (worker + 1) / workers;
       for (Size row = rows * worker / workers; row < end; ++row) visit(row);
@@ -123,7 +130,7 @@ class AlphaProducts {
       return operand(first, states, all.to_stride, all.from_stride, all.family_stride);
     } else {
       // The product takes one dtype, and would round each term to it.
-      if (step == 1) wide_ = static_cast<Score*>(host_.allocate(wide_bytes()));
+      if (step == 1) wide_ = allocate_matrices<Score>(host_, families_, states, states);
       if (step == 1 || all.step_stride != 0) {
         for_each_row(families_ * states, [&](Size row) {
           const T* const from =
@@ -134,13 +141,6 @@ class AlphaProducts {
       }
       return operand(wide_, states, 1, states, states * states);
     }
-  }
-
-  // A size that no allocator grants stands in for one that overflows.
-  Size wide_bytes() const {
-    const auto states = static_cast<double>(problem_.states);
-    return static_cast<Size>(
-        min(static_cast<double>(families_) * states * states * sizeof(Score), 0x1p62));
   }
 
   Operand operand(const Score* data, Size lines, Size line_stride, Size k_stride,
@@ -161,7 +161,7 @@ int workers_for(const Sequences& sequences, const Host& host) {
   constexpr double kTermsPerWorker = 3e4;
   const double terms = real(sequences.count) * real(sequences.steps) * real(sequences.states) *
                        real(sequences.states);
-  return static_cast<int>(min<Size>(useful_workers(host, terms, kTermsPerWorker), sequences.count));
+  return useful_workers(host.threads, terms, kTermsPerWorker, sequences.count);
 }
 
 // The first i whose term accounts for `best`.
@@ -200,16 +200,10 @@ Size trace_back(const Decoding& problem, Size sequence, const Score* alphas, Siz
   return path_length;
 }
 
-// A size that no allocator grants stands in for one that overflows.
-void* allocate_alphas(const Sequences& problem, Size sequences, Size bytes, const Host& host) {
-  const double count = real(sequences) * real(problem.steps) * real(problem.states);
-  return host.allocate(static_cast<Size>(min(count * real(bytes), 0x1p62)));
-}
-
 template <class T>
 void decode_one_by_one(const Decoding& problem, const Host& host) {
   const int workers = workers_for(problem, host);
-  auto* const all = static_cast<double*>(allocate_alphas(problem, workers, sizeof(double), host));
+  auto* const all = allocate_matrices<double>(host, workers, problem.steps, problem.states);
   std::vector<WideMatrix> matrices(workers);
   const auto fill = for_isa(host.isa, []<Isa I> { return &fill_alphas<I>; });
   run_tasks(host, workers, problem.count, [&](int worker, Size sequence) {
@@ -219,11 +213,10 @@ void decode_one_by_one(const Decoding& problem, const Host& host) {
   });
 }
 
-// Calls conclude(sequence, alphas) for each sequence.
+// Computes all alphas, and then calls conclude(sequence, alphas) for each sequence.
 template <class T, class Score, class Conclude>
 void run_products(const Decoding& problem, const Host& host, const Conclude& conclude) {
-  auto* const alphas =
-      static_cast<Score*>(allocate_alphas(problem, problem.count, sizeof(Score), host));
+  auto* const alphas = allocate_matrices<Score>(host, problem.count, problem.steps, problem.states);
   AlphaProducts<T, Score>(problem, alphas, host).fill();
   run_tasks(host, workers_for(problem, host), problem.count,
             [&](int /*worker*/, Size sequence) { conclude(sequence, alphas); });

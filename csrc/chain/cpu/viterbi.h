@@ -1,4 +1,4 @@
-// The Viterbi algorithm on the CPU.
+// The Viterbi algorithm on the CPU, and what it shares with its kernel in few_states.cpp.
 #pragma once
 
 #include "chain/sequences.h"
@@ -7,8 +7,6 @@
 namespace tropical::cpu {
 
 void decode(const Decoding& decoding, const Host& host);
-
-// What decoding shares with its loop for few states, which is compiled for each instruction set.
 
 // The largest of term(0) ... term(count - 1), or NaN. It has no branch to mispredict.
 template <class Term>
@@ -31,7 +29,7 @@ struct WideMatrix {
   bool is_below_infinity;  // Whether it is free of NaN and +inf.
 };
 
-// Computes one sequence's alphas, as steps x states. It is in few_states.cpp.
+// Computes one sequence's alphas, as steps x states.
 template <Isa>
 void fill_alphas(const Sequences& sequences, Size sequence, WideMatrix& matrix, double* alphas);
 

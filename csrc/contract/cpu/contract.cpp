@@ -1,4 +1,4 @@
-// Runs a job on the CPU: the Kernels of contract/run.h.
+// The CPU's generic reduction and copy, from which contract/run.h builds every job.
 #include "contract/cpu/contract.h"
 #include "contract/cpu/lanes.h"
 #include "contract/cpu/merge_splits.h"
@@ -10,8 +10,8 @@ namespace {
 constexpr double kWorkPerWorker = 1 << 13;
 
 struct RunPlan {
-  bool shares_left;
-  Size results;  // In one run.
+  bool shares_left;  // Whether a run's results differ only in their columns.
+  Size results;      // In one run.
   Size splits;
 };
 
@@ -39,7 +39,7 @@ struct Kernels {
     const Size tasks = space.results() / columns * across * plan.splits;
     State* const partials =
         plan.splits == 1 ? nullptr : workspace.take<State>(plan.splits * space.results());
-    share_out(host, real(space.results()) * real(terms) / kWorkPerWorker, tasks, [&](Size task) {
+    parallel_for(host, real(space.results()) * real(terms) / kWorkPerWorker, tasks, [&](Size task) {
       const auto [number, split] = divide(task, plan.splits);
       const Size line = number / across;
       const Size first = number % across * plan.results;
@@ -77,7 +77,7 @@ struct Kernels {
     const auto& space = entries.space;
     const Size across = ceil_div(space.counts[contract::kColumns], kLanes);
     const Size patches = ceil_div(space.counts[contract::kRows], kPatchRows) * across;
-    share_out(host, real(space.results()) / kWorkPerWorker, patches, [&](Size patch) {
+    parallel_for(host, real(space.results()) / kWorkPerWorker, patches, [&](Size patch) {
       const Size first_column = patch % across * kLanes;
       const Size columns = min<Size>(kLanes, space.counts[contract::kColumns] - first_column);
       contract::AllOffsets table[kLanes];
@@ -103,7 +103,7 @@ struct Kernels {
   }
 
   // Independent of the number of threads, so that results are too.
-  RunPlan plan_runs(const contract::Layout& layout, Size sum_bytes) const {
+  RunPlan plan_runs(const contract::Layout& layout, Size state_bytes) const {
     constexpr Size kEnoughTasks = 64;
     constexpr Size kShortestSplit = 1 << 12;
     const Size terms = layout.count(contract::kTerms);
@@ -118,7 +118,7 @@ struct Kernels {
     RunPlan plan{is_forced ? workspace.method == contract::Method::kTiled : is_large,
                  min<Size>(results, along_terms ? kLanes / 8 : kLanes), 1};
     plan.splits = min(kEnoughTasks * plan.results / results, terms / kShortestSplit);
-    if (!workspace.has_room(real(2 * plan.splits * results * sum_bytes))) plan.splits = 1;
+    if (!workspace.has_room(real(2 * plan.splits * results * state_bytes))) plan.splits = 1;
     if (workspace.split) plan.splits = workspace.split == When::kAlways ? 3 : 1;
     plan.splits = max<Size>(plan.splits, 1);
     return plan;

@@ -10,8 +10,8 @@ namespace tropical::cpu {
 template <class S>
 constexpr contract::Costs kLogCosts{is_same_v<S, float> ? 4 : 6, 0.05, 12, 2e4};
 
-// The framework's real product. In float64 it heeds no setting of precision, and its long sums are
-// exact enough. It is never split.
+// PyTorch's matmul. In float64 no precision setting affects it, and its long sums are accurate
+// enough that they need no splitting.
 using RealProduct = void (*)(const contract::Panels<double>& panels);
 
 void run(const contract::Job& job, const contract::Workspace& workspace, RealProduct multiply,

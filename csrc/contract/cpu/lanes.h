@@ -38,7 +38,7 @@ class StructOfArrays {
   alignas(64) Word columns_[kWords][Length];
 };
 
-// Goes through a group of axes in order, which is cheaper than locating each point anew.
+// An odometer over a group of axes, which is cheaper than locating each point anew.
 template <int Arrays>
 class Cursor {
  public:
@@ -93,6 +93,7 @@ TT_INLINE void add_in_lanes(const Reduction& reduction, Lanes<Reduction>& lanes,
   }
 }
 
+// Only this loop is compiled for each instruction set.
 template <class Reduction>
 using Adder = void (*)(const Reduction&, Lanes<Reduction>&, int);
 
@@ -121,7 +122,7 @@ Adder<Reduction> adder_for([[maybe_unused]] Isa isa) {
   };
 }
 
-// Up to kLanes results. Where they are fewer, several lanes take turns at the terms of each.
+// Reduces up to kLanes results. Where they are fewer, a team of lanes shares the terms of each.
 template <class Reduction>
 class Run {
   using At = Offsets<Reduction::kArrays>;

@@ -1,4 +1,4 @@
-// The CPU's one merge of split terms. SplitReduction in contract/reduction.h shows what it takes.
+// Merges the partial states of split terms. contract/reduction.h's SplitReduction shows a Split.
 #pragma once
 
 #include "core/scalar.h"

@@ -12,11 +12,9 @@ namespace {
 // One exponential of a vector is quicker than merging the lanes in pairs.
 template <class S>
 TT_INLINE Normalizer<S> sum_of_lanes(const LogSum<Vector<S>>& lanes) {
-  const auto largest = [](Vector<S> all) TT_INLINE_LAMBDA {
-    return reduce(all, [](Vector<S> x, Vector<S> y) TT_INLINE_LAMBDA { return larger(x, y); });
-  };
-  const S high = largest(lanes.shift.high);
-  const S low = largest(lanes.shift.high == high ? lanes.shift.low : broadcast(lowest<S>()));
+  const S high = reduce(lanes.shift.high, larger<Vector<S>>);
+  const S low = reduce(lanes.shift.high == high ? lanes.shift.low : broadcast(lowest<S>()),
+                       larger<Vector<S>>);
   const Vector<S> gaps = lanes.shift.minus({broadcast(high), broadcast(low)});
   return {{high, low},
           reduce(lanes.scaled.total() * quick_exponential(gaps),
@@ -97,6 +95,7 @@ class LineTerms {
     return reduce(Raw::Terms::rounded(Lanes::score(state)), Raw::add);
   }
 
+  // The first k from `start` on whose term attains `best`.
   TT_INLINE Size find(S best, Size start) const {
     const Size last = max<Size>(count_ - kWidth, 0);
     for (Size k = min(start, last);; k = min(k + kWidth, last)) {
@@ -132,7 +131,7 @@ TT_OUTLINE void multiply_along_k(const Job& job) {
   const Slots slots = job.slots(states.pitch);
   start_states<R>(job);
 
-  // The last bits of a sum depend on its slabs, so those must not follow the threads' blocks.
+  // A sum's rounding depends on its slabs, so their depth must not depend on the threads' blocks.
   const auto lines = [](const Operand& operand, Range own) {
     if (operand.k_stride == 1) return Size{1};
     return One::kIdempotent ? own.count : min(operand.lines, kMaxStagedLines);

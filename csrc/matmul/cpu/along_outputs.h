@@ -28,17 +28,17 @@ struct RunWork {
   Patch shape;
   Range k;
   Size terms;     // Of all slabs.
-  bool resumes;   // From the states.
-  bool finishes;  // An idempotent reducer then writes the outputs, and not the states.
+  bool resumes;   // Whether the states hold earlier terms or an addend.
+  bool finishes;  // In the last slab an idempotent reducer writes straight to the outputs.
   bool minimizes;
   States<Widened<T>> states;
   Outputs<T> outputs;
   Prefetcher prefetcher;
 };
 
-// Takes some vectors of a run through the slab, from `lane` on. Several at a time hide the latency
-// of an addition, and share the work on `y`. At a ragged end they reach back over lanes that are
-// `done`, which only an idempotent reducer may ignore.
+// Adds the slab's terms to some vectors of a run, from `lane` on. Several at a time hide the
+// latency of an addition, and share the work on `y`. At a ragged end they overlap the lanes before
+// `done`, which already have these terms. Only an idempotent reducer may add them again.
 template <class Lanes, bool SharedY, Size Vectors, class T>
 TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size lane, Size done) {
   using S = Widened<T>;
@@ -72,7 +72,6 @@ TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size
     }
   }
 
-  const OutputRun<T> run = work.outputs.run(inner, outer);
 #pragma GCC unroll 4
   for (Size v = 0; v < Vectors; ++v) {
     if constexpr (!Lanes::kIdempotent) {
@@ -82,11 +81,12 @@ TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size
       }
     } else if (work.finishes) {
       if constexpr (kHasIndex<Lanes>) {
-        run.write_values(at(v), states[v].score);
-        run.write_indices(at(v), states[v].score, resize<int>(states[v].k));
+        work.outputs.write_values(at(v), inner, outer, states[v].score);
+        work.outputs.write_indices(at(v), inner, outer, states[v].score, resize<int>(states[v].k));
       } else {  // Writing a float rounds it anyway.
         using Terms = typename decltype(lanes.scoring)::Terms;
-        run.write_values(at(v), kIsFloat<T> ? states[v] : Terms::rounded(states[v]));
+        work.outputs.write_values(at(v), inner, outer,
+                                  kIsFloat<T> ? states[v] : Terms::rounded(states[v]));
       }
       continue;
     }
@@ -111,7 +111,7 @@ TT_OUTLINE void fold_runs(const RunWork<T>& shared_work) {
   }
 }
 
-// One operand's part in a block.
+// One operand's part in a block, read in place or staged in a buffer a slab at a time.
 template <class T>
 class Factor {
   static constexpr Size kWidth = kLanes<Widened<T>>;
@@ -163,16 +163,8 @@ class Factor {
   bool varies_with_inner_;
 };
 
-inline void prefetch_outputs(const Job& job, Prefetcher& prefetcher) {
-  const Product& product = job.product;
-  if (job.outputs().lanes.stride == 1 || product.values == nullptr) return;
-  prefetcher.add(product.values, job.first_output(), size_of(product.dtype), job.outputs());
-  if (!job.wants_indices()) return;
-  prefetcher.add(product.indices.data, job.first_output(), product.indices.bytes, job.outputs());
-}
-
-// The reducer only enters through these functions, so all share this loop. `write` is null if
-// `fold` writes the outputs.
+// Takes the reducer as function pointers, so that it is compiled once for each dtype. `write` is
+// null if `fold` writes the outputs.
 template <class T>
 TT_OUTLINE void fold_block(const Job& job, void (*start)(const Job&),
                            void (*fold)(const RunWork<T>&), void (*write)(const Job&)) {
@@ -203,7 +195,9 @@ TT_OUTLINE void fold_block(const Job& job, void (*start)(const Job&),
           kEntriesInCache) {
     x.prefetch_next_block(product.k, work.prefetcher);
     y.prefetch_next_block(product.k, work.prefetcher);
-    prefetch_outputs(job, work.prefetcher);
+    if (work.shape.lanes.stride != 1 && product.values != nullptr) {
+      job.prefetch_outputs(work.prefetcher);
+    }
   }
   for (Size first_k = 0; first_k < product.k; first_k += depth) {
     work.k = {first_k, min(depth, product.k - first_k)};

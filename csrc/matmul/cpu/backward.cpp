@@ -1,5 +1,5 @@
-// A task owns a tile of the gradient, and sums all that it receives in order. So threads never
-// meet, and the result does not depend on how many there are.
+// The backward pass. A task owns a tile of the gradient, and sums all that it receives in order. So
+// there are no atomics, and the result does not depend on the number of threads.
 #include <algorithm>
 
 #include "contract/cpu/merge_splits.h"
@@ -14,8 +14,7 @@ class Backward {
   using Sum = Widened<T>;
 
  public:
-  using SumTile = void(const Scatter&, bool minimizes, const GradientTile&, Sum* sums,
-                       Size k_stride);
+  using SumTile = decltype(sum_tile<Plus, T, int>);
 
   Backward(const Scatter& scatter, bool minimizes, SumTile* sum_tile, const Host& host)
       : scatter_(scatter),
@@ -39,8 +38,7 @@ class Backward {
  private:
   int workers_for(Size work, Size tasks) const {
     constexpr double kEntriesPerWorker = 1 << 14;
-    return static_cast<int>(
-        min<Size>(useful_workers(host_, static_cast<double>(work), kEntriesPerWorker), tasks));
+    return useful_workers(host_.threads, real(work), kEntriesPerWorker, tasks);
   }
 
   T* corner(const GradientTile& tile) const {

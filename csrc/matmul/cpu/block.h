@@ -58,7 +58,7 @@ struct Method {
 
 // Kernels count k in 32 bits, so a longer one is always split.
 constexpr Size kMaxDepth = Size{1} << 30;
-// The most scores that a vector of the kernels that read in place holds, on any instruction set.
+// The most lanes of a vector in the narrow kernels (along k and along outputs), with AVX-512.
 constexpr Size kMaxLanes = 16;
 // Those kernels work on this many entries and outputs at a time, which stay in the cache.
 constexpr Size kPatchEntries = 4096;
@@ -79,9 +79,12 @@ constexpr Size kStripColumns = 4 * kColumnUnit;
 constexpr Size kLinePitch = kSlabDepth + 16;
 constexpr Size kResultPitch = kStripColumns + 16;
 
-// The bytes of a score in the packed kernel. One of or_and holds 32 values of k.
+// sizeof(Widened<T>)
+TT_INLINE constexpr Size score_size_of(Dtype dtype) { return max(size_of(dtype), 4); }
+
+// sizeof(Packed<T>), a score in the packed kernel.
 TT_INLINE constexpr Size packed_size_of(Dtype dtype) {
-  return is_float(dtype) || dtype == Dtype::kBool ? max(size_of(dtype), 4) : max(size_of(dtype), 2);
+  return max(size_of(dtype), is_float(dtype) || dtype == Dtype::kBool ? 4 : 2);
 }
 
 // The start of each thread's scratch memory.
@@ -94,7 +97,7 @@ struct Buffers {
   Buffer indices;
   Size batch_offsets[2][kMaxBlockBatches];
   const char* prefetches[kMaxPrefetches];
-  Buffer states[2];  // One for each number of a reducer's State. Any more lie behind these.
+  Buffer states[2];  // One for each number of a State. A log-sum's other two follow the struct.
 };
 
 // Byte offsets of what the packed kernel keeps behind the Buffers. Each is a multiple of 64.
@@ -111,7 +114,7 @@ struct PackedLayout {
     const Size score = packed_size_of(product.dtype);
     const Size padded_rows = round_up(block_rows, kRowUnit);
     const Size results = padded_rows * ceil_div(block_columns, kStripColumns) * kResultPitch;
-    const bool indexed = product.indices.data != nullptr;
+    const bool indexed = product.wants_indices();
     strip = rows + padded_rows * kLinePitch * score;
     column_lines = strip + kStripColumns * kLinePitch * score;
     scores = column_lines + (indexed ? kPanelBytes * kLinePitch : 0);

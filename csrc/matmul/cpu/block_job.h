@@ -7,7 +7,7 @@
 namespace tropical::cpu {
 namespace {
 
-// Where each output of a block lies in its results.
+// Where each output of a block lies in the kernel's accumulators.
 struct Slots {
   Size batch_step;
   Size row_step;
@@ -27,7 +27,13 @@ struct Job {
   bool zero_is_no_path;
   Buffers& buffers;
 
-  TT_INLINE bool wants_indices() const { return product.indices.data != nullptr; }
+  TT_INLINE bool wants_indices() const { return product.wants_indices(); }
+
+  // The thread's scratch memory, so many bytes from its start.
+  template <class Item>
+  TT_INLINE Item* scratch(Size offset) const {
+    return reinterpret_cast<Item*>(reinterpret_cast<char*>(&buffers) + offset);
+  }
 
   // The block's part of a tensor that is shaped like the output.
   TT_INLINE Patch patch(Lanes batches, Size row_stride, Size column_stride) const {
@@ -47,6 +53,12 @@ struct Job {
     return patch({block.batches.count, product.a.lines * product.b.lines}, product.b.lines, 1);
   }
 
+  TT_INLINE void prefetch_outputs(Prefetcher& prefetcher) const {
+    prefetcher.add(product.values, first_output(), size_of(product.dtype), outputs());
+    if (!wants_indices()) return;
+    prefetcher.add(product.indices.data, first_output(), product.indices.bytes, outputs());
+  }
+
   // For runs of outputs() that lie `pitch` apart.
   TT_INLINE Slots slots(Size pitch) const {
     const Size matrix = outputs().inner.count * pitch;
@@ -55,6 +67,13 @@ struct Job {
   }
 };
 
+template <class Operation>
+TT_INLINE Job make_job(const Product& product, Block block, Axis lanes, bool minimizes,
+                       char* scratch) {
+  Buffers& buffers = *reinterpret_cast<Buffers*>(scratch);
+  return {product, block, lanes, minimizes, Operation::kZeroIsNoPath, buffers};
+}
+
 // How many of an operand's matrices, from `first` on, are one stride apart.
 inline Size evenly_spaced(const Operand& operand, Size first) {
   const BatchLayout& batch = operand.batch;
@@ -62,7 +81,7 @@ inline Size evenly_spaced(const Operand& operand, Size first) {
                                                    : batch.size(0) - first % batch.size(0);
 }
 
-// Runs the kernel on the block, in the runs of batches that it can take at once.
+// Runs the kernel on the block, cut wherever its batches stop being evenly spaced.
 inline TT_OUTLINE void run_block(Job job, void (*kernel)(const Job&)) {
   if (job.lanes == Axis::kBatches) return kernel(job);
   const Product& product = job.product;
@@ -76,8 +95,8 @@ inline TT_OUTLINE void run_block(Job job, void (*kernel)(const Job&)) {
   }
 }
 
-// Calls body(lane, inner, outer, slot in the results) for each vector of a patch. The last of a run
-// may overlap its neighbour.
+// Calls body(lane, inner, outer, slot in the accumulators) for each vector of a patch. The last of
+// a run may overlap its neighbour.
 template <Size Width, class Body>
 TT_INLINE void for_each_vector(const Patch patch, Size pitch, const Body& body) {
   const Size last = max<Size>(patch.lanes.count - Width, 0);
@@ -90,7 +109,7 @@ TT_INLINE void for_each_vector(const Patch patch, Size pitch, const Body& body) 
   }
 }
 
-// Calls body(position among the product's outputs, slot in the results) for each output.
+// Calls body(position among the product's outputs, slot in the accumulators) for each output.
 template <class Body>
 TT_INLINE void for_each_output(const Job& job, Size pitch, const Body& body) {
   const auto [batches, rows, columns] = job.block;
@@ -149,38 +168,12 @@ class Target {
   Runs<char> runs_{};
 };
 
-template <class T>
-class OutputRun {
-  using S = Widened<T>;
-
- public:
-  TT_INLINE OutputRun(void* values, Indices indices, Entries<T> entries, int no_path_index)
-      : entries_(entries),
-        values_(static_cast<T*>(values)),
-        indices_(indices),
-        no_path_index_(no_path_index) {}
-
-  TT_INLINE void write_values(Size lane, Vector<S> scores) const {
-    entries_.write(values_ + lane, scores);
-  }
-
-  TT_INLINE void write_indices(Size lane, Vector<S> scores, Vector<int, kLanes<S>> winners) const {
-    winners |= resize<int>(scores == lowest<T>()) & no_path_index_;
-    indices_.visit([&]<class Index>(Index* indices)
-                       TT_INLINE_LAMBDA { store_resized(indices + lane, winners); });
-  }
-
- private:
-  Entries<T> entries_;
-  T* values_;
-  Indices indices_;
-  int no_path_index_;
-};
-
-// The block has at most kPatchEntries outputs, counting those that fill up short runs.
+// Writes vectors of a block's values and indices, at their places in Job::outputs(). The block has
+// at most kPatchEntries outputs, counting the padding of short runs.
 template <class T>
 class Outputs {
-  static constexpr Size kWidth = kLanes<Widened<T>>;
+  using S = Widened<T>;
+  static constexpr Size kWidth = kLanes<S>;
 
  public:
   explicit TT_INLINE Outputs(const Job& job)
@@ -190,11 +183,15 @@ class Outputs {
         minimizes_(job.minimizes),
         no_path_index_(job.zero_is_no_path ? int{kNoWinner} : 0) {}
 
-  TT_INLINE OutputRun<T> run(Size inner, Size outer) const {
-    return {values_.run(inner, outer),
-            {indices_.run(inner, outer), indices_.bytes()},
-            Entries<T>(minimizes_),
-            no_path_index_};
+  TT_INLINE void write_values(Size lane, Size inner, Size outer, Vector<S> scores) const {
+    Entries<T>(minimizes_).write(static_cast<T*>(values_.run(inner, outer)) + lane, scores);
+  }
+
+  TT_INLINE void write_indices(Size lane, Size inner, Size outer, Vector<S> scores,
+                               Vector<int, kWidth> winners) const {
+    winners |= resize<int>(scores == lowest<T>()) & no_path_index_;
+    const Indices run{indices_.run(inner, outer), indices_.bytes()};
+    run.visit([&](auto* indices) TT_INLINE_LAMBDA { store_resized(indices + lane, winners); });
   }
 
   TT_INLINE void flush(const Job& job) const {

@@ -7,24 +7,24 @@ namespace tropical::cpu {
 namespace {
 
 template <template <class> class Reducer, class Operation, class T>
-void run_kernel(Reducer<Scoring<Operation, T>> reducer, Kernel kernel, Job job) {
-  job.minimizes = reducer.scoring.minimizes;
-  job.zero_is_no_path = Operation::kZeroIsNoPath;
+void run_kernel(Reducer<Scoring<Operation, T>> reducer, const Product& product, Method method,
+                const Block& block, char* scratch) {
+  const Job job =
+      make_job<Operation>(product, block, method.lanes, reducer.scoring.minimizes, scratch);
   if constexpr (decltype(reducer)::kIdempotent) {
-    if (kernel == Kernel::kPacked) return run_block(job, multiply_packed<Operation, T>);
+    if (method.kernel == Kernel::kPacked) return run_block(job, multiply_packed<Operation, T>);
   }
-  run_block(job, kernel == Kernel::kAlongK ? multiply_along_k<Reducer, Operation, T>
-                                           : multiply_along_outputs<Reducer, Operation, T>);
+  run_block(job, method.kernel == Kernel::kAlongK ? multiply_along_k<Reducer, Operation, T>
+                                                  : multiply_along_outputs<Reducer, Operation, T>);
 }
 
 }  // namespace
 
 template <Isa>
 void multiply_block(const Product& product, Method method, const Block& block, char* scratch) {
-  const Job job{product, block, method.lanes, false, false, *reinterpret_cast<Buffers*>(scratch)};
   visit_type(EntryTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
     visit_reducer<T>(product.semiring, product.wants_indices(),
-                     [&](auto reducer) { run_kernel(reducer, method.kernel, job); });
+                     [&](auto reducer) { run_kernel(reducer, product, method, block, scratch); });
   });
 }
 

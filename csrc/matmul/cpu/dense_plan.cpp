@@ -4,7 +4,6 @@
 #include "matmul/cpu/multiply.h"
 
 namespace tropical::cpu {
-
 namespace {
 
 // Estimates, in cycles, how long each method takes on one core. Only their ratios matter, and only
@@ -14,8 +13,8 @@ class Costs {
   Costs(const Product& product, int vector_bytes)
       : product_(product),
         vector_bytes_(vector_bytes),
-        lanes_(vector_bytes / max(size_of(product.dtype), 4)),
-        indexed_(product.indices.data != nullptr),
+        lanes_(vector_bytes / score_size_of(product.dtype)),
+        indexed_(product.wants_indices()),
         is_log_(product.semiring == kLog) {}
 
   double of(const Plan& plan) const {
@@ -24,8 +23,8 @@ class Costs {
   }
 
  private:
-  // To copy one entry of an operand into runs that it does not have. `adjacent` of them lie side by
-  // side in the other direction.
+  // To stage one entry in a buffer. Vectors can transpose it if enough entries are `adjacent` in
+  // the other direction.
   double staging(Size adjacent) const {
     return adjacent * size_of(product_.dtype) >= 16 ? 0.45 : 1.0;
   }
@@ -159,10 +158,10 @@ constexpr Method kMethods[] = {
     {Kernel::kAlongK, Axis::kBatches},
 };
 
-// The lanes take whatever room the buffers have left beside `runs` runs.
+// Cuts the axis of the lanes into the longest parts of which the buffers hold `runs` runs.
 Partition cut_lanes(Size length, Size runs, Size most) {
   const Size room = min(kPatchEntries / runs, most);
-  // Folds take vectors in pairs, and would repeat one beside an odd one out.
+  // The kernel takes vectors in pairs, so an odd number of them would waste one.
   const Size step = length > room && room >= 2 * kMaxLanes ? 2 * kMaxLanes : kMaxLanes;
   return {length, kMaxLanes, room / step * step};
 }
@@ -218,10 +217,10 @@ Plan plan_blocks(const Product& product, Method method) {
 bool should_split(const Product& product, const Plan& plan) {
   constexpr double kMergeCycles = 4;
   constexpr double kMergeShare = 0.05;
-  const double partials = static_cast<double>(product.outputs()) * plan.workers;
+  const double partials = real(product.outputs()) * plan.workers;
   const double partial_bytes = partials * (size_of(product.dtype) + 4);
-  const double operand_bytes = static_cast<double>(product.a.lines + product.b.lines) *
-                               static_cast<double>(product.k) * size_of(product.dtype);
+  const double operand_bytes =
+      real(product.a.lines + product.b.lines) * real(product.k) * size_of(product.dtype);
   return plan.blocks() < plan.workers && partial_bytes <= operand_bytes &&
          partials * kMergeCycles <= kMergeShare * plan.cycles / plan.workers;
 }
@@ -233,31 +232,27 @@ Size parts_of_k(const Product& product, const Plan& plan, std::optional<When> fo
   constexpr Size kEnoughTasks = 64;
   constexpr Size kShortestPart = 1 << 12;
   const Size most = max<Size>(product.k / kShortestPart, 1);
-  // That kernel adds each term to one plain sum, which loses digits as it grows.
+  // In that kernel one lane adds up all terms of an output, so a long sum would lose digits.
   if (product.user.sums && plan.method.kernel == Kernel::kAlongOutputs) return most;
   return max<Size>(min(kEnoughTasks / plan.blocks(), most), 1);
 }
 
+}  // namespace
+
 // Large blocks read the least per term, so they shrink only until the workers' shares are even.
-void shrink_blocks(Plan& plan) {
+void balance(Plan& plan) {
   constexpr Size kIdleOneIn = 16;
   while (true) {
     const Size tasks = plan.blocks() * plan.k.parts();
-    if ((round_up(tasks, plan.workers) - tasks) * kIdleOneIn <= tasks) return;
+    if ((round_up(tasks, plan.workers) - tasks) * kIdleOneIn <= tasks) break;
     Partition* longest = nullptr;
     for (Partition* cut : {&plan.batches, &plan.columns, &plan.rows}) {
       if (cut->can_refine() && (longest == nullptr || cut->longest() > longest->longest()))
         longest = cut;
     }
-    if (longest == nullptr) return;
+    if (longest == nullptr) break;
     longest->refine();
   }
-}
-
-}  // namespace
-
-void balance(Plan& plan) {
-  shrink_blocks(plan);
   plan.workers = static_cast<int>(min<Size>(plan.workers, plan.blocks() * plan.k.parts()));
 }
 
@@ -273,9 +268,8 @@ Plan choose_plan(const Product& product, Machine machine, Overrides forced) {
     if (candidate.cycles < plan.cycles) plan = candidate;
   }
 
-  constexpr double kCyclesPerWorker = 30000;  // Less work does not repay waking a thread.
-  plan.workers =
-      static_cast<int>(max(1.0, min<double>(machine.threads, plan.cycles / kCyclesPerWorker)));
+  constexpr double kCyclesPerWorker = 30000;
+  plan.workers = useful_workers(machine.threads, plan.cycles, kCyclesPerWorker);
   const Size parts = parts_of_k(product, plan, forced.split);
   plan.k = {product.k, 1, min(ceil_div(product.k, parts), kMaxDepth)};
   balance(plan);

@@ -1,5 +1,6 @@
-// How the backward pass cuts up a gradient. The cuts depend on shapes alone, so the order of every
-// sum is the same on any number of threads.
+// The tiles of a gradient, and the kernel that sums one. The tiles depend on shapes alone, so the
+// order of every sum is the same on any number of threads. The outputs that pass their gradient to
+// a line of an operand are its senders.
 #pragma once
 
 #include <bit>
@@ -13,7 +14,6 @@ struct GradientTile {
   Range matrices;
   Range lines;
   Range k;
-  Size part;
   Range senders;
 
   Size entries() const { return matrices.count * lines.count * k.count; }
@@ -44,24 +44,23 @@ class GradientTiles {
 
   // The parts of one tile have consecutive numbers.
   GradientTile tile(Size number) const {
-    const Size part = number % parts();
     const Size own = number / parts();
     const Size rest = own / lines_.parts();
     return {matrices_.part(rest / k_.parts()), lines_.part(own % lines_.parts()),
-            k_.part(rest % k_.parts()), part, senders_.part(part)};
+            k_.part(rest % k_.parts()), senders_.part(number % parts())};
   }
 
  private:
-  static constexpr Size kWork =
-      1 << 14;  // Entries and outputs that make a tile worth its overhead.
+  // So many entries and outputs make a tile worth its overhead.
+  static constexpr Size kWork = 1 << 14;
   static constexpr Size kEnoughTiles = 64;
 
   static Partition cut_lines(const Scatter& scatter) {
     const Size lines = scatter.gradient.lines;
     const Size for_work = max<Size>(1, kWork / (scatter.k + scatter.senders()));
     if (scatter.own_is_left) return {lines, 1, for_work};
-    // Columns lie side by side, so a tile takes many. If that leaves it only some k, it has to look
-    // at the senders of the others too, so it takes more only where those are few.
+    // Columns are adjacent, so a tile takes many. But tiles that divide k among them each read all
+    // senders of their columns, so k is only cut where senders are few.
     constexpr Size kUnit = 16;
     const Size least_depth = 32 * scatter.senders();
     const Size columns = scatter.k > least_depth ? kMaxEntries / least_depth
@@ -84,9 +83,6 @@ class GradientTiles {
   Partition matrices_;
   Partition senders_;
 };
-
-// Adds up, in order, what the outputs send to one tile of a gradient. The outputs are read row by
-// row, whichever operand the gradient is for.
 
 // What one batch sends to a tile.
 template <class Scoring, class Index>
@@ -168,7 +164,8 @@ class Senders {
   Range k_;
 };
 
-// `k_stride` is that of the sums of a right operand.
+// Reads the outputs row by row, whichever operand the gradient is for. `k_stride` is that of the
+// sums of a right operand.
 template <class Operation, class T, class Index>
 void sum_tile(const Scatter& scatter, bool minimizes, const GradientTile& tile, Widened<T>* sums,
               Size k_stride) {

@@ -31,7 +31,7 @@ bool needs_repair(const Product& product, int sample) {
 
 double share_to_repair(const Product& product) {
   constexpr Size kMostSamples = 32;
-  constexpr Size kOutputsPerSample = 1024;  // Keeps the look to a few percent of the product.
+  constexpr Size kOutputsPerSample = 1024;  // Keeps the sampling to a few percent of the product.
   const Size samples = min(product.outputs() / kOutputsPerSample, kMostSamples);
   double share = 0;
   visit_type(FloatTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {

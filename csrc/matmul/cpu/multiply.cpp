@@ -19,7 +19,7 @@ BlockKernel* kernel_for(const Product& product, Isa isa, Method method) {
 }
 
 Size bytes_per_worker(const Product& product, const Plan& plan) {
-  // A LogSum has four numbers.
+  // A LogSum has four numbers, and Buffers has room for two.
   if (product.semiring == kLog) return sizeof(Buffers) + sizeof Buffers::states;
   if (plan.method.kernel != Kernel::kPacked) return sizeof(Buffers);
   return PackedLayout(product, plan.rows.longest(), plan.columns.longest()).bytes;

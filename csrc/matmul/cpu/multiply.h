@@ -46,10 +46,10 @@ void balance(Plan& plan);
 // The log semiring has no packed kernel, so that must not be forced on it.
 Plan choose_plan(const Product& product, Machine machine, Overrides forced);
 
-// In log, this takes the narrow kernels whatever the shape.
+// In the log semiring this takes the narrow kernels (along k or along outputs) whatever the shape.
 void multiply(const Product& product, Overrides forced, const Host& host);
 
-// Whether those should finish a log product sooner than a real product and its repairs.
+// Whether those should be quicker than contract/factored.h's real product and its repairs.
 bool prefers_narrow_log(const Product& product, Isa isa);
 
 // Always deterministic.

@@ -67,6 +67,12 @@ TT_OUTLINE void copy_patch(char* corner, Patch patch, char* buffer, Size pitch) 
   }
 }
 
+template <class T>
+TT_INLINE void gather_patch(T* corner, const Patch& patch, void* buffer, Size pitch) {
+  copy_patch<sizeof(T), Direction::kGather>(reinterpret_cast<char*>(corner), patch,
+                                            static_cast<char*>(buffer), pitch);
+}
+
 // Runs of at least `least` entries in the buffer. Short ones repeat their last entry, which changes
 // no maximum. A sum must mask them.
 template <Size Bytes>
@@ -95,14 +101,12 @@ TT_INLINE Runs<const T> stage(const T* corner, const Patch& patch, Size least, v
   return {static_cast<const T*>(buffer), runs.inner_stride, runs.outer_stride};
 }
 
+// The patch in place if its runs are long enough, and otherwise its copy in the buffer.
 template <class T>
 TT_INLINE Runs<const T> view(const T* corner, const Patch& patch, Size least, void* buffer) {
   if (patch.has_runs(least)) return {corner, patch.inner.stride, patch.outer.stride};
   return stage(corner, patch, least, buffer);
 }
-
-// Fetches the memory that a kernel needs next, a little at a time while it computes. Otherwise
-// copying a patch and computing on it take turns, and memory idles during the second.
 
 constexpr Size kCacheLine = 64;
 
@@ -118,6 +122,8 @@ TT_INLINE void prefetch_line(const void* position) {
   __builtin_prefetch(ahead_of(position, kAhead));
 }
 
+// Fetches the memory that a kernel needs next, a little at a time while it computes. Otherwise
+// copying a patch and computing on it take turns, and memory idles during the second.
 class Prefetcher {
  public:
   explicit TT_INLINE Prefetcher(Buffers& buffers)

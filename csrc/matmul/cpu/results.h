@@ -11,14 +11,14 @@ namespace {
 template <class S>
 struct Results {
   S* scores;
-  int* winners;
+  int* winners;  // Null unless indices are wanted.
   Size pitch;
 
-  // Where only the lowest terms follow, the first of them wins.
-  TT_INLINE void clear(Size count, S lowest_score, bool with_winners) const {
+  // If no term beats the lowest score, term 0 wins.
+  TT_INLINE void clear(Size count, S lowest_score) const {
     const Results own = *this;
     for (Size i = 0; i < count; i += kLanes<S>) store(own.scores + i, broadcast(lowest_score));
-    if (!with_winners) return;
+    if (own.winners == nullptr) return;
     for (Size i = 0; i < count; i += kLanes<int>) store(own.winners + i, Vector<int>{});
   }
 
@@ -59,10 +59,11 @@ TT_OUTLINE void write_results(const Job& job, const Results<S> results) {
   const Outputs<T> outputs(job);
   const bool indexed = job.wants_indices();
   const auto write = [=](Size lane, Size inner, Size outer, Size slot) TT_INLINE_LAMBDA {
-    const OutputRun<T> run = outputs.run(inner, outer);
     const Vector<Wide> scores = results.template scores_at<Wide>(slot);
-    run.write_values(lane, scores);
-    if (indexed) run.write_indices(lane, scores, load<int, kLanes<Wide>>(results.winners + slot));
+    outputs.write_values(lane, inner, outer, scores);
+    if (!indexed) return;
+    outputs.write_indices(lane, inner, outer, scores,
+                          load<int, kLanes<Wide>>(results.winners + slot));
   };
   for_each_vector<kLanes<Wide>>(job.outputs(), results.pitch, write);
   outputs.flush(job);

@@ -1,4 +1,4 @@
-// A block's states so far in the narrow kernels, for any reducer: from the addend to the outputs.
+// The narrow kernels' accumulators: a reducer's state for each output of a block.
 #pragma once
 
 #include "matmul/cpu/block_job.h"
@@ -8,8 +8,8 @@
 namespace tropical::cpu {
 namespace {
 
-// A reducer of one output, and one with an output in each lane. All numbers of a State are then
-// equally wide. Only indices need each term rounded.
+// A reducer in two forms: for one output, and with an output in each lane. An index is as wide as a
+// score, so that all numbers of a State have the same lanes. Only indices need each term rounded.
 template <template <class> class Reducer, class Operation, class T>
 struct Reducers {
   using Entry = T;
@@ -19,8 +19,8 @@ struct Reducers {
   using Stored = Reducers<Reducer, conditional_t<One::kIdempotent, Min, Operation>, T>;
 };
 
-// Whether to settle after the term with that number, out of so many. It goes by the number alone,
-// so that a sum does not depend on how its terms are cut into slabs.
+// Says after which terms to settle a state. It goes by a term's number in the whole product, so
+// that a sum does not depend on how its terms are cut into slabs.
 template <class Reducer>
 class Settling {
  public:
@@ -36,7 +36,7 @@ class Settling {
   Size mask_ = kTermsBetweenSettling - 1;
 };
 
-// For a reducer of lanes, and a term whose number is 0.
+// The state after term 0, for a reducer of lanes.
 template <class Lanes, class V>
 TT_INLINE typename Lanes::State state_of_term(const Lanes& lanes, V x, V y) {
   if constexpr (kHasFirst<Lanes>) {
@@ -55,7 +55,7 @@ struct NumbersOf {
   Number of[sizeof(State) / sizeof(Number)];
 };
 
-// Lane by lane.
+// first ? x : y, lane by lane.
 template <class S, class State>
 TT_INLINE State select_states(Mask<S> first, const State& x, const State& y) {
   auto numbers = bit_cast<NumbersOf<State, Vector<S>>>(x);
@@ -75,10 +75,10 @@ struct States {
   Size pitch;
 
   explicit TT_INLINE States(const Job& job)
-      : buffers(reinterpret_cast<char*>(&job.buffers) + __builtin_offsetof(Buffers, states)),
+      : buffers(job.scratch<char>(__builtin_offsetof(Buffers, states))),
         pitch(round_up(job.outputs().lanes.count, kLanes<S>)) {}
 
-  // Of one slot, or as a reducer of lanes has them, of its neighbours too.
+  // A reducer of lanes gets a whole vector of slots, from this one on.
   template <class Reducer, class State = typename Reducer::State>
   TT_INLINE State get(Size slot) const {
     NumbersOf<State, typename Reducer::Value> numbers;
@@ -137,9 +137,10 @@ TT_OUTLINE void write_states(const Job& job) {
   const Outputs<T> outputs(job);
   const auto write = [=](Size lane, Size inner, Size outer, Size slot) TT_INLINE_LAMBDA {
     const auto state = states.template get<Lanes>(slot);
-    const OutputRun<T> run = outputs.run(inner, outer);
-    run.write_values(lane, Lanes::score(state));
-    if constexpr (kHasIndex<One>) run.write_indices(lane, state.score, resize<int>(state.k));
+    outputs.write_values(lane, inner, outer, Lanes::score(state));
+    if constexpr (kHasIndex<One>) {
+      outputs.write_indices(lane, inner, outer, state.score, resize<int>(state.k));
+    }
   };
   for_each_vector<kLanes<Widened<T>>>(job.outputs(), states.pitch, write);
   outputs.flush(job);

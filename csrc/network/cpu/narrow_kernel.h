@@ -1,6 +1,6 @@
-// A task owns a run of a narrow step's neighbouring outputs. For each k it gathers their entries
-// into two buffers, through tables that all runs share, and folds those in a loop that the compiler
-// vectorizes.
+// The kernel for a network's narrow steps. A task owns a run of neighbouring outputs. For each k it
+// gathers their entries into two buffers, through tables that all runs share, and reduces those in
+// a loop that the compiler vectorizes.
 #pragma once
 
 #include <algorithm>

@@ -1,13 +1,10 @@
-// Shares the runs of a step's outputs among the threads.
+// Shares a network's narrow steps, backtracking and sampling among the threads.
 #include "network/cpu/steps.h"
 #include "network/cpu/narrow_kernel.h"
 
 namespace tropical::cpu {
-namespace {
 
 constexpr double kWorkPerWorker = 1 << 16;
-
-}  // namespace
 
 void run(const network::NarrowStep& step, const Host& host) {
   const StepRuns runs(step);
@@ -20,7 +17,7 @@ void run(const network::NarrowStep& step, const Host& host) {
       fold = user_kernel<decltype(fold_run<Scoring>)>(step.user, name_of(Isa::kBaseline),
                                                       "fold_run<UserScoring>");
     }
-    share_out(host, real(outputs) * real(step.k.size) / kWorkPerWorker, tasks, [&](Size task) {
+    parallel_for(host, real(outputs) * real(step.k.size) / kWorkPerWorker, tasks, [&](Size task) {
       const Size start = task % in_period * runs.longest;
       const int length = static_cast<int>(min<Size>(runs.longest, runs.period - start));
       fold(scoring.minimizes, step, runs, task / in_period * runs.period + start, length);
@@ -29,14 +26,14 @@ void run(const network::NarrowStep& step, const Host& host) {
 }
 
 void run(const network::Backtrack& backtrack, const Host& host) {
-  share_out(host, real(backtrack.outputs) * backtrack.count / kWorkPerWorker, backtrack.outputs,
-            std::cref(backtrack));
+  parallel_for(host, real(backtrack.outputs) * backtrack.count / kWorkPerWorker, backtrack.outputs,
+               std::cref(backtrack));
 }
 
 void run(const network::Draw& draw, const Host& host) {
   constexpr double kExponentialsPerWorker = 1 << 13;
   network::visit_bodies(draw, [&](const auto& body, Size count, Size terms) {
-    share_out(host, real(count) * real(terms) / kExponentialsPerWorker, count, std::cref(body));
+    parallel_for(host, real(count) * real(terms) / kExponentialsPerWorker, count, std::cref(body));
   });
 }
 

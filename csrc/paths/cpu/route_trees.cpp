@@ -1,4 +1,4 @@
-// One thread builds the whole tree of a source.
+// Route trees on the CPU. One thread builds the whole tree of a source.
 #include "paths/route_tree.h"
 #include "paths/routes.h"
 #include "platform/cpu/threads.h"
@@ -8,6 +8,7 @@ namespace {
 
 constexpr double kVerticesPerWorker = 4096;
 
+// The team that paths/route_tree.h is written against, with a single member.
 struct OneThread {
   static int rank() { return 0; }
   static int size() { return 1; }
@@ -30,7 +31,7 @@ struct OneThread {
 
 void build_route_trees(const Routes& routes, const Host& host) {
   const int workers =
-      useful_workers(host, static_cast<double>(routes.sources * routes.n), kVerticesPerWorker);
+      useful_workers(host.threads, real(routes.sources * routes.n), kVerticesPerWorker);
   auto* const scratch = static_cast<char*>(host.allocate(workers * routes.scratch_bytes()));
   dispatch(routes, [&]<class S>(S scoring) {
     run_tasks(host, workers, routes.sources, [&](int worker, Size row) {

@@ -100,11 +100,11 @@ TT_INLINE V smaller(V x, V y) {
   return x < y ? x : y;
 }
 
-// x + Sign * y for floats. With AVX2 it runs as that multiply-add, which is exact, because on AMD's
-// Zen cores additions compete with the maximum while the multipliers idle. The signs stay in
-// memory: the packed kernel has no register left for them.
+// x + Sign * y for floats. With AVX2 it runs as an FMA, which gives the same bits, because on AMD's
+// Zen cores additions compete with the maximum for a pipe while the FMA pipes idle. The signs stay
+// in memory: the packed kernel has no register left for them.
 template <int Sign, class V>
-TT_INLINE V add_by_multiplier(V x, V y) {
+TT_INLINE V add_by_fma(V x, V y) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
   static constexpr V kSigns = V{} + Sign;
   if constexpr (is_same_v<V, Vector<float>>) {
@@ -166,6 +166,7 @@ constexpr int partner(int lane) {
   return lane ^ Distance;
 }
 
+// Combines all lanes into one number, by a butterfly of shuffles.
 template <int Distance = 1, class V, class Combine>
 TT_INLINE auto reduce(V x, const Combine& combine) {
   if constexpr (Distance == sizeof x / sizeof x[0]) {
@@ -175,6 +176,7 @@ TT_INLINE auto reduce(V x, const Combine& combine) {
   }
 }
 
+// For vectors of at most 16 lanes.
 template <class S>
 TT_INLINE Mask<S> lanes_before(Size end) {
   using Lane = Signed<sizeof(S)>;

@@ -19,9 +19,9 @@ struct Host {
   Size most_scratch_bytes = highest<Size>();
 };
 
-// A thread is only worth waking for `grain` units of work.
-inline int useful_workers(const Host& host, double work, double grain) {
-  return static_cast<int>(max(1.0, min<double>(host.threads, work / grain)));
+// A thread is only worth waking for `grain` units of work, and for at least one task.
+inline int useful_workers(int threads, double work, double grain, Size tasks = highest<Size>()) {
+  return static_cast<int>(min(max(1.0, min<double>(threads, work / grain)), real(tasks)));
 }
 
 // Calls run(worker, task) for every task. Workers claim tasks as they go, so a slow core does not
@@ -38,10 +38,10 @@ void run_tasks(const Host& host, int workers, Size tasks, const Run& run) {
   });
 }
 
-// Stays on the calling thread, unless the work is worth several. It counts in units of `grain`.
-inline void share_out(const Host& host, double grains, Size tasks,
-                      const std::function<void(Size)>& run) {
-  if (const int workers = useful_workers(host, grains, 1); workers > 1) {
+// Calls run(task) for every task. `grains` is the number of threads that the work would repay.
+inline void parallel_for(const Host& host, double grains, Size tasks,
+                         const std::function<void(Size)>& run) {
+  if (const int workers = useful_workers(host.threads, grains, 1); workers > 1) {
     run_tasks(host, workers, tasks, [&](int /*worker*/, Size task) { run(task); });
   } else {
     for (Size task = 0; task < tasks; ++task) run(task);

@@ -11,6 +11,7 @@ struct Extent {
   Size stride;
 };
 
+// The entries that end up side by side in a buffer, as a vector's lanes.
 struct Lanes {
   Size count;
   Size stride;
@@ -19,12 +20,13 @@ struct Lanes {
 
 enum class Direction : unsigned char { kGather, kScatter };
 
-// A square has this many entries a side. With AVX2 a tile is two squares, along the lanes.
+// Transposes work on squares of 16 bytes a side. From AVX2 on, a tile is two, along the lanes.
 template <Size Bytes>
 constexpr int kSide = 16 / Bytes;
 template <Size Bytes>
 constexpr int kTileLanes = TT_VECTOR_BYTES > 16 && Bytes >= 4 ? 2 * kSide<Bytes> : kSide<Bytes>;
 
+// The shuffle of x86's unpack instructions, which interleave within each 16 bytes.
 template <Size Bytes, int First>
 constexpr int interleaved(int lane) {
   const int within = lane % kSide<Bytes>;

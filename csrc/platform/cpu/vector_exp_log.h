@@ -24,11 +24,11 @@ struct tropical::Lanewise<V> {
     constexpr bool kSingle = is_same_v<Number, float>;
     constexpr int kDigits = kSingle ? 23 : 52;
     constexpr int kTerms = kSingle ? 5 : 10;
-    // From here on a number's lowest bits count in ones.
+    // The ULP of this is 1, so adding an integer to its bits converts that integer to a float.
     constexpr Number kWhole = kSingle ? 0x1p23 : 0x1p52;
     const auto bits_of = [](Number value) TT_INLINE_LAMBDA { return Bits(constant<V>(value)); };
 
-    // x is a power of two, times a rest between the roots of 1/2 and of 2.
+    // x is a power of two, times a rest between sqrt(1/2) and sqrt(2).
     const Bits exponent = (Bits(x) + bits_of(1) - bits_of(Number(0.7071067811865476))) >> kDigits;
     const V rest = V(Bits(x) + bits_of(1) - (exponent << kDigits));
     const V twos = V(bits_of(kWhole) + exponent) - V(bits_of(kWhole) + (bits_of(1) >> kDigits));

@@ -247,13 +247,17 @@ struct ExactTerms {
   }
 
   static TT_INLINE Vector<S> fold(Vector<S> term, Vector<S> best) {
-    return with_nan_of(term, larger(term, best));
+    if constexpr (kSums<Operation>) {
+      return Operation::add(best, term);
+    } else {
+      return with_nan_of(term, larger(term, best));
+    }
   }
 
   static TT_INLINE Vector<S> rounded(Vector<S> raw_term) { return fit<Operation, T, S>(raw_term); }
 };
 
-// Gives a reducer an output in each lane. Unless it Rounds, its terms are raw.
+// The Scoring of a reducer that has an output in each lane. Unless it Rounds, its terms are raw.
 template <class Multiply, class T, bool Rounds>
 struct VectorScoring {
   using Operation = Multiply;
@@ -269,21 +273,8 @@ struct VectorScoring {
     return Rounds ? Terms::rounded(raw) : raw;
   }
 
-  static TT_INLINE Score add(Score x, Score y) {
-    if constexpr (kSums<Operation>) {
-      return Operation::add(x, y);
-    } else {
-      return Terms::fold(y, x);
-    }
-  }
-
-  static TT_INLINE Score start() {
-    if constexpr (kSums<Operation>) {
-      return Operation::template zero<Score>();
-    } else {
-      return broadcast(lowest<T>());
-    }
-  }
+  static TT_INLINE Score add(Score x, Score y) { return Terms::fold(y, x); }
+  static TT_INLINE Score start() { return broadcast(Scoring<Operation, T>::start()); }
 };
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace tropical::cpu {
 namespace {
 
-// Only a sum needs its own operation for Adding. All the others share one copy of this code.
+// Adding is a user's operation if that sums. All others leave it at Min, to share this code.
 template <class T, class Adding = Min>
 class PackedBlock {
   using S = Packed<T>;
@@ -34,7 +34,7 @@ class PackedBlock {
       pack_own_rows();
       for (strip_.first = 0; strip_.first < columns.count; strip_.first += strip_.count) {
         strip_.count = min(kStripColumns, columns.count - strip_.first);
-        in_strip_ = pack_columns(at<S>(layout_.strip),
+        in_strip_ = pack_columns(job_.scratch<S>(layout_.strip),
                                  slab(product.b, {columns.first + strip_.first, strip_.count}));
         if (k_.first == 0) start_strip();
         fold(*this);
@@ -67,15 +67,16 @@ class PackedBlock {
   template <bool WithIndices, class Terms>
   TT_OUTLINE void fold_tiles(const Terms terms) const {
     const Results<S> strip = results(0);
-    TileWork<S> work{.column_lines = at<S>(layout_.column_lines),
+    TileWork<S> work{.column_lines = job_.scratch<S>(layout_.column_lines),
                      .k = {k_.first / kPerScore, depth()}};
     for (Size column = 0; column < strip_.count; column += kWidth) {
-      S* const panel = at<S>(layout_.strip) + column * kLinePitch;
+      S* const panel = job_.scratch<S>(layout_.strip) + column * kLinePitch;
       work.panel = panel;
-      if (strip.winners != nullptr) transpose_panel(at<S>(layout_.column_lines), panel, depth());
+      if (strip.winners != nullptr)
+        transpose_panel(job_.scratch<S>(layout_.column_lines), panel, depth());
       for (Size row = 0; row < padded_rows_; row += kTileRows) {
         const Size slot = row * kResultPitch + column;
-        work.rows = at<S>(layout_.rows) + row * kLinePitch;
+        work.rows = job_.scratch<S>(layout_.rows) + row * kLinePitch;
         work.scores = strip.scores + slot;
         work.winners = strip.winners == nullptr ? nullptr : strip.winners + slot;
         fold_tile<Terms, WithIndices>(terms, work);
@@ -84,18 +85,14 @@ class PackedBlock {
   }
 
  private:
-  template <class Item>
-  Item* at(Size offset) const {
-    return reinterpret_cast<Item*>(reinterpret_cast<char*>(&job_.buffers) + offset);
-  }
-
   Size depth() const { return ceil_div(k_.count, kPerScore); }
 
   // Results lie strip by strip, and within a strip row by row.
   Results<S> results(Size row) const {
     const Size slot = (strip_.first / kStripColumns * padded_rows_ + row) * kResultPitch;
-    return {at<S>(layout_.scores) + slot,
-            job_.wants_indices() ? at<int>(layout_.winners) + slot : nullptr, kResultPitch};
+    return {job_.scratch<S>(layout_.scores) + slot,
+            job_.wants_indices() ? job_.scratch<int>(layout_.winners) + slot : nullptr,
+            kResultPitch};
   }
 
   Slab<T> slab(const Operand& operand, Range lines) const {
@@ -108,7 +105,7 @@ class PackedBlock {
   }
 
   TT_OUTLINE void pack_own_rows() {
-    S* const rows = at<S>(layout_.rows);
+    S* const rows = job_.scratch<S>(layout_.rows);
     in_rows_ = pack_rows(rows, slab(job_.product.a, job_.block.rows));
     rows_have_sentinels_ = false;
     for (Size row = job_.block.rows.count; row < padded_rows_; ++row) {
@@ -121,46 +118,43 @@ class PackedBlock {
     if (!rows_have_sentinels_ && (in_rows_.has_special || job_.minimizes)) {
       rows_have_sentinels_ = true;
       for (Size row = 0; row < padded_rows_; ++row) {
-        insert_sentinels<S>(at<S>(layout_.rows) + row * kLinePitch, depth(), lowest<T>(),
+        insert_sentinels<S>(job_.scratch<S>(layout_.rows) + row * kLinePitch, depth(), lowest<T>(),
                             job_.minimizes);
       }
     }
     for (Size column = 0; in_strip_.has_special && column < strip_.count; column += kWidth) {
-      insert_sentinels<S>(at<S>(layout_.strip) + column * kLinePitch, depth() * kWidth, lowest<T>(),
-                          0);
+      insert_sentinels<S>(job_.scratch<S>(layout_.strip) + column * kLinePitch, depth() * kWidth,
+                          lowest<T>(), 0);
     }
     return static_cast<S>(in_rows_.low + in_strip_.low);
-  }
-
-  // Calls visit(job, results) for each piece of the strip that the buffers hold.
-  template <class Visitor>
-  TT_INLINE void for_each_piece_of_strip(const Visitor& visit) const {
-    constexpr Size kRows = kPatchEntries / kStripColumns;
-    const auto [batches, rows, columns] = job_.block;
-    Job piece = job_;
-    piece.block.columns = {columns.first + strip_.first, strip_.count};
-    for (Size row = 0; row < rows.count; row += kRows) {
-      piece.block.rows = {rows.first + row, min(kRows, rows.count - row)};
-      visit(piece, results(row));
-    }
   }
 
   void start_strip() const {
     const auto start = static_cast<S>(Scoring<Adding, T>::start());
     for (Size row = 0; row < padded_rows_; ++row) {
-      results(row).clear(round_up(strip_.count, kWidth), start, job_.wants_indices());
+      results(row).clear(round_up(strip_.count, kWidth), start);
     }
   }
 
+  // In pieces that the buffers hold.
   void write_strip() const {
-    for_each_piece_of_strip([](const Job& piece, Results<S> own) {
-      const Product& product = piece.product;
+    constexpr Size kRows = kPatchEntries / kStripColumns;
+    const Product& product = job_.product;
+    const auto [batches, rows, columns] = job_.block;
+    Job piece = job_;
+    piece.block.columns = {columns.first + strip_.first, strip_.count};
+    for (Size row = 0; row < rows.count; row += kRows) {
+      piece.block.rows = {rows.first + row, min(kRows, rows.count - row)};
+      const Results<S> own = results(row);
       if (product.addend.data != nullptr) join_addend<T, Adding>(piece, own);
-      if (!kSums<Adding> || product.unrounded == nullptr) return write_results<T>(piece, own);
-      for_each_output(piece, own.pitch, [&](Size position, Size slot) {
-        static_cast<Widened<T>*>(product.unrounded)[position] = own.scores[slot];
-      });
-    });
+      if (kSums<Adding> && product.unrounded != nullptr) {
+        for_each_output(piece, own.pitch, [&](Size position, Size slot) {
+          static_cast<Widened<T>*>(product.unrounded)[position] = own.scores[slot];
+        });
+      } else {
+        write_results<T>(piece, own);
+      }
+    }
   }
 
   const Job& job_;

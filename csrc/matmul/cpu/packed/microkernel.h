@@ -1,10 +1,12 @@
 // The packed kernel's inner loop, which folds one slab of terms into a register tile of outputs,
 // and its search for indices.
+//
+// Updating an index at every term would double the cost. Instead each output remembers the last
+// chunk of terms that improved it, and that chunk is searched while it is still in the cache.
 #pragma once
 
 #include "matmul/cpu/block.h"
 #include "matmul/cpu/packed/quick_terms.h"
-#include "platform/cpu/simd.h"
 
 namespace tropical::cpu {
 namespace {
@@ -40,12 +42,7 @@ TT_INLINE constexpr Place place_of(Size row, Size column) {
   return {row * kLinePitch, column * kLinePitch, row * kResultPitch + column};
 }
 
-// The search for the k that won each output of a register tile.
-//
-// Updating an index at every term would double the cost. Instead each output remembers the last
-// chunk of terms that improved it, and that chunk is searched while it is still in the cache.
-
-// Working out the places of scattered outputs would double the search's length.
+// A table of place_of. Computing the places of scattered outputs would double the search's work.
 template <class S>
 class Places {
  public:
@@ -104,7 +101,7 @@ TT_INLINE bool all_improved(const Signed<sizeof(S)>* chunks) {
 template <class Terms, class S>
 TT_INLINE void find_winners(const Terms& terms, const TileWork<S> work,
                             const Signed<sizeof(S)>* chunks) {
-  // As a rule the first slab improves every output. Constant places halve the search's length.
+  // As a rule the first slab improves every output. Constant places halve the search's work.
   if (Terms::kQuick && all_improved<S>(chunks)) {
 #pragma GCC unroll 1
     for (Size row = 0; row < kTileRows; ++row) {
@@ -131,14 +128,14 @@ TT_INLINE void find_winners(const Terms& terms, const TileWork<S> work,
   }
 }
 
-// The last term of a row, after which x is no longer needed: see add_by_multiplier.
+// An FMA overwrites x, so only the last term of a row can use add_by_fma without a copy.
 template <class Terms, class V>
 TT_INLINE V last_raw_term(const Terms& terms, V x, V y) {
   using Operation = typename Terms::Operation;
   if constexpr (is_same_v<Operation, UserOperation>) {
     return Operation::template apply<V, true>(x, y);
   } else if constexpr (is_same_v<Operation, Plus> && kIsFloat<typename Terms::Score>) {
-    return add_by_multiplier<1>(x, y);
+    return add_by_fma<1>(x, y);
   } else {
     return terms.raw_term(x, y);
   }

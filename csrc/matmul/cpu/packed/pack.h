@@ -1,5 +1,5 @@
 // Copies a slab of an operand, with any strides, into scores in the order the microkernel reads.
-// Padding repeats a real line or term, so that it cannot send a tile to the careful loop.
+// Padding repeats a real line or term, so that it cannot rule out the quick terms.
 #pragma once
 
 #include "matmul/cpu/packed/microkernel.h"
@@ -93,7 +93,7 @@ TT_OUTLINE Bounds<S> pack_columns(S* target, const Slab<T> slab) {
 inline Bounds<int> pack_rows(int* target, const Slab<Bool> slab) {
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
   constexpr Size kWidth = kLanes<char>;
-  // The search reads whole chunks.
+  // The search for indices reads whole chunks.
   const Size last_chunk = (slab.k.count - 1) / kWordBits / kChunk<int> * kChunk<int>;
   for (Size row = 0; row < slab.lines.count; ++row) {
     __builtin_memset(target + row * kLinePitch + last_chunk, 0, kChunk<int> * sizeof(int));
@@ -136,14 +136,14 @@ inline Bounds<int> pack_columns(int* target, const Slab<Bool> slab) {
 template <class S>
 TT_OUTLINE void transpose_panel(S* lines, S* panel, Size depth) {
   constexpr Size kWidth = kTileColumns<S>;
-  // The search reads whole chunks, but always finds its term before these.
+  // The search reads whole chunks, but always finds its term before the padding.
   const Size padded = round_up(depth, kChunk<S>);
   for (Size i = depth * kWidth; i < padded * kWidth; i += kLanes<S>) store(panel + i, Vector<S>{});
   copy_runs<sizeof(S), Direction::kGather>(reinterpret_cast<char*>(panel), {padded, kWidth},
                                            {kWidth, 1}, reinterpret_cast<char*>(lines), kLinePitch);
 }
 
-// Readies `count` packed integers for quick sums.
+// Readies `count` packed integers for quick sums: replaces `zero`, and adds Scoring::carry.
 template <class S>
 void insert_sentinels(S* scores, Size count, S zero, S carry) {
   for (Size i = 0; i < count; i += kLanes<S>) {

@@ -1,5 +1,5 @@
 // Terms of two instructions each, and the test of whether packed operands allow them. The
-// processor's maximum passes over NaN, and its integers wrap.
+// processor's maximum drops NaN, and its integers wrap.
 #pragma once
 
 #include "platform/cpu/vector_scoring.h"
@@ -38,7 +38,7 @@ class BoundsFinder {
   Mask<S> special_{};
 };
 
-// In quick sums this stands in for an integer semiring's zero: two of them do not wrap.
+// In quick sums this replaces an integer semiring's zero, because a sum of two does not wrap.
 template <class S>
 constexpr S kSentinel = lowest<S>() / 2;
 
@@ -51,7 +51,7 @@ struct QuickTerms {
   static constexpr bool kAlwaysExact =
       !kIsFloat<T> && (is_same_v<Operation, Min> || !is_same_v<T, S>);
 
-  S floor;  // An integer sum below this has a stand-in for one of its entries.
+  S floor;  // An integer sum below this has the sentinel as one of its entries.
 
   static TT_INLINE Vector<S> raw_term(Vector<S> x, Vector<S> y) {
     return apply<Operation, S>(x, y);
@@ -89,7 +89,9 @@ struct QuickTerms {
   }
 };
 
-// or_and on words of 32 bits, one for each k.
+constexpr Size kWordBits = 32;
+
+// or_and on words that have a bit for each k.
 struct BitTerms {
   using Operation = Min;
   using Score = int;
@@ -101,8 +103,6 @@ struct BitTerms {
   static TT_INLINE Vector<int> fold(Vector<int> term, Vector<int> best) { return term | best; }
   static TT_INLINE Vector<int> rounded(Vector<int> raw_term) { return (raw_term == 0) + 1; }
 };
-
-constexpr Size kWordBits = 32;
 
 }  // namespace
 }  // namespace tropical::cpu

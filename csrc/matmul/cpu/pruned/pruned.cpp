@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/scoring.h"
 #include "matmul/cpu/pruned/pruned.h"
-#include "platform/cpu/threads.h"
 
 namespace tropical::cpu::pruned {
 namespace {
@@ -42,7 +40,7 @@ void find_offsets(const Product& product, Scoring scoring, char* offsets, int wo
   const Size pitch = round_up(product.k, pruning::kGroups);
   auto* const of_a = reinterpret_cast<typename Scoring::Score*>(offsets);
   std::fill_n(of_a, 2 * pitch, 0);
-  share_out(host, workers, ceil_div(product.k, kOffsetsInTask), [&](Size task) {
+  parallel_for(host, workers, ceil_div(product.k, kOffsetsInTask), [&](Size task) {
     const Size first = task * kOffsetsInTask;
     const Means<Scoring> a = means_from(product, product.a, scoring, first);
     const Means<Scoring> b = means_from(product, product.b, scoring, first);
@@ -72,14 +70,10 @@ class Tally {
   std::array<std::atomic<int>, kLevels + 1> counts_{};
 };
 
-struct Look {
-  pruning::Verdict verdict;
-  const char* offsets;  // A padded line for `a`, and then one for `b`.
-};
-
-Look look_at(const Product& product, const PrunedPlan& plan, const Steps& steps, const Host& host) {
+// Writes the offsets, a padded line for `a` and then one for `b`. Scratch memory follows them.
+pruning::Verdict probe(const Product& product, const PrunedPlan& plan, const Steps& steps,
+                       char* offsets, const Host& host) {
   const int workers = plan.blocks.workers;
-  char* const offsets = static_cast<char*>(host.allocate(plan.look_bytes(product)));
   char* const scratch = offsets + 2 * padded_line_bytes(product);
   dispatch(product, [&]<class Scoring>(Scoring scoring) {
     if constexpr (pruning::kCanPrune<Scoring> && is_same_v<typename Scoring::Operation, Plus>) {
@@ -97,7 +91,7 @@ Look look_at(const Product& product, const PrunedPlan& plan, const Steps& steps,
     plain.add(levels.plain);
     offset.add(levels.offset);
   });
-  return {verdict(), offsets};
+  return verdict();
 }
 
 Lists allocate_lists(const Product& product, const Operand& operand, Size pitch,
@@ -119,10 +113,8 @@ Lists allocate_lists(const Product& product, const Operand& operand, Size pitch,
 
 bool multiply_if_it_pays(const Product& product, const PrunedPlan& plan, const Host& host) {
   const Steps steps = for_isa(host.isa, [&]<Isa I> { return steps_of<I>(product); });
-  BlockKernel* const dense = for_isa(host.isa, []<Isa I> { return &multiply_block<I>; });
-  const Look look = look_at(product, plan, steps, host);
-  const pruning::Verdict verdict = look.verdict;
-  const char* const offsets = look.offsets;
+  char* const offsets = static_cast<char*>(host.allocate(plan.probing_bytes(product)));
+  const pruning::Verdict verdict = probe(product, plan, steps, offsets, host);
   if (verdict.prunes == 0) return false;
 
   const auto lists_of = [&](const Operand& operand, const char* own_offsets) {
@@ -134,7 +126,7 @@ bool multiply_if_it_pays(const Product& product, const PrunedPlan& plan, const H
       {lists_of(product.a, offsets), lists_of(product.b, offsets + padded_line_bytes(product))},
       verdict.rank,
       plan.layout,
-      dense};
+      for_isa(host.isa, []<Isa I> { return &multiply_block<I>; })};
   const int workers = plan.blocks.workers;
   char* const scratch = static_cast<char*>(host.allocate(workers * plan.layout.bytes));
 

@@ -1,12 +1,10 @@
-// A product that skips the terms that cannot win. See pruning/bound.h.
+// A product that skips the terms that cannot win. matmul/pruning.h explains the method.
 #pragma once
 
 #include "matmul/cpu/multiply.h"
 #include "matmul/cpu/pruned/work.h"
 
 namespace tropical::cpu::pruned {
-
-// Whether a product is worth a look at its data, and how it is laid out if it is then pruned.
 
 // The scratch memory of one operand, in bytes that are multiples of 64.
 struct ListBytes {
@@ -21,18 +19,17 @@ struct ListBytes {
 };
 
 struct PrunedPlan {
-  Plan blocks;  // Only its cuts and workers count.
+  Plan blocks;  // Only its partitions and workers matter.
   Layout layout;
   pruning::Ladder ladder;
 
   // With room for a list's end. Periodic data has many candidates even at a low level.
   Size list_pitch() const { return ladder.capacity + 8; }
-  Size look_bytes(const Product& product) const;
-  // With the look's.
-  Size scratch_bytes(const Product& product) const;
+  Size probing_bytes(const Product& product) const;
+  Size scratch_bytes(const Product& product) const;  // Includes probing_bytes.
 };
 
-// Like choose_plan, which gives `dense`, it reads no entries.
+// Gives a plan if the product is worth probing. Like choose_plan, it reads no entries.
 std::optional<PrunedPlan> plan_pruning(const Product& product, const Plan& dense, int vector_bytes,
                                        Overrides forced, Size most_scratch_bytes);
 

@@ -1,4 +1,4 @@
-// One block of a pruned product. See platform/cpu/isa.h.
+// Multiplies one block of a pruned product. See platform/cpu/isa.h.
 #include "matmul/cpu/pruned/select.h"
 #include "matmul/cpu/pruned/sweep.h"
 
@@ -9,20 +9,19 @@ namespace {
 // packs its operands anew for each call.
 class Leftovers {
  public:
-  Leftovers(const Work& work, const Block& block, char* scratch)
+  Leftovers(const Work& work, const Job& job)
       : work_(work),
-        block_(block),
-        scratch_(scratch),
+        job_(job),
         side_(work.layout.side),
-        down_(ceil_div(block.rows.count, side_)),
-        across_(ceil_div(block.columns.count, side_)) {}
+        down_(ceil_div(job.block.rows.count, side_)),
+        across_(ceil_div(job.block.columns.count, side_)) {}
 
   // Every tile must be noted, by its corner within the block.
   void note(Size row, Size column, bool is_left) const {
     *mark(row / side_, column / side_) = is_left;
   }
 
-  __attribute__((noinline)) void multiply() const {
+  TT_OUTLINE void multiply() const {
     for (Size down = 0; down < down_; ++down) {
       for (Size across = 0; across < across_; ++across) {
         if (*mark(down, across)) multiply_from(down, across);
@@ -32,7 +31,7 @@ class Leftovers {
 
  private:
   bool* mark(Size down, Size across) const {
-    return reinterpret_cast<bool*>(scratch_ + work_.layout.marks) + down * across_ + across;
+    return job_.scratch<bool>(work_.layout.marks) + down * across_ + across;
   }
 
   // How many tiles in a row are marked, up to `most`.
@@ -54,24 +53,18 @@ class Leftovers {
     for (; height < most_height && run_from(down + height, across, width) == width; ++height) {
       __builtin_memset(mark(down + height, across), 0, width);
     }
+    const auto [batches, rows, columns] = job_.block;
     work_.dense(work_.product, {Kernel::kPacked, Axis::kColumns},
-                {block_.batches, lines_of(block_.rows, down, height),
-                 lines_of(block_.columns, across, width)},
-                scratch_);
+                {batches, lines_of(rows, down, height), lines_of(columns, across, width)},
+                job_.scratch<char>(0));
   }
 
   const Work& work_;
-  const Block& block_;
-  char* scratch_;
+  const Job& job_;
   Size side_;
   Size down_;
   Size across_;
 };
-
-// One block of a pruned product.
-//
-// First the columns' candidates sweep panels of rows, and their results wait, transposed. Then the
-// rows' candidates sweep panels of columns, which finishes one tile after another.
 
 // What depends on the dtype and the semiring, so that the loops around it need not.
 template <class S>
@@ -83,13 +76,15 @@ struct Routines {
   S floor;
 };
 
+// First the columns' candidates sweep panels of rows, and their results wait, transposed. Then the
+// rows' candidates sweep panels of columns, which finishes one tile after another.
 template <class S>
 class PrunedBlock {
   static constexpr Size kSide = kPanelLines<S>;
 
  public:
   PrunedBlock(const Work& work, const Job& job, const Routines<S>& routines)
-      : work_(work), job_(job), routines_(routines), leftovers_(work, job.block, at<char>(0)) {}
+      : work_(work), job_(job), routines_(routines), leftovers_(work, job) {}
 
   TT_OUTLINE void run() const {
     for (int side = 0; side < 2; ++side) {
@@ -99,11 +94,6 @@ class PrunedBlock {
   }
 
  private:
-  template <class Item>
-  Item* at(Size offset) const {
-    return reinterpret_cast<Item*>(reinterpret_cast<char*>(&job_.buffers) + offset);
-  }
-
   Range lines_of(int side) const { return side == 0 ? job_.block.rows : job_.block.columns; }
 
   Range part_of(int side, Size first) const {
@@ -111,8 +101,8 @@ class PrunedBlock {
   }
 
   Results<S> results_at(Size scores, Size winners, Size run) const {
-    return {at<S>(scores) + run * kSide,
-            job_.wants_indices() ? at<int>(winners) + run * kSide : nullptr, kSide};
+    return {job_.scratch<S>(scores) + run * kSide,
+            job_.wants_indices() ? job_.scratch<int>(winners) + run * kSide : nullptr, kSide};
   }
 
   // Tiles lie in the order in which they are finished.
@@ -130,11 +120,11 @@ class PrunedBlock {
     const Operand& source = own.line_stride == 1 ? own : work_.lists[side].lines;
     const Lists& lists = work_.lists[1 - side];
     const Range others = lines_of(1 - side);
-    const auto cursors = at<const Candidate<S>*>(layout.cursors);
+    const auto cursors = job_.scratch<const Candidate<S>*>(layout.cursors);
     const Size first_list = lists.number(batch, others.first);
     for (Size i = 0; i < others.count; ++i) cursors[i] = lists.list<S>(first_list + i);
 
-    S* const panel = at<S>(layout.panel);
+    S* const panel = job_.scratch<S>(layout.panel);
     for (Range k{0, 0}; k.first < product.k; k.first += k.count) {
       k.count = min(layout.depth, product.k - k.first);
       routines_.pack(panel, source, batch, part_of(side, first), k, job_.minimizes,
@@ -145,9 +135,11 @@ class PrunedBlock {
             results_at(layout.strip_scores, layout.strip_winners, k.count < product.k ? other : 0);
         const Size count = part_of(1 - side, other).count;
         const bool is_last = k.first + k.count == product.k;
-        routines_.sweep(
-            {panel, k, cursors + other, count, lists.pitch, results, routines_.zero},
-            is_last && side == 1 ? outputs_ahead(other, first) : Prefetcher(job_.buffers));
+        // A tile's rows are too short for the processor to prefetch.
+        Prefetcher prefetcher(job_.buffers);
+        if (is_last && side == 1) tile_at(other, first).prefetch_outputs(prefetcher);
+        routines_.sweep({panel, k, cursors + other, count, lists.pitch, results, routines_.zero},
+                        prefetcher);
         if (!is_last) continue;
         if (side == 0) {
           transpose(waiting(first, other), results, count);
@@ -159,14 +151,10 @@ class PrunedBlock {
   }
 
   static void transpose(const Results<S> target, const Results<S> source, Size runs) {
-    if (runs < kSide) target.clear(kSide * kSide, 0, target.winners != nullptr);
-    const auto copy = [&]<class Item>(Item* to, Item* from) {
-      copy_patch<sizeof(Item), Direction::kGather>(reinterpret_cast<char*>(from),
-                                                   {{runs, kSide}, {kSide, 1}},
-                                                   reinterpret_cast<char*>(to), kSide);
-    };
-    copy(target.scores, source.scores);
-    if (target.winners != nullptr) copy(target.winners, source.winners);
+    if (runs < kSide) target.clear(kSide * kSide, 0);
+    const Patch patch{{runs, kSide}, {kSide, 1}};
+    gather_patch(source.scores, patch, target.scores, kSide);
+    if (target.winners != nullptr) gather_patch(source.winners, patch, target.winners, kSide);
   }
 
   Job tile_at(Size row, Size column) const {
@@ -174,19 +162,6 @@ class PrunedBlock {
     tile.block.rows = part_of(0, row);
     tile.block.columns = part_of(1, column);
     return tile;
-  }
-
-  // A tile's rows are too short for the processor to prefetch.
-  Prefetcher outputs_ahead(Size row, Size column) const {
-    const Product& product = work_.product;
-    const Job tile = tile_at(row, column);
-    Prefetcher prefetcher(job_.buffers);
-    prefetcher.add(product.values, tile.first_output(), size_of(product.dtype), tile.outputs());
-    if (job_.wants_indices()) {
-      prefetcher.add(product.indices.data, tile.first_output(), product.indices.bytes,
-                     tile.outputs());
-    }
-    return prefetcher;
   }
 
   void finish(const Results<S> results, Size row, Size column) const {
@@ -209,12 +184,8 @@ void multiply_block(const Work& work, const Block& block, char* scratch) {
   using S = typename Scoring::Score;
   // Only the indices need each term rounded.
   using Rounded = conditional_t<kIsHalf<T> && !is_same_v<Operation, Min>, T, S>;
-  const Job job{work.product,
-                block,
-                Axis::kColumns,
-                minimizes(work.product.semiring),
-                Operation::kZeroIsNoPath,
-                *reinterpret_cast<Buffers*>(scratch)};
+  const Job job = make_job<Operation>(work.product, block, Axis::kColumns,
+                                      minimizes(work.product.semiring), scratch);
   const Routines<S> routines{
       pack_panel<T, S>,
       job.wants_indices() ? sweep<Operation, Rounded, true, S> : sweep<Operation, S, false, S>,

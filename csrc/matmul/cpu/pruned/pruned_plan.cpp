@@ -1,13 +1,12 @@
+// Decides from shapes whether a product is worth probing, and lays out its pruned form.
 #include "matmul/cpu/pruned/pruned.h"
-#include "matmul/product.h"
-#include "matmul/pruning.h"
 
 namespace tropical::cpu::pruned {
 namespace {
 
-// Estimates are in the cycles of cost.h. This one is of a look that is given up, which most are
-// after a few outputs.
-double wasted_look(const Product& product) {
+// The cycles, as dense_plan.cpp counts them, of a probe that decides against pruning. Most of those
+// end after a few outputs.
+double wasted_probe(const Product& product) {
   constexpr double kLines = 64;
   constexpr double kPerLine = 4000;
   const auto reading = [](const Operand& operand) { return operand.k_stride == 1 ? 3 : 10; };
@@ -17,7 +16,7 @@ double wasted_look(const Product& product) {
 // The number of candidates in a line at which pruning takes so many cycles.
 double affordable_candidates(const Product& product, const Plan& blocks, int vector_bytes,
                              double cycles) {
-  const bool indexed = product.indices.data != nullptr;
+  const bool indexed = product.wants_indices();
   const bool rounds = indexed && is_float(product.dtype) && size_of(product.dtype) == 2;
   const double words = real(score_size_of(product.dtype)) / 4;
   const double outputs = real(product.outputs());
@@ -25,7 +24,7 @@ double affordable_candidates(const Product& product, const Plan& blocks, int vec
                         (real(product.a.lines) * real(blocks.columns.parts()) +
                          real(product.b.lines) * real(blocks.rows.parts()));
   const double lines = real(distinct_lines(product.a) + distinct_lines(product.b));
-  const double fixed = 4 * wasted_look(product) + (indexed ? 6 : 3) * outputs +
+  const double fixed = 4 * wasted_probe(product) + (indexed ? 6 : 3) * outputs +
                        words * (1.2 * packed + (2 * real(product.k) + 2000) * lines);
   const double per_vector = rounds ? 4 : indexed ? 2.2 : 1.6;
   return (cycles - fixed) / (2 * outputs * words * 4 / vector_bytes * per_vector);
@@ -54,13 +53,13 @@ ListBytes::ListBytes(const Product& product, const Operand& operand, Size list_p
       cuts(round_up(lines * score_size_of(product.dtype), 64)),
       candidates(round_up(lines * list_pitch * 2 * score_size_of(product.dtype), 64)) {}
 
-Size PrunedPlan::look_bytes(const Product& product) const {
+Size PrunedPlan::probing_bytes(const Product& product) const {
   return 2 * padded_line_bytes(product) + blocks.workers * probe_bytes(product);
 }
 
 Size PrunedPlan::scratch_bytes(const Product& product) const {
   const Size pitch = list_pitch();
-  return look_bytes(product) + ListBytes(product, product.a, pitch).total() +
+  return probing_bytes(product) + ListBytes(product, product.a, pitch).total() +
          ListBytes(product, product.b, pitch).total() + blocks.workers * layout.bytes;
 }
 
@@ -71,7 +70,7 @@ std::optional<PrunedPlan> plan_pruning(const Product& product, const Plan& dense
   constexpr Size kShortestSide = 128;
   const bool always = forced.pruning == When::kAlways;
   if (!always && (forced.pruning || forced.kernel || forced.split ||
-                  wasted_look(product) > kAffordableLoss * dense.cycles)) {
+                  wasted_probe(product) > kAffordableLoss * dense.cycles)) {
     return {};
   }
   if (!pruning::can_prune(product) || product.k > kMaxDepth) return {};

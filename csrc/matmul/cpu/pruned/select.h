@@ -1,7 +1,6 @@
-// One line as scores, the maxima of its groups, and the threshold at a rank among those.
+// Selects the candidates of a pruned product's lines, and probes how many an output would need.
 #pragma once
 
-#include "core/scoring.h"
 #include "matmul/cpu/patch.h"
 #include "matmul/cpu/pruned/work.h"
 #include "platform/cpu/vector_scoring.h"
@@ -11,7 +10,7 @@ namespace {
 
 using pruning::kGroups;
 
-// Fills up the last round of groups with the zero.
+// Converts a line to scores, padded with the semiring's zero to a multiple of kGroups.
 template <class T, class S>
 TT_OUTLINE void read_line(S* scores, const T* line, Extent k, bool minimizes, S zero,
                           char* buffer) {
@@ -43,8 +42,9 @@ TT_INLINE Vector<S> ranked_at(const S* scores, const S* offsets, Size k) {
   }
 }
 
+// The maxima of a line's groups. Entry k belongs to group k % kGroups.
 template <class S>
-class Maxima {
+class GroupMaxima {
  public:
   // Fails if the bound does not cover the line.
   template <class Scoring>
@@ -69,7 +69,7 @@ class Maxima {
     return bits(~covered) == 0;
   }
 
-  // Bisects. Both ends of the range are always maxima, so ties end the search early.
+  // Selects by bisection. Both ends of the range are always maxima, so ties end the search early.
   TT_OUTLINE S at_rank(int rank) const {
     S low = lowest_;
     S high = highest_;
@@ -109,8 +109,6 @@ class Maxima {
   S highest_;
 };
 
-// Finds how many candidates one output would need. See pruning/probe.h.
-
 template <class Scoring, class S>
 TT_INLINE S best_term(Scoring scoring, const S* x, const S* y, Size length) {
   using Terms = ExactTerms<typename Scoring::Operation, typename Scoring::Entry>;
@@ -122,6 +120,7 @@ TT_INLINE S best_term(Scoring scoring, const S* x, const S* y, Size length) {
   return reduce(Terms::rounded(best), larger<Vector<S>>);
 }
 
+// Finds how many candidates one output would need.
 template <class Scoring>
 Levels probe_output(const Product& product, const pruning::Ladder& ladder, const void* offsets,
                     int number, char* scratch) {
@@ -139,8 +138,8 @@ Levels probe_output(const Product& product, const pruning::Ladder& ladder, const
   const S best = best_term(scoring, a, b, product.k);
 
   const auto lowest_level = [&](const S* of_a, const S* of_b) TT_OUTLINE {
-    Maxima<S> in_a;
-    Maxima<S> in_b;
+    GroupMaxima<S> in_a;
+    GroupMaxima<S> in_b;
     if (!in_a.template find<Scoring>(a, of_a, product.k) ||
         !in_b.template find<Scoring>(b, of_b, product.k)) {
       return pruning::kLevels;
@@ -164,8 +163,6 @@ Levels probe_output(const Product& product, const pruning::Ladder& ladder, const
   return {plain, Bound::kHasOffsets ? lowest_level(of_a, of_a + pitch) : plain};
 }
 
-// Writes the cuts and the lists of candidates of some lines.
-
 template <class T>
 TT_OUTLINE void copy_lines(const Operand& copy, const Operand& operand, Size batch, Range lines,
                            Size length) {
@@ -179,14 +176,13 @@ TT_OUTLINE void copy_lines(const Operand& copy, const Operand& operand, Size bat
         __builtin_prefetch(ahead_of(source, i * operand.k_stride * Size{sizeof(T)} + byte), 0, 2);
       }
     }
-    copy_patch<sizeof(T), Direction::kGather>(
-        reinterpret_cast<char*>(source + k * operand.k_stride),
-        {{min(kStep, length - k), operand.k_stride}, {lines.count, operand.line_stride}},
-        reinterpret_cast<char*>(target + k), copy.line_stride);
+    gather_patch(source + k * operand.k_stride,
+                 {{min(kStep, length - k), operand.k_stride}, {lines.count, operand.line_stride}},
+                 target + k, copy.line_stride);
   }
 }
 
-// Fails if the list has no room, which takes a line whose high entries share few groups.
+// Fails if the list has no room, which happens where a line's high entries share few groups.
 template <class Scoring, class S>
 TT_INLINE bool write_list(Candidate<S>* list, Size room, const S* scores, const S* offsets,
                           Size length, S threshold, S carry) {
@@ -208,6 +204,7 @@ TT_INLINE bool write_list(Candidate<S>* list, Size room, const S* scores, const 
   return true;
 }
 
+// Writes the cuts and the lists of candidates of some lines.
 template <class Scoring>
 void select_lines(const Work& work, int side, Size batch, Range lines, char* scratch) {
   using Bound = pruning::Bound<Scoring>;
@@ -224,7 +221,7 @@ void select_lines(const Work& work, int side, Size batch, Range lines, char* scr
   S* const scores = reinterpret_cast<S*>(scratch + work.layout.panel);
   const T* const matrix = lists.lines.matrix<const T>(batch);
   const Size first_number = lists.number(batch, 0);
-  Maxima<S> maxima;
+  GroupMaxima<S> maxima;
   for (Size line = lines.first; line < lines.first + lines.count; ++line) {
     read_line(scores, matrix + lists.lines.offset(line, 0), {product.k, 1}, scoring.minimizes,
               Bound::zero(), scratch);

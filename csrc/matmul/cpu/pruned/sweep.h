@@ -1,11 +1,9 @@
-// Copies a slab of some lines, with any strides, into scores that lie one k after another.
+// The pruned product's kernels: packing a panel, sweeping it with candidates, and finishing a tile.
 #pragma once
 
 #include "matmul/cpu/along_k.h"
-#include "matmul/cpu/patch.h"
 #include "matmul/cpu/pruned/work.h"
 #include "matmul/cpu/results.h"
-#include "platform/cpu/vector_scoring.h"
 
 namespace tropical::cpu::pruned {
 namespace {
@@ -13,7 +11,8 @@ namespace {
 template <class S>
 constexpr Size kPanelLines = kPanelVectors * kLanes<S>;
 
-// Integers below `floor` are raised to it.
+// Copies a slab of some lines into scores that lie one k after another. Integers below `floor` are
+// raised to it.
 template <class T, class S>
 TT_OUTLINE void pack_panel(S* panel, const Operand& operand, Size batch, Range lines, Range k,
                            bool minimizes, S floor) {
@@ -25,10 +24,8 @@ TT_OUTLINE void pack_panel(S* panel, const Operand& operand, Size batch, Range l
     // The entries of each k go to the start of their place in the panel, and are widened there.
     if (lines.count < kSide) __builtin_memset(panel, 0, k.count * kSide * sizeof(S));
     pitch = kSide * sizeof(S) / sizeof(T);
-    copy_patch<sizeof(T), Direction::kGather>(
-        reinterpret_cast<char*>(source),
-        {{lines.count, operand.line_stride}, {k.count, operand.k_stride}},
-        reinterpret_cast<char*>(panel), pitch);
+    gather_patch(source, {{lines.count, operand.line_stride}, {k.count, operand.k_stride}}, panel,
+                 pitch);
     if (kIsFloat<T> && is_same_v<T, S> && !minimizes) return;
     source = reinterpret_cast<T*>(panel);
   }
@@ -45,10 +42,6 @@ TT_OUTLINE void pack_panel(S* panel, const Operand& operand, Size batch, Range l
   }
 }
 
-// The pruned product's inner loop: the terms of some lines' candidates with the lines of a panel.
-//
-// Each term needs a load of its own from L2, which hides the cost of tracking its index.
-
 template <class S>
 struct Sweep {
   const S* panel;
@@ -60,7 +53,9 @@ struct Sweep {
   S zero;
 };
 
-// Terms are rounded to T. Those of integers are pruning::Bound's quick ones, and not yet tidy.
+// The inner loop: the terms of some lines' candidates with the lines of a panel. Each term needs a
+// load of its own from L2, which hides the cost of tracking its index. Floats are rounded to T.
+// Integer sums may involve a sentinel, which Bound::tidy later turns back into the zero.
 template <class Operation, class T, bool WithIndices, class S>
 void sweep(const Sweep<S>& work, Prefetcher prefetcher) {
   constexpr Size kSide = kPanelLines<S>;
@@ -102,10 +97,7 @@ void sweep(const Sweep<S>& work, Prefetcher prefetcher) {
   }
 }
 
-// What becomes of a tile of outputs after both sweeps. If few stay unsettled, each of those takes
-// all its terms and the tile is written. Otherwise it is left to the dense kernel.
-
-// By score, and then by the lowest k.
+// Keeps the higher score, and of equal ones the lower k.
 template <class S>
 TT_OUTLINE void merge(const Results<S> results, const Results<S> other, Size count) {
   for (Size slot = 0; slot < count; slot += kLanes<S>) {
@@ -121,6 +113,8 @@ TT_OUTLINE void merge(const Results<S> results, const Results<S> other, Size cou
   }
 }
 
+// A tile of outputs after both sweeps. If the bound leaves few unsettled, each of those is computed
+// from all its terms and the tile is written. Otherwise it is left to the dense kernel.
 template <class Scoring>
 class Tile {
   using Bound = pruning::Bound<Scoring>;
@@ -161,7 +155,7 @@ class Tile {
     return static_cast<const S*>(lists.cuts) + lists.number(job.block.batches.first, lines.first);
   }
 
-  // Sets a bit for each, in a word for each row, and returns their number.
+  // Sets a bit for each unsettled output, in a word for each row, and returns their number.
   static TT_INLINE Size find_unsettled(const Work& work, const Job& job, const Results<S> results,
                                        unsigned long long* unsettled) {
     const Bound bound{{job.minimizes}};
@@ -172,8 +166,7 @@ class Tile {
     Size count = 0;
     for (Size row = 0; row < rows.count; ++row) {
       const S* const best = results.scores + row * kSide;
-      // An addend that lost does not matter. Without indices, any score wins ties as an addend
-      // does.
+      // An addend that has won also wins ties. Without indices, so does any score.
       alignas(64) S addends[kSide];
 #pragma GCC unroll 1
       for (Size i = 0; i < kSide; i += kLanes<S>) {

@@ -12,8 +12,6 @@ constexpr Size kPanelBytes = 1 << 18;
 // Lines are selected this many at a time, so that copying them reads whole cache lines.
 constexpr Size kSelectedLines = 64;
 
-TT_INLINE constexpr Size score_size_of(Dtype dtype) { return max(size_of(dtype), 4); }
-
 // Of a line of scores, and of the offsets.
 TT_INLINE constexpr Size padded_line_bytes(const Product& product) {
   return round_up(product.k, pruning::kGroups) * score_size_of(product.dtype);
@@ -21,7 +19,7 @@ TT_INLINE constexpr Size padded_line_bytes(const Product& product) {
 
 template <class S>
 struct Candidate {
-  using Position = conditional_t<sizeof(S) == sizeof(int), int, Size>;
+  using Position = Signed<sizeof(S)>;
   static constexpr Position kEndOfList = kMaxDepth;
 
   S score;
@@ -61,7 +59,7 @@ struct Layout {
 
   TT_INLINE Layout(const Product& product, int vector_bytes, Size block_rows, Size block_columns) {
     const Size score = score_size_of(product.dtype);
-    const Size winner = product.indices.data == nullptr ? 0 : sizeof(int);
+    const Size winner = product.wants_indices() ? sizeof(int) : 0;
     side = kPanelVectors * vector_bytes / score;
     depth = ceil_div(product.k, ceil_div(product.k * side * score, kPanelBytes));
     const Size rows = round_up(block_rows, side);
@@ -87,7 +85,7 @@ struct Work {
   BlockKernel* dense;
 };
 
-// The lowest level that settles a probed output, or kLevels.
+// The lowest level that settles a probed output, or kLevels: without offsets, and with them.
 struct Levels {
   int plain;
   int offset;
