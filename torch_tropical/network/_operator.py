@@ -120,10 +120,11 @@ def _with_derivatives(keys: DispatchKeySet, operands: Sequence[Tensor], *argumen
     call = Call.of(arguments)
     network = _network_of(call, operands)
     semiring = check_operands(operands, call.semiring, call.with_states)
-    limits, device = Limits(call.memory_limit, call.max_terms), kind_of(operands[0].device)
-    is_free = not call.with_states and limits.memory is None and limits.terms is None
-    if is_free and is_product(network) and known_terms(network) <= limits.terms_on(device):
-        return _results(as_product(network, operands, call.semiring))
+    is_free = not call.with_states and call.memory_limit is None and call.max_terms is None
+    if is_free and is_product(network):
+        most_terms = Limits(None, None).terms_on(kind_of(operands[0].device))
+        if known_terms(network) <= most_terms:
+            return _results(as_product(network, operands, call.semiring))
     if not wants_derivatives(*operands):
         return redispatch(EINSUM, keys, operands, *call)
     contraction_of = untraced(partial(_contraction_of, call))
@@ -134,6 +135,7 @@ def _with_derivatives(keys: DispatchKeySet, operands: Sequence[Tensor], *argumen
         constants = [x.detach() for x in operands] if with_states else operands
         return redispatch(EINSUM, keys, constants, *call._replace(with_states=with_states))
 
+    limits = Limits(call.memory_limit, call.max_terms)
     value, states = with_derivatives(
         run, network, operands, semiring, limits, contraction_of, lambda *x: _BACKWARD(*x, *call)
     )

@@ -265,9 +265,9 @@ class Plan:
             results: tuple[Tensor, Tensor] = EINSUM(operands, *call, limits.memory, limits.terms, 0)
             return results
         semiring = check_operands(operands, name, keeps_states)
-        run = partial(evaluate, contraction, operands, semiring, options=options)
         if not records_graph(*operands):
-            return run(keeps_states)
+            return evaluate(contraction, operands, semiring, keeps_states, options)
+        run = partial(evaluate, contraction, operands, semiring, options=options)
         gradients = partial(log_gradients, contraction, options=options)
         return with_derivatives(
             run, network, operands, semiring, limits, lambda _: contraction, gradients
