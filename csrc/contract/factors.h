@@ -9,28 +9,16 @@
 
 namespace tropical::contract {
 
-template <class S>
-struct Range;
-
 // Factors are scaled up by kScale, and those of finite entries never fall below kFloor. So a sum is
 // 0 only if all its terms are -inf, and none overflows or is subnormal.
-template <>
-struct Range<float> {
-  static constexpr float kScale = 0x1p44F;
-  static constexpr float kFloor = 0x1p-62F;
-  // A sum above this times its number of terms owes less than 2^-20 of itself to the floor.
-  static constexpr float kLeastTrusted = kScale * kFloor * 0x1p20F;
-  static constexpr float kScaleOfWeights = 0x1p24F;
-  static constexpr float kLargestRatio = 0x1p88F;
-};
-
-template <>
-struct Range<double> {
-  static constexpr double kScale = 0x1p480;
-  static constexpr double kFloor = 0x1p-500;
-  static constexpr double kLeastTrusted = kScale * kFloor * 0x1p45;
-  static constexpr double kScaleOfWeights = 0x1p100;
-  static constexpr double kLargestRatio = 0x1p940;
+template <class S, bool Single = is_same_v<S, float>>
+struct Range {
+  static constexpr S kScale = S(Single ? 0x1p44 : 0x1p480);
+  static constexpr S kFloor = S(Single ? 0x1p-62 : 0x1p-500);
+  // In float32, a sum above this times its number of terms owes the floor under 2^-20 of itself.
+  static constexpr S kLeastTrusted = kScale * kFloor * S(Single ? 0x1p20 : 0x1p45);
+  static constexpr S kScaleOfWeights = S(Single ? 0x1p24 : 0x1p100);
+  static constexpr S kLargestRatio = S(Single ? 0x1p88 : 0x1p940);
 };
 
 template <class S>

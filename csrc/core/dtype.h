@@ -59,6 +59,7 @@ constexpr bool kIsFloat = is_same_v<T, float> || is_same_v<T, double> || kIsHalf
 // A type of at least 32 bits that holds every T.
 template <class T>
 using Widened = conditional_t<(sizeof(T) >= 4), T, conditional_t<kIsHalf<T>, float, int>>;
+TT_INLINE constexpr int widened_size(Dtype dtype) { return max(size_of(dtype), 4); }
 
 template <class T>
 TT_INLINE constexpr Widened<T> highest() {

@@ -94,50 +94,30 @@ struct SemiringOf {
   static_assert(kHasOwnLoops<Multiply> || Dtypes == Takes::kFloats);
 };
 
-// A product names its semiring by this number. A new one takes the next, and a row in
-// torch_tropical/_semiring/semiring.py.
-template <int Number>
-struct BuiltIn;
-
-constexpr int kMaxPlus = 0;
-constexpr int kMaxMin = 3;
-constexpr int kMinMax = 4;
-
-template <>
-struct BuiltIn<kMaxPlus> : SemiringOf<Plus, false> {
+struct MaxPlus : SemiringOf<Plus, false> {
   static constexpr const char* kName = "max_plus";
 };
-template <>
-struct BuiltIn<1> : SemiringOf<Plus, true> {
+struct MinPlus : SemiringOf<Plus, true> {
   static constexpr const char* kName = "min_plus";
 };
-template <>
-struct BuiltIn<2> : SemiringOf<Times, false> {
+struct MaxTimes : SemiringOf<Times, false> {
   static constexpr const char* kName = "max_times";
 };
-template <>
-struct BuiltIn<kMaxMin> : SemiringOf<Min, false> {
+struct MaxMin : SemiringOf<Min, false> {
   static constexpr const char* kName = "max_min";
 };
-template <>
-struct BuiltIn<kMinMax> : SemiringOf<Min, true> {
+struct MinMax : SemiringOf<Min, true> {
   static constexpr const char* kName = "min_max";
 };
-template <>
-struct BuiltIn<5> : SemiringOf<Min, false, Takes::kBool> {
+struct OrAnd : SemiringOf<Min, false, Takes::kBool> {
   static constexpr const char* kName = "or_and";
 };
 
-template <class... Found>
-TT_INLINE constexpr auto list_built_in() {
-  if constexpr (requires { BuiltIn<sizeof...(Found)>::kName; }) {
-    return list_built_in<Found..., BuiltIn<sizeof...(Found)>>();
-  } else {
-    return TypeList<Found...>{};
-  }
-}
-
-using Semirings = decltype(list_built_in());
+// A product names its semiring by its position here. Each has a row in Python's BUILT_IN too.
+using Semirings = TypeList<MaxPlus, MinPlus, MaxTimes, MaxMin, MinMax, OrAnd>;
+constexpr int kMaxPlus = position_of<MaxPlus>(Semirings{});
+constexpr int kMaxMin = position_of<MaxMin>(Semirings{});
+constexpr int kMinMax = position_of<MinMax>(Semirings{});
 // The log semiring has no winning term, and takes the first number after the list. The reducers of
 // reducers/all.h follow it.
 constexpr int kLog = position_of<void>(Semirings{});

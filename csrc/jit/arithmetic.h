@@ -86,15 +86,13 @@ class Arithmetic {
 
   static TT_INLINE V minimum(V x, V y) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (is_same_v<V, float>) asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
-    if constexpr (is_same_v<V, float>) return x;
+    if constexpr (is_same_v<V, float>) return Min::apply(x, y);
 #endif
     return ((opaque(x) < opaque(y)) | (x != x)) ? opaque(x) : opaque(y);
   }
   static TT_INLINE V maximum(V x, V y) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (is_same_v<V, float>) asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
-    if constexpr (is_same_v<V, float>) return x;
+    if constexpr (is_same_v<V, float>) return tropical::maximum(x, y);
 #endif
     return ((opaque(x) > opaque(y)) | (x != x)) ? opaque(x) : opaque(y);
   }

@@ -9,7 +9,7 @@ namespace tropical {
 
 // What a split leaves for each output: its value, or in a sum the reducer's Unrounded.
 TT_INLINE int partial_value_bytes(const Product& product) {
-  const int widened = max(size_of(product.dtype), 4);
+  const int widened = widened_size(product.dtype);
   if (product.semiring == kLog) return widened * int{sizeof(Normalizer<float>) / sizeof(float)};
   return product.sums() ? widened : size_of(product.dtype);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -19,6 +20,10 @@ struct OutOfMemory : std::runtime_error {
 
 // Overrides a choice that a plan would make.
 enum class When : unsigned char { kNever, kAlways };
+
+inline Size splits_unless(std::optional<When> forced, Size splits) {
+  return forced == When::kAlways ? max<Size>(splits, 3) : forced ? 1 : splits;
+}
 
 // A user's semiring in one dtype. It lives as long as the process, and so do its kernels.
 class UserSemiring {

@@ -137,18 +137,14 @@ void force_cpu(const std::string& setting, const std::string& value) {
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
-  m.def("_cpu_isas() -> str[]");
-  m.def("_cpu_isa() -> str");
-  m.def("_cpu_kernels() -> str[]");
-  m.def("_force_cpu(str setting, str value) -> ()");
+  define(m, "_cpu_isas() -> str[]", TORCH_BOX(&cpu_isas));
+  define(m, "_cpu_isa() -> str", TORCH_BOX(&cpu_isa));
+  define(m, "_cpu_kernels() -> str[]", TORCH_BOX(&cpu_kernels));
+  define(m, "_force_cpu(str setting, str value) -> ()", TORCH_BOX(&force_cpu));
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
   Operators<CpuBackend>::register_with(m);
-  m.impl("_cpu_isas", TORCH_BOX(&cpu_isas));
-  m.impl("_cpu_isa", TORCH_BOX(&cpu_isa));
-  m.impl("_cpu_kernels", TORCH_BOX(&cpu_kernels));
-  m.impl("_force_cpu", TORCH_BOX(&force_cpu));
 }
 
 }  // namespace tropical::ops

@@ -84,9 +84,8 @@ class CudaBackend {
     for (const Scatter& side : sides) {
       const Scatter scatter = folded(side);
       const cuda::ScatterPlan plan = cuda::choose_plan(scatter, device_);
-      Scratch scratch(like_);
       const Size bytes = cuda::scratch_bytes(scatter, plan);
-      cuda::scatter_gradient(scatter, plan, device_, bytes > 0 ? scratch(bytes) : nullptr, stream_);
+      cuda::scatter_gradient(scatter, plan, device_, Scratch(like_)(bytes), stream_);
     }
   }
 
@@ -136,9 +135,8 @@ class CudaBackend {
 
  private:
   void multiply(const Product& product, const cuda::Plan& plan) const {
-    Scratch scratch(like_);
     const Size bytes = cuda::scratch_bytes(product, plan);
-    cuda::multiply(product, plan, device_, bytes > 0 ? scratch(bytes) : nullptr, stream_);
+    cuda::multiply(product, plan, device_, Scratch(like_)(bytes), stream_);
   }
 
   bool multiply_log(const Product& product, const cuda::Overrides& forced) const {
@@ -166,11 +164,7 @@ void force_cuda(const std::string& setting, const std::string& value) {
 STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CUDA, m) { Operators<CudaBackend>::register_with(m); }
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
-  m.def("_force_cuda(str setting, str value) -> ()");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
-  m.impl("_force_cuda", TORCH_BOX(&force_cuda));
+  define(m, "_force_cuda(str setting, str value) -> ()", TORCH_BOX(&force_cuda));
 }
 
 }  // namespace tropical::ops

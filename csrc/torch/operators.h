@@ -5,11 +5,10 @@
 #include <string>
 #include <tuple>
 
-#include "torch/log_chain.h"
+#include "torch/chain.h"
 #include "torch/matmul.h"
 #include "torch/network.h"
-#include "torch/route_trees.h"
-#include "torch/viterbi.h"
+#include "torch/paths.h"
 
 namespace tropical::ops {
 

@@ -151,27 +151,23 @@ std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   // network/network.h describes networks and paths, and network/planner the other arguments.
-  m.def("_path_cost(Tensor network, Tensor path) -> (float, float, float)");
-  m.def("_optimal_paths(Tensor network) -> Tensor");
-  m.def("_first_paths(Tensor network, Tensor seeds) -> (Tensor, Tensor)");
-  m.def(
-      "_anneal_paths(Tensor network, Tensor paths, Tensor seeds, int moves, "
-      "float first_temperature, float last_temperature, float roomy_width) -> (Tensor, Tensor)");
-  m.def(
-      "_labels_to_slice(Tensor network, Tensor path, float wanted_bits, bool keeps_indices, "
-      "bool together, int most_labels) -> (Tensor, Tensor)");
-  m.def(
-      "_measure_steps(Tensor network, Tensor path, int entry_bytes, int longest_narrow_k, "
-      "float least_product_terms, float index_budget, bool keeps_values) -> (float[], int[])");
-}
-
-STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CompositeExplicitAutograd, m) {
-  m.impl("_path_cost", TORCH_BOX(&path_cost));
-  m.impl("_optimal_paths", TORCH_BOX(&optimal_paths));
-  m.impl("_first_paths", TORCH_BOX(&first_paths));
-  m.impl("_anneal_paths", TORCH_BOX(&anneal_paths));
-  m.impl("_labels_to_slice", TORCH_BOX(&labels_to_slice));
-  m.impl("_measure_steps", TORCH_BOX(&measure_steps));
+  define(m, "_path_cost(Tensor network, Tensor path) -> (float, float, float)",
+         TORCH_BOX(&path_cost));
+  define(m, "_optimal_paths(Tensor network) -> Tensor", TORCH_BOX(&optimal_paths));
+  define(m, "_first_paths(Tensor network, Tensor seeds) -> (Tensor, Tensor)",
+         TORCH_BOX(&first_paths));
+  define(m,
+         "_anneal_paths(Tensor network, Tensor paths, Tensor seeds, int moves, "
+         "float first_temperature, float last_temperature, float roomy_width) -> (Tensor, Tensor)",
+         TORCH_BOX(&anneal_paths));
+  define(m,
+         "_labels_to_slice(Tensor network, Tensor path, float wanted_bits, bool keeps_indices, "
+         "bool together, int most_labels) -> (Tensor, Tensor)",
+         TORCH_BOX(&labels_to_slice));
+  define(m,
+         "_measure_steps(Tensor network, Tensor path, int entry_bytes, int longest_narrow_k, "
+         "float least_product_terms, float index_budget, bool keeps_values) -> (float[], int[])",
+         TORCH_BOX(&measure_steps));
 }
 
 }  // namespace tropical::ops

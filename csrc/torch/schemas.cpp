@@ -42,9 +42,4 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
       "Tensor(d!)[] gradients, Tensor[] operands, Tensor network, Tensor path, str reducer, "
       "int parameter, int longest_narrow_k, float least_product_terms, float index_budget, "
       "int scratch_bytes, int first, float enough_terms) -> (int, float)");
-  // torch_tropical/_semiring/jit/kernels.py implements these for user_semirings.cpp.
-  m.def("_describe_semiring(str definition, ScalarType dtype) -> str");
-  m.def(
-      "_compile_kernel(str definition, ScalarType dtype, str target, int reading, str name) -> "
-      "str");
 }

@@ -149,6 +149,7 @@ class Scratch {
   explicit Scratch(const Tensor& like) : like_(like) {}
 
   void* operator()(Size bytes) {
+    if (bytes == 0) return nullptr;
     return buffers_.emplace_back(allocate(like_, {bytes}, ScalarType::Byte)).mutable_data_ptr();
   }
 
@@ -156,6 +157,12 @@ class Scratch {
   const Tensor& like_;
   std::vector<Tensor> buffers_;
 };
+
+// For a private operator that has one kernel for all devices, and no derivatives.
+inline void define(torch::stable::detail::StableLibrary& library, const std::string& schema,
+                   void (*kernel)(StableIValue*, uint64_t, uint64_t)) {
+  library.def(schema.c_str()).impl(schema.substr(0, schema.find('(')).c_str(), kernel);
+}
 
 // Calls body(0) ... body(workers - 1) on PyTorch's threads.
 inline void run_workers(int workers, const std::function<void(int)>& body) {

@@ -2,35 +2,37 @@
 // waiting for it.
 #include <array>
 #include <memory>
-#include <sstream>
 
 #include "torch/user_semirings.h"
 
 namespace tropical::ops {
 namespace {
 
-// Python answers with a string: integers, or ! and an error message. The stable ABI passes on no
-// exception, and mixes up results of different types.
-template <class... Arguments>
-std::array<int64_t, 2> ask_python(const char* name, const Arguments&... arguments) {
-  std::array stack{torch::stable::detail::from(arguments)...};
+template <class Result, class... Arguments>
+Result call_python(const char* name, const Arguments&... arguments) {
+  std::array<StableIValue, sizeof...(Arguments) + 1> stack{
+      torch::stable::detail::from(arguments)...};
   TT_CHECK(torch_call_dispatcher(name, "", stack.data(), TORCH_ABI_VERSION) == AOTI_TORCH_SUCCESS,
            "a semiring from define_semiring needs Python, with torch_tropical imported");
-  const auto answer = torch::stable::detail::to<Text>(stack[0]);
-  TT_CHECK(!answer.starts_with('!'), answer.substr(1));
-  std::array<int64_t, 2> numbers{};
-  std::istringstream(answer) >> numbers[0] >> numbers[1];
-  return numbers;
+  return torch::stable::detail::to<Result>(stack[0]);
+}
+
+// The stable ABI passes on no exception, so Python keeps the message for a second call.
+template <class Result, class... Arguments>
+Result ask_python(const char* name, const Arguments&... arguments) {
+  const auto answer = call_python<Result>(name, arguments...);
+  const auto error = call_python<Text>("torch_tropical::_take_error");
+  TT_CHECK(error.empty(), error);
+  return answer;
 }
 
 }  // namespace
 
 DefinedSemiring::DefinedSemiring(std::string definition, ScalarType dtype)
-    : definition_(std::move(definition)), dtype_(dtype) {
-  const auto results = ask_python("torch_tropical::_describe_semiring", definition_, dtype_);
-  addition_ = static_cast<Addition>(results[0]);
-  zero_ = bit_cast<double>(results[1]);
-}
+    : definition_(std::move(definition)),
+      dtype_(dtype),
+      addition_(Addition(ask_python<int64_t>("torch_tropical::_addition_of", definition_, dtype))),
+      zero_(ask_python<double>("torch_tropical::_zero_of", definition_, dtype)) {}
 
 const DefinedSemiring& DefinedSemiring::find(const std::string& definition, ScalarType dtype) {
   static std::mutex mutex;
@@ -56,11 +58,11 @@ void* DefinedSemiring::kernel(const std::string& target, OperandOrder order,
     const std::scoped_lock lock(mutex_);
     if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
   }
-  const auto results = ask_python("torch_tropical::_compile_kernel", definition_, dtype_, target,
-                                  static_cast<int64_t>(order), name);
+  const auto address = ask_python<int64_t>("torch_tropical::_compile", definition_, dtype_, target,
+                                           static_cast<int64_t>(order), name);
   const std::scoped_lock lock(mutex_);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): operators have no type for addresses.
-  return kernels_[key] = reinterpret_cast<void*>(results[0]);
+  return kernels_[key] = reinterpret_cast<void*>(address);
 }
 
 }  // namespace tropical::ops

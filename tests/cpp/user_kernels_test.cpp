@@ -13,9 +13,9 @@ struct UserOperation {
   static constexpr bool kZeroIsNoPath = true;
   static constexpr bool kIsLight = true;
 
-  template <class V, bool ByMultiplier = false>
+  template <class V, bool ByFma = false>
   static V apply(V x, V y) {
-    return jit::Arithmetic<int, V, ByMultiplier>::sub(x, y);
+    return jit::Arithmetic<int, V, ByFma>::sub(x, y);
   }
   template <class V>
   static V add(V s, V t) {

@@ -222,16 +222,16 @@ def test_whatever_changes_a_kernel_changes_its_entry(folder, tmp_path, monkeypat
     compiler.touch(0o700)
     monkeypatch.setenv("CXX", str(compiler))
 
-    def entries_after(multiply=torch.sub, dtype=torch.float32, target="baseline", reading=0):
+    def entries_after(multiply=torch.sub, dtype=torch.float32, target="baseline", order=0):
         definition = tt.define_semiring("name", "max", multiply, -INF).definition
-        kernels._compile(definition, dtype, target, reading, "kernel")
+        kernels._compile(definition, dtype, target, order, "kernel")
         return len(list(folder.iterdir()))
 
     counts = [entries_after(), entries_after(), entries_after(torch.add)]
     counts += [
         entries_after(dtype=torch.int8),
         entries_after(target="avx2"),
-        entries_after(reading=1),
+        entries_after(order=1),
     ]
     os.utime(compiler, (0, 0))
     counts.append(entries_after())

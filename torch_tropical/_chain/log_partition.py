@@ -9,30 +9,16 @@ from torch import Tensor
 from torch_tropical._chain.sequences import Lengths, checked_sequences
 from torch_tropical._dtypes import widened
 from torch_tropical._matmul.vmap import expanded, stacked
+from torch_tropical._torch import library, modes
 from torch_tropical._torch.autocast import entrywise, without_repeats
 from torch_tropical._torch.autograd import link, recomputed_gradients, suits_kernels
 from torch_tropical._torch.internals import is_jit_tracing
-from torch_tropical._torch.library import (
-    MATMUL,
-    NORMALIZER_SIZE,
-    REGISTRATIONS,
-    register_derivatives,
-)
-from torch_tropical._torch.modes import (
-    DispatchKeySet,
-    below_autograd,
-    can_read,
-    can_skip_autograd,
-    is_transformed,
-    records_graph,
-    redispatch,
-)
 
 _MOST_STATES_IN_FLOAT64 = 64
 _MOST_STEPS_IN_FLOAT32 = 256
 _WIDEST_SPREAD_IN_FLOAT32 = 32
 
-# csrc/torch/log_chain.h describes the arguments of these two.
+# csrc/torch/chain.h describes the arguments of these two.
 LOG_CHAIN = torch.ops.torch_tropical._log_chain.default
 _BACKWARD = torch.ops.torch_tropical._log_chain_backward.default
 _Results = tuple[Tensor, Tensor, Tensor]
@@ -78,7 +64,7 @@ def log_partition(
     steps = (ends - 1).clamp(0, time - 1)[None]
     alpha = alphas.gather(0, steps[..., None].expand(1, batch, states))[0]
     shift = (shifts.nan_to_num(0, 0, 0).T * is_within).sum(1, dtype=torch.float64) + offset
-    total = MATMUL(alpha[:, None], last[..., None], "log")[:, 0, 0] + shift
+    total = library.MATMUL(alpha[:, None], last[..., None], "log")[:, 0, 0] + shift
     return torch.where((ends >= 1) & (ends <= time), total, torch.nan).to(emissions.dtype)
 
 
@@ -97,12 +83,12 @@ def _suits_float32(emissions: Tensor, transitions: Tensor, first: Tensor, last: 
     spreads = [x.amax(-1) - x.masked_fill(x.isneginf(), torch.inf).amin(-1) for x in scores]
     spreads.append(moves.amax((-2, -1)) - moves.amin((-2, -1)))
     is_wide = (torch.cat([x.flatten().float() for x in spreads]) > _WIDEST_SPREAD_IN_FLOAT32).any()
-    return can_read(is_wide, emissions.device) and not is_wide
+    return modes.can_read(is_wide, emissions.device) and not is_wide
 
 
 def _split_maxima(x: Tensor, dims: int) -> tuple[Tensor, Tensor]:
     """x less its maxima over the last dims, and those. A large offset would cost float32 digits."""
-    distinct = without_repeats(x) if can_skip_autograd(x) else x
+    distinct = without_repeats(x) if modes.can_skip_autograd(x) else x
     tops = distinct.detach().amax(tuple(range(-dims, 0)), keepdim=True)
     offsets = widened(tops).nan_to_num(0, 0, 0)
     return (distinct - offsets).expand(x.shape), offsets.flatten(-dims - 1).double()
@@ -111,7 +97,7 @@ def _split_maxima(x: Tensor, dims: int) -> tuple[Tensor, Tensor]:
 @torch.library.register_fake(LOG_CHAIN)
 def _fake(initial: Tensor, emissions: Tensor, _: Tensor, with_normalizers: bool) -> _Results:
     shape = emissions.shape[-2], *initial.shape
-    normalizers = initial.new_empty(*shape, NORMALIZER_SIZE if with_normalizers else 0)
+    normalizers = initial.new_empty(*shape, library.NORMALIZER_SIZE if with_normalizers else 0)
     return initial.new_empty(shape), initial.new_empty(shape[:-1]), normalizers
 
 
@@ -134,7 +120,7 @@ def _step_by_step(initial: Tensor, emissions: Tensor, transitions: Tensor) -> tu
         alphas.append(alpha - shifts[-1].nan_to_num(0, 0, 0)[..., None])
         if step < len(later):
             moves = matrices[step % len(matrices)]
-            alpha = MATMUL(alphas[-1][..., None, :], moves, "log")[..., 0, :] + later[step]
+            alpha = library.MATMUL(alphas[-1][..., None, :], moves, "log")[..., 0, :] + later[step]
     return torch.stack(alphas), torch.stack(shifts)
 
 
@@ -142,28 +128,28 @@ def _backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bool]) -> 
     alphas, normalizers, *inputs = saved
     if not suits_kernels(grad):
         return recomputed_gradients(lambda *x: _step_by_step(*x)[0], inputs, wanted, grad)
-    adjoints, of_transitions = below_autograd(
+    adjoints, of_transitions = modes.below_autograd(
         _BACKWARD, grad, alphas, normalizers, inputs[2], wanted[2]
     )
     return adjoints[0], adjoints.movedim(0, -2), of_transitions if wanted[2] else None
 
 
-def _with_derivatives(keys: DispatchKeySet, *arguments: Any) -> Any:
+def _with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     inputs = arguments[:3]
-    if is_transformed(*inputs):
+    if modes.is_transformed(*inputs):
         alphas, shifts = _step_by_step(*inputs)
         return alphas, shifts, alphas.new_empty(*alphas.shape, 0)
-    if not records_graph(*inputs):
-        return redispatch(LOG_CHAIN, keys, *arguments)
-    alphas, shifts, normalizers = redispatch(LOG_CHAIN, keys, *inputs, True)
+    if not modes.records_graph(*inputs):
+        return modes.redispatch(LOG_CHAIN, keys, *arguments)
+    alphas, shifts, normalizers = modes.redispatch(LOG_CHAIN, keys, *inputs, True)
     alphas = link(alphas, inputs, _backward, (alphas, normalizers, *inputs))
     return alphas, shifts, normalizers if arguments[3] else normalizers[..., :0]
 
 
-register_derivatives(LOG_CHAIN, _with_derivatives)
+library.register_derivatives(LOG_CHAIN, _with_derivatives)
 
 
-@torch.library.register_vmap(LOG_CHAIN, lib=REGISTRATIONS)
+@torch.library.register_vmap(LOG_CHAIN, lib=library.REGISTRATIONS)
 def _batched(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
     *scores, transitions = map(stacked, args[:3], dims)
     scores = [expanded(x, info.batch_size) for x in scores]

@@ -18,7 +18,7 @@ Lengths: TypeAlias = "Tensor | Sequence[int] | NDArray[Any] | None"
 
 
 class Sequences(NamedTuple):
-    """The SequenceTensors of csrc/torch/viterbi.h."""
+    """The SequenceTensors of csrc/torch/chain.h."""
 
     emissions: Tensor
     transitions: Tensor

@@ -7,19 +7,11 @@ from torch import Tensor
 
 from torch_tropical._chain.sequences import Lengths, checked_sequences
 from torch_tropical._matmul.vmap import stacked
+from torch_tropical._torch import modes
 from torch_tropical._torch.autocast import without_repeats
 from torch_tropical._torch.indexing import link_sum, picked
 from torch_tropical._torch.internals import is_wrapped, register_namedtuple
 from torch_tropical._torch.library import register_derivatives
-from torch_tropical._torch.modes import (
-    DispatchKeySet,
-    below_autograd,
-    can_skip_autograd,
-    has_tangent,
-    records_graph,
-    redispatch,
-    wants_derivatives,
-)
 
 VITERBI = torch.ops.torch_tropical._viterbi.default
 
@@ -62,8 +54,8 @@ def viterbi(
         of -1 and zero gradient.
     """
     sequences = checked_sequences(emissions, transitions, initial, final, lengths)
-    if can_skip_autograd(*[x for x in sequences if x is not None]):
-        result = below_autograd(VITERBI, *sequences)
+    if modes.can_skip_autograd(*[x for x in sequences if x is not None]):
+        result = modes.below_autograd(VITERBI, *sequences)
     else:
         result = VITERBI(*sequences)
     return ScoresAndPaths(result[0], result[1])
@@ -75,11 +67,11 @@ def _fake(emissions: Tensor, *_: Tensor | None) -> tuple[Tensor, Tensor]:
     return emissions.new_empty(batch), emissions.new_empty(batch, time, dtype=torch.int64)
 
 
-def _with_derivatives(keys: DispatchKeySet, *inputs: Any) -> tuple[Tensor, Tensor]:
+def _with_derivatives(keys: modes.DispatchKeySet, *inputs: Any) -> tuple[Tensor, Tensor]:
     """PyTorch's own operators carry the derivatives, so every mode and order has them."""
-    wanted = [x if x is not None and wants_derivatives(x) else None for x in inputs]
+    wanted = [x if x is not None and modes.wants_derivatives(x) else None for x in inputs]
     detached = [x if y is None else x.detach() for x, y in zip(inputs, wanted, strict=True)]
-    scores, paths = redispatch(VITERBI, keys, *detached)
+    scores, paths = modes.redispatch(VITERBI, keys, *detached)
     if any(x is not None for x in wanted):
         scores = _PathScores(paths).linked(scores, *wanted[:4])
     return scores, paths
@@ -89,7 +81,7 @@ register_derivatives(VITERBI, _with_derivatives)
 
 
 def _is_constant(x: Tensor) -> bool:
-    return not (is_wrapped(x) or records_graph(x) or has_tangent(x))
+    return not (is_wrapped(x) or modes.records_graph(x) or modes.has_tangent(x))
 
 
 @torch.library.register_vmap(VITERBI)

@@ -18,28 +18,9 @@ from torch_tropical._matmul.log import log_product
 from torch_tropical._matmul.winning_terms import WinningTerms
 from torch_tropical._semiring.no_gradient import without_gradient
 from torch_tropical._semiring.semiring import adds_by_function, find_semiring
+from torch_tropical._torch import library, modes
 from torch_tropical._torch.autocast import register_autocast
 from torch_tropical._torch.autograd import HasTangentError, link
-from torch_tropical._torch.library import (
-    ADDEND_WON,
-    ADDMM,
-    ADDMM_WITH_INDICES,
-    LOG_PRODUCT,
-    MATMUL,
-    MATMUL_BACKWARD,
-    MATMUL_WITH_INDICES,
-    PRODUCTS,
-    register_derivatives,
-)
-from torch_tropical._torch.modes import (
-    DispatchKeySet,
-    is_surely,
-    is_transformed,
-    records_graph,
-    redispatch,
-    seem_untransformed,
-    wants_derivatives,
-)
 
 _LONGEST_K = (torch.int16, 2**15), (torch.int32, 2**31)
 
@@ -49,7 +30,9 @@ def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
     k = shape[-1] if shape else 0
     if type(k) is int and k <= 2**15:  # The usual case, at half the cost.
         return torch.int16
-    return next((dtype for dtype, longest in _LONGEST_K if is_surely(k <= longest)), torch.int64)
+    return next(
+        (dtype for dtype, longest in _LONGEST_K if modes.is_surely(k <= longest)), torch.int64
+    )
 
 
 def link_product(
@@ -77,7 +60,7 @@ def _backward(
     (indices, *operands), (want_a, want_b, *want_c) = saved, wanted
     grad_a = grad_b = grad_c = None
     if any(want_c):  # First, so that its temporaries are gone before the large gradients come.
-        grad_c = torch.where(indices == ADDEND_WON, grad, 0)
+        grad_c = torch.where(indices == library.ADDEND_WON, grad, 0)
         if grad_c.shape != c_shape:
             grad_c = widened(grad_c).sum_to_size(c_shape).to(grad.dtype)
     if want_a or want_b:
@@ -85,7 +68,7 @@ def _backward(
             entry = indices.new_empty((), dtype=grad.dtype)  # A DTensor, if the indices are one.
             operands = [entry.expand(a_shape), entry.expand(b_shape)]
         deterministic = torch.are_deterministic_algorithms_enabled()
-        grad_a, grad_b = MATMUL_BACKWARD(
+        grad_a, grad_b = library.MATMUL_BACKWARD(
             grad, indices, *operands, semiring, want_a, want_b, deterministic
         )
     # Autograd drops the last where there is no c.
@@ -93,43 +76,47 @@ def _backward(
 
 
 def _with_indices(
-    keys: DispatchKeySet, *arguments: Any, index_dtype: torch.dtype = torch.int64
+    keys: modes.DispatchKeySet, *arguments: Any, index_dtype: torch.dtype = torch.int64
 ) -> Any:
     inputs, semiring = split_semiring(arguments)
     *addend, a, b = inputs
-    operator = ADDMM_WITH_INDICES if addend else MATMUL_WITH_INDICES
-    if records_graph(*inputs) and seem_untransformed(inputs):
-        values, indices = redispatch(operator, keys, *inputs, semiring, index_dtype=index_dtype)
+    operator = library.ADDMM_WITH_INDICES if addend else library.MATMUL_WITH_INDICES
+    if modes.records_graph(*inputs) and modes.seem_untransformed(inputs):
+        values, indices = modes.redispatch(
+            operator, keys, *inputs, semiring, index_dtype=index_dtype
+        )
         try:
             return link_product(values, indices, semiring, a, b, *addend), indices
         except HasTangentError:  # Forward mode inside a compiled graph shows only this way.
             pass
-    transformed = is_transformed(*inputs)
+    transformed = modes.is_transformed(*inputs)
     tensors = [x.detach() for x in inputs] if transformed else inputs
-    values, indices = redispatch(operator, keys, *tensors, semiring, index_dtype=index_dtype)
+    values, indices = modes.redispatch(operator, keys, *tensors, semiring, index_dtype=index_dtype)
     if transformed:
         values = WinningTerms(a, b, indices, find_semiring(semiring)).values(values, *addend)
-    elif records_graph(*inputs):
+    elif modes.records_graph(*inputs):
         values = link_product(values, indices, semiring, a, b, *addend)
     return values, indices
 
 
-def _values(operator: Any, keys: DispatchKeySet, *arguments: Any) -> Any:
+def _values(operator: Any, keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     inputs, semiring = split_semiring(arguments)
-    if not wants_derivatives(*inputs):
-        return redispatch(operator, keys, *arguments)
+    if not modes.wants_derivatives(*inputs):
+        return modes.redispatch(operator, keys, *arguments)
     *addend, a, b = inputs
     if semiring == "log":
         return log_product(keys, addend[0] if addend else None, a, b)[0]
     if adds_by_function(semiring):
-        return without_gradient(partial(redispatch, operator, keys, *arguments), inputs, semiring)
+        return without_gradient(
+            partial(modes.redispatch, operator, keys, *arguments), inputs, semiring
+        )
     return _with_indices(keys, *arguments, index_dtype=narrowest_index_dtype(a))[0]
 
 
-def _matmul_backward(keys: DispatchKeySet, *arguments: Any) -> Any:
+def _matmul_backward(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     grad, indices, a, b, semiring, want_a, want_b, _ = arguments
-    if not wants_derivatives(grad, a, b):
-        return redispatch(MATMUL_BACKWARD, keys, *arguments)
+    if not modes.wants_derivatives(grad, a, b):
+        return modes.redispatch(library.MATMUL_BACKWARD, keys, *arguments)
     terms = WinningTerms(a, b, indices, find_semiring(semiring))
     return (
         terms.gradient(0, grad) if want_a else grad.new_empty(0),
@@ -137,10 +124,13 @@ def _matmul_backward(keys: DispatchKeySet, *arguments: Any) -> Any:
     )
 
 
-register_derivatives(MATMUL, partial(_values, MATMUL))
-register_derivatives(ADDMM, partial(_values, ADDMM))
-register_derivatives(MATMUL_WITH_INDICES, _with_indices)
-register_derivatives(ADDMM_WITH_INDICES, _with_indices)
-register_derivatives(MATMUL_BACKWARD, _matmul_backward)
-for _operator in (*PRODUCTS, LOG_PRODUCT):  # As in PyTorch, autocast leaves a call with out= alone.
+library.register_derivatives(library.MATMUL, partial(_values, library.MATMUL))
+library.register_derivatives(library.ADDMM, partial(_values, library.ADDMM))
+library.register_derivatives(library.MATMUL_WITH_INDICES, _with_indices)
+library.register_derivatives(library.ADDMM_WITH_INDICES, _with_indices)
+library.register_derivatives(library.MATMUL_BACKWARD, _matmul_backward)
+for _operator in (
+    *library.PRODUCTS,
+    library.LOG_PRODUCT,
+):  # As in PyTorch, autocast leaves a call with out= alone.
     register_autocast(_operator)

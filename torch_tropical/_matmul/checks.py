@@ -12,17 +12,7 @@ from torch import Tensor
 from torch_tropical._arguments import check_alike, check_dtype
 from torch_tropical._dtypes import dtype_name, widened_dtype
 from torch_tropical._semiring.semiring import adds_by_function, find_semiring
-from torch_tropical._torch.library import (
-    ADDMM,
-    ADDMM_WITH_INDICES,
-    LOG_PRODUCT,
-    LOG_WEIGHTS,
-    MATMUL,
-    MATMUL_BACKWARD,
-    MATMUL_WITH_INDICES,
-    MULTIPLY_INTO,
-    NORMALIZER_SIZE,
-)
+from torch_tropical._torch import library
 from torch_tropical._torch.modes import check
 
 
@@ -106,16 +96,16 @@ def _check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
     )
 
 
-@torch.library.register_fake(MATMUL)
-@torch.library.register_fake(ADDMM)
+@torch.library.register_fake(library.MATMUL)
+@torch.library.register_fake(library.ADDMM)
 def _product(*arguments: Any) -> Tensor:
     (*addend, a, b), semiring = split_semiring(arguments)
     values: Tensor = a.new_empty(check_product(addend[0] if addend else None, a, b, semiring))
     return values
 
 
-@torch.library.register_fake(MATMUL_WITH_INDICES)
-@torch.library.register_fake(ADDMM_WITH_INDICES)
+@torch.library.register_fake(library.MATMUL_WITH_INDICES)
+@torch.library.register_fake(library.ADDMM_WITH_INDICES)
 def _with_indices(*arguments: Any, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
     (*_, a, _), semiring = split_semiring(arguments)
     values = _product(*arguments)
@@ -124,7 +114,7 @@ def _with_indices(*arguments: Any, index_dtype: torch.dtype = torch.int64) -> tu
     return values, values.new_empty(values.shape, dtype=index_dtype)
 
 
-@torch.library.register_fake(MULTIPLY_INTO)
+@torch.library.register_fake(library.MULTIPLY_INTO)
 def _multiply_into(
     out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring: str, refuse_overlap: bool
 ) -> None:
@@ -136,20 +126,20 @@ def _multiply_into(
     )
 
 
-@torch.library.register_fake(MATMUL_BACKWARD)
+@torch.library.register_fake(library.MATMUL_BACKWARD)
 def _matmul_backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     _, _, a, b, _, want_a, want_b, _ = arguments
     return a.new_empty(a.shape if want_a else 0), b.new_empty(b.shape if want_b else 0)
 
 
-@torch.library.register_fake(LOG_PRODUCT)
+@torch.library.register_fake(library.LOG_PRODUCT)
 def _log_product(c: Tensor | None, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     shape = check_product(c, a, b, "log")
     wide = widened_dtype(a.dtype)
-    return a.new_empty(shape), a.new_empty((*shape, NORMALIZER_SIZE), dtype=wide)
+    return a.new_empty(shape), a.new_empty((*shape, library.NORMALIZER_SIZE), dtype=wide)
 
 
-@torch.library.register_fake(LOG_WEIGHTS)
+@torch.library.register_fake(library.LOG_WEIGHTS)
 def _log_weights(normalizers: Tensor, a: Tensor, b: Tensor, *arguments: Any) -> Tensor:
     *_, onto = arguments
     return normalizers.new_empty((a.shape, b.shape, normalizers.shape[:-1])[onto])

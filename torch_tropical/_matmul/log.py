@@ -13,17 +13,10 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import widened
+from torch_tropical._torch import modes
 from torch_tropical._torch.autograd import link, recomputed_gradients
 from torch_tropical._torch.internals import make_dual, single_level_functions, unpack_dual
 from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, register_derivatives
-from torch_tropical._torch.modes import (
-    DispatchKeySet,
-    has_tangent,
-    is_transformed,
-    is_under_torch_func,
-    records_graph,
-    redispatch,
-)
 
 ONTO_A, ONTO_B, ONTO_OUTPUTS = range(3)
 Weights = Sequence[Tensor | None]
@@ -55,15 +48,15 @@ def _weights_backward(
     ]
 
 
-def _with_derivatives(keys: DispatchKeySet, *arguments: Any) -> Any:
+def _with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     """Like PyTorch's own Autograd kernels, handles one level of torch.func and redispatches."""
     terms, weights, onto = Terms(*arguments[:3]), arguments[3:6], arguments[6]
-    pairs = [unpack_dual(x, 0) if has_tangent(x) else (x, None) for x in weights]
+    pairs = [unpack_dual(x, 0) if modes.has_tangent(x) else (x, None) for x in weights]
     primals = [primal for primal, _ in pairs]
-    result = redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
-    if records_graph(*[x for x in primals if x is not None]):
+    result = modes.redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
+    if modes.records_graph(*[x for x in primals if x is not None]):
         # link takes no dual inputs, but forward-over-reverse needs the saved weights' tangents.
-        with single_level_functions() if is_under_torch_func() else contextlib.nullcontext():
+        with single_level_functions() if modes.is_under_torch_func() else contextlib.nullcontext():
             result = link(result, primals, partial(_weights_backward, onto), (*terms, *weights))
     changes = [
         terms.summed(onto, _replaced(primals, side, tangent))
@@ -118,16 +111,16 @@ def _product_backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bo
 
 
 def log_product(
-    keys: DispatchKeySet, c: Tensor | None, a: Tensor, b: Tensor
+    keys: modes.DispatchKeySet, c: Tensor | None, a: Tensor, b: Tensor
 ) -> tuple[Tensor, Tensor]:
     inputs = (a, b) if c is None else (a, b, c)
-    if is_transformed(*inputs):
+    if modes.is_transformed(*inputs):
         constants = [x if x is None else x.detach() for x in (c, a, b)]
-        values, normalizers = redispatch(LOG_PRODUCT, keys, *constants)
+        values, normalizers = modes.redispatch(LOG_PRODUCT, keys, *constants)
         surrogate = _surrogate(normalizers, *inputs)
         return (values + (surrogate - surrogate.detach())).to(values.dtype), normalizers
-    values, normalizers = redispatch(LOG_PRODUCT, keys, c, a, b)
-    if records_graph(*inputs):
+    values, normalizers = modes.redispatch(LOG_PRODUCT, keys, c, a, b)
+    if modes.records_graph(*inputs):
         values = link(values, inputs, _product_backward, (normalizers, *inputs))
     return values, normalizers
 

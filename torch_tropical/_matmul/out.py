@@ -12,17 +12,9 @@ from torch import Tensor
 
 from torch_tropical._arguments import check_alike, check_tensor
 from torch_tropical._matmul.checks import check_product
+from torch_tropical._torch import modes
 from torch_tropical._torch.internals import is_alias_of, negated_view
 from torch_tropical._torch.library import MULTIPLY_INTO, REGISTRATIONS, register_derivatives
-from torch_tropical._torch.modes import (
-    DispatchKeySet,
-    below_autograd,
-    can_skip_autograd,
-    has_tangent,
-    is_in_forward_mode,
-    records_graph,
-    redispatch,
-)
 
 
 def multiply_into(out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> Tensor:
@@ -31,9 +23,9 @@ def multiply_into(out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring:
         check_tensor(name, tensor)
     if out.shape != _unchecked_shape(a.shape, b.shape):
         _resize(out, c, a, b, semiring)
-    if can_skip_autograd(*tensors.values()):
+    if modes.can_skip_autograd(*tensors.values()):
         _mark_edited(out)
-        below_autograd(MULTIPLY_INTO, out, c, a, b, semiring, True)
+        modes.below_autograd(MULTIPLY_INTO, out, c, a, b, semiring, True)
     else:
         # If `out` is a clone of an operand, the compiler may let the two share memory.
         MULTIPLY_INTO(out, c, a, b, semiring, not torch.compiler.is_compiling())
@@ -74,22 +66,22 @@ def _mark_edited(out: Tensor) -> None:
     torch.autograd.graph.increment_version(out)
 
 
-def _refuse_differentiation(keys: DispatchKeySet, *arguments: Any) -> None:
+def _refuse_differentiation(keys: modes.DispatchKeySet, *arguments: Any) -> None:
     out, c, a, b, *_ = arguments
     for name, tensor in ("a", a), ("b", b), ("c", c), ("out", out):
-        if tensor is not None and records_graph(tensor):
+        if tensor is not None and modes.records_graph(tensor):
             raise RuntimeError(
                 "functions with out=... arguments don't support automatic differentiation, but "
                 f"{name} requires grad. Omit out=, or call under torch.no_grad()"
             )
         # Looking for a tangent adds a node to a trace, which Inductor's second tracing trips over.
-        if is_in_forward_mode() and has_tangent(tensor):
+        if modes.is_in_forward_mode() and modes.has_tangent(tensor):
             raise NotImplementedError(
                 "functions with out=... arguments don't support forward AD, but "
                 f"{name} has a tangent"
             )
     _mark_edited(out)
-    redispatch(MULTIPLY_INTO, keys, *arguments)
+    modes.redispatch(MULTIPLY_INTO, keys, *arguments)
 
 
 def _resolve_negation(

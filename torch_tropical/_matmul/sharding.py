@@ -12,20 +12,11 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 
 from torch_tropical._matmul.checks import check_shapes, split_semiring
 from torch_tropical._semiring.semiring import find_semiring
-from torch_tropical._torch.dtensor_internals import (
-    OpSchema,
-    OpStrategy,
-    alias_of,
-    all_reduce,
-    expand_to_full_mesh_op_strategy,
-    register_handler,
-    register_rule,
-    result_count,
-)
+from torch_tropical._torch import dtensor_internals as internals
 from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, MATMUL_BACKWARD, PRODUCTS
 
 Shape = Sequence[int]
-_ALIASES = {operator: alias_of(operator) for operator in PRODUCTS}
+_ALIASES = {operator: internals.alias_of(operator) for operator in PRODUCTS}
 
 
 def _batch_placement(shape: Shape, dim: int, size: int) -> Placement:
@@ -77,20 +68,20 @@ def _product_rules(shapes: Sequence[Shape], semiring: str, results: int, ranks: 
     ]
 
 
-def _product(schema: OpSchema) -> OpStrategy:
+def _product(schema: internals.OpSchema) -> internals.OpStrategy:
     arguments, semiring = split_semiring(schema.args_schema)
     inputs = [x for x in arguments if x is not None]  # LOG_PRODUCT's c is optional.
-    mesh, results = inputs[-1].mesh, result_count(schema.op)
+    mesh, results = inputs[-1].mesh, internals.result_count(schema.op)
     shapes = [x.shape for x in inputs]
     rules = _product_rules(shapes, semiring, results, mesh.size())
-    return expand_to_full_mesh_op_strategy(mesh, schema, rules, input_index=results)
+    return internals.on_whole_mesh(mesh, schema, rules)
 
 
 def _summed_onto(operand: Placement, output: Placement) -> Placement:
     return Partial() if operand.is_replicate() and not output.is_replicate() else operand
 
 
-def _log_weights(schema: OpSchema) -> OpStrategy:
+def _log_weights(schema: internals.OpSchema) -> internals.OpStrategy:
     arguments: Any = schema.args_schema
     _, a, b, *weights, onto = arguments
     rules: list[Any] = []
@@ -98,10 +89,10 @@ def _log_weights(schema: OpSchema) -> OpStrategy:
         sides = left, right, out
         given = [side for side, weight in zip(sides, weights, strict=True) if weight is not None]
         rules.append([_summed_onto(sides[onto], out), out, left, right, *given])
-    return expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=1)
+    return internals.on_whole_mesh(a.mesh, schema, rules)
 
 
-def _backward(schema: OpSchema) -> OpStrategy:
+def _backward(schema: internals.OpSchema) -> internals.OpStrategy:
     arguments: Any = schema.args_schema
     _, indices, a, b, _, want_a, want_b, _ = arguments
 
@@ -112,12 +103,12 @@ def _backward(schema: OpSchema) -> OpStrategy:
         [gradient(want_a, left, out), gradient(want_b, right, out), out, out, left, right]
         for out, left, right in _splits(a.shape, b.shape)
     ]
-    strategy = expand_to_full_mesh_op_strategy(a.mesh, schema, rules, input_index=2)
+    strategy = internals.on_whole_mesh(a.mesh, schema, rules)
     # The work stays where the forward pass did it: neither gloo nor NCCL moves int16 indices.
     placements = indices.strategies[0].output_spec.placements
     options: Any = strategy.strategies
     staying = [option for option in options if option.input_specs[1].placements == placements]
-    return OpStrategy(staying or options)
+    return internals.OpStrategy(staying or options)
 
 
 def _with_local(x: DTensor, local: Tensor) -> DTensor:
@@ -154,7 +145,7 @@ def _with_nan_on_every_rank(x: DTensor) -> DTensor:
     is_nan = local.isnan().to(torch.uint8)
     for dim, placement in enumerate(x.placements):
         if placement.is_partial():
-            is_nan = all_reduce(is_nan, "max", (x.device_mesh, dim))
+            is_nan = internals.all_reduce(is_nan, "max", (x.device_mesh, dim))
     return _with_local(x, local.masked_fill(is_nan > 0, torch.nan))
 
 
@@ -162,7 +153,7 @@ def _multiply(op_call: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Applies the rules, and works around the backends' handling of int16 and NaN."""
     inputs, semiring = split_semiring(args)
     if all(isinstance(x, DTensor) and x.dtype == torch.int16 for x in inputs):
-        sends = _needs_sending(inputs, semiring, result_count(op_call))
+        sends = _needs_sending(inputs, semiring, internals.result_count(op_call))
         inputs = [_gathered_int16(x, sends) for x in inputs] if any(sends) else inputs
     result = _ALIASES[op_call](*inputs, semiring, **kwargs)
     pending = [p.is_partial() for p in result.placements] if isinstance(result, DTensor) else []
@@ -174,8 +165,8 @@ def _multiply(op_call: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 for _operator in PRODUCTS:
-    register_rule(_ALIASES[_operator], _product)
-    register_handler(_operator, _multiply)
-register_rule(LOG_PRODUCT, _product)
-register_rule(MATMUL_BACKWARD, _backward)
-register_rule(LOG_WEIGHTS, _log_weights)
+    internals.register_rule(_ALIASES[_operator], _product)
+    internals.register_handler(_operator, _multiply)
+internals.register_rule(LOG_PRODUCT, _product)
+internals.register_rule(MATMUL_BACKWARD, _backward)
+internals.register_rule(LOG_WEIGHTS, _log_weights)

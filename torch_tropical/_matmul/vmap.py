@@ -9,14 +9,8 @@ from torch import Tensor
 
 from torch_tropical._matmul.checks import check_addend, check_shapes
 from torch_tropical._matmul.log import ONTO_A, ONTO_B, ONTO_OUTPUTS
+from torch_tropical._torch import library
 from torch_tropical._torch.internals import add_batch_dim, is_legacy_batched, remove_batch_dim
-from torch_tropical._torch.library import (
-    LOG_PRODUCT,
-    LOG_WEIGHTS,
-    MATMUL_BACKWARD,
-    PRODUCTS,
-    REGISTRATIONS,
-)
 
 
 def stacked(x: Tensor, dim: int | None) -> Tensor:
@@ -81,7 +75,7 @@ def _product(
 def _log_product(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
     first = 1 if args[0] is None else 0  # c is optional.
     matrices, tensors = _lined_up(info.batch_size, dims[first:], args[first:])
-    values, normalizers = LOG_PRODUCT(*args[:first], *tensors)
+    values, normalizers = library.LOG_PRODUCT(*args[:first], *tensors)
     return (matrices.from_output(values), matrices.from_output(normalizers, 1)), (0, 0)
 
 
@@ -97,7 +91,7 @@ def _log_weights(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any
     if maps_b:
         b = expanded(b, size)
     matrices = _Matrices(a, b)
-    result = LOG_WEIGHTS(
+    result = library.LOG_WEIGHTS(
         matrices.like_output(expanded(normalizers, size), 1),
         matrices.a,
         matrices.b,
@@ -118,7 +112,7 @@ def _gradients(
     grad, indices, a, b = (expanded(x, size) for x in stacks)
     matrices = _Matrices(a, b)
     outputs = matrices.like_output(grad), matrices.like_output(indices)
-    grad_a, grad_b = MATMUL_BACKWARD(*outputs, matrices.a, matrices.b, semiring, *flags)
+    grad_a, grad_b = library.MATMUL_BACKWARD(*outputs, matrices.a, matrices.b, semiring, *flags)
     want_a, want_b, _ = flags
     empty = size, 0
     return grad_a.view(a.shape if want_a else empty), grad_b.view(b.shape if want_b else empty)
@@ -141,9 +135,9 @@ def _legacy_backward(*args: Any) -> tuple[Tensor, ...]:
     return tuple(add_batch_dim(x, 0, level) for x in _gradients(stacks, size, *args[4:]))
 
 
-for _operator in PRODUCTS:
-    torch.library.register_vmap(_operator, partial(_product, _operator), lib=REGISTRATIONS)
-torch.library.register_vmap(MATMUL_BACKWARD, _backward, lib=REGISTRATIONS)
-torch.library.register_vmap(LOG_PRODUCT, _log_product, lib=REGISTRATIONS)
-torch.library.register_vmap(LOG_WEIGHTS, _log_weights, lib=REGISTRATIONS)
-REGISTRATIONS.impl(MATMUL_BACKWARD, _legacy_backward, "Batched")
+for _operator in library.PRODUCTS:
+    torch.library.register_vmap(_operator, partial(_product, _operator), lib=library.REGISTRATIONS)
+torch.library.register_vmap(library.MATMUL_BACKWARD, _backward, lib=library.REGISTRATIONS)
+torch.library.register_vmap(library.LOG_PRODUCT, _log_product, lib=library.REGISTRATIONS)
+torch.library.register_vmap(library.LOG_WEIGHTS, _log_weights, lib=library.REGISTRATIONS)
+library.REGISTRATIONS.impl(library.MATMUL_BACKWARD, _legacy_backward, "Batched")

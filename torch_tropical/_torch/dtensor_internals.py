@@ -9,11 +9,15 @@ from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 
 from torch_tropical._torch.library import OPERATORS, REGISTRATIONS
 
-__all__ = ["OpSchema", "OpStrategy", "all_reduce", "expand_to_full_mesh_op_strategy"]
+__all__ = ["OpSchema", "OpStrategy", "all_reduce"]
 
 
 def result_count(operator: Any) -> int:
     return len(operator._schema.returns)
+
+
+def on_whole_mesh(mesh: Any, schema: OpSchema, rules: Any) -> OpStrategy:
+    return expand_to_full_mesh_op_strategy(mesh, schema, rules, input_index=result_count(schema.op))
 
 
 def alias_of(operator: Any) -> Any:

@@ -57,15 +57,16 @@ class Budget:
         task = self.task
         per_output = task.entry_bytes + len(self.network.summed) * STATE_BYTES * task.assignments
         whole, in_part = task.merging_bytes(self.splits_sums(part))
-        whole += per_output + task.keeps_indices + (task.given.itemsize + 1) * task.copies_operands
-        in_part += (per_output + MASK_BYTES) * (part.sizes != self.network.sizes)
+        whole += per_output + (1 if task.keeps_indices else 0)
+        whole += task.given.itemsize + 1 if task.copies_operands else 0
+        in_part += per_output + MASK_BYTES if part.sizes != self.network.sizes else 0
         size = self.outputs * whole + math.prod(part.shape_of(part.output)) * in_part
         return size + (_CUDA_PADDING if self.device == "cuda" else 0)
 
     def fixed_bytes(self, part: Network) -> int:
         """The results, and the operands in the working dtype."""
-        widened = self.network.operand_entries * self.task.entry_bytes * self.task.copies_operands
-        return min(self.result_bytes(part) + widened, _MOST_BYTES)
+        widened = self.network.operand_entries if self.task.copies_operands else 0
+        return min(self.result_bytes(part) + widened * self.task.entry_bytes, _MOST_BYTES)
 
     def reserved(self, part: Network) -> int:
         """The share of the limit that the intermediates cannot have."""

@@ -150,7 +150,7 @@ class LogSamples(LogValue):
 
     def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
         whole, part = super().merging_bytes(splits_sums)
-        return whole, part + self.n * (STATE_BYTES + 1) * splits_sums
+        return whole, part + (self.n * (STATE_BYTES + 1) if splits_sums else 0)
 
     def _uniform(self, like: Tensor, *shape: int) -> Tensor:
         return torch.rand(shape, dtype=torch.float64, device=like.device, generator=self.generator)

@@ -12,14 +12,8 @@ import torch
 from torch import Tensor
 
 from torch_tropical._semiring.semiring import LOG
+from torch_tropical._torch import modes
 from torch_tropical._torch.library import REGISTRATIONS, register_derivatives
-from torch_tropical._torch.modes import (
-    DispatchKeySet,
-    is_transformed,
-    redispatch,
-    untraced,
-    wants_derivatives,
-)
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Contraction, Limits, planned
@@ -33,16 +27,13 @@ from torch_tropical.network._network import Network
 from torch_tropical.network._pairwise import as_product, is_product, known_terms, step_by_step
 
 # Exported programs name it, so this never changes. Without with_states, the states come back empty.
-REGISTRATIONS.define(
-    "_einsum(Tensor[] operands, str equation, str semiring, bool with_states, int[]? path, "
-    "int[] sliced, int? memory_limit, float? max_terms, int seed) -> (Tensor, Tensor)"
+_CALL = (
+    "str equation, str semiring, bool with_states, int[]? path, int[] sliced, int? memory_limit, "
+    "float? max_terms, int seed"
 )
-# The gradients in the log semiring. The other arguments are those of the call.
-REGISTRATIONS.define(
-    "_einsum_backward(Tensor[] operands, Tensor grad, str equation, str semiring, "
-    "bool with_states, int[]? path, int[] sliced, int? memory_limit, float? max_terms, int seed) "
-    "-> Tensor[]"
-)
+REGISTRATIONS.define(f"_einsum(Tensor[] operands, {_CALL}) -> (Tensor, Tensor)")
+# The gradients in the log semiring.
+REGISTRATIONS.define(f"_einsum_backward(Tensor[] operands, Tensor grad, {_CALL}) -> Tensor[]")
 EINSUM = torch.ops.torch_tropical._einsum.default
 _BACKWARD = torch.ops.torch_tropical._einsum_backward.default
 _given = cached(lambda contraction, *_: contraction.network.items)(Contraction)
@@ -116,7 +107,9 @@ def _fake(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
     return like.new_empty(shape), like.new_empty(states_shape, dtype=torch.int64)
 
 
-def _with_derivatives(keys: DispatchKeySet, operands: Sequence[Tensor], *arguments: Any) -> Any:
+def _with_derivatives(
+    keys: modes.DispatchKeySet, operands: Sequence[Tensor], *arguments: Any
+) -> Any:
     call = Call.of(arguments)
     network = _network_of(call, operands)
     semiring = check_operands(operands, call.semiring, call.with_states)
@@ -125,15 +118,15 @@ def _with_derivatives(keys: DispatchKeySet, operands: Sequence[Tensor], *argumen
         most_terms = Limits(None, None).terms_on(kind_of(operands[0].device))
         if known_terms(network) <= most_terms:
             return _results(as_product(network, operands, call.semiring))
-    if not wants_derivatives(*operands):
-        return redispatch(EINSUM, keys, operands, *call)
-    contraction_of = untraced(partial(_contraction_of, call))
-    if semiring is LOG and is_transformed(*operands):
+    if not modes.wants_derivatives(*operands):
+        return modes.redispatch(EINSUM, keys, operands, *call)
+    contraction_of = modes.untraced(partial(_contraction_of, call))
+    if semiring is LOG and modes.is_transformed(*operands):
         return _results(step_by_step(contraction_of(operands), operands))
 
     def run(with_states: bool) -> Any:
         constants = [x.detach() for x in operands] if with_states else operands
-        return redispatch(EINSUM, keys, constants, *call._replace(with_states=with_states))
+        return modes.redispatch(EINSUM, keys, constants, *call._replace(with_states=with_states))
 
     limits = Limits(call.memory_limit, call.max_terms)
     value, states = with_derivatives(

@@ -66,7 +66,7 @@ def _of_log(record: PlanRecord, usual: LogValue) -> Iterator[float]:
     for slicing in _feasible(record, tasks):
         budget, task, gradients = slicing.budget, slicing.budget.task, 0
         if isinstance(usual, LogGradients):
-            entry = task.entry_bytes + task.copies_operands * task.given.itemsize
+            entry = task.entry_bytes + (task.given.itemsize if task.copies_operands else 0)
             gradients = entry * (budget.network.operand_entries + 2 * budget.outputs)
             gradients += _CUDA_BLOCK * len(record.shapes) if budget.device == "cuda" else 0
         yield slicing.peak_bytes + gradients

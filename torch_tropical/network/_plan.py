@@ -11,15 +11,7 @@ from torch import Tensor
 
 from torch_tropical._arguments import as_count, check_flag, wrong_type
 from torch_tropical._semiring.semiring import LOG, Semiring, as_text
-from torch_tropical._torch.modes import (
-    are_plain,
-    is_eager,
-    is_eager_but_for_overrides,
-    is_under_torch_func,
-    records_graph,
-    untraced,
-    wants_derivatives,
-)
+from torch_tropical._torch import modes
 from torch_tropical.network import _plan_file, _ranks
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._count_task import count_optima
@@ -94,7 +86,7 @@ class Plan:
         """The order of contraction, in the form that opt_einsum and ``optimize`` take."""
         return as_positions(self._contraction.path)
 
-    @untraced
+    @modes.untraced
     def peak_bytes(
         self, task: str = "solve", *, semiring: str | Semiring = "max_plus", n: int = 1
     ) -> int:
@@ -160,7 +152,7 @@ class Plan:
         self._check_shapes(tensors)
         found, constants = check_operands(tensors, semiring), [x.detach() for x in tensors]
         value, count = count_optima(self._contraction, constants, found, options)
-        if wants_derivatives(*tensors):
+        if modes.wants_derivatives(*tensors):
             value = self._run(tensors, semiring, False, options)[0]
         return ValueAndCount(value, count)
 
@@ -215,7 +207,7 @@ class Plan:
         last = "too costly to run" if is_refused else f"peak {format_bytes(self.peak_bytes())}"
         return f"Plan({', '.join(parts)}, {last})"
 
-    @untraced
+    @modes.untraced
     def _figures(self) -> _Figures:
         """For a plan that is refused, they agree with its TooCostlyError."""
         record, contraction = self._record, self._contraction
@@ -241,8 +233,8 @@ class Plan:
         if options.group is None or not operands:
             return options
         check_operands(operands, semiring)
-        task = method, semiring, method == "count" and wants_derivatives(*operands)
-        limit = untraced(_ranks.agree)(operands, task, options.group)
+        task = method, semiring, method == "count" and modes.wants_derivatives(*operands)
+        limit = modes.untraced(_ranks.agree)(operands, task, options.group)
         is_default = self._contraction.limits.memory is None
         return replace(options, agreed_limit=limit if is_default else None)
 
@@ -265,7 +257,7 @@ class Plan:
             results: tuple[Tensor, Tensor] = EINSUM(operands, *call, limits.memory, limits.terms, 0)
             return results
         semiring = check_operands(operands, name, keeps_states)
-        if not records_graph(*operands):
+        if not modes.records_graph(*operands):
             return evaluate(contraction, operands, semiring, keeps_states, options)
         run = partial(evaluate, contraction, operands, semiring, options=options)
         gradients = partial(log_gradients, contraction, options=options)
@@ -286,7 +278,7 @@ class Plan:
 
 
 def _refuse_transforms(method: str) -> None:
-    if is_under_torch_func():
+    if modes.is_under_torch_func():
         raise RuntimeError(
             f"{method} cannot be used under torch.func. For a batch, add a label to the output"
         )
@@ -299,8 +291,8 @@ def _as_options(group: Any, progress: Any) -> Options:
 
 
 def _needs_operator(operands: tuple[Tensor, ...], options: Options) -> bool:
-    if not are_plain(operands) or operands[0].is_meta:
+    if not modes.are_plain(operands) or operands[0].is_meta:
         return True
     if options.group is None and not options.progress:
-        return not is_eager(operands)
-    return not is_eager_but_for_overrides(operands)  # The operator has neither option.
+        return not modes.is_eager(operands)
+    return not modes.is_eager_but_for_overrides(operands)  # The operator has neither option.

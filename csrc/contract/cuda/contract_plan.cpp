@@ -6,12 +6,10 @@ namespace {
 
 constexpr int kBlockBits = floor_log2(kTeamBlockThreads);
 constexpr int kWarpBits = floor_log2(kWarpSize);
-constexpr Size kForcedSplits = 3;
 constexpr Size kLongestSplit = Size{1} << 30;  // Kernels count a split's terms in an int.
 
 Size with_forced(Size splits, Size terms, std::optional<When> split) {
-  if (split) splits = split == When::kAlways ? max(splits, kForcedSplits) : 1;
-  return max(splits, ceil_div(terms, kLongestSplit));
+  return max(splits_unless(split, splits), ceil_div(terms, kLongestSplit));
 }
 
 }  // namespace

@@ -79,9 +79,6 @@ constexpr Size kStripColumns = 4 * kColumnUnit;
 constexpr Size kLinePitch = kSlabDepth + 16;
 constexpr Size kResultPitch = kStripColumns + 16;
 
-// sizeof(Widened<T>)
-TT_INLINE constexpr Size score_size_of(Dtype dtype) { return max(size_of(dtype), 4); }
-
 // sizeof(Packed<T>), a score in the packed kernel.
 TT_INLINE constexpr Size packed_size_of(Dtype dtype) {
   return max(size_of(dtype), is_float(dtype) || dtype == Dtype::kBool ? 4 : 2);

@@ -13,7 +13,7 @@ class Costs {
   Costs(const Product& product, int vector_bytes)
       : product_(product),
         vector_bytes_(vector_bytes),
-        lanes_(vector_bytes / score_size_of(product.dtype)),
+        lanes_(vector_bytes / widened_size(product.dtype)),
         indexed_(product.wants_indices()),
         is_log_(product.semiring == kLog) {}
 

@@ -39,7 +39,7 @@ template <class Scoring>
 void sum_in_global(const ScatterLaunch& launch, void* stream) {
   const Scatter& scatter = launch.scatter;
   fill_with_zeros(launch.partials ? launch.partials : scatter.gradient.data,
-                  launch.plan.parts * launch.entries * sum_bytes(scatter), stream);
+                  launch.plan.parts * launch.entries * widened_size(scatter.dtype), stream);
   const bool by_line = launch.plan.summing == Summing::kByLine;
   const Size threads =
       by_line ? launch.matrices * scatter.gradient.lines * kWarpSize : scatter.outputs();

@@ -39,10 +39,6 @@ struct ScatterPlan {
   Size parts;
 };
 
-TT_INLINE int sum_bytes(const Scatter& scatter) {
-  return max<int>(size_of(scatter.dtype), sizeof(float));
-}
-
 ScatterPlan choose_plan(const Scatter& scatter, const Device& device);
 
 // How many matrices a block takes if one kernel is to compute both gradients, or else 0.

@@ -29,10 +29,10 @@ Size fewest_senders(const Scatter& scatter, bool is_private) {
 }
 
 Group choose_group(const Scatter& scatter, const Device& device, bool is_private) {
-  const Size line_bytes = scatter.k * sum_bytes(scatter);
+  const Size line_bytes = scatter.k * widened_size(scatter.dtype);
   const Size lines = scatter.gradient.lines;
   // With fewer columns a block would use only part of each memory sector that it reads.
-  const Size sector = scatter.own_is_left ? 1 : kSectorBytes / sum_bytes(scatter);
+  const Size sector = scatter.own_is_left ? 1 : kSectorBytes / widened_size(scatter.dtype);
   const Size fewest_lines = power_of_two_below(min(sector, device.shared_bytes / line_bytes));
   const Size most_lines = max(fewest_lines, kModestSharedBytes / line_bytes);
   Size threads = is_private ? kPrivateThreads : kScatterThreads;
@@ -54,7 +54,7 @@ Group choose_group(const Scatter& scatter, const Device& device, bool is_private
 }
 
 Summing choose_summing(const Scatter& scatter, const Device& device) {
-  const Size line_bytes = scatter.k * sum_bytes(scatter);
+  const Size line_bytes = scatter.k * widened_size(scatter.dtype);
   if (line_bytes <= kLongestPrivateLine) return Summing::kPrivate;
   if (scatter.deterministic) return Summing::kByLine;
   const bool dense = scatter.k <= kSparsestSharedLine * scatter.senders();
@@ -83,7 +83,7 @@ ScatterPlan choose_plan(const Scatter& scatter, const Device& device) {
 }
 
 Size shared_bytes_for_both(const Scatter& left, Size matrices) {
-  const Size sums = (left.own.lines + left.other.lines) * left.k * sum_bytes(left);
+  const Size sums = (left.own.lines + left.other.lines) * left.k * widened_size(left.dtype);
   const Size outputs =
       left.own.lines * left.other.lines * (size_of(left.dtype) + left.indices.bytes);
   constexpr Size kSlack = 2 * staged_bytes(0) + 3 * kVectorBytes;
@@ -106,8 +106,9 @@ Size matrices_for_both(const Scatter& left, const Scatter& right, const Device& 
 Size scratch_bytes(const Scatter& scatter, const ScatterPlan& plan) {
   const bool sums_in_global =
       plan.summing == Summing::kByLine || plan.summing == Summing::kByOutput;
-  const bool widens = sums_in_global && sum_bytes(scatter) > size_of(scatter.dtype);
-  return plan.parts > 1 || widens ? plan.parts * scatter.entries() * sum_bytes(scatter) : 0;
+  const bool widens = sums_in_global && widened_size(scatter.dtype) > size_of(scatter.dtype);
+  return plan.parts > 1 || widens ? plan.parts * scatter.entries() * widened_size(scatter.dtype)
+                                  : 0;
 }
 
 }  // namespace tropical::cuda

@@ -117,17 +117,15 @@ inline bool lies_in_vectors(const Operand& operand, Dtype dtype) {
 
 // The length of a packed line of k entries, in words.
 inline Size packed_pitch(Dtype dtype, Size k) {
-  return round_up(ceil_div(k, lanes_in_word(dtype)), kVectorBytes / word_bytes(dtype));
+  return round_up(ceil_div(k, lanes_in_word(dtype)), kVectorBytes / widened_size(dtype));
 }
 
 // The length, in whole units, that cuts a pass into about `splits` splits. Their partial results
 // may take half of the scratch memory.
 inline Size split_length(const Product& product, Size pass_k, Size splits, Size unit,
                          std::optional<When> forced) {
-  constexpr Size kForcedSplits = 3;
   const double affordable = product_bytes(product) / 2 / bytes_per_split(product);
-  splits = static_cast<Size>(min(real(splits), affordable));
-  if (forced) splits = forced == When::kAlways ? max(splits, kForcedSplits) : 1;
+  splits = splits_unless(forced, static_cast<Size>(min(real(splits), affordable)));
   return round_up(ceil_div(pass_k, max<Size>(splits, 1)), unit);
 }
 
@@ -150,7 +148,8 @@ struct ScratchLayout : ScratchOffsets {
 
   ScratchLayout(const Product& product, const Plan& plan) {
     if (plan.kernel == Kernel::kTiled) {
-      const Size line_bytes = packed_pitch(product.dtype, plan.pass_k) * word_bytes(product.dtype);
+      const Size line_bytes =
+          packed_pitch(product.dtype, plan.pass_k) * widened_size(product.dtype);
       if (plan.tiled.a.pack) packed_a = take(distinct_lines(product.a) * line_bytes);
       if (plan.tiled.b.pack) packed_b = take(distinct_lines(product.b) * line_bytes);
       if (needs_extents(product.dtype)) extents = take(2 * sizeof(Extent));

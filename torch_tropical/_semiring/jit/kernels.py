@@ -1,7 +1,7 @@
 """Answers what csrc/torch/user_semirings.cpp asks about a user's semiring."""
 
-import struct
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,34 +17,40 @@ from torch_tropical._torch.library import REGISTRATIONS
 from torch_tropical._torch.modes import untraced
 
 ADDITIONS = "max", "min", "function"
+_ERRORS = threading.local()
 
 
-def _describe(text: str, dtype: torch.dtype) -> tuple[int, int]:
+def _addition_of(text: str, dtype: torch.dtype) -> int:
     definition = Definition.parse(text)
     check_dtype("a and b have", dtype, definition.name, definition.dtypes)
-    (zero_bits,) = struct.unpack("q", struct.pack("d", nearest(definition.zero, dtype)))
-    return ADDITIONS.index(definition.addition), zero_bits
+    return ADDITIONS.index(definition.addition)
 
 
-def _compile(text: str, dtype: torch.dtype, target: str, order: int, kernel: str) -> tuple[int]:
+def _zero_of(text: str, dtype: torch.dtype) -> float:
+    return float(nearest(Definition.parse(text).zero, dtype))
+
+
+def _compile(text: str, dtype: torch.dtype, target: str, order: int, kernel: str) -> int:
+    """Returns the kernel's address."""
     compiler = Nvrtc(target) if target.startswith("sm_") else HostCompiler(target)
     source = source_of(Definition.parse(text), dtype, OperandOrder(order), compiler.header)
     version = sys.modules["torch_tropical"].__version__
     key = version, digest_of_headers(), *compiler.identity, source, kernel
-    return (compiler.load(cached(key, lambda: compiler.compile(source, kernel))),)
+    return compiler.load(cached(key, lambda: compiler.compile(source, kernel)))
 
 
-def _register(name: str, answer: Callable[..., tuple[int, ...]]) -> None:
-    """The schema returns text: the numbers, or "!" and the message of an error."""
-
-    def kernel(*arguments: Any) -> str:
+def _register(schema: str, answer: Callable[..., object]) -> None:
+    def kernel(*arguments: Any) -> object:
         try:
-            return " ".join(map(str, answer(*arguments)))
+            return answer(*arguments)
         except (Exception, KeyboardInterrupt) as error:
-            return f"!{str(error) or type(error).__name__}"
+            _ERRORS.message = str(error) or type(error).__name__
+            return 0
 
-    REGISTRATIONS.impl(name, untraced(kernel), "CompositeExplicitAutograd")
+    REGISTRATIONS.impl(REGISTRATIONS.define(schema), untraced(kernel), "CompositeExplicitAutograd")
 
 
-_register("_describe_semiring", _describe)
-_register("_compile_kernel", _compile)
+_register("_addition_of(str text, ScalarType dtype) -> int", _addition_of)
+_register("_zero_of(str text, ScalarType dtype) -> float", _zero_of)
+_register("_compile(str text, ScalarType dtype, str target, int order, str name) -> int", _compile)
+_register("_take_error() -> str", lambda: vars(_ERRORS).pop("message", ""))

@@ -156,9 +156,9 @@ def _function(
     inlining = "TT_INLINE" if _cost(program) <= _INLINE_COST else "TT_OUT_OF_LINE"
     parameters = ", ".join(f"V x{position}" for position in range(inputs))
     lines = [
-        "  template <class V, bool ByMultiplier = false>",
+        "  template <class V, bool ByFma = false>",
         f"  static {inlining} V {name}({parameters}) {{",
-        f"    using A = jit::Arithmetic<{_TYPES[dtype]}, V, ByMultiplier>;",
+        f"    using A = jit::Arithmetic<{_TYPES[dtype]}, V, ByFma>;",
     ]
     for position, step in enumerate(program.steps):
         if step.arguments:

@@ -18,7 +18,7 @@ double affordable_candidates(const Product& product, const Plan& blocks, int vec
                              double cycles) {
   const bool indexed = product.wants_indices();
   const bool rounds = indexed && is_float(product.dtype) && size_of(product.dtype) == 2;
-  const double words = real(score_size_of(product.dtype)) / 4;
+  const double words = real(widened_size(product.dtype)) / 4;
   const double outputs = real(product.outputs());
   const double packed = real(product.batches) * real(product.k) *
                         (real(product.a.lines) * real(blocks.columns.parts()) +
@@ -50,8 +50,8 @@ ListBytes::ListBytes(const Product& product, const Operand& operand, Size list_p
       // The padding keeps the lines that are written together in different cache sets.
       copy_pitch(round_up(product.k, 32) + 32),
       copy(operand.k_stride == 1 ? 0 : lines * copy_pitch * size_of(product.dtype)),
-      cuts(round_up(lines * score_size_of(product.dtype), 64)),
-      candidates(round_up(lines * list_pitch * 2 * score_size_of(product.dtype), 64)) {}
+      cuts(round_up(lines * widened_size(product.dtype), 64)),
+      candidates(round_up(lines * list_pitch * 2 * widened_size(product.dtype), 64)) {}
 
 Size PrunedPlan::probing_bytes(const Product& product) const {
   return 2 * padded_line_bytes(product) + blocks.workers * probe_bytes(product);

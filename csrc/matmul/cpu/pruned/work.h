@@ -14,7 +14,7 @@ constexpr Size kSelectedLines = 64;
 
 // Of a line of scores, and of the offsets.
 TT_INLINE constexpr Size padded_line_bytes(const Product& product) {
-  return round_up(product.k, pruning::kGroups) * score_size_of(product.dtype);
+  return round_up(product.k, pruning::kGroups) * widened_size(product.dtype);
 }
 
 template <class S>
@@ -58,7 +58,7 @@ struct Layout {
   Size bytes;
 
   TT_INLINE Layout(const Product& product, int vector_bytes, Size block_rows, Size block_columns) {
-    const Size score = score_size_of(product.dtype);
+    const Size score = widened_size(product.dtype);
     const Size winner = product.wants_indices() ? sizeof(int) : 0;
     side = kPanelVectors * vector_bytes / score;
     depth = ceil_div(product.k, ceil_div(product.k * side * score, kPanelBytes));

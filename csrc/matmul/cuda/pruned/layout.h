@@ -52,7 +52,7 @@ struct PrunedLayout : ScratchOffsets {
         marks(take(plan.tiled.tiles(product))),
         dense(bytes),
         extents(take(sizeof(Extent))),
-        offsets(take(round_up(plan.pass_k, pruning::kGroups) * word_bytes(product.dtype))),
+        offsets(take(round_up(plan.pass_k, pruning::kGroups) * widened_size(product.dtype))),
         sides{take_side(product, plan, product.a), take_side(product, plan, product.b)} {
     bytes = max(bytes, dense + ScratchLayout(product, plan).bytes);
   }
@@ -67,13 +67,13 @@ struct PrunedLayout : ScratchOffsets {
     const Size bundles = matrices * bundles_in_matrix(dtype, operand);
     const auto take_copy = [&](bool in_place, Size lines, Size length) {
       return take(in_place ? 0
-                           : matrices * lines * packed_pitch(dtype, length) * word_bytes(dtype));
+                           : matrices * lines * packed_pitch(dtype, length) * widened_size(dtype));
     };
     return {take_copy(serves_along_k(operand), operand.lines, plan.pass_k),
             take_copy(serves_across(product, operand), plan.pass_k, operand.lines),
-            take(bundles * pitch * 2 * word_bytes(dtype)),
+            take(bundles * pitch * 2 * widened_size(dtype)),
             take(bundles * Size{sizeof(Bundle)}),
-            take(bundles * bundle_lines(dtype) * word_bytes(dtype)),
+            take(bundles * bundle_lines(dtype) * widened_size(dtype)),
             !serves_along_k(operand),
             !serves_across(product, operand)};
   }

@@ -13,11 +13,9 @@ constexpr int kShortLoop = 16;  // The fewest words worth an iteration of a loop
 template <class T>
 using WordOf = conditional_t<(sizeof(T) >= sizeof(int)), T, int>;
 
-TT_INLINE constexpr int word_bytes(Dtype dtype) { return max<int>(size_of(dtype), sizeof(int)); }
-
 TT_INLINE constexpr int lanes_in_word(Dtype dtype) {
   if (dtype == Dtype::kBool) return 32;
-  return size_of(dtype) < word_bytes(dtype) ? 2 : 1;
+  return size_of(dtype) < widened_size(dtype) ? 2 : 1;
 }
 
 // What is left of `length` after whole pieces, if a fringe of `widest` can take it, and else 0.

@@ -50,7 +50,7 @@ double time_to_pack(const Product& product, const Device& device, const Plan& pl
 double estimate_tiled(const Product& product, const Device& device, const Plan& plan) {
   const TiledPlan& tiled = plan.tiled;
   const int side = tile_side(tiled.tile);
-  const bool wide = word_bytes(product.dtype) > 4;
+  const bool wide = widened_size(product.dtype) > 4;
   const int slab = wide || product.dtype == Dtype::kFloat32 ? kShortLoop : kDeepestSlab;
   const Size length = ceil_div(min(plan.split_k, product.k), lanes_in_word(product.dtype));
   const Size words = fringe_of(length, slab, tiled.fringe) > 0 ? length : round_up(length, slab);
