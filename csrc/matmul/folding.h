@@ -65,6 +65,7 @@ inline Product with_column_as_row(Product product) {
 }  // namespace folding
 
 inline Product folded(const Product& product) {
+  if (product.batches == 1) return product;  // Spares a tiny call the copies.
   const Product taller = folding::with_batches_as_rows(product);
   if (taller.batches < product.batches || product.b.lines > 1) return taller;
   const Product mirrored = folding::with_batches_as_rows(folding::with_column_as_row(product));

@@ -60,6 +60,7 @@ struct SplitProduct : Splits {
   using State = typename Merging::State;
 
   bool minimizes;
+  const int* partial_indices = indices();  // Found on the host, to keep the kernel short.
 
   TT_INLINE Merging reducer() const { return {{{minimizes}}}; }
   static TT_INLINE bool wants(Size /*output*/) { return true; }
@@ -71,7 +72,7 @@ struct SplitProduct : Splits {
           reinterpret_cast<const typename Merging::Unrounded*>(scratch)[position]);
     } else if constexpr (kHasIndex<Merging>) {
       return {reducer().read(reinterpret_cast<const Entry*>(scratch)[position]),
-              split * split_k + indices()[position]};
+              split * split_k + partial_indices[position]};
     } else {
       return reducer().read(reinterpret_cast<const Entry*>(scratch)[position]);
     }

@@ -30,9 +30,8 @@ def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
     k = shape[-1] if shape else 0
     if type(k) is int and k <= 2**15:  # The usual case, at half the cost.
         return torch.int16
-    return next(
-        (dtype for dtype, longest in _LONGEST_K if modes.is_surely(k <= longest)), torch.int64
-    )
+    fitting = (dtype for dtype, longest in _LONGEST_K if modes.is_surely(k <= longest))
+    return next(fitting, torch.int64)
 
 
 def link_product(
@@ -42,10 +41,9 @@ def link_product(
         narrowest = narrowest_index_dtype(a)
         indices = indices.to(narrowest) if narrowest.itemsize < indices.itemsize else indices
     reads_operands = find_semiring(semiring).gradient_to and (a.requires_grad or b.requires_grad)
+    saved = (indices, a, b) if reads_operands else (indices,)
     backward = partial(_backward, semiring, a.shape, b.shape, addend[0].shape if addend else None)
-    return link(
-        values, (a, b, *addend), backward, (indices, a, b) if reads_operands else (indices,)
-    )
+    return link(values, (a, b, *addend), backward, saved)
 
 
 def _backward(
@@ -76,9 +74,8 @@ def _backward(
 
 
 def _with_indices(
-    keys: modes.DispatchKeySet, *arguments: Any, index_dtype: torch.dtype = torch.int64
+    keys: modes.DispatchKeySet, inputs: Any, semiring: str, index_dtype: torch.dtype = torch.int64
 ) -> Any:
-    inputs, semiring = split_semiring(arguments)
     *addend, a, b = inputs
     operator = library.ADDMM_WITH_INDICES if addend else library.MATMUL_WITH_INDICES
     if modes.records_graph(*inputs) and modes.seem_untransformed(inputs):
@@ -101,16 +98,14 @@ def _with_indices(
 
 def _values(operator: Any, keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     inputs, semiring = split_semiring(arguments)
-    if not modes.wants_derivatives(*inputs):
+    if not (modes.records_graph(*inputs) or modes.is_transformed(*inputs)):
         return modes.redispatch(operator, keys, *arguments)
-    *addend, a, b = inputs
     if semiring == "log":
-        return log_product(keys, addend[0] if addend else None, a, b)[0]
+        return log_product(keys, inputs[0] if len(inputs) == 3 else None, *inputs[-2:])[0]
     if adds_by_function(semiring):
-        return without_gradient(
-            partial(modes.redispatch, operator, keys, *arguments), inputs, semiring
-        )
-    return _with_indices(keys, *arguments, index_dtype=narrowest_index_dtype(a))[0]
+        compute = partial(modes.redispatch, operator, keys, *arguments)
+        return without_gradient(compute, inputs, semiring)
+    return _with_indices(keys, inputs, semiring, narrowest_index_dtype(inputs[-2]))[0]
 
 
 def _matmul_backward(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
@@ -126,8 +121,10 @@ def _matmul_backward(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
 
 library.register_derivatives(library.MATMUL, partial(_values, library.MATMUL))
 library.register_derivatives(library.ADDMM, partial(_values, library.ADDMM))
-library.register_derivatives(library.MATMUL_WITH_INDICES, _with_indices)
-library.register_derivatives(library.ADDMM_WITH_INDICES, _with_indices)
+for _operator in library.MATMUL_WITH_INDICES, library.ADDMM_WITH_INDICES:
+    library.register_derivatives(
+        _operator, lambda keys, *x, **options: _with_indices(keys, *split_semiring(x), **options)
+    )
 library.register_derivatives(library.MATMUL_BACKWARD, _matmul_backward)
 for _operator in (
     *library.PRODUCTS,

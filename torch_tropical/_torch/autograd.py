@@ -37,13 +37,12 @@ class Tropical(torch.autograd.Function):
 
 
 # Function.apply only adds support for torch.func, which never comes this way.
-_apply = super(torch.autograd.Function, Tropical).apply
+_apply: Callable[..., Tensor] = super(torch.autograd.Function, Tropical).apply
 
 
 def link(result: Tensor, inputs: Sequence[Any], backward: Backward, saved: Sequence[Any]) -> Tensor:
     """Gives the result a backward function. Forward mode and torch.func are not supported."""
-    linked: Tensor = _apply((result, backward, saved), *inputs)
-    return linked
+    return _apply((result, backward, saved), *inputs)
 
 
 def suits_kernels(grad: Tensor) -> bool:

@@ -32,17 +32,25 @@ struct MergeLaunch {
 template <class Split>
 __global__ void __launch_bounds__(kTeamBlockThreads)
     merge_splits(const __grid_constant__ MergeLaunch<Split> launch) {
+  constexpr int kInFlight = 4;
   const auto& [split, teams] = launch;
   const auto reducer = split.reducer();
   const Size output = teams.item();
   const bool is_wanted = output < split.outputs() && split.wants(output);
   typename Split::State state{};
-  if (is_wanted) {
-    state = split.partial(teams.member(), output);
-    const int splits = static_cast<int>(split.splits);
-#pragma unroll 4
-    for (int number = teams.member() + teams.size(); number < splits; number += teams.size()) {
-      reducer.merge(state, split.partial(number, output));
+  const int splits = is_wanted ? static_cast<int>(split.splits) : 0;
+#pragma unroll 1
+  for (int first = teams.member(); first < splits; first += kInFlight * teams.size()) {
+    typename Split::State partials[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      partials[i] = split.partial(min(first + i * teams.size(), splits - 1), output);
+    }
+    if (first < teams.size()) state = partials[0];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int number = first + i * teams.size();
+      if (number >= teams.size() && number < splits) reducer.merge(state, partials[i]);
     }
   }
   merge_team(teams, reducer, state);

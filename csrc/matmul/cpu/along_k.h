@@ -34,7 +34,7 @@ class LineTerms {
 
  public:
   TT_INLINE LineTerms(const T* x, const T* y, Size count, bool minimizes)
-      : entries_(minimizes), x_(x), y_(y), count_(count), lanes_{} {
+      : entries_(One::kIdempotent && minimizes), x_(x), y_(y), count_(count), lanes_{} {
     lanes_.scoring.minimizes = minimizes;
   }
 
@@ -77,8 +77,10 @@ class LineTerms {
     State& odd = kHasLargeState<Lanes> ? even : second;
     Size k = start;
     for (; k + kWidth < whole; k += 2 * kWidth) {
-      prefetch_line(x_ + k);
-      prefetch_line(y_ + k);
+      for (Size line = 0; line < 2 * kWidth; line += kCacheLine / Size{sizeof(T)}) {
+        prefetch_line(x_ + k + line);
+        prefetch_line(y_ + k + line);
+      }
       add(even, k);
       add(odd, k + kWidth);
       if (kSettles<Lanes> && k / kWidth % kTermsBetweenSettling == kTermsBetweenSettling - 2) {

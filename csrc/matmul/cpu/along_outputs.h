@@ -42,7 +42,7 @@ struct RunWork {
 template <class Lanes, bool SharedY, Size Vectors, class T>
 TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size lane, Size done) {
   using S = Widened<T>;
-  const Entries<T> entries(work.minimizes);
+  const Entries<T> entries(Lanes::kIdempotent && work.minimizes);
   Lanes lanes{};
   lanes.scoring.minimizes = work.minimizes;
   const Settling<Lanes> settling(work.terms);
@@ -56,6 +56,8 @@ TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size
     return SharedY ? entries.read_one(run) : entries.read(run + at(v));
   };
 
+  const Size slab_bytes = work.k.count * work.x.k_stride * Size{sizeof(T)};
+
   typename Lanes::State states[Vectors];
 #pragma GCC unroll 4
   for (Size v = 0; v < Vectors; ++v) {
@@ -67,6 +69,9 @@ TT_INLINE void fold_vectors(const RunWork<T>& work, Size inner, Size outer, Size
        step < work.k.count; ++step, k += 1) {
 #pragma GCC unroll 4
     for (Size v = 0; v < Vectors; ++v) {
+      // A log-sum's terms take so long that the processor does not read ahead by itself.
+      if (kHasLargeState<Lanes>)
+        __builtin_prefetch(ahead_of(work.x.at(inner, outer, step) + at(v), slab_bytes));
       lanes.add(states[v], x(step, v), y(step, v), k);
       if (settling.follows(work.k.first + step)) settle(lanes, states[v]);
     }

@@ -34,7 +34,7 @@ void build_route_trees(const Routes& routes, const Host& host) {
       useful_workers(host.threads, real(routes.sources * routes.n), kVerticesPerWorker);
   auto* const scratch = static_cast<char*>(host.allocate(workers * routes.scratch_bytes()));
   dispatch(routes, [&]<class S>(S scoring) {
-    run_tasks(host, workers, routes.sources, [&](int worker, Size row) {
+    run_tasks(host, workers, routes.sources, [&](int worker, Size row) __attribute__((noinline)) {
       build_tree(RouteForest<S, OneThread>(routes, scoring, row,
                                            scratch + worker * routes.scratch_bytes()));
     });
