@@ -5,6 +5,8 @@ ENVIRONMENT = $(if $(filter .venv/bin/python,$(PYTHON)),.venv/ready)
 export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 CPP_FILES = $(shell find csrc benchmarks examples tests -name "*.h" -o -name "*.cpp" -o -name "*.cu*")
+# The example takes all of LibTorch, where the rest keeps to its stable ABI.
+HOST_FILES = $(filter-out examples/%,$(filter %.cpp,$(CPP_FILES)))
 # pip installs cmake and ctest beside the interpreter.
 WITH_TOOLS = PATH="$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_path('scripts'))"):$$PATH"
 CMAKE_BUILD = $(WITH_TOOLS) cmake --build build/cmake --parallel $(or $(MAX_JOBS),$(shell nproc))
@@ -78,7 +80,7 @@ lint: .venv/lint-ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
-	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(shell nproc) -I FILE .venv/bin/clang-tidy --quiet \
+	printf '%s\n' $(HOST_FILES) | xargs -P $(shell nproc) -I FILE .venv/bin/clang-tidy --quiet \
 		FILE -- -std=c++20 -Icsrc -DTT_ISA=kBaseline -DUSE_CUDA \
 		-DTORCH_TARGET_VERSION=0x020a000000000000 -Wall -Wextra -Wno-missing-field-initializers \
 		-isystem "$(TORCH_INCLUDE)"

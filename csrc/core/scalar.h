@@ -38,7 +38,7 @@ template <class A>
 constexpr bool is_same_v<A, A> = true;
 
 template <bool First, class A, class B>
-struct conditional {
+struct conditional {  // NOLINT(readability-identifier-naming)
   using type = A;
 };
 template <class A, class B>

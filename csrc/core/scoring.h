@@ -35,14 +35,13 @@ constexpr bool kHasMaximum = !kIsFloat<Score>;
 // NaN if either score is.
 template <class Score>
 TT_INLINE Score maximum(Score best, Score term) {
-  if constexpr (!kHasMaximum<Score>) {
-    return beats(term, best) ? term : best;
-  } else if constexpr (kIsFloat<Score>) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kHasMaximum<Score> && kIsFloat<Score>) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(best) : "f"(term));
     return best;
-  } else {
-    return max(best, term);
   }
+#endif
+  return kIsFloat<Score> ? (beats(term, best) ? term : best) : max(best, term);
 }
 
 // A semiring's arithmetic in one dtype. The CPU's VectorScoring does the same for vectors.

@@ -147,7 +147,14 @@ void dispatch(const Scatter& scatter, const Visitor& visit) {
              [&]<class T>(T) { visit_scoring<T>(scatter.semiring, visit); });
 }
 
-inline Size distinct_matrices(const Operand& operand) { return operand.batch.distinct().count(); }
+// Plans ask often, and this is quicker than building batch.distinct().
+inline Size distinct_matrices(const Operand& operand) {
+  Size count = 1;
+  for (int dim = 0; dim < operand.batch.rank; ++dim) {
+    if (operand.batch.stride(dim) != 0) count *= operand.batch.size(dim);
+  }
+  return count;
+}
 
 inline Size distinct_lines(const Operand& operand) {
   return distinct_matrices(operand) * operand.lines;

@@ -119,7 +119,9 @@ class Layouts {
       if (!find_sides(step, children)) {
         // The product takes a layout of batches, rows and columns, and this step permutes it.
         Labels sorted = step.layout;
-        std::ranges::stable_sort(sorted, {}, [&](int label) { return owner(label, children); });
+        std::ranges::sort(sorted, {}, [&](int label) {
+          return std::pair(owner(label, children), std::ranges::find(step.layout, label));
+        });
         step.inputs[0] = request(number, std::move(sorted));
         return;
       }

@@ -27,8 +27,7 @@ void expect_cover(const NarrowStep& step, const NarrowPlan& plan) {
       const auto start = patches.starts.locate(thread, origin);
       for (int o = 0; o < kPatchOutputs; ++o) {
         const Size output = start[kOutput] + patches.offsets[o][kOutput];
-        auto inputs = step.outputs.locate(output);
-        auto [a, b] = inputs.of;
+        auto [a, b] = step.outputs.locate(output).of;
         if (plan.swaps_inputs) std::swap(a, b);
         EXPECT(output < step.outputs.count());
         EXPECT(start[kA] + patches.offsets[o % rows][kA] == a);

@@ -46,7 +46,7 @@ void expect_cover(const Space& space) {
 
 }  // namespace
 
-int main() {
+int main() {               // NOLINT(bugprone-exception-escape): that would fail the test.
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   for (int turn = 0; turn < 2000; ++turn) expect_cover(random_space(random));
 }

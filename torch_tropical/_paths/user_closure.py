@@ -7,12 +7,7 @@ from torch_tropical._matmul.product import addmm, matmul
 from torch_tropical._paths.best_paths import nan_error
 from torch_tropical._paths.cycles import has_cycle, without_rounding_cycles
 from torch_tropical._paths.floyd_warshall import unchecked_closure
-from torch_tropical._semiring.exactness import (
-    check_domain,
-    check_laws,
-    has_overflowed,
-    marking_overflow,
-)
+from torch_tropical._semiring import exactness
 from torch_tropical._semiring.semiring import Semiring
 from torch_tropical._torch.indexing import with_derivatives_of
 
@@ -25,8 +20,8 @@ def user_closure(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> tuple
         return w.new_empty(w.shape), w.new_empty(w.shape)
     if w.isnan().any():
         raise nan_error(semiring)
-    check_domain([w], semiring, "w")
-    check_laws([w], semiring, w.shape[-1] + 1, "w")
+    exactness.check_domain([w], semiring, "w")
+    exactness.check_laws([w], semiring, w.shape[-1] + 1, "w")
     edges = semiring.converted(w, w.dtype if w.is_floating_point() else torch.int64)
     if semiring.adds_by_function:
         paths = _series(edges, semiring)
@@ -59,9 +54,9 @@ def with_derivatives_by_squaring(
 def _best(
     w: Tensor, edges: Tensor, semiring: Semiring, stored_as: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    paths = unchecked_closure(edges, marking_overflow(semiring, edges.dtype))
+    paths = unchecked_closure(edges, exactness.marking_overflow(semiring, edges.dtype))
     # Going round a cycle that beats the empty path overflows too, and is then the real cause.
-    if overflowed := has_overflowed(paths, semiring):
+    if overflowed := exactness.has_overflowed(paths, semiring):
         paths = unchecked_closure(edges, semiring)
     if paths.isnan().any():
         raise ValueError("multiply gives NaN for a path in w, as 0 / 0 or inf - inf would")
@@ -74,11 +69,11 @@ def _best(
 
 def _series(edges: Tensor, semiring: Semiring) -> Tensor:
     """Doubles the length of the paths that are summed, until longer ones change nothing."""
-    marking = marking_overflow(semiring, edges.dtype)
+    marking = exactness.marking_overflow(semiring, edges.dtype)
     sums, power = edges, edges
     for _ in range(_MOST_DOUBLINGS):
         longer, power = addmm(sums, power, sums, marking.text), matmul(power, power, marking.text)
-        if has_overflowed(longer, semiring):
+        if exactness.has_overflowed(longer, semiring):
             if torch.float64 in semiring.dtypes:  # Tells whether it converges at all.
                 _series(semiring.converted(edges, torch.float64), semiring)
             raise OverflowError("the closure of w does not fit in int64. Use float64")

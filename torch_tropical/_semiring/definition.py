@@ -13,7 +13,6 @@ import torch
 
 from torch_tropical._dtypes import FLOATS, INTEGERS
 from torch_tropical._semiring.derivative import derivatives
-from torch_tropical._semiring.overflow import can_overflow, marking, saturating
 from torch_tropical._semiring.program import Builder, Program, as_number
 
 PREFIX = "semiring="  # csrc/torch/user_semirings.h looks for it too.
@@ -97,7 +96,7 @@ class Definition:
     @property
     def marking_overflow(self) -> "Definition":
         """For int64. The mark of a maximum or a minimum is its best value, which always wins."""
-        if not any(map(can_overflow, self.programs)):
+        if not any(map(Program.can_overflow, self.programs)):
             return self
         # A sum's zero may be either extreme.
         marks = {"max": 2**63 - 1, "min": -(2**63), "function": 1 - 2**63}
@@ -129,9 +128,9 @@ class Definition:
         if dtype.is_floating_point:
             return program
         if self.mark is not None:
-            return marking(program, self.mark)
+            return program.marking(self.mark)
         # A sum that saturated would depend on the order of its terms, and one that wraps does not.
-        return program if self.addition == "function" else saturating(program)
+        return program if self.addition == "function" else program.saturating()
 
 
 def _fields_of(text: str) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """A function of a few numbers, as a list of the steps in csrc/jit/arithmetic.h."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Literal, NamedTuple
 
 import torch
@@ -146,6 +147,34 @@ class Program:
     @property
     def constants(self) -> list[float]:
         return [as_number(step.number) for step in self.steps if step.name == CONSTANT]
+
+    def can_overflow(self) -> bool:
+        return any(step.name in SATURATING for step in self.steps)
+
+    def saturating(self) -> "Program":
+        """With integer steps that stop at the dtype's extremes, where these wrap."""
+        return self.rewritten(lambda build, name, *terms: build(SATURATING.get(name, name), *terms))
+
+    def marking(self, mark: float) -> "Program":
+        """Gives `mark` where the result depends on a step that saturated, or on a marked input."""
+        build = Builder()
+        result = build.inline(self.saturating(), (build.input(0), build.input(1)))
+        any_of = partial(reduce, partial(build, "either"))
+        never = build("lt", 0, 0)
+        tainted: list[Value] = []  # For each step, whether an overflow has reached it.
+        for value in build.values[: result.position + 1]:
+            name, arguments, _ = value.step
+            causes = [tainted[position] for position in arguments]
+            if name == INPUT:
+                causes = [build("eq", value, mark)]
+            elif name in SATURATING.values():
+                causes += [build("eq", value, math.inf), build("eq", value, -math.inf)]
+            elif name == "where":  # The branch that is not taken does no harm.
+                condition = build.values[arguments[0]]
+                causes[1] = build("both", condition, causes[1])
+                causes[2] = build("both", build("unless", condition), causes[2])
+            tainted.append(any_of(causes) if causes else never)
+        return build.finish(build("where", tainted[-1], mark, result))
 
     def rewritten(self, rule: Callable[..., "Value"]) -> "Program":
         """With rule(builder, name, *arguments) in the place of each operation."""

@@ -9,16 +9,9 @@ from torch import Tensor
 from torch_tropical._semiring.exactness import marking_overflow
 from torch_tropical._semiring.semiring import Semiring, find_path_semiring
 from torch_tropical._torch.internals import log2_each
+from torch_tropical.network import _exactness
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, run_task
-from torch_tropical.network._exactness import (
-    converted,
-    copied,
-    narrowed,
-    possible_dtypes,
-    without_unsafe_reductions,
-    working_dtype,
-)
 from torch_tropical.network._executor import MACHINES, Buffers, Measure, Schedule
 from torch_tropical.network._precision import precise_budget
 from torch_tropical.network._task import Goal, Slice, Task, Totals, uncompared
@@ -37,7 +30,7 @@ class Best(Task):
 
     @staticmethod
     def usual(given: torch.dtype, operands: int, keeps_indices: bool = False) -> "Best":
-        return Best(given, possible_dtypes(given, operands)[0], keeps_indices)
+        return Best(given, _exactness.possible_dtypes(given, operands)[0], keeps_indices)
 
     def in_semiring(self, semiring: Semiring) -> "Best":
         widens_totals = semiring.adds_by_function and self.working == torch.float32
@@ -49,8 +42,8 @@ class Best(Task):
 
     def prepare(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         if not self.in_logarithms:
-            return converted(operands, self.working, self.semiring)
-        logarithms = copied(operands, torch.float64)
+            return _exactness.converted(operands, self.working, self.semiring)
+        logarithms = _exactness.copied(operands, torch.float64)
         log2_each(logarithms)
         return logarithms
 
@@ -123,11 +116,13 @@ def best_value(
     options: Options,
 ) -> tuple[Tensor, Tensor | None]:
     like = operands[0]
-    dtype = working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
-    contraction, operands = without_unsafe_reductions(contraction, operands, semiring)
+    dtype = _exactness.working_dtype(operands, semiring, contraction.limits.memory_on(like.device))
+    contraction, operands = _exactness.without_unsafe_reductions(contraction, operands, semiring)
     usual = Best(like.dtype, dtype, keeps_states).in_semiring(semiring)
     if semiring.is_defined and len(operands) > 2:
         usual = usual.in_semiring(marking_overflow(semiring, dtype))
     budget = precise_budget(contraction, operands, usual, options)
     value, *states = run_task(contraction, budget, operands, options)
-    return narrowed(value, like.dtype, semiring, len(operands)), states[0] if states else None
+    return _exactness.narrowed(value, like.dtype, semiring, len(operands)), states[
+        0
+    ] if states else None

@@ -7,15 +7,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from torch_tropical.network import _free_memory
 from torch_tropical.network._budget import Budget, Pass
 from torch_tropical.network._caches import cached
 from torch_tropical.network._executor import MACHINES, kind_of
-from torch_tropical.network._free_memory import (
-    GREATEST_SHARE,
-    USUAL_SHARE,
-    affordable,
-    half_of_device,
-)
 from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._order import Cost, find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
@@ -36,15 +31,19 @@ class Limits:
     terms: float | None
 
     def memory_on(self, device: torch.device) -> int:
-        return half_of_device(device) if self.memory is None else self.memory
+        return _free_memory.half_of_device(device) if self.memory is None else self.memory
 
     def lowered(
-        self, budget: Budget, needed: float, device: torch.device, share: float = USUAL_SHARE
+        self,
+        budget: Budget,
+        needed: float,
+        device: torch.device,
+        share: float = _free_memory.USUAL_SHARE,
     ) -> Budget:
         """A default limit gives way where the process cannot get what a run needs."""
         if self.memory is not None:
             return budget
-        limit = affordable(budget.limit, min(needed, budget.limit), device, share)
+        limit = _free_memory.affordable(budget.limit, min(needed, budget.limit), device, share)
         return budget if limit == budget.limit else replace(budget, limit=limit)
 
     def budget(self, network: Network, task: Task, device: torch.device) -> Budget:
@@ -137,7 +136,7 @@ class Contraction:
         lowered = self.limits.lowered(budget, needed, device)
         if lowered is budget or self.slicing(lowered).fits:
             return lowered
-        return self.limits.lowered(budget, needed, device, GREATEST_SHARE)
+        return self.limits.lowered(budget, needed, device, _free_memory.GREATEST_SHARE)
 
     def is_refused(self, slicing: Slicing) -> bool:
         """Whether it has too many terms, or would take too long."""

@@ -11,14 +11,8 @@ from torch_tropical._dtypes import widened_dtype
 from torch_tropical._semiring.exactness import broken_law, check_domain, check_laws, has_overflowed
 from torch_tropical._semiring.semiring import Semiring
 from torch_tropical._torch.internals import copy_each
+from torch_tropical.network import _operands
 from torch_tropical.network._contraction import Contraction
-from torch_tropical.network._operands import (
-    allocated_like,
-    extremes,
-    largest_sum,
-    mapped,
-    stacks_of,
-)
 
 # Each dtype holds every integer below its size. Floats go first, because they need not saturate.
 _WHOLE_NUMBERS = {
@@ -41,9 +35,9 @@ def possible_dtypes(dtype: torch.dtype, operands: int) -> list[torch.dtype]:
 def working_dtype(operands: Sequence[Tensor], semiring: Semiring, limit: int) -> torch.dtype:
     given = operands[0].dtype
     if semiring.is_defined and len(operands) > 1:
-        check_domain((stack for _, stack in stacks_of(operands)), semiring, "an operand")
+        check_domain((stack for _, stack in _operands.stacks_of(operands)), semiring, "an operand")
         if len(operands) > 2:
-            stacks = (stack for _, stack in stacks_of(operands))
+            stacks = (stack for _, stack in _operands.stacks_of(operands))
             check_laws(stacks, semiring, len(operands), "the operands")
     if len(operands) < 3 or semiring.path_weight == "bottleneck":
         return given
@@ -57,10 +51,10 @@ def working_dtype(operands: Sequence[Tensor], semiring: Semiring, limit: int) ->
     zero = semiring.zero_in(given)
     if semiring.path_weight == "product":
         # A product that saturates stays so, or becomes 0 as it would anyway, so int64 always does.
-        bits = sum(math.log2(x) for _, x in extremes(operands, zero) if x > 1)
+        bits = sum(math.log2(x) for _, x in _operands.extremes(operands, zero) if x > 1)
         bound = min(2 ** math.ceil(bits + 1), 2**62)
     else:
-        bound = largest_sum(operands, zero)
+        bound = _operands.largest_sum(operands, zero)
     has_room = 8 * sum(x.numel() for x in operands) <= limit // 4
     if bound < torch.iinfo(given).max and (given.itemsize < 4 or not has_room):
         return given
@@ -80,11 +74,11 @@ def converted(
         return operands
     if operands[0].is_floating_point():
         return copied(operands, dtype)
-    return mapped(lambda stack: semiring.converted(stack, dtype), operands)
+    return _operands.mapped(lambda stack: semiring.converted(stack, dtype), operands)
 
 
 def copied(operands: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
-    copies = allocated_like(operands, dtype)
+    copies = _operands.allocated_like(operands, dtype)
     copy_each(copies, list(operands))
     return copies
 
@@ -99,7 +93,7 @@ def _refuse_negatives(operands: Sequence[Tensor]) -> None:
 
 
 def _has_negatives(operands: Sequence[Tensor]) -> bool:
-    return any(least < 0 for least, _ in extremes(operands, 0))
+    return any(least < 0 for least, _ in _operands.extremes(operands, 0))
 
 
 def narrowed(value: Tensor, dtype: torch.dtype, semiring: Semiring, operands: int) -> Tensor:

@@ -11,17 +11,8 @@ from torch import Tensor
 
 from torch_tropical._dtypes import nearest
 from torch_tropical._torch.modes import wants_derivatives
+from torch_tropical.problems import _precision
 from torch_tropical.problems._graph import Graph
-from torch_tropical.problems._precision import (
-    Named,
-    accurate_sum,
-    check_exponents,
-    checked_sum,
-    comparable,
-    exponent_dtype,
-    in_decimal_units,
-    narrowed,
-)
 from torch_tropical.problems._problem import Beta, Counting, Device, Problem, unstacked
 from torch_tropical.problems._weights import Vector, shared_device, value_dtype
 
@@ -61,7 +52,9 @@ class GraphProblem(Problem):
         self._device = shared_device(vectors) or default_device
         weights = self._weights()
         self._dtype = value_dtype(vectors.values(), weights.values())
-        comparable(weights, self._dtype)  # Refuses bad weights here, and not at the first solve.
+        _precision.comparable(
+            weights, self._dtype
+        )  # Refuses bad weights here, and not at the first solve.
         self._semiring, self._edges = objective.semiring, len(graph.edges)
         self.variables, self.sizes = graph.vertices, (2,) * len(graph.vertices)
         joined = sorted({vertex for edge in graph.edges for vertex in edge})
@@ -70,7 +63,7 @@ class GraphProblem(Problem):
         singles = [(vertex,) for vertex in joined] if objective.of_vertices in vectors else []
         self.inputs = (*graph.edges, *singles) or ((),)
 
-    def _weights(self) -> Named:
+    def _weights(self) -> _precision.Named:
         return {name: vector.read(self._device) for name, vector in self._vectors.items()}
 
     @cached_property
@@ -78,7 +71,9 @@ class GraphProblem(Problem):
         return torch.tensor(self.inputs[: self._edges], dtype=torch.int64, device="cpu").view(-1, 2)
 
     def _tables(self, device: Device) -> list[Tensor]:
-        return unstacked(self._stacks_of(comparable(self._weights(), self._dtype), device))
+        return unstacked(
+            self._stacks_of(_precision.comparable(self._weights(), self._dtype), device)
+        )
 
     def _answer(self, value: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """The value is added up anew, since the network may have had rounded or scaled weights."""
@@ -93,27 +88,31 @@ class GraphProblem(Problem):
             factors[objective.of_edges] = pattern[states[self._ends].unbind(1)]
         # The product with a copy lets the caller edit the assignment before a backward pass.
         terms = torch.cat([x * factors[name].clone() for name, x in weights.items()])
-        return narrowed(accurate_sum(terms), self._dtype), assignment
+        return _precision.narrowed(_precision.accurate_sum(terms), self._dtype), assignment
 
     def _counting(self, device: Device) -> Counting:
-        checked_sum(weights := self._weights(), self._dtype)
-        units, scale = in_decimal_units(weights, self._vectors)
+        _precision.checked_sum(weights := self._weights(), self._dtype)
+        units, scale = _precision.in_decimal_units(weights, self._vectors)
         return Counting(
-            unstacked(self._stacks_of(comparable(units, torch.int64), device)),
+            unstacked(self._stacks_of(_precision.comparable(units, torch.int64), device)),
             partial(self._counted, units, scale),
             wants_derivatives(*weights.values()),
         )
 
-    def _counted(self, units: Named, scale: int, value: Tensor, count: int) -> tuple[Tensor, int]:
+    def _counted(
+        self, units: _precision.Named, scale: int, value: Tensor, count: int
+    ) -> tuple[Tensor, int]:
         tables = self._isolated_tables(units).to(value.device)
         value = value + self._best_of(tables).values.sum()
         if self._dtype.is_floating_point:
             value = value.new_tensor(int(value) / scale, dtype=torch.float64)
-        return narrowed(value, self._dtype), count << int((tables[:, 0] == tables[:, 1]).sum())
+        return _precision.narrowed(value, self._dtype), count << int(
+            (tables[:, 0] == tables[:, 1]).sum()
+        )
 
     def _exponents(self, beta: Beta, device: Device) -> list[Tensor]:
         exponents = self._times_beta(beta)
-        dtype = exponent_dtype(exponents, self._dtype)
+        dtype = _precision.exponent_dtype(exponents, self._dtype)
         return self._stacks_of({name: x.to(dtype) for name, x in exponents.items()}, device)
 
     def _log_z_outside(self, beta: Beta, like: Tensor) -> Tensor:
@@ -124,18 +123,18 @@ class GraphProblem(Problem):
         probabilities = self._isolated_tables(self._times_beta(beta)).softmax(1).to(like)
         return dict(zip(positions, probabilities.unbind(), strict=True))
 
-    def _times_beta(self, beta: Beta) -> Named:
-        checked_sum(weights := self._weights(), self._dtype)
+    def _times_beta(self, beta: Beta) -> _precision.Named:
+        _precision.checked_sum(weights := self._weights(), self._dtype)
         factor = beta if self._semiring == "max_plus" else -beta
         exponents = {name: x.double() * factor for name, x in weights.items()}
         for x in exponents.values():
-            check_exponents(x, self._edges + len(self.variables))
+            _precision.check_exponents(x, self._edges + len(self.variables))
         return exponents
 
     def _best_of(self, tables: Tensor) -> Any:
         return tables.max(1) if self._semiring == "max_plus" else tables.min(1)
 
-    def _stacks_of(self, weights: Named, device: Device) -> list[Tensor]:
+    def _stacks_of(self, weights: _precision.Named, device: Device) -> list[Tensor]:
         """The tables of the edges, and those of the vertices. The weights share a dtype."""
         like = next(iter(weights.values()))
         pattern, dtype = like.new_tensor(self._objective.edge_pattern, device=device), like.dtype
@@ -150,10 +149,10 @@ class GraphProblem(Problem):
             return [pairs]
         return [pairs, self._vertex_tables(weights)[self._is_joined].to(pattern)]
 
-    def _isolated_tables(self, weights: Named) -> Tensor:
+    def _isolated_tables(self, weights: _precision.Named) -> Tensor:
         return self._vertex_tables(weights)[~self._is_joined]
 
-    def _vertex_tables(self, weights: Named) -> Tensor:
+    def _vertex_tables(self, weights: _precision.Named) -> Tensor:
         """A vertex's pattern is the pair of numbers that its states stand for."""
         like = next(iter(weights.values()))
         if self._objective.of_vertices not in weights:

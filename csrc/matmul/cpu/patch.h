@@ -38,7 +38,8 @@ inline Lanes batch_lanes(const BatchLayout& layout, Range batches, Size* table) 
     return {batches.count, layout.stride(0)};
   }
   Size digits[BatchLayout::kMaxRank];
-  for (Size dim = 0, rest = batches.first; dim < layout.rank; rest /= layout.size(dim++)) {
+  Size rest = batches.first;
+  for (int dim = 0; dim < layout.rank; rest /= layout.size(dim++)) {
     digits[dim] = rest % layout.size(dim);
   }
   Size offset = 0;

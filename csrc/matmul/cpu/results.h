@@ -41,7 +41,7 @@ TT_OUTLINE void join_addend(const Job& job, const Results<S> results) {
     const Vector<Wide> own = entries.read(runs.at(inner, outer) + lane);
     const Vector<Wide> best = results.template scores_at<Wide>(slot);
     const auto keep = beats(best, own);
-    Vector<Wide> joined = keep ? best : own;
+    Vector<Wide> joined = keep ? best : own;  // NOLINT(misc-const-correctness)
     if constexpr (kSums<Operation>) {  // The last vector overlaps lanes that have their addend.
       joined = lanes_before<Wide>(round_up(lane, kWidth) - lane) ? best : Operation::add(best, own);
     }

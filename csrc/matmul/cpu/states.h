@@ -52,7 +52,7 @@ TT_INLINE typename Lanes::State state_of_term(const Lanes& lanes, V x, V y) {
 
 template <class State, class Number>
 struct NumbersOf {
-  Number of[sizeof(State) / sizeof(Number)];
+  Number of[sizeof(State) / sizeof(Number)];  // NOLINT(bugprone-sizeof-expression)
 };
 
 // first ? x : y, lane by lane.
