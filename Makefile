@@ -39,7 +39,7 @@ test: test-cpp
 
 test-cpp: build
 	$(CMAKE_BUILD) --target cpp_tests
-	$(WITH_TOOLS) ctest --test-dir build/cmake --output-on-failure
+	$(WITH_TOOLS) ctest --test-dir build/cmake --output-on-failure --no-tests=error
 
 modes: modes-oldest modes-pinned modes-newest
 

@@ -47,13 +47,13 @@ def configure(compiler: str, toolkit: Any) -> None:
         # ccache cannot tell what a script runs.
         "USE_CCACHE": not Path(compiler).is_relative_to(BUILD),
     }
-    # CMake's cache cannot change its compilers. Starting it afresh keeps the objects.
-    record = BUILD / "compilers.txt"
-    fresh = [] if record.exists() and record.read_text() == str(compilers) else ["--fresh"]
+    # CMake's cache cannot change its compilers or its folder. Starting it afresh keeps the objects.
+    record, fixed = BUILD / "compilers.txt", f"{BUILD} {compilers}"
+    fresh = [] if record.exists() and record.read_text() == fixed else ["--fresh"]
     definitions = [f"-D{name}={value}" for name, value in options.items()]
     command = [program("cmake"), "-S.", f"-B{BUILD}", "-GNinja", "--log-level=WARNING"]
     subprocess.run([*command, *fresh, *definitions], check=True)
-    record.write_text(str(compilers))
+    record.write_text(fixed)
 
 
 class BuildWithCMake(build_ext):

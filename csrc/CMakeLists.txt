@@ -87,7 +87,7 @@ file(GLOB sources_rest CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   */cuda/*.cu */cuda/*/*.cu)
 list(REMOVE_ITEM sources_rest ${dense} ${pruned})
 
-# `part` names a sources_ and a definitions_ variable. The other arguments are nvcc's.
+# `part` is a dtype, fringe or rest. The other arguments are nvcc's.
 function(add_cuda_kernels name part)
   add_library(${name} OBJECT EXCLUDE_FROM_ALL ${sources_${part}})
   target_compile_definitions(${name} PRIVATE ${definitions_${part}})
@@ -103,14 +103,14 @@ endforeach()
 target_link_libraries(_cuda PRIVATE cuda_plans -Wl,--no-as-needed torch)
 
 # `make architectures` compiles the code that a build for sm_90 leaves out. Turing has its own
-# copies, float maximum, and loops for 16-bit entries. Blackwell lowers TMA in its own way.
-set(sources_viterbi chain/cuda/viterbi_in_blocks.cu)
-set(sources_tma ${pruned})
-set(definitions_tma ${definitions_float16})
+# copies, float maximum, and loops for narrow entries. Blackwell lowers TMA in its own way.
 add_custom_target(other_architectures)
-foreach(part float32 float16 bfloat16 int16 viterbi)
+foreach(part float32 fringe float64 float16 bfloat16 int8 int16 rest)
   add_cuda_kernels(sm_75_${part} ${part} -gencode=arch=compute_75,code=sm_75)
   add_dependencies(other_architectures sm_75_${part})
 endforeach()
-add_cuda_kernels(sm_120_tma tma -gencode=arch=compute_120,code=sm_120 --no-compress)
-add_dependencies(other_architectures sm_120_tma)
+foreach(part float16 bfloat16)
+  add_cuda_kernels(sm_120_${part} ${part} -gencode=arch=compute_120,code=sm_120 --no-compress)
+  set_property(TARGET sm_120_${part} PROPERTY SOURCES ${pruned})
+  add_dependencies(other_architectures sm_120_${part})
+endforeach()

@@ -14,7 +14,7 @@ using Dimension = StridedAxis<kAllArrays>;
 using Dimensions = std::vector<Dimension>;
 
 // All but the first are in the log semiring. log_reductions.h describes them.
-enum class Task : unsigned char {
+enum class JobKind : unsigned char {
   kReduce,
   kOntoOutputs,
   kOntoOperand,
@@ -23,7 +23,7 @@ enum class Task : unsigned char {
 
 // No size is zero. Where there are no weights, kX and kY have the strides of kA and kB.
 struct Job {
-  Task task = Task::kReduce;
+  JobKind kind = JobKind::kReduce;
   int reducer = kLog;  // Or the number of one of the NamedReducers, which takes `parameter`.
   Size parameter;
   Dtype dtype;  // Of a, b, c and the values. All else is at least 32 bits wide.

@@ -53,14 +53,14 @@ void run_in_log(const Job& job, Kernels& kernels) {
                                     floats(job.z),
                                     floats(job.result),
                                     job.accumulates};
-  if (job.task == Task::kReduce) {
+  if (job.kind == JobKind::kReduce) {
     const Outputs<S> outputs{
         {job.result, job.dtype}, normalizers, {floats(job.c), job.dtype}, job.c_multiplies};
     factor_or_reduce<S>(LogReduction<S>{{{}, {}, a, weights.b}, outputs}, job, kOntoOutputRoles,
                         kernels);
-  } else if (job.task == Task::kOntoOutputs) {
+  } else if (job.kind == JobKind::kOntoOutputs) {
     factor_or_reduce<S>(OntoOutputs<S>{weights}, job, kOntoOutputRoles, kernels);
-  } else if (job.task == Task::kOntoOperand) {
+  } else if (job.kind == JobKind::kOntoOperand) {
     factor_or_reduce<S>(OntoOperand<S>{weights}, job, kOntoOperandRoles, kernels);
   } else {
     kernels.reduce_strided(LineMaxima<S>{{}, a, weights.result, {}},

@@ -188,7 +188,7 @@ contract::Job Executor::backward(const Step& step, int side) const {
           : view_of(*producer, at(producer->offset, *producer, settings_.entry_bytes));
   const std::array inputs = inputs_of(step);
   contract::Job job = this->job(step, inputs[side], inputs[1 - side], gradient);
-  job.task = contract::Task::kOntoOperand;
+  job.kind = contract::JobKind::kOntoOperand;
   job.z = is_root(step) ? memory_.gradient_of_value : at(step.offset, step, settings_.entry_bytes);
   job.result = const_cast<void*>(gradient.data);
   job.accumulates = producer == nullptr;

@@ -7,8 +7,8 @@
 //   kIdempotent            whether adding a term twice changes nothing, so that it may be padding
 //   read(entry)            gives a Value
 //   empty()                the State of no terms
-//   add(state, x, y, k)    takes in term k, of the Values x and y
-//   merge(state, other)    takes in the State of other terms
+//   add(state, x, y, k)    takes in term k, of x and y. The generic kernels pass k = 0
+//   merge(state, other)    takes in the State of other terms, which come in any order
 //   store(state)           gives the result's Entry
 //
 // These are optional:

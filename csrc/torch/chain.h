@@ -174,7 +174,7 @@ class Chain {
     contract::Dimensions dimensions{{states, {}}, {shifts.numel() / steps(), {}}};
     dimensions[0].stride.of[kA] = dimensions[1].stride.of[kShiftOfA] = 1;
     dimensions[1].stride.of[kA] = states;
-    return {.task = contract::Task::kLower,
+    return {.kind = contract::JobKind::kLower,
             .dtype = check_dtype(alphas_, kLog),
             .dimensions = dimensions,
             .a = at_step(alphas_, step),
@@ -184,7 +184,7 @@ class Chain {
   // Adds to the adjoints of the step before.
   contract::Job backward_step(Size step, const Tensor& normalizers, const Tensor& adjoints) const {
     contract::Job job = product(step, nullptr, transitions_);
-    job.task = contract::Task::kOntoOperand;
+    job.kind = contract::JobKind::kOntoOperand;
     job.normalizers = at_step(normalizers, step);
     job.z = at_step(adjoints, step);
     job.result = at_step(adjoints, step - 1);

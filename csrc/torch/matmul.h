@@ -272,7 +272,7 @@ Tensor log_weights(const Tensor& normalizers, const Tensor& a, const Tensor& b,
 
   const Tensor dense = torch::stable::contiguous(normalizers);
   const contract::Job job{
-      .task = onto == kOutputs ? contract::Task::kOntoOutputs : contract::Task::kOntoOperand,
+      .kind = onto == kOutputs ? contract::JobKind::kOntoOutputs : contract::JobKind::kOntoOperand,
       .dtype = dtype,
       .dimensions =
           as_dimensions(geometry, a, b, nullptr, sides[0].value_or(a), sides[1].value_or(b)),

@@ -1,4 +1,4 @@
-"""The max-plus network, the random field and the LibTorch program in examples/."""
+"""The max-plus network and the random field in examples/."""
 
 from tests.support.processes import run_python
 

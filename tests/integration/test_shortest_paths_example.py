@@ -16,9 +16,9 @@ from scipy.sparse.csgraph import csgraph_from_dense, shortest_path
 
 import torch_tropical as tt
 from tests.support.graphs import assert_routes_are_right
-from tests.support.processes import ROOT, run_python
+from tests.support.processes import run_python
 
-DATA = Path(os.environ.get("TORCH_TROPICAL_TEST_DATA", ROOT.parent / "shared" / "data"))
+DATA = Path(os.environ.get("TORCH_TROPICAL_TEST_DATA", ""))
 CLEAN = "c a triangle\np sp 3 3\na 1 2 5\na 2 3 0\na 3 1 7\n"
 
 

@@ -50,7 +50,7 @@ def known_words():
         text = f"semiring=1&name=&add={add}&multiply=input_0~input_1~mul_0_1&zero=0"
         plain = Definition.parse(text)
         for dtype in plain.dtypes:
-            words |= frame_of(source_of(plain, dtype, OperandOrder.AS_WRITTEN, "cpu.h"))
+            words |= frame_of(source_of(plain, dtype, OperandOrder.AS_WRITTEN, "cpu_kernels.h"))
     return words
 
 
@@ -68,9 +68,9 @@ def test_a_damaged_definition_is_usable_or_refused(full):
         if not definition.dtypes:
             continue
         dtype, reading = dice.choice(definition.dtypes), dice.choice(list(OperandOrder))
-        source = source_of(definition, dtype, reading, "cpu.h")
+        source = source_of(definition, dtype, reading, "cpu_kernels.h")
         assert frame_of(source) <= known
-        assert source == source_of(replace(definition, name=""), dtype, reading, "cpu.h")
+        assert source == source_of(replace(definition, name=""), dtype, reading, "cpu_kernels.h")
         x = torch.tensor([0, 1, 3], dtype=dtype)
         term = definition.term(dtype)(x, x[:, None])
         assert (term.shape, term.dtype) == ((3, 3), dtype)

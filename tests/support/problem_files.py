@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.support.processes import ROOT
-
-DATA = Path(os.environ.get("TORCH_TROPICAL_TEST_DATA", ROOT.parent / "shared" / "data"))
+DATA = Path(os.environ.get("TORCH_TROPICAL_TEST_DATA", ""))
 
 
 class Instance(NamedTuple):

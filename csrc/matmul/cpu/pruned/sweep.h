@@ -104,7 +104,7 @@ TT_OUTLINE void merge(const Results<S> results, const Results<S> other, Size cou
     const Vector<S> own = load<S>(results.scores + slot);
     const Vector<S> rival = load<S>(other.scores + slot);
     store(results.scores + slot, larger(own, rival));
-    if (results.winners == nullptr) continue;
+    if (results.winners == nullptr || other.winners == nullptr) continue;
     const auto x = load<int, kLanes<S>>(results.winners + slot);
     const auto y = load<int, kLanes<S>>(other.winners + slot);
     store(results.winners + slot, resize<int>(own == rival)  ? smaller(x, y)
