@@ -27,8 +27,9 @@ void expect_cover(const NarrowStep& step, const NarrowPlan& plan) {
       const auto start = patches.starts.locate(thread, origin);
       for (int o = 0; o < kPatchOutputs; ++o) {
         const Size output = start[kOutput] + patches.offsets[o][kOutput];
-        auto [a, b] = step.outputs.locate(output).of;
-        if (plan.swaps_inputs) std::swap(a, b);
+        const auto inputs = step.outputs.locate(output);
+        const Size a = inputs[plan.swaps_inputs ? kB : kA];
+        const Size b = inputs[plan.swaps_inputs ? kA : kB];
         EXPECT(output < step.outputs.count());
         EXPECT(start[kA] + patches.offsets[o % rows][kA] == a);
         EXPECT(start[kB] + patches.offsets[patches.columns == 0 ? o : o - o % rows][kB] == b);
