@@ -22,16 +22,14 @@ from torch_tropical._torch import library, modes
 from torch_tropical._torch.autocast import register_autocast
 from torch_tropical._torch.autograd import HasTangentError, link
 
-_LONGEST_K = (torch.int16, 2**15), (torch.int32, 2**31)
-
 
 def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
     shape = () if a is None else a.shape  # The operator refuses None, with a better message.
     k = shape[-1] if shape else 0
     if type(k) is int and k <= 2**15:  # The usual case, at half the cost.
         return torch.int16
-    fitting = (dtype for dtype, longest in _LONGEST_K if modes.is_surely(k <= longest))
-    return next(fitting, torch.int64)
+    longest = (torch.int16, 2**15), (torch.int32, 2**31)
+    return next((dtype for dtype, most in longest if modes.is_surely(k <= most)), torch.int64)
 
 
 def link_product(

@@ -4,10 +4,9 @@ All come from the operator log_weights in csrc/torch/matmul.h. It is linear in e
 weights, so each of its own derivatives is another call. Its other inputs are constants.
 """
 
-import contextlib
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch_tropical._dtypes import widened
 from torch_tropical._torch import modes
 from torch_tropical._torch.autograd import link, recomputed_gradients
-from torch_tropical._torch.internals import make_dual, single_level_functions, unpack_dual
+from torch_tropical._torch.internals import make_dual, unpack_dual
 from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, register_derivatives
 
 ONTO_A, ONTO_B, ONTO_OUTPUTS = range(3)
@@ -30,8 +29,7 @@ class Terms(NamedTuple):
     b: Tensor
 
     def summed(self, onto: int, weights: Weights) -> Tensor:
-        result: Tensor = LOG_WEIGHTS(*self, *weights, onto)
-        return result
+        return cast(Tensor, LOG_WEIGHTS(*self, *weights, onto))
 
 
 def _replaced(weights: Weights, side: int, weight: Tensor | None) -> Weights:
@@ -56,8 +54,7 @@ def _with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     result = modes.redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
     if modes.records_graph(*[x for x in primals if x is not None]):
         # link takes no dual inputs, but forward-over-reverse needs the saved weights' tangents.
-        with single_level_functions() if modes.is_under_torch_func() else contextlib.nullcontext():
-            result = link(result, primals, partial(_weights_backward, onto), (*terms, *weights))
+        result = link(result, primals, partial(_weights_backward, onto), (*terms, *weights))
     changes = [
         terms.summed(onto, _replaced(primals, side, tangent))
         for side, (_, tangent) in enumerate(pairs)

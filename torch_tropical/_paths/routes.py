@@ -4,7 +4,7 @@ Pointer doubling walks all routes at once, in log n steps and O(n²) memory.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -108,8 +108,7 @@ def with_derivatives(values: Tensor, w: Tensor, predecessors: Tensor, semiring: 
     if semiring.path_weight == "bottleneck":
         return _first_bottlenecks(w, values, predecessors)
     if semiring.path_weight == "sum":
-        sums: Tensor = _RouteSums.apply(w, predecessors, values, False)
-        return sums
+        return cast(Tensor, _RouteSums.apply(w, predecessors, values, False))
     # A product is the exponential of a sum of logarithms. Only the change in that sum is needed.
     logarithms = torch.where(w > 0, w, 1).log()
     change: Tensor = _RouteSums.apply(logarithms, predecessors, torch.zeros_like(values), False)

@@ -1,13 +1,13 @@
 """The one way in which a result that the kernels have finished enters autograd's graph."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
 
-from torch_tropical._torch.internals import is_legacy_batched
-from torch_tropical._torch.modes import is_transformed
+from torch_tropical._torch.internals import SingleLevel, allow_single_level, is_legacy_batched
+from torch_tropical._torch.modes import is_transformed, is_under_torch_func
 
 # Takes the result's gradient, the saved tensors, and whether each input wants a gradient.
 Backward = Callable[[Tensor, Sequence[Any], Sequence[bool]], Sequence[Tensor | None]]
@@ -36,12 +36,19 @@ class Tropical(torch.autograd.Function):
         return None, *ctx.rule(grad, ctx.saved_tensors, ctx.needs_input_grad[1:])
 
 
-# Function.apply only adds support for torch.func, which never comes this way.
+class TropicalLevel(SingleLevel):  # type: ignore[misc]
+    forward, jvp, backward = Tropical.forward, Tropical.jvp, Tropical.backward
+
+
+# Function.apply only adds support for torch.func.
 _apply: Callable[..., Tensor] = super(torch.autograd.Function, Tropical).apply
 
 
 def link(result: Tensor, inputs: Sequence[Any], backward: Backward, saved: Sequence[Any]) -> Tensor:
-    """Gives the result a backward function. Forward mode and torch.func are not supported."""
+    """Gives the result a backward function. Under torch.func, only at the dispatcher's level."""
+    if is_under_torch_func():
+        with allow_single_level():
+            return cast(Tensor, TropicalLevel.apply((result, backward, saved), *inputs))
     return _apply((result, backward, saved), *inputs)
 
 

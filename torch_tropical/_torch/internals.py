@@ -39,7 +39,8 @@ is_wrapped = _private("torch._C._functorch.is_functorch_wrapped_tensor")
 is_batched = _private("torch._C._functorch.is_batchedtensor")
 unwrapped = _private("torch._C._functorch.get_unwrapped")
 unwrap_if_dead = _private("torch._C._functorch.unwrap_if_dead", lambda x: x)
-single_level_functions = _private("torch._functorch.utils.enable_single_level_autograd_function")
+SingleLevel = _private("torch.autograd.function._SingleLevelFunction", torch.autograd.Function)
+allow_single_level = _private("torch._functorch.utils.enable_single_level_autograd_function")
 
 # The older vmap of is_grads_batched and vectorize=True
 is_legacy_batched = _private("torch._C._functorch.is_legacy_batchedtensor", _lacks_storage)
