@@ -21,8 +21,8 @@ class Tropical(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Tensor, Backward, Sequence[Any]], *inputs: Any) -> Tensor:
         result, ctx.rule, saved = call  # The tuple keeps autograd from taking them for inputs.
-        ctx.save_for_backward(*saved)
-        ctx.set_materialize_grads(False)
+        # All that save_for_backward and set_materialize_grads do, without their two calls.
+        ctx.to_save, ctx.materialize_grads = tuple(saved), False
         return result
 
     @staticmethod

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import torch
-from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
+from torch import Tensor, is_grad_enabled, is_inference_mode_enabled, strided
 from torch._C import (
     _after_autograd_keyset,
     _any_requires_grad,
     _AutoDispatchBelowAutograd,
+    _dispatch_call_boxed,
     _is_any_autocast_enabled,
 )
 from torch.autograd import forward_ad
@@ -46,24 +47,23 @@ def is_in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
 
 
-def has_tangent(tensor: Tensor | None) -> bool:
-    # Unpacking fails on these. They either have no tangent, or the kernels will refuse them.
-    if (
-        tensor is None
-        or tensor.layout is not torch.strided
-        or tensor.is_nested
-        or tensor.is_inference()
-    ):
-        return False
-    # The level is named, because a compiled graph enters it without telling Python.
-    return unpack_dual(tensor, 0)[1] is not None
+def has_tangent(*tensors: Tensor | None) -> bool:
+    """Whether any of them has one."""
+    for x in tensors:
+        # Unpacking fails on these. They either have no tangent, or the kernels will refuse them.
+        if x is None or x.layout is not strided or x.is_nested or x.is_inference():
+            continue
+        # The level is named, because a compiled graph enters it without telling Python.
+        if unpack_dual(x, 0)[1] is not None:
+            return True
+    return False
 
 
 def is_transformed(*tensors: Tensor) -> bool:
     """Whether forward mode or torch.func may want derivatives."""
     if is_under_torch_func():
         return any(x.is_floating_point() or x.is_complex() for x in tensors)
-    return any(map(has_tangent, tensors))
+    return has_tangent(*tensors)
 
 
 def records_graph(*tensors: Tensor) -> bool:
@@ -95,7 +95,10 @@ def is_eager(tensors: tuple[Tensor, ...]) -> bool:
 
 
 def are_plain(tensors: tuple[Tensor, ...]) -> bool:
-    return _PLAIN_TYPES.issuperset(map(type, tensors))
+    for x in tensors:  # noqa: SIM110, since a generator would take three times as long.
+        if type(x) not in _PLAIN_TYPES:
+            return False
+    return True
 
 
 def seem_untransformed(tensors: tuple[Tensor, ...]) -> bool:
@@ -187,18 +190,25 @@ def _raise_as_own_type(error: RuntimeError) -> None:
 
 
 def below_autograd(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Skips overrides of torch functions too: looking for them takes up to a microsecond."""
     try:
         with _AutoDispatchBelowAutograd():
-            return operator._op(*args, **kwargs)
+            return _dispatch_call_boxed(operator._handle, *args, **kwargs)
     except RuntimeError as error:
         _raise_as_own_type(error)
         raise
 
 
+@functools.cache  # Making a set of keys takes longer than looking it up.
+def _after_autograd(bits: int) -> DispatchKeySet:
+    return DispatchKeySet.from_raw_repr(bits) & _after_autograd_keyset
+
+
 def redispatch(operator: Any, keys: DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-    try:  # Going through below_autograd would cost another microsecond.
+    rest = _after_autograd(keys.raw_repr())
+    try:
         with _AutoDispatchBelowAutograd():
-            return operator._handle.redispatch_boxed(keys & _after_autograd_keyset, *args, **kwargs)
+            return operator._handle.redispatch_boxed(rest, *args, **kwargs)
     except RuntimeError as error:
         _raise_as_own_type(error)
         raise
