@@ -29,4 +29,4 @@ def widened_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def widened(x: torch.Tensor) -> torch.Tensor:
-    return x.to(widened_dtype(x.dtype))
+    return x.to(dtype=widened_dtype(x.dtype))

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, int16
 
 from torch_tropical._dtypes import widened
 from torch_tropical._matmul.checks import split_semiring
@@ -27,21 +27,24 @@ def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
     shape = () if a is None else a.shape  # The operator refuses None, with a better message.
     k = shape[-1] if shape else 0
     if type(k) is int and k <= 2**15:  # The usual case, at half the cost.
-        return torch.int16
-    longest = (torch.int16, 2**15), (torch.int32, 2**31)
+        return int16
+    longest = (int16, 2**15), (torch.int32, 2**31)
     return next((dtype for dtype, most in longest if modes.is_surely(k <= most)), torch.int64)
 
 
 def link_product(
-    values: Tensor, indices: Tensor, semiring: str, a: Tensor, b: Tensor, *addend: Tensor
+    values: Tensor, indices: Tensor, semiring: str, inputs: Sequence[Tensor]
 ) -> Tensor:
-    if indices.dtype is not torch.int16:  # They are kept until the backward pass.
+    """The inputs are (a, b) or (c, a, b)."""
+    a, b, c = inputs[-2], inputs[-1], inputs[0] if len(inputs) == 3 else None
+    if indices.dtype is not int16:  # They are kept until the backward pass.
         narrowest = narrowest_index_dtype(a)
-        indices = indices.to(narrowest) if narrowest.itemsize < indices.itemsize else indices
+        if narrowest.itemsize < indices.itemsize:
+            indices = indices.to(dtype=narrowest)  # The keyword saves trying it as a device.
     reads_operands = find_semiring(semiring).gradient_to and (a.requires_grad or b.requires_grad)
     saved = (indices, a, b) if reads_operands else (indices,)
-    backward = partial(_backward, semiring, a.shape, b.shape, addend[0].shape if addend else None)
-    return link(values, (a, b, *addend), backward, saved)
+    backward = partial(_backward, semiring, a.shape, b.shape, None if c is None else c.shape)
+    return link(values, inputs if c is None else (a, b, c), backward, saved)
 
 
 def _backward(
@@ -74,38 +77,55 @@ def _backward(
 
 
 def _with_indices(
-    keys: modes.DispatchKeySet, inputs: Any, semiring: str, index_dtype: torch.dtype = torch.int64
+    keys: modes.DispatchKeySet, inputs: Any, semiring: str, index_dtype: torch.dtype, records: bool
 ) -> Any:
-    *addend, a, b = inputs
-    operator = library.ADDMM_WITH_INDICES if addend else library.MATMUL_WITH_INDICES
-    if modes.records_graph(*inputs) and modes.seem_untransformed(inputs):
+    operator = library.ADDMM_WITH_INDICES if len(inputs) == 3 else library.MATMUL_WITH_INDICES
+    if records and modes.seem_untransformed(inputs):
         values, indices = modes.redispatch(
             operator, keys, *inputs, semiring, index_dtype=index_dtype
         )
         try:
-            return link_product(values, indices, semiring, a, b, *addend), indices
+            return link_product(values, indices, semiring, inputs), indices
         except HasTangentError:  # Forward mode inside a compiled graph shows only this way.
             pass
     transformed = modes.is_transformed(*inputs)
     tensors = [x.detach() for x in inputs] if transformed else inputs
     values, indices = modes.redispatch(operator, keys, *tensors, semiring, index_dtype=index_dtype)
     if transformed:
+        *addend, a, b = inputs
         values = WinningTerms(a, b, indices, find_semiring(semiring)).values(values, *addend)
-    elif modes.records_graph(*inputs):
-        values = link_product(values, indices, semiring, a, b, *addend)
+    elif records:
+        values = link_product(values, indices, semiring, inputs)
     return values, indices
 
 
-def _values(operator: Any, keys: modes.DispatchKeySet, *arguments: Any) -> Any:
+def _values_and_indices(
+    keys: modes.DispatchKeySet, *arguments: Any, index_dtype: torch.dtype = torch.int64
+) -> Any:
     inputs, semiring = split_semiring(arguments)
-    if not modes.wants_derivatives(*inputs):
-        return modes.redispatch(operator, keys, *arguments)
+    return _with_indices(keys, inputs, semiring, index_dtype, modes.records_graph(*inputs))
+
+
+def _values(operator: Any, keys: modes.DispatchKeySet, inputs: Any, semiring: str) -> Any:
+    records = modes.records_graph(*inputs)
+    if not records and not modes.is_transformed(*inputs):
+        return modes.redispatch(operator, keys, *inputs, semiring)
     if semiring == "log":
         return log_product(keys, inputs[0] if len(inputs) == 3 else None, *inputs[-2:])[0]
     if adds_by_function(semiring):
-        compute = partial(modes.redispatch, operator, keys, *arguments)
+        compute = partial(modes.redispatch, operator, keys, *inputs, semiring)
         return without_gradient(compute, inputs, semiring)
-    return _with_indices(keys, inputs, semiring, narrowest_index_dtype(inputs[-2]))[0]
+    return _with_indices(keys, inputs, semiring, narrowest_index_dtype(inputs[-2]), records)[0]
+
+
+def _matmul(keys: modes.DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:
+    return _values(library.MATMUL, keys, (a, b), semiring)
+
+
+def _addmm(
+    keys: modes.DispatchKeySet, c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus"
+) -> Any:
+    return _values(library.ADDMM, keys, (c, a, b), semiring)
 
 
 def _matmul_backward(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
@@ -119,12 +139,10 @@ def _matmul_backward(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     )
 
 
-library.register_derivatives(library.MATMUL, partial(_values, library.MATMUL))
-library.register_derivatives(library.ADDMM, partial(_values, library.ADDMM))
+library.register_derivatives(library.MATMUL, _matmul)
+library.register_derivatives(library.ADDMM, _addmm)
 for _operator in library.MATMUL_WITH_INDICES, library.ADDMM_WITH_INDICES:
-    library.register_derivatives(
-        _operator, lambda keys, *x, **options: _with_indices(keys, *split_semiring(x), **options)
-    )
+    library.register_derivatives(_operator, _values_and_indices)
 library.register_derivatives(library.MATMUL_BACKWARD, _matmul_backward)
 # As in PyTorch, autocast leaves a call with out= alone.
 for _operator in *library.PRODUCTS, library.LOG_PRODUCT:

@@ -104,7 +104,7 @@ def _product_backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bo
         sums.append(addend.summed(ONTO_A, (None, None, weights[2][..., None, None]))[..., 0, 0])
     else:
         sums.append(None)  # Autograd drops it where there is no c.
-    return [x if x is None else x.to(grad.dtype) for x in sums]
+    return [x if x is None else x.to(dtype=grad.dtype) for x in sums]
 
 
 def log_product(

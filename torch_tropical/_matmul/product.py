@@ -42,11 +42,9 @@ def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiri
         if not records_graph(*inputs):
             return below_autograd(operator, *inputs, semiring)
         if semiring != "log" and not adds_by_function(semiring) and can_link_directly(inputs):
-            *addend, a, b = map(unwrap_if_dead, inputs)
-            values, indices = below_autograd(
-                with_indices, *inputs, semiring, index_dtype=narrowest_index_dtype(a)
-            )
-            return link_product(values, indices, semiring, a, b, *addend)
+            dtype = narrowest_index_dtype(inputs[-2])
+            values, indices = below_autograd(with_indices, *inputs, semiring, index_dtype=dtype)
+            return link_product(values, indices, semiring, tuple(map(unwrap_if_dead, inputs)))
     return operator(*inputs, semiring)
 
 
@@ -117,7 +115,7 @@ def matmul_with_indices(
             MATMUL_WITH_INDICES, a, b, semiring, index_dtype=index_dtype
         )
         if records:
-            values = link_product(values, indices, semiring, unwrap_if_dead(a), unwrap_if_dead(b))
+            values = link_product(values, indices, semiring, (unwrap_if_dead(a), unwrap_if_dead(b)))
         return ValuesAndIndices(values, indices)
     result = MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype)
     return ValuesAndIndices(result[0], result[1])  # torch.fx cannot unpack with *.

@@ -259,7 +259,7 @@ def find_semiring(text: str) -> Semiring:
 
 
 def adds_by_function(text: str) -> bool:
-    return is_definition(text) and find_semiring(text).adds_by_function
+    return text not in BUILT_IN and is_definition(text) and find_semiring(text).adds_by_function
 
 
 def find_path_semiring(text: str) -> Semiring:
