@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from torch_tropical.network._exactness import converted
 from torch_tropical.network._executor import Buffers, Reducer, Schedule
 from torch_tropical.network._operands import allocated_like, mapped
 from torch_tropical.network._precision import precise_budget
-from torch_tropical.network._task import AnyTask, Goal, Slice, Task, Totals, uncompared
+from torch_tropical.network._task import AnyTask, Goal, Gradients, Slice, Task, Totals, uncompared
 
 
 @dataclass(frozen=True)
@@ -108,17 +108,7 @@ class LogMoment(LogValue):
 
 
 @dataclass(frozen=True)
-class LogGradients(LogMoment):
-    """It has no totals: each slice adds to the gradients."""
-
-    grad: Tensor = uncompared()
-    gradients: Sequence[Tensor] = uncompared()
-
-    keeps_values: ClassVar[bool] = True
-
-    def empty(self, shape: Sequence[int], summed: int, like: Tensor) -> Totals:
-        return ()
-
+class LogGradients(Gradients, LogMoment):
     def run(self, part: Slice, like: Tensor) -> Totals:
         grad = part.own_part(self.grad)
         if self.value_totals:
@@ -128,9 +118,6 @@ class LogGradients(LogMoment):
         planes[0] = grad
         part.run(Buffers(torch.empty_like(planes), grad=planes, gradients=self.gradients))
         return ()
-
-    def merge(self, totals: Totals, later: Totals) -> None:
-        pass
 
     @property
     def _has_normalizers(self) -> bool:

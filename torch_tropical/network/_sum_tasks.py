@@ -6,7 +6,6 @@ range. The executor takes a complex entry as two real numbers.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, run_task
 from torch_tropical.network._exactness import copied
 from torch_tropical.network._executor import Buffers, Reducer
-from torch_tropical.network._task import Slice, Task, Totals, uncompared
+from torch_tropical.network._task import Gradients, Slice, Task, Totals
 
 
 @dataclass(frozen=True)
@@ -60,17 +59,7 @@ class SumValue(Task):
 
 
 @dataclass(frozen=True)
-class SumGradients(SumValue):
-    """It has no totals: each slice adds to the gradients."""
-
-    grad: Tensor = uncompared()
-    gradients: Sequence[Tensor] = uncompared()
-
-    keeps_values: ClassVar[bool] = True
-
-    def empty(self, shape: Sequence[int], summed: int, like: Tensor) -> Totals:
-        return ()
-
+class SumGradients(Gradients, SumValue):
     def run(self, part: Slice, like: Tensor) -> Totals:
         planes = like.new_zeros((self.planes, *part.shape), dtype=self.working)
         planes[0] = part.own_part(self.grad)
@@ -78,9 +67,6 @@ class SumGradients(SumValue):
         gradients = list(map(as_real, self.gradients))
         part.run(Buffers(value, grad=as_real(planes), gradients=gradients))
         return ()
-
-    def merge(self, totals: Totals, later: Totals) -> None:
-        pass
 
     def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
         return 0, 2 * self.entry_bytes

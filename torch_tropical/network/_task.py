@@ -123,3 +123,19 @@ class Task(ABC):
         arena = steps.value_bytes, steps.kept_bytes
         optional = max(int(min(useful, max(room - sum(arena) - needed, room / 2))), 0)
         return Measure(*arena, needed + optional, optional, steps.terms, [])
+
+
+@dataclass(frozen=True)
+class Gradients(Task):
+    """Comes before a value's task among the bases. No totals: each slice adds to the gradients."""
+
+    grad: Tensor = uncompared()
+    gradients: Sequence[Tensor] = uncompared()
+
+    keeps_values: ClassVar[bool] = True
+
+    def empty(self, shape: Sequence[int], summed: int, like: Tensor) -> Totals:
+        return ()
+
+    def merge(self, totals: Totals, later: Totals) -> None:
+        pass
