@@ -13,8 +13,7 @@ from torch import Tensor
 
 from torch_tropical._dtypes import widened
 from torch_tropical._torch import modes
-from torch_tropical._torch.autograd import link, recomputed_gradients
-from torch_tropical._torch.internals import make_dual, unpack_dual
+from torch_tropical._torch.autograd import in_both_modes, link, recomputed_gradients
 from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, register_derivatives
 
 ONTO_A, ONTO_B, ONTO_OUTPUTS = range(3)
@@ -47,20 +46,15 @@ def _weights_backward(
 
 
 def _with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
-    """Like PyTorch's own Autograd kernels, handles one level of torch.func and redispatches."""
-    terms, weights, onto = Terms(*arguments[:3]), arguments[3:6], arguments[6]
-    pairs = [unpack_dual(x, 0) if modes.has_tangent(x) else (x, None) for x in weights]
-    primals = [primal for primal, _ in pairs]
-    result = modes.redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
-    if modes.records_graph(*[x for x in primals if x is not None]):
-        # link takes no dual inputs, but forward-over-reverse needs the saved weights' tangents.
-        result = link(result, primals, partial(_weights_backward, onto), (*terms, *weights))
-    changes = [
-        terms.summed(onto, _replaced(primals, side, tangent))
-        for side, (_, tangent) in enumerate(pairs)
-        if tangent is not None
-    ]
-    return make_dual(result, sum(changes[1:], changes[0]), 0) if changes else result
+    terms, weights, onto = arguments[:3], arguments[3:6], arguments[6]
+
+    def compute(*primals: Tensor | None) -> Any:
+        return modes.redispatch(LOG_WEIGHTS, keys, *terms, *primals, onto)
+
+    def changes_by(primals: Weights, side: int, tangent: Tensor) -> list[Tensor]:
+        return [Terms(*terms).summed(onto, _replaced(primals, side, tangent))]
+
+    return in_both_modes(compute, weights, partial(_weights_backward, onto), changes_by, terms)
 
 
 register_derivatives(LOG_WEIGHTS, _with_derivatives)

@@ -6,8 +6,19 @@ from typing import Any, NoReturn, cast
 import torch
 from torch import Tensor
 
-from torch_tropical._torch.internals import SingleLevel, allow_single_level, is_legacy_batched
-from torch_tropical._torch.modes import is_transformed, is_under_torch_func
+from torch_tropical._torch.internals import (
+    SingleLevel,
+    allow_single_level,
+    is_legacy_batched,
+    make_dual,
+    unpack_dual,
+)
+from torch_tropical._torch.modes import (
+    has_tangent,
+    is_transformed,
+    is_under_torch_func,
+    records_graph,
+)
 
 # Takes the result's gradient, the saved tensors, and whether each input wants a gradient.
 Backward = Callable[[Tensor, Sequence[Any], Sequence[bool]], Sequence[Tensor | None]]
@@ -50,6 +61,31 @@ def link(result: Tensor, inputs: Sequence[Any], backward: Backward, saved: Seque
         with allow_single_level():
             return cast(Tensor, TropicalLevel.apply((result, backward, saved), *inputs))
     return _apply((result, backward, saved), *inputs)
+
+
+def in_both_modes(
+    compute: Callable[..., Tensor],
+    inputs: Sequence[Tensor | None],
+    backward: Backward,
+    changes_by: Callable[[Sequence[Any], int, Tensor], Sequence[Tensor]],
+    constants: Sequence[Tensor] = (),
+) -> Any:
+    """Like PyTorch's own Autograd kernels, handles forward and reverse mode at one level.
+
+    `compute` redispatches. `backward` finds the constants saved, and then the inputs. `changes_by`
+    takes the primals, a position and its tangent, and gives terms of the result's tangent.
+    """
+    pairs = [unpack_dual(x, 0) if has_tangent(x) else (x, None) for x in inputs]
+    primals = [primal for primal, _ in pairs]
+    result = compute(*primals)
+    if records_graph(*primals):
+        # link takes no dual inputs, but forward-over-reverse needs the saved inputs' tangents.
+        result = link(result, primals, backward, (*constants, *inputs))
+    changes: list[Tensor] = []
+    for position, (_, tangent) in enumerate(pairs):
+        if tangent is not None:
+            changes += changes_by(primals, position, tangent)
+    return make_dual(result, sum(changes[1:], changes[0]), 0) if changes else result
 
 
 class _BeneathTransforms(torch.autograd.Function):

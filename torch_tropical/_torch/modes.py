@@ -66,7 +66,7 @@ def is_transformed(*tensors: Tensor) -> bool:
     return has_tangent(*tensors)
 
 
-def records_graph(*tensors: Tensor) -> bool:
+def records_graph(*tensors: Tensor | None) -> bool:
     return is_grad_enabled() and _any_requires_grad(*tensors)
 
 

@@ -22,8 +22,7 @@ from torch import Tensor
 from torch_tropical._matmul.vmap import expanded, stacked
 from torch_tropical._semiring.semiring import LOG
 from torch_tropical._torch import modes
-from torch_tropical._torch.autograd import link
-from torch_tropical._torch.internals import make_dual, unpack_dual
+from torch_tropical._torch.autograd import in_both_modes
 from torch_tropical._torch.library import REGISTRATIONS, register_derivatives
 from torch_tropical.network._caches import cached
 from torch_tropical.network._call import SCHEMA, Call, Shapes
@@ -161,18 +160,17 @@ def _backward(
 def _with_derivatives(
     keys: modes.DispatchKeySet, points: Tensor, grad: Tensor | None, *arguments: Any
 ) -> Any:
-    """Like PyTorch's own Autograd kernels, handles one level of torch.func and redispatches."""
-    pairs: Any = [unpack_dual(x, 0) if modes.has_tangent(x) else (x, None) for x in (points, grad)]
-    (at, moved), (weight, reweighted) = pairs
-    result = modes.redispatch(_MOMENT, keys, at, weight, *arguments)
-    if modes.records_graph(at, at if weight is None else weight):
-        # link takes no dual inputs, but forward-over-reverse needs the saved tensors' tangents.
-        result = link(result, (at, weight), partial(_backward, arguments), (points, grad))
-    tangents = () if moved is None else moved.unbind(-2)
-    changes = [_MOMENT(_varied(at, row, x), weight, *arguments) for row, x in enumerate(tangents)]
-    if reweighted is not None:
-        changes.append(_MOMENT(at, reweighted, *arguments))
-    return make_dual(result, sum(changes[1:], changes[0]), 0) if changes else result
+    def compute(*primals: Tensor | None) -> Any:
+        return modes.redispatch(_MOMENT, keys, *primals, *arguments)
+
+    def changes_by(primals: Sequence[Any], position: int, tangent: Tensor) -> list[Tensor]:
+        at, weight = primals
+        if position == 1:  # The operator is linear in grad.
+            return [_MOMENT(at, tangent, *arguments)]
+        rows = enumerate(tangent.unbind(-2))
+        return [_MOMENT(_varied(at, row, x), weight, *arguments) for row, x in rows]
+
+    return in_both_modes(compute, (points, grad), partial(_backward, arguments), changes_by)
 
 
 register_derivatives(_MOMENT, _with_derivatives)
