@@ -21,6 +21,7 @@ from torch_tropical.network._components import Components, components_of
 from torch_tropical.network._contraction import Limits
 from torch_tropical.network._executor import MACHINES, kind_of
 from torch_tropical.network._network import Labels, Network
+from torch_tropical.network._operands import block_of
 from torch_tropical.network._refusals import TooCostlyError
 
 # Makes the Plan of a network within limits. Its labels are named by their numbers.
@@ -51,7 +52,8 @@ def marginal_map(
     found: list[Tensor] = []
     for states in itertools.product(*map(range, network.shape_of(held))):
         fixed = dict(zip(held, states, strict=True))
-        parts = [_at(x, own, fixed) for x, own in zip(constants, network.inputs, strict=True)]
+        block = {label: range(state, state + 1) for label, state in fixed.items()}
+        parts = [block_of(x, own, block) for x, own in zip(constants, network.inputs, strict=True)]
         stacks = (
             plan.contract(*group.stacked(parts), semiring="log", **options)
             for plan, group in zip(sums, groups, strict=True)
@@ -70,7 +72,8 @@ def marginal_map(
 def _fitting(network: Network, maximized: Labels, limit: int) -> tuple[Labels, list[Components]]:
     """Holds the labels that weigh most in the tables, until those fit."""
     open_labels = {*maximized, *network.output}
-    tables = [x for group in components_of(network, open_labels) for x in group.outputs]
+    groups = components_of(network, open_labels)
+    tables = [x for group in groups for x in group.outputs]
     sizes = list(network.sizes)
     held: list[int] = []
     while True:
@@ -80,7 +83,7 @@ def _fitting(network: Network, maximized: Labels, limit: int) -> tuple[Labels, l
             if count > _SMALL_TABLES:
                 weights.update({x: count for x in labels if x in network.summed and sizes[x] > 1})
         if not weights or sum(entries) * _BYTES_PER_ENTRY <= limit:
-            return tuple(held), components_of(network.sliced(held), open_labels)
+            return tuple(held), components_of(network.sliced(held), open_labels) if held else groups
         held.append(weights.most_common(1)[0][0])
         sizes[held[-1]] = 1
 
@@ -95,15 +98,11 @@ def _check_cost(plans: Sequence[Any], held: Sequence[int], limits: Limits, devic
         raise TooCostlyError(width, terms, terms / rate, device)
 
 
-def _at(x: Tensor, labels: Labels, states: dict[int, int]) -> Tensor:
-    for dim, label in enumerate(labels):
-        if label in states:
-            x = x.narrow(dim, states[label], 1)
-    return x
-
-
 def _merged(found: list[Tensor], later: list[Tensor], k: int | None) -> list[Tensor]:
-    """The earlier wins a tie, and so does the first NaN."""
+    """The earlier wins a tie, and so does the first NaN.
+
+    The tasks' own merges write through out=, which vmap refuses.
+    """
     if k is None:
         stays = (later[0] <= found[0]) | found[0].isnan()
         return [torch.where(stays, x, y) for x, y in zip(found, later, strict=True)]

@@ -99,6 +99,14 @@ def allocated_like(
     return results
 
 
+def block_of(x: Tensor, labels: Sequence[int], block: dict[int, range]) -> Tensor:
+    """A view with only these states of the labels that the block names."""
+    for dim, label in enumerate(labels):
+        if label in block:
+            x = x.narrow(dim, block[label].start, len(block[label]))
+    return x
+
+
 def pieces(x: Tensor, most_entries: int) -> Iterator[Tensor]:
     if x.numel() <= most_entries:
         yield x

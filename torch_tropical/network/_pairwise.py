@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_tropical._torch.library import MATMUL
 from torch_tropical._torch.modes import are_plain
 from torch_tropical.network._network import Labels, Network
+from torch_tropical.network._operands import block_of
 
 _MOST_LABELS = 16  # PyTorch's copies on CUDA take a limited number of dimensions.
 _TERMS_PER_BLOCK = 2**36  # About two seconds on one core.
@@ -35,11 +36,13 @@ def as_product(network: Network, operands: Sequence[Tensor], semiring: str) -> T
         return _in_one_call(network, operands, semiring)
     value = None
     for block in _blocks(network, {label: range(network.sizes[label]) for label in network.output}):
-        parts = [_at(x, labels, block) for x, labels in zip(operands, network.inputs, strict=True)]
+        parts = [
+            block_of(x, labels, block) for x, labels in zip(operands, network.inputs, strict=True)
+        ]
         sizes = tuple(len(block.get(x, range(size))) for x, size in enumerate(network.sizes))
         part = _in_one_call(replace(network, sizes=sizes), parts, semiring)
         value = part.new_empty(network.shape_of(network.output)) if value is None else value
-        _at(value, network.output, block).copy_(part)
+        block_of(value, network.output, block).copy_(part)
     assert value is not None
     return value
 
@@ -53,13 +56,6 @@ def _blocks(network: Network, block: dict[int, range]) -> Iterator[dict[int, ran
     label, states = max(block.items(), key=lambda side: len(side[1]))
     for half in states[: len(states) // 2], states[len(states) // 2 :]:
         yield from _blocks(network, block | {label: half})
-
-
-def _at(x: Tensor, labels: Labels, block: dict[int, range]) -> Tensor:
-    for dim, label in enumerate(labels):
-        if label in block:
-            x = x.narrow(dim, block[label].start, len(block[label]))
-    return x
 
 
 def _in_one_call(network: Network, operands: Sequence[Tensor], semiring: str) -> Tensor:
