@@ -74,6 +74,11 @@ def wants_derivatives(*tensors: Tensor) -> bool:
     return records_graph(*tensors) or is_transformed(*tensors)
 
 
+def call_wants_derivatives(tensors: tuple[Tensor, ...]) -> bool:
+    """wants_derivatives for a public call. An eager one saves microseconds for each tensor."""
+    return records_graph(*tensors) if is_eager(tensors) else wants_derivatives(*tensors)
+
+
 def may_be_differentiated(x: Tensor) -> bool:
     """Like wants_derivatives, but the compiler can trace it, and it may err towards True."""
     return x.is_floating_point() and (

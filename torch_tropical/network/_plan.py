@@ -169,7 +169,7 @@ class Plan:
             return Solution(value, self._by_name(states))
         tensors, found, options = self._begin(f"solve with k={k}", operands, name, options)
         value, states = k_best(self._contraction, _constants(tensors), found, k, options)
-        if _wants_derivatives(tensors):
+        if modes.call_wants_derivatives(holders(tensors)):
             network, limits = self._contraction.network, self._contraction.limits
             value = with_best_derivatives(value, states, network, tensors, found, limits)
         return Solution(value, self._by_name(states))
@@ -184,7 +184,7 @@ class Plan:
         options = _as_options(group, progress)
         tensors, found, options = self._begin("count", operands, semiring, options)
         value, count = count_optima(self._contraction, _constants(tensors), found, options)
-        if _wants_derivatives(tensors):
+        if modes.call_wants_derivatives(holders(tensors)):
             value = self._run(tensors, semiring, False, options)[0]
         return ValueAndCount(value, count)
 
@@ -334,7 +334,11 @@ class Plan:
                 f"{method} cannot be used under torch.func. For a batch, add a label to the output"
             )
         tensors = as_operands(arguments)
-        task = method, settings, method == "count" and _wants_derivatives(tensors)
+        task = (
+            method,
+            settings,
+            method == "count" and modes.call_wants_derivatives(holders(tensors)),
+        )
         options = self._agreed(tensors, task, semiring, options)
         self._check_shapes(tensors)
         return tensors, check_operands(tensors, semiring), options
@@ -364,7 +368,7 @@ class Plan:
             if name not in numbers or times > 1:
                 fault = "twice" if times > 1 else "which is no summed label"
                 raise ValueError(f"maximize has {name!r}, {fault}")
-        task = names, k, _wants_derivatives(tensors)
+        task = names, k, modes.call_wants_derivatives(holders(tensors))
         options = self._agreed(tensors, task, LOG.text, options)
         self._check_shapes(tensors)
         check_operands(tensors, LOG.text)
@@ -424,18 +428,10 @@ def _plan_of(network: Network, limits: Limits, device: torch.device) -> Plan:
     return Plan(PlanRecord.planned(equation, names, shapes, *planning, torch.float64, device))
 
 
-def _wants_derivatives(operands: Sequence[Tensor]) -> bool:
-    """Looking for tangents takes microseconds for each operand."""
-    tensors = holders(operands)
-    return (
-        modes.records_graph(*tensors)
-        if modes.is_eager(tensors)
-        else modes.wants_derivatives(*tensors)
-    )
-
-
 def _constants(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    return [x.detach() for x in tensors] if _wants_derivatives(tensors) else tensors
+    return (
+        [x.detach() for x in tensors] if modes.call_wants_derivatives(holders(tensors)) else tensors
+    )
 
 
 def _as_options(group: Any, progress: Any) -> Options:
