@@ -13,6 +13,7 @@ from torch_tropical.network import _exactness
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, run_task
 from torch_tropical.network._executor import MACHINES, Buffers, Measure, Reducer, Schedule
+from torch_tropical.network._network import Network
 from torch_tropical.network._precision import precise_budget
 from torch_tropical.network._task import Goal, Slice, Task, Totals, uncompared
 
@@ -104,6 +105,15 @@ class Best(Task):
         if not self.keeps_indices:
             return [value]
         return [value, value.new_zeros((summed, *value.shape), dtype=torch.int64)]
+
+
+def nothing_feasible(
+    network: Network, like: Tensor, semiring: Semiring, *leading: int
+) -> tuple[Tensor, Tensor]:
+    """The value and states of no assignment, with these dimensions before the output's."""
+    shape = *leading, *network.shape_of(network.output)
+    value = like.new_full(shape, semiring.zero_in(like.dtype))
+    return value, like.new_full((len(network.summed), *shape), -1, dtype=torch.int64)
 
 
 def best_value(

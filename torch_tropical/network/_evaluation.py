@@ -16,7 +16,7 @@ from torch_tropical._semiring.semiring import (
     find_path_semiring,
 )
 from torch_tropical._torch.autocast import autocast
-from torch_tropical.network._best_task import best_value
+from torch_tropical.network._best_task import best_value, nothing_feasible
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options
 from torch_tropical.network._equation import wrong_operand
@@ -70,8 +70,7 @@ def evaluate(
     """The value, and a row of states for each summed label."""
     like, network = operands[0], contraction.network
     if 0 in network.sizes:
-        value = like.new_full(network.shape_of(network.output), semiring.zero_in(like.dtype))
-        states = like.new_full((len(network.summed), *value.shape), -1, dtype=torch.int64)
+        value, states = nothing_feasible(network, like, semiring)
         return value, states if keeps_states else None
     contraction.check_cost(like.device)
     with torch.no_grad():

@@ -13,7 +13,7 @@ from torch_tropical._dtypes import nearest, widened_dtype
 from torch_tropical._semiring.semiring import Semiring
 from torch_tropical._torch.modes import untraced
 from torch_tropical.network import _exactness
-from torch_tropical.network._best_task import Best
+from torch_tropical.network._best_task import Best, nothing_feasible
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, run_task
 from torch_tropical.network._executor import Buffers, Measure, Schedule
@@ -118,8 +118,7 @@ def k_best(
     like, network = operands[0], contraction.network
     _check_fit(contraction, k, like.device)
     if k == 0 or 0 in network.sizes:
-        values = like.new_full((k, *network.shape_of(network.output)), semiring.zero_in(like.dtype))
-        return values, like.new_full((len(network.summed), *values.shape), -1, dtype=torch.int64)
+        return nothing_feasible(network, like, semiring, k)
     contraction.check_cost(like.device)
     task = KBest(like.dtype, _working_dtype(operands, semiring), semiring=semiring, k=k)
     budget = precise_budget(contraction, operands, task, options)
@@ -142,14 +141,10 @@ def all_optima(
             f"there are {format_integer(most)} optima, which would take {format_bytes(needed)}, "
             f"but limit is {limit:,}. Raise it, or draw some of them with sample and beta=math.inf"
         )
-    whole = mapped(partial(_as_integers, semiring), operands)  # So that no sum is rounded.
+    whole = mapped(partial(semiring.converted, dtype=torch.int64), operands)  # So no sum rounds.
     states = k_best(contraction, whole, semiring, most, options)[1]
     columns = states.reshape(len(states), most, len(counts))
     return [columns[:, :count, output] for output, count in enumerate(counts)]
-
-
-def _as_integers(semiring: Semiring, stack: Tensor) -> Tensor:
-    return semiring.converted(stack, torch.int64)
 
 
 def _working_dtype(operands: Sequence[Tensor], semiring: Semiring) -> torch.dtype:
