@@ -15,7 +15,7 @@ from torch_tropical._paths.user_closure import user_closure, with_derivatives_by
 from torch_tropical._semiring.semiring import Semiring, as_text, find_path_semiring
 from torch_tropical._torch.autocast import is_autocast
 from torch_tropical._torch.autograd import beneath_transforms
-from torch_tropical._torch.modes import may_be_differentiated, outside_compiler
+from torch_tropical._torch.modes import may_be_differentiated, uncompiled
 
 
 class ShortestPaths(NamedTuple):
@@ -76,11 +76,8 @@ def _linked(values: Tensor, w: Tensor, routes: Tensor, semiring: Semiring) -> Te
     return with_derivatives_by_squaring(values, w, routes, semiring)
 
 
+@uncompiled
 def _solve(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
-    return outside_compiler(_solve_eagerly)(w, name, with_routes)
-
-
-def _solve_eagerly(w: Tensor, name: str, with_routes: bool) -> tuple[Tensor, Tensor]:
     semiring = find_path_semiring(name)
     check_dense("w", w)
     if w.dim() < 2 or w.shape[-1] != w.shape[-2]:
