@@ -106,10 +106,9 @@ def _values_and_indices(
     return _with_indices(keys, inputs, semiring, index_dtype, modes.records_graph(*inputs))
 
 
-def _values(operator: Any, keys: modes.DispatchKeySet, inputs: Any, semiring: str) -> Any:
-    records = modes.records_graph(*inputs)
-    if not records and not modes.is_transformed(*inputs):
-        return modes.redispatch(operator, keys, *inputs, semiring)
+def _differentiable(
+    operator: Any, keys: modes.DispatchKeySet, inputs: Any, semiring: str, records: bool
+) -> Any:
     if semiring == "log":
         return log_product(keys, inputs[0] if len(inputs) == 3 else None, *inputs[-2:])[0]
     if adds_by_function(semiring):
@@ -119,13 +118,17 @@ def _values(operator: Any, keys: modes.DispatchKeySet, inputs: Any, semiring: st
 
 
 def _matmul(keys: modes.DispatchKeySet, a: Tensor, b: Tensor, semiring: str = "max_plus") -> Any:
-    return _values(library.MATMUL, keys, (a, b), semiring)
+    if (records := modes.records_graph(a, b)) or modes.is_transformed(a, b):
+        return _differentiable(library.MATMUL, keys, (a, b), semiring, records)
+    return modes.redispatch(library.MATMUL, keys, a, b, semiring)
 
 
 def _addmm(
     keys: modes.DispatchKeySet, c: Tensor, a: Tensor, b: Tensor, semiring: str = "max_plus"
 ) -> Any:
-    return _values(library.ADDMM, keys, (c, a, b), semiring)
+    if (records := modes.records_graph(c, a, b)) or modes.is_transformed(c, a, b):
+        return _differentiable(library.ADDMM, keys, (c, a, b), semiring, records)
+    return modes.redispatch(library.ADDMM, keys, c, a, b, semiring)
 
 
 def _matmul_backward(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
