@@ -24,7 +24,7 @@ TORCH_VERSIONS = 2.13.0 2.14.1
 MODES_TESTS = tests/torch $(wildcard tests/*/test_*modes.py tests/integration/test_stored_*.py) \
 	$(patsubst %,tests/matmul/test_%.py,autograd reduce vmap) \
 	tests/network/test_sum_times.py tests/network/test_log_networks.py::test_modes \
-	tests/problems/test_tasks.py::test_vmap_over_weights \
+	tests/problems/test_tasks.py::test_vmap_over_weights tests/problems/test_methods.py \
 	tests/semiring/test_operations.py::test_a_product_has_this_pytorchs_gradient_at_a_bound
 include .ci/sanitized-tests.mk
 

@@ -39,9 +39,10 @@ endfunction()
 
 # The CPU. See platform/cpu/isa.h for the files that are compiled once for each instruction set.
 set(isa_sources
-  matmul/cpu/dense_kernels.cpp matmul/cpu/pruned/pruned_kernels.cpp chain/cpu/few_states.cpp)
+  matmul/cpu/dense_kernels.cpp matmul/cpu/pruned/pruned_kernels.cpp chain/cpu/few_states.cpp
+  bound/cpu/message_kernel.cpp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  */cpu/*.cpp */cpu/*/*.cpp network/planner/*.cpp)
+  */cpu/*.cpp */cpu/*/*.cpp network/planner/*.cpp bound/*.cpp)
 list(REMOVE_ITEM sources ${isa_sources})
 add_library(cpu STATIC ${sources})
 target_link_libraries(cpu PUBLIC shared)
@@ -62,7 +63,7 @@ add_python_library(_cpu torch/cpu_backend.cpp torch/planner.cpp torch/schemas.cp
 target_link_libraries(_cpu PRIVATE cpu)
 
 install(DIRECTORY ./ DESTINATION include FILES_MATCHING PATTERN *.h PATTERN *.cuh
-  PATTERN torch EXCLUDE PATTERN planner EXCLUDE)
+  PATTERN torch EXCLUDE PATTERN planner EXCLUDE PATTERN bound EXCLUDE)
 
 # CUDA. Its plans are host code, which the C++ tests take without nvcc too.
 file(GLOB sources CONFIGURE_DEPENDS */cuda/*.cpp */cuda/*/*.cpp)
@@ -99,8 +100,9 @@ foreach(part ${dtypes} fringe rest)
   add_cuda_kernels(cuda_${part} ${part} ${GENCODE_FLAGS} -Xfatbin=-compress-all)
   target_link_libraries(_cuda PRIVATE cuda_${part})
 endforeach()
+# The bounded search takes its host code from `cpu`.
 # libtorch brings in libtorch_cuda at run time. A CPU build of PyTorch has none to link against.
-target_link_libraries(_cuda PRIVATE cuda_plans -Wl,--no-as-needed torch)
+target_link_libraries(_cuda PRIVATE cuda_plans cpu -Wl,--no-as-needed torch)
 
 # `make architectures` compiles the code that a build for sm_90 leaves out. Turing has its own
 # copies, float maximum, and loops for narrow entries. Blackwell lowers TMA in its own way.

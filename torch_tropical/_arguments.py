@@ -42,11 +42,11 @@ def as_count(name: str, value: Any, least: int = 0) -> int:
     return int(value)
 
 
-def check_task(task: object, accepted: Sequence[str]) -> None:
-    if not isinstance(task, str):
-        raise wrong_type("task", task, f"one of {', '.join(accepted)}")
-    if task not in accepted:
-        raise ValueError(f"task is {task!r}, but the accepted tasks are {', '.join(accepted)}")
+def check_choice(name: str, value: object, accepted: Sequence[str]) -> None:
+    if not isinstance(value, str):
+        raise wrong_type(name, value, f"one of {', '.join(accepted)}")
+    if value not in accepted:
+        raise ValueError(f"{name} is {value!r}, but the accepted {name}s are {', '.join(accepted)}")
 
 
 def check_device(device: object) -> None:

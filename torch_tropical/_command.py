@@ -14,20 +14,26 @@ import torch
 
 import torch_tropical as tt
 from torch_tropical._dtypes import nearest
-from torch_tropical.network._refusals import format_count
+from torch_tropical.network._executor import kind_of
+from torch_tropical.network._refusals import format_count, format_width
 from torch_tropical.problems._boltzmann import ImpossibleError
+from torch_tropical.problems._method import history_of
 from torch_tropical.problems._problem import TASKS
 from torch_tropical.problems._read import CHOICES, KINDS, OPTIONS
+from torch_tropical.problems._search import Interrupted
+from torch_tropical.problems._settings import METHODS
 from torch_tropical.problems._text import number_in
 from torch_tropical.problems._uai_files import read_query
 
 _NAME = "torch-tropical"
 _INTERRUPTED = 130
 _NUMBERS_PER_WRITE = 2**16
+_TASKS_WITH_BOUND = "best", "count", "spectrum"
 _TASKS_OF_FLAGS = {
     "k": ("best", "spectrum", "sample", "mmap"),
     "query": ("mmap",),
     "seed": ("sample",),
+    "time_limit": _TASKS_WITH_BOUND,
 }
 
 
@@ -38,11 +44,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if misuse := _misuse(options):
         parser.error(misuse)
     try:
-        _solve(options)
+        return _solve(options)
     except KeyboardInterrupt:
         _tell("interrupted")
         return _INTERRUPTED
     except tt.TooCostlyError as error:
+        if error.best is not None:
+            return _fail(f"{error.summary}. Raise --time-limit or --memory-limit")
         return _fail(f"{error.summary}. To run it regardless, pass --max-terms inf")
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
@@ -53,7 +61,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(error, RuntimeError) and not re.search("memory|bad_alloc", str(error)):
             raise
         return _fail("out of memory; pass a lower --memory-limit")
-    return 0
 
 
 def _with_beta_joined(arguments: Sequence[str]) -> list[str]:
@@ -70,7 +77,13 @@ def _with_beta_joined(arguments: Sequence[str]) -> list[str]:
 def _misuse(options: argparse.Namespace) -> str | None:
     for flag, tasks in _TASKS_OF_FLAGS.items():
         if getattr(options, flag) is not None and options.task not in tasks:
-            return f"--{flag} is only for --task {', '.join(tasks)}"
+            return f"--{flag.replace('_', '-')} is only for --task {', '.join(tasks)}"
+    if options.method == "bound" and options.task not in _TASKS_WITH_BOUND:
+        return f"--method bound is only for --task {', '.join(_TASKS_WITH_BOUND)}"
+    if options.time_limit is not None and (options.method == "contract" or options.max_terms):
+        return "--time-limit is for the bound, but --method contract and --max-terms rule that out"
+    if options.method == "bound" and options.max_terms:
+        return "--max-terms is for contraction, but --method bound rules that out"
     if options.task == "mmap" and options.query is None:
         return "--task mmap needs --query FILE"
     if options.beta != 1 and options.task in ("spectrum", "mmap"):
@@ -82,25 +95,48 @@ def _misuse(options: argparse.Namespace) -> str | None:
     return None
 
 
-def _solve(options: argparse.Namespace) -> None:
+def _solve(options: argparse.Namespace) -> int:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         reading = {name: getattr(options, name) for name in OPTIONS}
         problem = tt.problems.read(options.file, options.problem, **reading)
     for warning in caught:
         _tell(f"warning: {warning.message}")
-    settings = {name: getattr(options, name) for name in ("device", "memory_limit", "max_terms")}
+    names = "device", "memory_limit", "max_terms", "method", "time_limit"
+    settings = {name: getattr(options, name) for name in names}
     if options.query is not None:
         options.query = read_query(options.query, problem)
-    plan = problem.plan(**settings, task=options.task)
-    _tell(f"{len(problem.variables):,} variables on {options.device}; {_cost(plan, options.task)}")
-    answer = _answer(problem, options, settings | {"progress": True})
+    cost = _cost(problem, options, settings)
+    _tell(f"{len(problem.variables):,} variables on {options.device}; {cost}")
+    status = 0
+    try:
+        answer = _answer(problem, options, settings | {"progress": True})
+        if options.time_limit is not None:
+            answer |= {"bound": answer.get("values", [answer.get("value")])[0], "proved": True}
+    except Interrupted as interruption:
+        _tell("interrupted")
+        answer, status = _so_far(interruption.best), _INTERRUPTED
+    except tt.TooCostlyError as error:
+        if options.time_limit is None or options.task != "best" or options.k is not None:
+            raise
+        answer = _so_far(error.best)
     sys.set_int_max_str_digits(0)  # A count may have more digits than Python prints by default.
     sys.stdout.writelines(_text(answer, problem, options.json))
     sys.stdout.flush()
+    return status
 
 
-def _cost(plan: tt.Plan, task: str) -> str:
+def _cost(
+    problem: tt.problems.Problem, options: argparse.Namespace, settings: dict[str, Any]
+) -> str:
+    if options.method == "bound":
+        return "searching within bounds"
+    task = options.task
+    if options.method == "auto" and task in _TASKS_WITH_BOUND and not options.max_terms:
+        # Planning may take longer than the answer.
+        history = history_of(problem._instance.split.network, kind_of(torch.device(options.device)))
+        return format_width(history.first_path[0].width)
+    plan = problem.plan(**settings, task=task)
     if task == "best":
         return repr(plan)
     if task == "mmap":  # Summing must come first, so it follows plans of its own.
@@ -108,15 +144,31 @@ def _cost(plan: tt.Plan, task: str) -> str:
     return f"width {plan.width:.4g}, {format_count(plan.terms)} terms in each pass"
 
 
+def _plain(number: float) -> float:
+    return int(number) if abs(number) < 2**53 and number == int(number) else number
+
+
+def _numbers_in(values: torch.Tensor) -> list[float]:
+    """Without those that stand for no value."""
+    zeros = nearest(math.inf, values.dtype), nearest(-math.inf, values.dtype)
+    return [_plain(x) for x in values.view(-1).tolist() if x not in zeros]
+
+
+def _so_far(best: tt.problems.SearchResult) -> dict[str, Any]:
+    values, bounds = _numbers_in(best.value), _numbers_in(best.bound)
+    return {
+        "value": values[0] if values else None,
+        "assignment": best.assignment.tolist() if values else None,
+        "bound": bounds[0] if bounds else None,
+        "proved": best.proved,
+    }
+
+
 def _answer(
     problem: tt.problems.Problem, options: argparse.Namespace, settings: dict[str, Any]
 ) -> dict[str, Any]:
-    def plain(number: float) -> float:
-        return int(number) if abs(number) < 2**53 and number == int(number) else number
-
     def feasible(values: torch.Tensor) -> list[float]:
-        zeros = nearest(math.inf, values.dtype), nearest(-math.inf, values.dtype)
-        if not (numbers := [plain(x) for x in values.view(-1).tolist() if x not in zeros]):
+        if not (numbers := _numbers_in(values)):
             raise impossible
         return numbers
 
@@ -134,7 +186,7 @@ def _answer(
         levels, counts = problem.spectrum(options.k, **settings)
         if not levels:
             raise impossible
-        return {"values": list(map(plain, levels)), "counts": counts}
+        return {"values": list(map(_plain, levels)), "counts": counts}
     if options.task == "logz":
         return {"log_z": float(feasible(problem.log_z(options.beta, **settings))[0])}
     if options.task == "sample":
@@ -155,7 +207,7 @@ def _text(answer: dict[str, Any], problem: tt.problems.Problem, as_json: bool) -
         for name, found in answer.items():
             has_rows = name in ("assignments", "samples")
             for row in found if has_rows else [found]:
-                text = " ".join(map(str, row)) if isinstance(row, list) else row
+                text = " ".join(map(str, row)) if isinstance(row, list) else json.dumps(row)
                 yield f"{name[:-1] if has_rows else name}: {text}\n"
     elif as_json:
         yield '{"marginals": ['
@@ -235,9 +287,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--max-terms",
-        type=_terms,
+        type=partial(_above_zero, "1e15 or inf"),
         metavar="N",
         help="refuse a plan of more terms than this, such as 1e15 or inf",
+    )
+    add(
+        "--method",
+        choices=METHODS,
+        default="auto",
+        help="contract the whole network, or search within bounds (default: the quicker)",
+    )
+    add(
+        "--time-limit",
+        type=partial(_above_zero, "10 or 0.5"),
+        metavar="SECONDS",
+        help="after so long, print the best assignment so far and a bound (default: give up after "
+        "60, unless contraction can finish)",
     )
     add("--json", action="store_true", help="print one JSON object")
 
@@ -288,10 +353,10 @@ def _bytes(text: str) -> int:
     return int(size)
 
 
-def _terms(text: str) -> float:
-    if math.isnan(terms := _positive(text)):
-        raise argparse.ArgumentTypeError(f"expected a number like 1e15 or inf, but found {text!r}")
-    return terms
+def _above_zero(examples: str, text: str) -> float:
+    if math.isnan(number := _positive(text)):
+        raise argparse.ArgumentTypeError(f"expected a number like {examples}, but found {text!r}")
+    return number
 
 
 def _whole(least: int, text: str) -> int:

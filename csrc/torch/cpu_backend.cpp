@@ -111,12 +111,13 @@ class CpuBackend {
   }
   void build_route_trees(const Routes& routes) const { cpu::build_route_trees(routes, host()); }
 
- private:
   // It owns the scratch memory that it hands out.
   cpu::Host host() const {
     return {isa_, threads_, run_workers, Scratch(like_), most_scratch_bytes_};
   }
+  static std::optional<bound::Accelerator> accelerator() { return std::nullopt; }
 
+ private:
   const Tensor& like_;
   Size most_scratch_bytes_;
   cpu::Isa isa_ = chosen_isa();

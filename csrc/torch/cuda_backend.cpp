@@ -1,6 +1,7 @@
 // A CUDA device as a backend of operators.h.
 #include <torch/csrc/stable/accelerator.h>
 
+#include "bound/cuda/messages.h"
 #include "chain/cuda/viterbi.h"
 #include "contract/cuda/contract.h"
 #include "matmul/cuda/multiply.h"
@@ -131,6 +132,23 @@ class CudaBackend {
 
   void build_route_trees(const Routes& routes) const {
     cuda::build_route_trees(routes, device_, Scratch(like_), stream_);
+  }
+
+  // The bounded search runs on the CPU, and hands its large passes to this device.
+  static cpu::Host host() {
+    return {cpu::fastest_isa(), static_cast<int>(torch::stable::get_num_threads()), run_workers};
+  }
+
+  bound::Accelerator accelerator() const {
+    return {
+        [this](Size bytes) {
+          const auto owner = std::make_shared<Tensor>(allocate(like_, {bytes}, ScalarType::Byte));
+          return bound::Memory(owner, owner->mutable_data_ptr());
+        },
+        [this](void* to, const void* from, Size bytes) { cuda::copy(to, from, bytes, stream_); },
+        [this](std::span<const bound::Phase> phases, const bound::Workspace& space) {
+          cuda::run(phases, space, device_, stream_);
+        }};
   }
 
  private:

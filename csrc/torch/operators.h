@@ -5,6 +5,7 @@
 #include <string>
 #include <tuple>
 
+#include "torch/bound.h"
 #include "torch/chain.h"
 #include "torch/matmul.h"
 #include "torch/network.h"
@@ -29,6 +30,7 @@ class Operators {
     library.impl("_viterbi", TORCH_BOX(&viterbi<Backend>));
     library.impl("_route_trees", TORCH_BOX(&route_trees<Backend>));
     library.impl("_run_steps", TORCH_BOX(&run_steps<Backend>));
+    library.impl("_search", TORCH_BOX(&search<Backend>));
   }
 
  private:

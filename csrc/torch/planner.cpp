@@ -61,8 +61,9 @@ Candidates first_paths(const Tensor& encoded, const Tensor& seed_list) {
   const std::vector<Labels> tensors = simplified.remaining();
   return candidates(encoded, graph, std::ssize(seeds), [&](int64_t chain) {
     Random random(seeds[chain]);
-    const auto order = seeds[chain] % 2 == 0 ? planner::min_fill_order : planner::sweep_order;
-    return planner::Forest(simplified).eliminate(order(graph, tensors, random));
+    const Labels order = seeds[chain] % 2 == 0 ? planner::min_fill_order(graph, tensors, random)
+                                               : planner::sweep_order(graph, tensors, random);
+    return planner::Forest(simplified).eliminate(order);
   });
 }
 

@@ -23,7 +23,7 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
       "bool want_a, bool want_b, bool deterministic) -> (Tensor, Tensor)");
   // addmm in the log semiring, or matmul without c. It also returns each output's Normalizer.
   m.def("_log_product(Tensor? c, Tensor a, Tensor b) -> (Tensor, Tensor)");
-  // The next six are described where they are implemented. See operators.h.
+  // The next seven are described where they are implemented. See operators.h.
   m.def(
       "_log_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
       "int onto) -> Tensor");
@@ -44,4 +44,8 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
       "longest_narrow_k, "
       "float least_product_terms, float kept_budget, int scratch_bytes, int first, "
       "float enough_terms) -> (int, float)");
+  m.def(
+      "_search(Tensor like, Tensor network, Tensor entries, Tensor(a!) status, bool of_levels, "
+      "int count, int most_listed, bool are_rounded, int seed, float seconds, float most_work, "
+      "float host_bytes, float device_bytes, float most_entries) -> (Tensor, Tensor, Tensor, int)");
 }

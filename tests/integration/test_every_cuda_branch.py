@@ -3,6 +3,7 @@
 racecheck runs kernels thousands of times slower, so it cannot take the other tests.
 """
 
+import networkx
 import pytest
 import torch
 
@@ -27,6 +28,7 @@ from tests.support.reference import (
 )
 from tests.support.sequences import assert_same, make_sequences, moved, textbook
 from tests.support.user_semirings import LOPSIDED, LOPSIDED_SUM, assert_is_as_written, whole_numbers
+from torch_tropical.problems import _bound
 
 pytestmark = pytest.mark.cuda
 
@@ -187,3 +189,13 @@ def test_users_semirings(written, dtype):
     for path in CUDA_PATHS:
         with forcing("cuda", path):
             assert_is_as_written(written, a, b, b[0])
+
+
+def test_the_bounds_messages(monkeypatch):
+    monkeypatch.setattr(_bound, "FORCED_ENTRIES", 600)
+    edges = list(networkx.grid_2d_graph(6, 12).edges)
+    problem = tt.problems.coloring(
+        dict(zip(edges, torch.randn(len(edges)).tolist(), strict=True)), 3
+    )
+    expected = problem.solve(method="contract")[0].item()
+    assert problem.solve(method="bound", device="cuda")[0].item() == pytest.approx(expected)

@@ -25,6 +25,7 @@ CPP_LAYERS = [
     ["contract"],
     ["matmul"],
     ["chain", "paths", "network"],
+    ["bound"],
     ["jit", "torch"],
 ]
 

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests.support.problem_files import DATA, INSTANCES, score
+import torch_tropical as tt
+from tests.support.problem_files import DATA, INSTANCES, WIDE_INSTANCES, score, shuffled
 from torch_tropical._command import main
 
-BY_FILE = {instance.file: instance for instance in INSTANCES}
+BY_FILE = {instance.file: instance for instance in INSTANCES + WIDE_INSTANCES}
 LOG_Z = {"pedigree1.uai": -41.290076947, "DBN_13.uai": 153.245747827}
 COUNTS = {
     "es60fst02.gph": 97932,
@@ -15,7 +16,11 @@ COUNTS = {
     "G11.txt": 10421888780294979978815078400,
     "t2g10_5555": 2,
     "chimera512_J124_001.txt": 1152,
+    "glass40.txt": 5660928,
+    "glass60.txt": 6972721226564449075200,
+    "gauss60.txt": 2,
 }
+SLOW_ON_CPU = "chimera512_J124_001.txt", "kings60.col"
 
 
 def cases(files):
@@ -25,7 +30,7 @@ def cases(files):
             pytest.param(BY_FILE[file], device, id=f"{file}-{device}", marks=marks)
             for file in files
             for device, marks in [("cpu", []), ("cuda", [pytest.mark.cuda])]
-            if device == "cuda" or BY_FILE[file].width <= 25
+            if device == "cuda" or file not in SLOW_ON_CPU
         ],
     )
 
@@ -38,20 +43,37 @@ def answer(instance, device, capsys):
     arguments = ["solve", str(path), "--problem", instance.problem, "--device", device, "--json"]
     arguments += ["--evidence", str(DATA / instance.evidence)] if instance.evidence else []
 
-    def run(task):
-        assert main([*arguments, "--task", task]) == 0
+    def run(task, *flags):
+        assert main([*arguments, "--task", task, *flags]) == 0
         return json.loads(capsys.readouterr().out)
 
     return run
 
 
+def methods_for(instance, device):
+    is_narrow = instance in INSTANCES and (device == "cuda" or instance.width <= 25)
+    return ["auto", "contract"] if is_narrow else ["auto"]
+
+
 @cases(BY_FILE)
-def test_the_value_is_the_known_one_and_the_assignment_has_it(instance, answer):
-    printed, evidence = answer("best"), instance.evidence and DATA / instance.evidence
-    assert type(printed["value"]) is type(instance.answer)
-    assert printed["value"] == pytest.approx(instance.answer, abs=instance.tolerance, rel=0)
-    scored = score(DATA / instance.file, instance.problem, printed["assignment"], evidence)
-    assert scored == pytest.approx(printed["value"], abs=1e-9, rel=0)
+def test_the_value_is_the_known_one_and_the_assignment_has_it(instance, device, answer):
+    evidence = instance.evidence and DATA / instance.evidence
+    for method in methods_for(instance, device):
+        printed = answer("best", "--method", method)
+        assert type(printed["value"]) is type(instance.answer)
+        assert printed["value"] == pytest.approx(instance.answer, abs=instance.tolerance, rel=0)
+        scored = score(DATA / instance.file, instance.problem, printed["assignment"], evidence)
+        assert scored == pytest.approx(printed["value"], abs=1e-9, rel=0)
+
+
+@cases([x.file for x in WIDE_INSTANCES if x.file not in SLOW_ON_CPU])
+@pytest.mark.usefixtures("answer")
+def test_the_numbering_does_not_matter(instance, device, tmp_path):
+    path, evidence = shuffled(instance, tmp_path)
+    value, assignment = tt.problems.read(path, instance.problem, evidence).solve(device=device)
+    assert value.item() == pytest.approx(instance.answer, abs=instance.tolerance, rel=0)
+    scored = score(path, instance.problem, assignment.tolist(), evidence)
+    assert scored == pytest.approx(value.item(), abs=1e-9, rel=0)
 
 
 @cases(LOG_Z)
@@ -60,5 +82,10 @@ def test_the_partition_function(instance, answer):
 
 
 @cases(COUNTS)
-def test_the_number_of_optima(instance, answer):
-    assert answer("count") == {"value": instance.answer, "count": COUNTS[instance.file]}
+def test_the_number_of_optima(instance, device, answer):
+    value = pytest.approx(instance.answer, abs=instance.tolerance, rel=0)
+    for method in methods_for(instance, device):
+        assert answer("count", "--method", method) == {
+            "value": value,
+            "count": COUNTS[instance.file],
+        }

@@ -68,7 +68,7 @@ def test_a_bad_file_gets_one_line(solve, text, flags, message):
 
 
 def test_a_wide_problem_is_refused_with_the_way_to_go_on(solve):
-    status, out, err = solve(complete_graph(70), "maxcut")
+    status, out, err = solve(complete_graph(70), "maxcut", "--method", "contract")
     assert (status, out) == (1, "")
     assert "width" in err[-1]
     assert err[-1].endswith("pass --max-terms inf")

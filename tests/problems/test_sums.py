@@ -147,7 +147,7 @@ def test_the_command_counts(solve):
     assert out == '{"value": -0.3, "count": 3}\n'
     _, out, _ = solve("20000 1\n1 2 1\n", "maxcut", "--task", "count")
     assert out == f"value: 1\ncount: {2**19999}\n"
-    status, out, (error,) = solve(MODEL, "uai", "--task", "count")
+    status, out, (_, error) = solve(MODEL, "uai", "--task", "count")
     assert (status, out) == (1, "")
     assert "count is refused for a UAI model" in error
 

@@ -14,7 +14,9 @@ from scipy import stats
 from tests.support.models import KINDS, Case
 from torch_tropical import problems
 from torch_tropical.network._contraction import Contraction, Slicing
+from torch_tropical.problems import _bound
 
+METHODS = "contract", "bound"
 pytestmark = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 
 
@@ -63,7 +65,7 @@ def draw(kind, seed, device, dtype=None):
 
 
 def on_random_problems(test):
-    """Half of them hold two labels and the batch, whatever memory there is."""
+    """Half of them hold two labels and the batch, whatever memory there is, and tiny regions."""
 
     @settings(max_examples=12)
     @given(seed=st.integers(0, 2**32))
@@ -75,6 +77,7 @@ def on_random_problems(test):
 
         with pytest.MonkeyPatch.context() as patch:
             if seed % 2:
+                patch.setattr(_bound, "FORCED_ENTRIES", 2)
                 patch.setattr(Contraction, "slicing", sliced)
             test(draw(kind, seed, device))
 
@@ -98,8 +101,13 @@ def assert_same_gradients(drawn, ours, expected):
 
 @on_random_problems
 def test_the_k_best(drawn):
+    for method in METHODS:
+        assert_k_best(drawn, method)
+
+
+def assert_k_best(drawn, method):
     k = drawn.dice.choice([None, 1, 5, 40])
-    values, assignments = drawn.problem.solve(k=k)
+    values, assignments = drawn.problem.solve(k=k, method=method)
     assert (values.dtype, values.device) == (drawn.weights.dtype, drawn.weights.device)
     if k is None:
         k, values, assignments = 1, values[..., None], assignments[..., None, :]
@@ -118,9 +126,15 @@ def test_the_k_best(drawn):
 
 @on_random_problems
 def test_counts_spectra_and_optima(drawn):
+    for method in METHODS:
+        assert_counts(drawn, method)
+
+
+def assert_counts(drawn, method):
     problem, levels = drawn.problem, drawn.dice.choice([1, 3, None])
-    value, count = problem.count()
-    results = as_scores(drawn, value), count, *problem.spectrum(levels), problem.optima()
+    value, count = problem.count(method=method)
+    spectrum, optima = problem.spectrum(levels, method=method), problem.optima(method=method)
+    results = as_scores(drawn, value), count, *spectrum, optima
     for row, *found in zip(drawn.rows, *map(drawn.flattened, results), strict=True):
         scores, counts = (
             x.flip(0).tolist() for x in row[row.isfinite()].unique(return_counts=True)
@@ -187,7 +201,8 @@ def test_the_tables_rebuild_the_problem(drawn):
     if rebuilt.log_z().shape == drawn.scores.shape[:-1]:  # A batch of no weights is in no table.
         assert tuple(map(drawn.flattened, rebuilt.spectrum())) == expected
     torch.testing.assert_close(
-        *torch.broadcast_tensors(rebuilt.log_z().cpu(), problem.log_z().cpu())
+        *torch.broadcast_tensors(rebuilt.log_z().cpu(), problem.log_z().cpu()),
+        check_dtype=len(problem.tables) > 0,
     )
 
 

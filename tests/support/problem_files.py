@@ -1,7 +1,10 @@
 """Public problem files with their answers, and scores that owe nothing to the product's readers."""
 
+import gzip
+import lzma
 import math
 import os
+import random
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,32 +38,94 @@ INSTANCES = [
     Instance("chimera512_J124_001.txt", "ising", -2309, 32),
 ]
 
+# Too wide to contract, or nearly so.
+WIDE_INSTANCES = [
+    Instance("glass40.txt", "ising", -2399, 40),
+    Instance("glass60.txt", "ising", -5385, 60),
+    Instance("glass100.txt", "ising", -15029, 100),
+    Instance("gauss60.txt", "ising", -4694.05, 60, tolerance=0.01),
+    Instance("Promedas_30.uai.xz", "uai", -24.037, 46, "Promedas_30.evid", 1e-3),
+    Instance("Segmentation_11_wide.uai.xz", "uai", -312.760, 61, tolerance=1e-3),
+    Instance("ImageAlignment_12.uai.gz", "uai", -1005.468, 136, tolerance=1e-3),
+    Instance("Grids_26.uai", "uai", 3051.0128, 34, tolerance=1e-4),
+    Instance("kings60.col", "mis", 850, 60),
+]
 
-def score(path, problem, assignment, evidence=None):
-    """The value of an assignment, which must be valid. The files must be tidy."""
-    text = Path(path).read_text()
-    if problem == "uai":
-        return _log_product(text, assignment, Path(evidence).read_text() if evidence else "0")
-    rows = [line.split() for line in text.splitlines() if line.strip() and line[0] not in "c#"]
-    return {"mis": _set_weight, "maxcut": _cut_weight, "ising": _energy}[problem](rows, assignment)
+
+def text_of(path):
+    opener = {".gz": gzip.open, ".xz": lzma.open}.get(Path(path).suffix, open)
+    with opener(path, "rt") as file:
+        return file.read()
 
 
-def _log_product(text, states, evidence):
-    pairs = [int(token) for token in evidence.split()]
+def rows_of(text):
+    return [line.split() for line in text.splitlines() if line.strip() and line[0] not in "c#"]
+
+
+def observed_in(evidence):
+    pairs = [int(token) for token in (text_of(evidence) if evidence else "0").split()]
     pairs = pairs[2 - len(pairs) % 2 :]
-    assert [states[variable] for variable in pairs[::2]] == pairs[1::2]
+    return dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+
+def uai_model(text):
+    """The sizes, the scopes, and their tables."""
     tokens = iter(text.split()[1:])
 
     def counted(kind):
         return [kind(next(tokens)) for _ in range(int(next(tokens)))]
 
     sizes = counted(int)
-    assert all(0 <= state < size for state, size in zip(states, sizes, strict=True))
     scopes = [counted(int) for _ in range(int(next(tokens)))]
-    entries = [
-        np.reshape(counted(float), [sizes[v] for v in scope])[tuple(states[v] for v in scope)]
-        for scope in scopes
-    ]
+    return sizes, scopes, [np.reshape(counted(float), [sizes[v] for v in x]) for x in scopes]
+
+
+def uai_text(sizes, scopes, tables):
+    lists = [[len(x), *x] for x in (*scopes, *(np.ravel(x).tolist() for x in tables))]
+    rows = [["MARKOV"], [len(sizes)], sizes, [len(scopes)], *lists]
+    return "".join(" ".join(map(str, row)) + "\n" for row in rows)
+
+
+def shuffled(instance, folder, seed=0):
+    """Writes it with its variables and tables reordered. Returns the file and the evidence."""
+    dice, text = random.Random(seed), text_of(DATA / instance.file)
+    path, evidence = Path(folder, "shuffled"), instance.evidence and Path(folder, "evidence")
+    if instance.problem == "uai":
+        sizes, scopes, tables = uai_model(text)
+        new = dice.sample(range(len(sizes)), len(sizes))
+        order = dice.sample(range(len(scopes)), len(scopes))
+        sizes = [size for _, size in sorted(zip(new, sizes, strict=True))]
+        scopes = [[new[v] for v in scopes[at]] for at in order]
+        path.write_text(uai_text(sizes, scopes, [tables[at] for at in order]))
+        if evidence:
+            seen = observed_in(DATA / instance.evidence)
+            evidence.write_text(
+                f"{len(seen)} " + " ".join(f"{new[v]} {x}" for v, x in seen.items())
+            )
+        return path, evidence
+    rows = rows_of(text)
+    header, ends = ([rows.pop(0)], slice(1, 3)) if instance.problem == "mis" else ([], slice(2))
+    names = sorted({name for row in rows for name in row[ends]})
+    new = dict(zip(names, dice.sample(names, len(names)), strict=True))
+    for row in rows:
+        row[ends] = dice.sample([new[name] for name in row[ends]], 2)
+    path.write_text("".join(" ".join(row) + "\n" for row in header + dice.sample(rows, len(rows))))
+    return path, None
+
+
+def score(path, problem, assignment, evidence=None):
+    """The value of an assignment, which must be valid. The files must be tidy."""
+    if problem == "uai":
+        return _log_product(text_of(path), assignment, observed_in(evidence))
+    scorer = {"mis": _set_weight, "maxcut": _cut_weight, "ising": _energy}[problem]
+    return scorer(rows_of(text_of(path)), assignment)
+
+
+def _log_product(text, states, observed):
+    assert {variable: states[variable] for variable in observed} == observed
+    sizes, scopes, tables = uai_model(text)
+    assert all(0 <= state < size for state, size in zip(states, sizes, strict=True))
+    entries = [x[tuple(states[v] for v in own)] for own, x in zip(scopes, tables, strict=True)]
     return math.fsum(map(math.log, entries)) if all(entries) else -math.inf
 
 

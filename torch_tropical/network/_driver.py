@@ -16,7 +16,7 @@ from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._executor import Buffers
 from torch_tropical.network._task import Slice, Task, Totals
 
-_SECONDS_BEFORE_PROGRESS = 2
+SECONDS_BEFORE_PROGRESS = 2
 _Starts = dict[int, int]  # The first state of each held label.
 
 
@@ -68,7 +68,7 @@ class SliceDriver:
         self._arena = operands[0].new_empty(int(slicing.arena_bytes), dtype=torch.uint8)
         terms = float(self._numbers.stop - self._numbers.start) * self._first.measured.terms
         terms = rounds * terms + sum(part.measured.terms for part in self._later)
-        bar = partial(tqdm, unit=" terms", unit_scale=True, delay=_SECONDS_BEFORE_PROGRESS)
+        bar = partial(tqdm, unit=" terms", unit_scale=True, delay=SECONDS_BEFORE_PROGRESS)
         self._bar = bar(total=terms) if options.progress else None
 
     def __enter__(self) -> "SliceDriver":

@@ -135,16 +135,20 @@ def all_optima(
 ) -> list[Tensor]:
     """For each output in turn, a row of states for each summed label."""
     counts = [x[0][1] if x else 0 for x in spectra(contraction, operands, semiring, 1, options)]
-    if (most := max(counts, default=0)) > limit:
-        needed = min(most, 2**1000) * max(len(contraction.network.summed), 1) * STATE_BYTES
-        raise ValueError(
-            f"there are {format_integer(most)} optima, which would take {format_bytes(needed)}, "
-            f"but limit is {limit:,}. Raise it, or draw some of them with sample and beta=math.inf"
-        )
+    check_optima(most := max(counts, default=0), limit, len(contraction.network.summed))
     whole = mapped(partial(semiring.converted, dtype=torch.int64), operands)  # So no sum rounds.
     states = k_best(contraction, whole, semiring, most, options)[1]
     columns = states.reshape(len(states), most, len(counts))
     return [columns[:, :count, output] for output, count in enumerate(counts)]
+
+
+def check_optima(count: int, limit: int, labels: int) -> None:
+    if count > limit:
+        needed = min(count, 2**1000) * max(labels, 1) * STATE_BYTES
+        raise ValueError(
+            f"there are {format_integer(count)} optima, which would take {format_bytes(needed)}, "
+            f"but limit is {limit:,}. Raise it, or draw some of them with sample and beta=math.inf"
+        )
 
 
 def _working_dtype(operands: Sequence[Tensor], semiring: Semiring) -> torch.dtype:

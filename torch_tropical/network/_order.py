@@ -99,6 +99,12 @@ def find_path(network: Network, seed: int, most_terms: float = math.inf) -> Path
     return best.path()
 
 
+def forecast(network: Network) -> tuple[Candidate, int]:
+    """A first path, and about how many moves find_path would spend on a better one."""
+    first, operands = _initial_paths(network, 2, random.Random(0))[0], len(network.inputs)
+    return first, effort(first.score, operands) + 32 * _MOVES_PER_START * operands
+
+
 def effort(score: float, operands: int, hopeless: float = HOPELESS) -> int:
     """The moves that a contraction is worth. More than its operands can use would be wasted."""
     bits = 25 if score > hopeless else min(9.5 + score / 2, 15 + score / 3, 28.5)

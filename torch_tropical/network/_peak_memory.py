@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from torch_tropical._arguments import check_task
+from torch_tropical._arguments import check_choice
 from torch_tropical._semiring.semiring import (
     LOG,
     SUM_TIMES,
@@ -34,7 +34,7 @@ _MOMENT_COPIES = 8  # Of all operands, in flat tensors of entries and gradients.
 
 
 def peak_bytes(record: PlanRecord, task: str, semiring: str, samples: int) -> int:
-    check_task(task, _TASKS)
+    check_choice("task", task, _TASKS)
     found, dtype = find_network_semiring(semiring), record.dtype
     if task == "count":
         peaks = _of_counting(record)

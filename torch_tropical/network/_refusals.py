@@ -9,19 +9,22 @@ _SPANS = ("years", 31_557_600), ("days", 86_400), ("hours", 3600), ("minutes", 6
 
 
 class TooCostlyError(RuntimeError):
-    """A contraction was not started, because it has more terms than ``max_terms`` allows.
+    """A contraction has more terms than ``max_terms`` allows, and no bound proved the answer.
 
     Attributes:
         width: log₂ of the entries of the largest intermediate, before slicing. It is an upper
             bound on the network's width, since a better order may exist.
         terms: The terms of all slices together.
         summary: The message, without the advice on how to go on.
+        best: If a problem's bound was tried, what ``Problem.search`` gives for it; else None.
     """
+
+    best: Any = None
 
     def __init__(
         self, width: float, terms: float, seconds: float, device: str, remark: str = ""
     ) -> None:
-        self._arguments = width, terms, seconds, device, remark
+        self._arguments: tuple[Any, ...] = width, terms, seconds, device, remark
         self.width, self.terms = width, terms
         unit, length = next((span for span in _SPANS if seconds >= 2 * span[1]), _SPANS[-1])
         self.summary = (
@@ -32,7 +35,16 @@ class TooCostlyError(RuntimeError):
         super().__init__(f"{self.summary}. To go on regardless, pass max_terms=math.inf")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        return type(self), self._arguments, self.__dict__
+
+
+class UnprovedError(TooCostlyError):
+    """The bounded search reached a limit."""
+
+    def __init__(self, width: float, terms: float, summary: str, advice: str) -> None:
+        RuntimeError.__init__(self, f"{summary}. {advice}")
+        self._arguments = width, terms, summary, advice
+        self.width, self.terms, self.summary = width, terms, summary
 
 
 def format_count(count: float) -> str:

@@ -32,6 +32,10 @@ class StackedPlan(Plan):
     def summed(self) -> Tensor:
         return torch.tensor(self._summed_names, dtype=torch.int64, device=self._record.device)
 
+    @property
+    def unsliced_terms(self) -> float:
+        return self._contraction.unsliced_cost.terms
+
     def _by_name(self, states: Tensor) -> Tensor:
         return states
 

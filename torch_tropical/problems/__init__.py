@@ -21,9 +21,11 @@ from torch_tropical.problems._constraints import (
 )
 from torch_tropical.problems._problem import Problem
 from torch_tropical.problems._read import read
+from torch_tropical.problems._search import SearchResult
 
 __all__ = [
     "Problem",
+    "SearchResult",
     "coloring",
     "dominating_set",
     "factor_graph",

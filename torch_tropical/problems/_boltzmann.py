@@ -13,11 +13,12 @@ from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical.network import Plan
 from torch_tropical.network._operands import Stacks, mapped
 from torch_tropical.problems import _precision
-from torch_tropical.problems._instance import Instance, Settings
+from torch_tropical.problems._instance import Instance
 from torch_tropical.problems._layout import Layout
 from torch_tropical.problems._limits import MAX_ENTRIES
 from torch_tropical.problems._model import Named, Reading
 from torch_tropical.problems._optima import whole_scores
+from torch_tropical.problems._settings import Settings
 
 # A float64 logarithm of this size is rounded by 1e-4, and so are the probabilities behind it.
 _MAX_LOG_WEIGHT = 2**39
@@ -114,14 +115,16 @@ def sample(
         stacks, _ = layout.stacks(scores, reading)
         plan, operands = instance.planned(layout, stacks, reading.columns, settings)
         drawn.append(
-            instance.states(plan, plan.sample(operands, beta=math.inf, **options), n, reading)
+            instance.states(
+                plan.summed, plan.sample(operands, beta=math.inf, **options), n, reading
+            )
         )
     if not drawn or not is_frozen.all():
         with torch.no_grad():
             exponents = Exponents.of(instance, layout, beta.where(~is_frozen, 0), settings, True)
         plan, operands = instance.planned(layout, exponents.stacks, reading.columns, settings)
         _check_resolved("sample", plan, operands, exponents.bound, settings)
-        drawn.append(instance.states(plan, plan.sample(operands, **options), n, reading))
+        drawn.append(instance.states(plan.summed, plan.sample(operands, **options), n, reading))
     states, *others = drawn
     if others and reading.beta is not None:
         states = torch.where(reading.beta.to(states.device) == math.inf, states, others[0])

@@ -7,7 +7,7 @@ import dimod
 
 from torch_tropical._arguments import as_count
 from torch_tropical.problems._builders import ising, qubo
-from torch_tropical.problems._instance import Settings
+from torch_tropical.problems._settings import Settings
 
 
 class DimodSampler(dimod.Sampler):  # type: ignore[misc, name-defined]

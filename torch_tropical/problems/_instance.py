@@ -1,14 +1,13 @@
 """A model with its evidence, as the tasks see it: weights to read, and networks to plan."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from torch_tropical._arguments import check_device, check_flag
 from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical._torch.modes import untraced
 from torch_tropical.network._operands import Stacks
@@ -17,32 +16,10 @@ from torch_tropical.network._stacked_plan import StackedPlan, stacked_plan
 from torch_tropical.problems import _precision
 from torch_tropical.problems._layout import Layout
 from torch_tropical.problems._model import Model, Named, Reading
+from torch_tropical.problems._settings import Device, Settings
 from torch_tropical.problems._weights import shared_device, value_dtype
 
-Device = torch.device | str | None
 _Made = TypeVar("_Made")
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The keywords that a Problem's methods share."""
-
-    device: Device = None
-    memory_limit: int | None = None
-    max_terms: float | None = None
-    seed: int = 0
-    optimize: Any = "auto"
-    group: Any = None
-    progress: bool = False
-
-    def __post_init__(self) -> None:
-        """Before planning, which may take long."""
-        check_device(self.device)
-        check_flag("progress", self.progress)
-
-    @property
-    def running(self) -> dict[str, Any]:
-        return {"group": self.group, "progress": self.progress}
 
 
 @untraced
@@ -57,7 +34,7 @@ class Instance:
 
     Attributes:
         observed: Labels. The last dimension of `evidence` has their states.
-        dtype: That of the best value.
+        dtype: That of the best value. It is added up in `wide_dtype`.
     """
 
     def __init__(
@@ -70,6 +47,7 @@ class Instance:
         self._rewired: tuple[frozenset[int], tuple[Instance, list[int]]] | None = None
         inputs = self.inputs()
         self.dtype = value_dtype(model.vectors.values(), inputs[:-1])
+        self.wide_dtype = torch.float64 if self.dtype.is_floating_point else torch.int64
         beneath_transforms(self._check, *inputs)
 
     @cached_property
@@ -133,11 +111,11 @@ class Instance:
         plan = stacked_plan(layout.inputs, shapes, stacks[0], settings.optimize, *planning)
         return plan, Stacks(stacks, is_exact)
 
-    def states(self, plan: StackedPlan, rows: Any, count: int, reading: Reading) -> Tensor:
-        """(labels, count, columns), with the evidence. What the network lacks is in state 0."""
+    def states(self, labels: Any, rows: Any, count: int, reading: Reading) -> Tensor:
+        """(labels, count, columns), with the evidence. Those without a row are in state 0."""
         shape, device = (count, reading.columns), rows.device
         states = torch.zeros((len(self.model.sizes), *shape), dtype=torch.int64, device=device)
-        states[plan.summed] = rows.reshape(len(rows), *shape)
+        states[labels] = rows.reshape(len(rows), *shape)
         if self.observed:
             states[self.split.observed.to(device)] = reading.evidence[:, None].to(device)
         return states

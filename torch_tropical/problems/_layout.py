@@ -1,15 +1,18 @@
 """Which of a model's tables make the network, once the observed variables are taken out."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import nearest
+from torch_tropical.network._network import Network
 from torch_tropical.problems._model import Factors, Model, Named, Reading, Scope, broadcast
 
 
@@ -76,6 +79,13 @@ class Layout:
     def inputs(self) -> tuple[Scope, ...]:
         return tuple(tuple(scope) for part in self.parts for scope in part.scopes.tolist())
 
+    @cached_property
+    def network(self) -> Network:
+        """A label that is not in it has one state."""
+        present, sizes = set(itertools.chain.from_iterable(self.inputs)), self._model.sizes
+        own = tuple(size if label in present else 1 for label, size in enumerate(sizes))
+        return Network(self.inputs, (), own)
+
     def stacks(self, scores: Named, reading: Reading) -> tuple[list[Tensor], list[Tensor]]:
         """A stack (tables, *shape, columns) for each part, and one for each size of `isolated`."""
         wholes: dict[int, Tensor] = {}
@@ -91,6 +101,18 @@ class Layout:
             by_size[stack.shape[1]].append((part.scopes[:, 0], stack))
         aside = [_added(labels, by_size[size]) for size, labels in self.isolated.items()]
         return list(map(stack_of, self.parts)), aside
+
+    def choose_isolated(self, aside: list[Tensor], states: Tensor | None = None) -> tuple[Any, Any]:
+        """For each column, their best total and whether they have one. It writes their states."""
+        total: Any = 0
+        is_feasible: Any = True
+        for labels, tables in zip(self.isolated.values(), aside, strict=True):
+            most, chosen = tables.max(1, keepdim=True)
+            if states is not None:
+                states[labels.to(states.device)] = chosen
+            total = total + most.sum((0, 1))
+            is_feasible = (most != nearest(-math.inf, most.dtype)).all(0)[0] & is_feasible
+        return total, is_feasible
 
 
 def _parts_of(factors: Factors, evidence_rows: Tensor) -> Iterator[Part]:

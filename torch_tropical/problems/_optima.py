@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,80 +13,104 @@ from torch_tropical import network
 from torch_tropical._dtypes import nearest
 from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical._torch.modes import wants_derivatives
+from torch_tropical.network._k_best_task import check_optima
 from torch_tropical.network._operands import Stacks
 from torch_tropical.network._spectrum import nested
 from torch_tropical.network._stacked_plan import StackedPlan
 from torch_tropical.problems import _precision
-from torch_tropical.problems._instance import Device, Instance, Settings
+from torch_tropical.problems._bound import ALL, Findings, Goal
+from torch_tropical.problems._instance import Instance
+from torch_tropical.problems._layout import Layout
+from torch_tropical.problems._method import answered
 from torch_tropical.problems._model import Named, Reading
+from torch_tropical.problems._search import Search
+from torch_tropical.problems._settings import Device, Settings
+from torch_tropical.problems._values import finished, valued, with_gradient
+
+_Answer = TypeVar("_Answer")
+_Best = tuple[Tensor, Tensor, Tensor]  # What `finished` gives.
+_Levels = tuple[list[list[int]], list[list[int]]]  # For each column, scores and their counts.
 
 
 def best(instance: Instance, k: int | None, settings: Settings) -> tuple[Tensor, Tensor]:
-    inputs, model = instance.inputs(), instance.model
+    inputs = instance.inputs()
     values, states, is_feasible = beneath_transforms(partial(_best, instance, k, settings), *inputs)
-    if wants_derivatives(*inputs):
-        reading = model.reading(inputs)
-        by_label = states.reshape(reading.columns, *states.shape[-2:]).permute(2, 1, 0)
-        weights = {name: x.to(states.device, torch.float64) for name, x in reading.weights.items()}
-        sums = reading.unflattened(model.terms(weights, by_label.clamp(min=0)).sum(0))
-        values = values + (sums - sums.detach()).where(is_feasible, 0).to(values.dtype)
+    values = with_gradient(instance, inputs, values, states, is_feasible)
     if k is None:
         values, states = values.squeeze(-1), states.squeeze(-2)
     return values, instance.shown(states)
 
 
-def _best(
-    instance: Instance, k: int | None, settings: Settings, *inputs: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Values (*batch, k), the states of all labels, and which of the k exist."""
-    model, layout = instance.model, instance.split if k is None else instance.whole
-    reading = model.reading(inputs)
-    scores, is_exact = instance.comparable(reading, settings.device)
-    stacks, aside = layout.stacks(scores, reading)
-    plan, operands = instance.planned(layout, stacks, reading.columns, settings, is_exact)
+class _Task:
+    """Both ways to answer, each prepared only if it is taken."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        layout: Layout,
+        reading: Reading,
+        settings: Settings,
+        counting: str | None = None,
+    ) -> None:
+        """`counting` names a task that needs exact ties."""
+        self.reading = reading
+        self._whole = (
+            whole_scores(instance, reading, counting, settings.device) if counting else None
+        )
+        self.scale = self._whole[1] if self._whole else 1
+        self.search = Search(instance, layout, reading, settings, self._whole)
+
+    @cached_property
+    def scores(self) -> tuple[Named, bool]:
+        """And whether their sums are the values."""
+        own = self.search
+        if self._whole:
+            return self._whole[0], False
+        return own.instance.comparable(self.reading, own.settings.device)
+
+    @cached_property
+    def stacks(self) -> tuple[list[Tensor], list[Tensor]]:
+        return self.search.layout.stacks(self.scores[0], self.reading)
+
+    @cached_property
+    def planned(self) -> tuple[StackedPlan, Stacks]:
+        own, columns = self.search, self.reading.columns
+        return own.instance.planned(
+            own.layout, self.stacks[0], columns, own.settings, self.scores[1]
+        )
+
+    def answer(
+        self,
+        goal: Goal,
+        contract: Callable[[StackedPlan, Stacks], _Answer],
+        of_findings: Callable[[list[Findings]], _Answer],
+    ) -> _Answer:
+        return answered(
+            self.search, goal, lambda: self.planned[0], lambda: contract(*self.planned), of_findings
+        )
+
+
+def _best(instance: Instance, k: int | None, settings: Settings, *inputs: Tensor) -> _Best:
+    layout, count = (instance.split, 1) if k is None else (instance.whole, k)
+    task = _Task(instance, layout, instance.model.reading(inputs), settings)
+    of_findings = partial(task.search.assignments, k=count)
+    return task.answer(Goal(count), partial(_contracted_best, task, k), of_findings)
+
+
+def _contracted_best(task: _Task, k: int | None, plan: StackedPlan, operands: Stacks) -> _Best:
+    instance, layout, settings = task.search.instance, task.search.layout, task.search.settings
+    (stacks, aside), reading, is_exact = task.stacks, task.reading, task.scores[1]
     found, rows = plan.solve(operands, k=k, **settings.running)
     found = found.view(1 if k is None else k, reading.columns)
-    states = instance.states(plan, rows, len(found), reading)
-    is_feasible = found != (zero := nearest(-math.inf, found.dtype))
-    for labels, tables in zip(layout.isolated.values(), aside, strict=True):
-        most, states[labels.to(found.device)] = tables.max(1, keepdim=True)
-        is_feasible &= (most != zero).all(0)
-        found = found + most.sum(0) if is_exact else found
-
+    states = instance.states(plan.summed, rows, len(found), reading)
+    is_feasible, values = found != nearest(-math.inf, found.dtype), None
+    if aside:
+        rest, is_possible = layout.choose_isolated(aside, states)
+        found, is_feasible = found + rest, is_feasible & is_possible
     if is_exact:
-        values = (0 - found if model.minimizes else found).where(is_feasible, 0)
+        values = (0 - found if instance.model.minimizes else found).where(is_feasible, 0)
         values = values if instance.dtype.is_floating_point else values.long()
-    else:
-        values, states, is_feasible = _added_anew(instance, reading, states, is_feasible)
-    if not model.has_exact_ties:
-        _precision.check_best_sum(stacks + aside, values.masked_fill(~is_feasible, -math.inf))
-    if model.cutoff is not None:
-        is_feasible &= values < model.cutoff
-    results = _valued(instance, values, is_feasible), states.masked_fill_(~is_feasible, -1)
-    values, states, is_feasible = map(reading.unflattened, (*results, is_feasible))
-    return values, states, is_feasible
-
-
-def _added_anew(
-    instance: Instance, reading: Reading, states: Tensor, is_feasible: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The values in 64 bits, and all in their order. The search had rounded or scaled weights."""
-    wide = torch.float64 if instance.dtype.is_floating_point else torch.int64
-    weights = {name: x.to(states.device, wide) for name, x in reading.weights.items()}
-    values = _precision.accurate_sums(instance.model.terms(weights, states.clamp_(min=0)))
-    if len(values) == 1:
-        return values, states, is_feasible
-    scores = (instance.model.sign * values).masked_fill_(~is_feasible, nearest(-math.inf, wide))
-    order = scores.argsort(dim=0, descending=True, stable=True)
-    states = states.gather(1, order.expand_as(states))
-    return values.gather(0, order), states, is_feasible.gather(0, order)
-
-
-def _valued(instance: Instance, values: Tensor, is_feasible: Tensor) -> Tensor:
-    """In the problem's dtype, with the semiring's zero where there is no value."""
-    zero = nearest(-instance.model.sign * math.inf, instance.dtype)
-    narrow = _precision.narrowed(values.masked_fill(~is_feasible, 0), instance.dtype)
-    return narrow.masked_fill_(~is_feasible, zero)
+    return finished(instance, reading, stacks + aside, states, is_feasible, values)
 
 
 def whole_scores(
@@ -103,12 +128,19 @@ def whole_scores(
 
 
 def count(instance: Instance, settings: Settings) -> network.ValueAndCount:
-    reading, layout = instance.constant_reading(), instance.split
-    scores, scale = whole_scores(instance, reading, "count", settings.device)
-    stacks, aside = layout.stacks(scores, reading)
-    plan, operands = instance.planned(layout, stacks, reading.columns, settings)
-    found, counts = plan.count(operands, **settings.running)
-    totals, counts = found.view(reading.columns).long(), _by_column(counts, reading)
+    layout = instance.split
+    task = _Task(instance, layout, instance.constant_reading(), settings, "count")
+    reading, scale, aside = task.reading, task.scale, task.stacks[1]
+
+    def contract(plan: StackedPlan, operands: Stacks) -> tuple[Tensor, list[int]]:
+        found, counts = plan.count(operands, **settings.running)
+        return found.view(reading.columns).long(), _by_column(counts, reading)
+
+    def of_findings(findings: list[Findings]) -> tuple[Tensor, list[int]]:
+        totals = task.stacks[0][0].new_tensor([sum(x.levels) for x in findings], dtype=torch.int64)
+        return totals, [sum(x.counts) for x in findings]
+
+    totals, counts = task.answer(Goal(1, of_levels=True), contract, of_findings)
     for tables in aside:
         most = tables.amax(1)
         is_feasible = most != nearest(-math.inf, most.dtype)
@@ -125,49 +157,65 @@ def count(instance: Instance, settings: Settings) -> network.ValueAndCount:
         return network.ValueAndCount(
             best(instance, None, settings)[0], nested(counts, reading.batch)
         )
-    wide = torch.float64 if instance.dtype.is_floating_point else torch.int64
     value = totals.new_tensor(
-        [x if n else 0 for x, n in zip(values, counts, strict=True)], dtype=wide
+        [x if n else 0 for x, n in zip(values, counts, strict=True)], dtype=instance.wide_dtype
     )
-    value = _valued(instance, value, totals.new_tensor([x > 0 for x in counts], dtype=torch.bool))
+    value = valued(instance, value, totals.new_tensor([x > 0 for x in counts], dtype=torch.bool))
     return network.ValueAndCount(reading.unflattened(value), nested(counts, reading.batch))
 
 
 def spectrum(instance: Instance, levels: int | None, settings: Settings) -> network.Spectrum:
-    reading, scale, plan, operands = _counting(instance, "spectrum", settings)
-    scores, counts = plan.spectrum(operands, levels=levels, **settings.running)
-    values = [[_value(instance, x, scale) for x in own] for own in _by_column(scores, reading)]
+    task = _Task(instance, instance.whole, instance.constant_reading(), settings, "spectrum")
+    reading = task.reading
+
+    def contract(plan: StackedPlan, operands: Stacks) -> _Levels:
+        scores, counts = plan.spectrum(operands, levels=levels, **settings.running)
+        return _by_column(scores, reading), _by_column(counts, reading)
+
+    def of_findings(findings: list[Findings]) -> _Levels:
+        return [x.levels[:levels] for x in findings], [x.counts for x in findings]
+
+    goal = Goal(ALL if levels is None else levels, of_levels=True)
+    scores, counts = task.answer(goal, contract, of_findings)
+    values = [[_value(instance, x, task.scale) for x in own] for own in scores]
     values = [[x for x in own if _is_allowed(instance, x)] for own in values]
-    counts = [x[: len(y)] for x, y in zip(_by_column(counts, reading), values, strict=True)]
+    counts = [x[: len(y)] for x, y in zip(counts, values, strict=True)]
     return network.Spectrum(nested(values, reading.batch), nested(counts, reading.batch))
 
 
 def optima(instance: Instance, limit: int, settings: Settings) -> Any:
-    reading, scale, plan, operands = _counting(instance, "optima", settings)
-    scores = [0] * reading.columns
-    if instance.model.cutoff is not None:
-        scores = plan.contract(operands, **settings.running).view(-1).tolist()
-    if not any(_is_allowed(instance, _value(instance, x, scale)) for x in scores):
-        none = operands[0].new_empty((0, len(instance.model.variables)), dtype=torch.int64)
-        return nested([none] * reading.columns, reading.batch)
-    each = _by_column(plan.optima(operands, limit=limit, **settings.running), reading)
+    task = _Task(instance, instance.whole, instance.constant_reading(), settings, "optima")
+    reading, labels = task.reading, len(instance.model.sizes)
+    none = task.stacks[0][0].new_empty((labels, 0), dtype=torch.int64)
+
+    def is_allowed(score: int) -> bool:
+        return _is_allowed(instance, _value(instance, score, task.scale))
+
+    def contract(plan: StackedPlan, operands: Stacks) -> tuple[Any, list[Tensor]]:
+        allowed = [True] * reading.columns
+        if instance.model.cutoff is not None:
+            scores = plan.contract(operands, **settings.running).view(-1).tolist()
+            allowed = list(map(is_allowed, scores))
+        if not any(allowed):
+            return slice(None), [none] * reading.columns
+        each = _by_column(plan.optima(operands, limit=limit, **settings.running), reading)
+        return plan.summed, [x if y else x[:, :0] for x, y in zip(each, allowed, strict=True)]
+
+    def of_findings(findings: list[Findings]) -> tuple[Any, list[Tensor]]:
+        counts = [sum(x.counts) if all(map(is_allowed, x.levels)) else 0 for x in findings]
+        check_optima(max(counts, default=0), limit, labels)
+        pairs = zip(findings, counts, strict=True)
+        return slice(None), [x.assignments[:count].T.to(none.device) for x, count in pairs]
+
+    rows_are, each = task.answer(Goal(1, True, limit), contract, of_findings)
     assignments = []
-    for column, (score, rows) in enumerate(zip(scores, each, strict=True)):
+    for column, rows in enumerate(each):
         evidence = reading.evidence.expand(-1, reading.columns)[:, column, None]
         own = reading._replace(batch=torch.Size(), evidence=evidence)
-        states = instance.states(plan, rows, rows.shape[1], own)[..., 0].T
-        is_allowed = _is_allowed(instance, _value(instance, score, scale))
-        assignments.append(instance.shown(states if is_allowed else states[:0]))
+        assignments.append(
+            instance.shown(instance.states(rows_are, rows, rows.shape[1], own)[..., 0].T)
+        )
     return nested(assignments, reading.batch)
-
-
-def _counting(
-    instance: Instance, task: str, settings: Settings
-) -> tuple[Reading, int, StackedPlan, Stacks]:
-    reading = instance.constant_reading()
-    scores, scale = whole_scores(instance, reading, task, settings.device)
-    stacks, _ = instance.whole.stacks(scores, reading)
-    return reading, scale, *instance.planned(instance.whole, stacks, reading.columns, settings)
 
 
 def _by_column(results: Any, reading: Reading) -> list[Any]:

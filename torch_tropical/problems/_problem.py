@@ -11,12 +11,16 @@ import torch
 from torch import Tensor
 
 from torch_tropical import network
-from torch_tropical._arguments import as_count, check_task, wrong_type
+from torch_tropical._arguments import as_count, check_choice, wrong_type
 from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical._torch.modes import uncompiled
+from torch_tropical.network._executor import kind_of
 from torch_tropical.problems import _boltzmann, _optima
 from torch_tropical.problems._factor_graph import Table, tables_of
-from torch_tropical.problems._instance import Instance, Settings
+from torch_tropical.problems._instance import Instance
+from torch_tropical.problems._method import history_of
+from torch_tropical.problems._search import SearchResult, search
+from torch_tropical.problems._settings import Settings
 from torch_tropical.problems._weights import as_array
 
 Beta = float | Sequence[Any] | Tensor
@@ -30,6 +34,11 @@ class Problem:
     The methods take the keywords ``device``, by default that of the weights; ``memory_limit``,
     ``max_terms``, ``seed`` and ``optimize``, as :func:`torch_tropical.plan` does; and ``group`` and
     ``progress``, as :meth:`torch_tropical.Plan.solve` does.
+
+    :meth:`solve`, :meth:`count`, :meth:`spectrum` and :meth:`optima` also take ``method``:
+    ``"contract"``, ``"bound"``, or by default ``"auto"`` for the quicker. The bound stops at
+    ``memory_limit``, or after ``time_limit`` seconds, by default 60. Where neither way gives a
+    proved answer they raise :class:`torch_tropical.TooCostlyError`.
 
     Attributes:
         variables: The variables' numbers or names, in the order of an assignment.
@@ -90,11 +99,11 @@ class Problem:
 
     @uncompiled
     def plan(self, task: str = "best", *, beta: Beta = 1.0, **settings: Any) -> network.Plan:
-        """The plan that :meth:`solve` follows, given the same arguments.
+        """The plan that :meth:`solve` follows if it contracts, given the same arguments.
 
         ``task`` may also be another of the command's, such as ``"count"`` or ``"logz"``.
         """
-        check_task(task, TASKS)
+        check_choice("task", task, TASKS)
         instance, own = self._instance, Settings(**settings)
         layout = instance.whole if task in ("spectrum", "sample", "mmap") else instance.split
         reading = instance.constant_reading()
@@ -105,7 +114,12 @@ class Problem:
             stacks, _ = layout.stacks(scores, reading)
         else:
             reading, stacks, *_ = _boltzmann.Exponents.of(instance, layout, _as_beta(beta), own)
-        return instance.planned(layout, stacks, reading.columns, own)[0].public
+        plan = instance.planned(layout, stacks, reading.columns, own)[0]
+        if not reading.batch:
+            history_of(
+                layout.network, kind_of(stacks[0].device)
+            ).planned_terms = plan.unsliced_terms
+        return plan.public
 
     @uncompiled
     def solve(
@@ -122,10 +136,20 @@ class Problem:
             maximize: Asks for marginal MAP: the states of only these variables that maximize the
                 logarithm of the sum over the others, as :meth:`log_z` weighs them at β = 1.
         """
-        k, own = None if k is None else as_count("k", k), Settings(**settings)
+        k = None if k is None else as_count("k", k)
         if maximize is None:
-            return _optima.best(self._instance, k, own)
+            return _optima.best(self._instance, k, Settings(**settings))
+        own = Settings.for_sums("marginal MAP", settings)
         return _boltzmann.marginal_map(self._instance, self._labels("maximize", maximize), k, own)
+
+    @uncompiled
+    def search(self, time_limit: float | None = None, **settings: Any) -> SearchResult:
+        """The best that the bound finds in so many seconds, by default 60, proved or not.
+
+        The value and the assignment are as for :meth:`solve`. If no feasible assignment was found
+        they are as if there were none, and ``proved`` tells which it is.
+        """
+        return search(self._instance, Settings(**settings, method="bound", time_limit=time_limit))
 
     @uncompiled
     def count(self, **settings: Any) -> network.ValueAndCount:
@@ -160,7 +184,9 @@ class Problem:
 
         An assignment weighs exp(β·value), or exp(-β·value) in a problem that minimizes.
         """
-        return _boltzmann.log_z(self._instance, _as_beta(beta), Settings(**settings))
+        return _boltzmann.log_z(
+            self._instance, _as_beta(beta), Settings.for_sums("log_z", settings)
+        )
 
     @uncompiled
     def marginals(self, beta: Beta = 1.0, **settings: Any) -> list[Tensor]:
@@ -170,7 +196,8 @@ class Problem:
             ValueError: No configuration has any weight.
             OverflowError: β times the weights is too large for float64 to resolve probabilities.
         """
-        return _boltzmann.marginals(self._instance, _as_beta(beta), Settings(**settings))
+        own = Settings.for_sums("marginals", settings)
+        return _boltzmann.marginals(self._instance, _as_beta(beta), own)
 
     @uncompiled
     def sample(
@@ -185,7 +212,7 @@ class Problem:
         ``beta=math.inf`` draws uniformly among the optima. It raises as :meth:`marginals` does.
         """
         arguments = as_count("n", n), _as_beta(beta, may_be_infinite=True).detach(), generator
-        return _boltzmann.sample(self._instance, *arguments, Settings(**settings))
+        return _boltzmann.sample(self._instance, *arguments, Settings.for_sums("sample", settings))
 
     @cached_property
     def _label_of(self) -> dict[Hashable, int]:

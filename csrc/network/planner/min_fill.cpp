@@ -65,6 +65,7 @@ class LabelGraph {
     }
   }
 
+  int64_t lookups() const { return links_.lookups; }
   bool exhausted() const { return links_.lookups > kMostLookups; }
 
   void link_all(const Labels& labels) {
@@ -125,7 +126,8 @@ class LabelGraph {
 
 }  // namespace
 
-Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random) {
+Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random,
+                      const std::function<void(int64_t)>& note) {
   LabelGraph links(graph);
   for (const Labels& labels : tensors) links.link_all(labels);
 
@@ -143,7 +145,7 @@ Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensor
 
   MinHeap queue;
   Labels order;
-  while (true) {
+  for (int64_t noted = 0;; noted = links.lookups()) {
     for (const int label : links.changed) {
       links.vertices[label].changed = false;
       if (!graph.is_open[label]) queue.emplace(rank_of(label), label);
@@ -159,6 +161,7 @@ Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensor
       vertex.eliminated = true;
     } else {
       links.remove(label);
+      if (note) note(links.lookups() - noted);
     }
   }
 }

@@ -1,6 +1,7 @@
 // The ways to find a path and to improve it. torch_tropical/network/_order.py schedules them.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "network/planner/arithmetic.h"
@@ -37,8 +38,10 @@ struct Cost {
 Cost cost_of(const Hypergraph& graph, const Path& path);
 
 // An order in which to sum the labels of these tensors, without those of the output. Next comes the
-// label whose sum brings the fewest labels together for the first time.
-Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random);
+// label whose sum brings the fewest labels together for the first time. It keeps telling `note`
+// how many more links it has looked up, which may throw to end it.
+Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random,
+                      const std::function<void(int64_t)>& note = {});
 
 // Another such order. A front moves from one end of the network to another, which suits lattices.
 Labels sweep_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random);

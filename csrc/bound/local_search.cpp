@@ -1,0 +1,114 @@
+#include "bound/local_search.h"
+
+#include <cmath>
+
+namespace tropical::bound {
+namespace {
+
+constexpr double kWorkPerMove = 2e-8;  // For each state.
+constexpr double kWorkPerRead = 3e-9;
+
+struct Use {
+  int table;
+  int stride;
+};
+
+}  // namespace
+
+Losses losses_of(const Model& model, Score most) {
+  constexpr double kCapPerLargest = 1024;
+  double total = 0;
+  double largest = 0;
+  double count = 0;
+  for (const Table& table : model.tables) {
+    Score own = 0;
+    for (const Score entry : table.entries) {
+      if (entry != kForbidden && -entry <= most) own = max(own, -entry);
+    }
+    total += static_cast<double>(own);
+    largest = max(largest, static_cast<double>(own));
+    count += own > 0 ? 1 : 0;
+  }
+  const double enough = 2 * (std::isinf(most) ? total : static_cast<double>(most));
+  if (count == 0) return {max(enough, 1.0), max(enough, 1.0)};
+  return {total / count, min(enough + largest, kCapPerLargest * largest)};
+}
+
+Assignment greedy_assignment(const Model& model) {
+  std::vector<std::vector<const Table*>> completed(model.sizes.size());
+  for (const Table& table : model.tables)
+    completed[std::ranges::max(table.scope)].push_back(&table);
+  Assignment assignment(model.sizes.size());
+  for (int variable = 0; variable < model.variable_count(); ++variable) {
+    std::vector<Score> gains(model.sizes[variable]);
+    for (const Table* table : completed[variable]) {
+      const int place = model.place_in(*table, assignment);
+      const int stride = model.stride_of(variable, table->scope);
+      for (int state = 0; state < std::ssize(gains); ++state) {
+        gains[state] += table->entries[place + state * stride];
+      }
+    }
+    assignment[variable] = static_cast<int>(std::ranges::max_element(gains) - gains.begin());
+  }
+  return assignment;
+}
+
+Assignment annealed_assignment(const Model& model, Assignment start, const Losses& losses,
+                               double work, planner::Random& random, Watch& watch) {
+  constexpr double kCooling = 1.0 / 16;
+  constexpr int kGreedySweeps = 3;
+  Assignment states = std::move(start);
+  std::vector<double> entries;
+  std::vector<Size> places;  // Of each table's present entry.
+  std::vector<std::vector<Use>> uses(states.size());
+  double work_of_sweep = 0;
+  double weighted_uses = 0;
+  for (const Table& table : model.tables) {
+    const auto is_loss = [&](Score entry) { return entry < 0 && entry > -losses.cap; };
+    if (std::ranges::any_of(table.entries, is_loss)) weighted_uses += real(std::ssize(table.scope));
+    for (const int variable : table.scope) {
+      uses[variable].push_back(
+          {static_cast<int>(places.size()), model.stride_of(variable, table.scope)});
+      work_of_sweep += kWorkPerRead * model.sizes[variable];
+    }
+    places.push_back(std::ssize(entries) + model.place_in(table, states));
+    for (const Score entry : table.entries)
+      entries.push_back(max(static_cast<double>(entry), -losses.cap));
+  }
+  for (const int size : model.sizes) work_of_sweep += kWorkPerMove * size;
+
+  // A spin glass freezes at about this temperature.
+  const double hottest =
+      losses.typical / 2 * std::sqrt(max(1.0, weighted_uses / model.variable_count()));
+  const auto sweeps = static_cast<Size>(work / work_of_sweep);
+  std::vector<double> gains;
+  for (Size sweep = 0; sweep < sweeps + kGreedySweeps; ++sweep) {
+    watch.spend(work_of_sweep);
+    const double temperature =
+        sweep < sweeps ? hottest * std::pow(kCooling, real(sweep) / real(sweeps)) : 0;
+    for (int variable = 0; variable < model.variable_count(); ++variable) {
+      const int own = states[variable];
+      gains.assign(model.sizes[variable], 0);
+      for (const auto& [table, stride] : uses[variable]) {
+        const double* const first = &entries[places[table] - Size{own} * stride];
+        for (Size state = 0; state < std::ssize(gains); ++state)
+          gains[state] += first[state * stride];
+      }
+      auto chosen = std::ranges::max_element(gains);
+      if (temperature > 0) {
+        double total = 0;
+        for (const double most = *chosen; double& gain : gains) {
+          gain = total += gain == most ? 1 : std::exp(max((gain - most) / temperature, -50.0));
+        }
+        chosen = std::ranges::lower_bound(gains, total * random.uniform());
+      }
+      states[variable] = static_cast<int>(chosen - gains.begin());
+      if (states[variable] == own) continue;
+      for (const auto& [table, stride] : uses[variable])
+        places[table] += Size{states[variable] - own} * stride;
+    }
+  }
+  return states;
+}
+
+}  // namespace tropical::bound

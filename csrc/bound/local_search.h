@@ -1,0 +1,27 @@
+// Quick ways to a good assignment. A better one raises the floor of the sweeps, and is all that a
+// model which defeats the bound can be given.
+#pragma once
+
+#include "bound/model.h"
+#include "bound/watch.h"
+#include "network/planner/arithmetic.h"
+
+namespace tropical::bound {
+
+// The sizes of the entries of a model whose tables have the maximum 0.
+struct Losses {
+  double typical;
+  double cap;  // An entry that loses more, or is forbidden, is taken to lose this much.
+};
+
+// An entry that loses more than `most` is as good as forbidden.
+Losses losses_of(const Model& model, Score most);
+
+// Each variable in turn takes the state that is best for the tables that it completes.
+Assignment greedy_assignment(const Model& model);
+
+// Simulated annealing with heat-bath moves, for about that much work. The result may be infeasible.
+Assignment annealed_assignment(const Model& model, Assignment start, const Losses& losses,
+                               double work, planner::Random& random, Watch& watch);
+
+}  // namespace tropical::bound

@@ -1,0 +1,236 @@
+#include "bound/part_search.h"
+
+#include <cmath>
+
+namespace tropical::bound {
+namespace {
+
+constexpr double kFirstBudget = 64;
+constexpr double kGrowth = 4;  // Of the budget, and so about of the work, from attempt to attempt.
+// Exact elimination takes one pass where tightening takes dozens, so it can afford larger tables.
+constexpr double kExactGain = 16;
+constexpr Size kFirstBeam = 16;
+constexpr Size kMostBeam = Size{1} << 28;
+// The work of an attempt's sweeps beside that of its relaxation, and of annealing beside both.
+constexpr double kShareOfSweeps = 0.7;
+constexpr double kShareOfAnnealing = 0.2;
+constexpr double kFirstAnnealingPerTable = 2e-6;
+// The strategy that trails waits until the other has had so many times its work.
+constexpr double kLead = 12;
+// For guessing the work of a strategy's first attempt.
+constexpr double kWorkPerTable = 6e-5;
+constexpr double kWorkPerEntry = 5e-8;
+
+Score greatest_common_divisor(Score x, Score y) {
+  while (y != 0) x = std::exchange(y, std::fmod(x, y));
+  return x;
+}
+
+}  // namespace
+
+PartSearch::PartSearch(Model model, const Goal& goal, const Options& options)
+    : model_(std::move(model)), goal_(goal), options_(options), random_(options.seed) {
+  normalize();
+  offer(greedy_assignment(model_));
+  is_proved_ = offset_ == kForbidden || (goal.is_one_optimum() && best_ == 0);
+}
+
+void PartSearch::normalize() {
+  bool has_unit = true;
+  for (Table& table : model_.tables) {
+    const Score peak = std::ranges::max(table.entries);
+    offset_ += peak;
+    if (peak == kForbidden) return;
+    for (Score& entry : table.entries) {
+      entry -= peak;
+      if (!has_unit || entry == kForbidden || entry == -unit_ || entry == 0) continue;
+      unit_ = greatest_common_divisor(-entry, unit_);
+      has_unit = !options_.are_rounded || unit_ > -entry * 0x1p-40;
+    }
+  }
+  if (!has_unit) unit_ = 0;
+}
+
+void PartSearch::offer(Assignment assignment) {
+  Score value = 0;
+  for (const Table& table : model_.tables)
+    value += table.entries[model_.place_in(table, assignment)];
+  if (value <= best_ && !assignment_.empty()) return;
+  best_ = value;
+  assignment_ = std::move(assignment);
+  if (goal_.count == 1) last_wanted_ = max(last_wanted_, best_);
+}
+
+// How much better than another a value must be, to count as better.
+Score PartSearch::resolution() const {
+  if (!options_.are_rounded || last_wanted_ == kForbidden) return unit_;
+  return max(unit_, -last_wanted_ * 0x1p-52 * real(std::ssize(model_.tables)));
+}
+
+Score PartSearch::floor() const {
+  return last_wanted_ + (goal_.is_one_optimum() ? resolution() : 0);
+}
+
+Score PartSearch::bound() const {
+  if (is_proved_ && resolution() == unit_) return best();
+  const Score most = min(bound_, is_proved_ ? best_ + resolution() : 0);
+  if (unit_ == 0) return offset_ + max(most, best_);
+  // The quotient is exact for integers, and must not be rounded down for others.
+  const Score units = most / unit_ * (1 - std::numeric_limits<Score>::epsilon());
+  return offset_ + max(std::floor(units) * unit_, best_);
+}
+
+void PartSearch::advance(const Machine& machine, Watch& watch,
+                         const std::function<void()>& report) {
+  Strategy& strategy = next_strategy(watch);
+  const bool leads = &strategy == strategies_.data();
+  const Losses losses = losses_of(model_, -last_wanted_);
+  const double annealing = max(kShareOfAnnealing * strategy.sweep_work,
+                               kFirstAnnealingPerTable * real(std::ssize(model_.tables)));
+  offer(annealed_assignment(model_, assignment_, losses, annealing, random_, watch));
+  report();
+
+  const double start = watch.work();
+  std::optional<Relaxation> relaxation;
+  try {
+    Buckets tree(model_, regions_for(strategy, machine.most_host_bytes, watch), watch);
+    relaxation.emplace(model_, std::move(tree), losses.cap, machine, watch);
+  } catch (const OutOfMemory&) {
+    strategy.can_grow = false;
+    is_out_of_memory_ = --strategy.growths < 0 && leads;
+    return;
+  }
+  if (!relaxation->tree().is_exact) tighten(*relaxation, losses.typical, leads, watch);
+  relaxation->settle();
+  const double work = watch.work() - start;
+  strategy.attempts.push_back({work, relaxation->bound()});
+  bound_ = min(bound_, relaxation->bound());
+  report();
+
+  // Once its regions are as large as they get, only its sweeps grow.
+  const double most_budget = options_.most_entries.value_or(Buckets::kMostEntries);
+  if (relaxation->tree().is_exact || budget_of(strategy) >= most_budget) strategy.can_grow = false;
+  strategy.sweep_work =
+      strategy.can_grow ? kShareOfSweeps * work : kGrowth * max(work, strategy.sweep_work);
+  try {
+    const bool is_promising = leads || relaxation->bound() <= bound_;
+    sweep(*relaxation, is_promising ? strategy.sweep_work : 0, machine, watch, report);
+  } catch (const OutOfMemory&) {
+    is_out_of_memory_ = leads && !strategy.can_grow;
+  }
+  strategy.work += watch.work() - start;
+  if (strategy.can_grow) ++strategy.growths;
+}
+
+void PartSearch::find_strategies(Watch& watch) {
+  constexpr int kMostFirstGrowths = 8;
+  graph_ = graph_of(model_);
+  coordinates_ = coordinates_of(graph_, random_, watch);
+  strategies_.push_back({.uses_strips = false});
+  // Strips go first unless they must start out large, as the slabs of a cubic lattice do.
+  for (Strategy own{.uses_strips = true}; coordinates_ && own.growths < kMostFirstGrowths;
+       ++own.growths) {
+    if (!strips(model_, graph_, *coordinates_, budget_of(own), watch)) continue;
+    strategies_.insert(own.growths < 2 ? strategies_.begin() : strategies_.end(), own);
+    return;
+  }
+}
+
+// The first strategy is the one with the lower bound for equal work. The other gets a small share,
+// since it may yet overtake.
+PartSearch::Strategy& PartSearch::next_strategy(Watch& watch) {
+  if (strategies_.empty()) find_strategies(watch);
+  Strategy& leader = strategies_.front();
+  Strategy& other = strategies_.back();
+  if (&leader == &other || leader.attempts.empty()) return leader;
+  if (!other.attempts.empty()) {
+    const Attempt& latest = other.attempts.back();
+    const Attempt* equal = leader.attempts.data();
+    for (const Attempt& own : leader.attempts) equal = own.work <= 2 * latest.work ? &own : equal;
+    if (latest.bound < equal->bound) std::swap(leader, other);
+  }
+  const double first_work = max(kWorkPerTable * real(std::ssize(model_.tables)),
+                                kWorkPerEntry * budget_of(other) * model_.variable_count());
+  const double after = other.attempts.empty() ? first_work : kLead * other.work;
+  return other.can_grow && after < leader.work ? other : leader;
+}
+
+double PartSearch::budget_of(const Strategy& strategy) const {
+  return min(kFirstBudget * std::pow(kGrowth, strategy.growths),
+             options_.most_entries.value_or(Buckets::kMostEntries));
+}
+
+Regions PartSearch::regions_for(const Strategy& strategy, double most_bytes, Watch& watch) {
+  const double budget = budget_of(strategy);
+  std::optional<Regions> regions;
+  if (strategy.uses_strips && coordinates_)
+    regions = strips(model_, graph_, *coordinates_, budget, watch);
+  if (!regions) {
+    if (descent_.empty()) descent_ = min_fill_descent(model_, graph_, random_, watch);
+    // The budget is for the average, and most mini-buckets are far smaller than they may be.
+    regions = mini_buckets(descent_, options_.most_entries.value_or(kGrowth * budget));
+  }
+  const double affordable = most_bytes / (2 * sizeof(double)) / model_.variable_count();
+  if (!options_.most_entries &&
+      is_within(model_, graph_, regions->order, min(kExactGain * budget, affordable), watch)) {
+    return {std::move(regions->order), std::vector<Span>(graph_.size()), Buckets::kMostEntries};
+  }
+  return std::move(*regions);
+}
+
+// With true maxima the matching would soon stall, so they are soft, and cooled in steps.
+void PartSearch::tighten(Relaxation& relaxation, double typical_loss, bool leads,
+                         const Watch& watch) const {
+  constexpr double kTemperatures[] = {0.045, 0.02, 0.01, 0.0045, 0.002};
+  // Sweeps close a gap of a few typical losses, so small gains count for less in a wider one.
+  const double gap = best_ == kForbidden ? typical_loss : static_cast<double>(bound_ - best_);
+  const double least_gain = 0.007 * std::sqrt(max(gap, 0.0) * typical_loss);
+  for (const double& temperature : kTemperatures) {
+    if (watch.is_late() && &temperature + 1 != std::end(kTemperatures)) continue;
+    relaxation.tighten(typical_loss * temperature, least_gain, leads ? 40 : 2);
+  }
+}
+
+void PartSearch::sweep(const Relaxation& relaxation, double work, const Machine& machine,
+                       Watch& watch, const std::function<void()>& report) {
+  const Sweep sweep(model_, relaxation.tree(), watch);
+  const Ways ways = goal_.count > 1 ? Ways::kAll : goal_.of_levels ? Ways::kTied : Ways::kBest;
+  const double end = watch.work() + work;
+  for (Size beam = options_.most_entries ? 1 : kFirstBeam;; beam *= 4) {
+    const double spare = machine.most_host_bytes - relaxation.host_bytes() - sweep.bytes_for(beam);
+    if (spare < 0 || beam > kMostBeam) throw OutOfMemory("the beam is too wide");
+    const double before = watch.work();
+    take_in(sweep.run(relaxation, floor(), beam, ways, spare / 2, watch), spare / 2, watch);
+    report();
+    if (is_proved_ || watch.work() + 2 * (watch.work() - before) > end) return;
+  }
+}
+
+void PartSearch::take_in(Swept swept, double most_bytes, Watch& watch) {
+  const Score old_floor = floor();
+  if (swept.best > best_) {
+    const Route route = swept.trellis.routes(1, watch).front();
+    for (size_t layer = 0; layer < route.states.size(); ++layer) {
+      assignment_[swept.trellis.variables()[layer]] = route.states[layer];
+    }
+    best_ = swept.best;
+  }
+  bound_ = min(bound_, max(max(swept.dropped, best_), old_floor - unit_));
+
+  Score last = goal_.is_one_optimum() ? best_ : goal_.count == 1 ? swept.best : kForbidden;
+  if (goal_.count > 1 && goal_.count != Goal::kAll && swept.best != kForbidden) {
+    const auto loss_of_last = [&](const auto& items) {
+      return std::ssize(items) == goal_.count ? items.back().loss : -kForbidden;
+    };
+    last = swept.best - (goal_.of_levels
+                             ? loss_of_last(swept.trellis.levels(goal_.count, most_bytes, watch))
+                             : loss_of_last(swept.trellis.routes(goal_.count, watch)));
+  }
+  last_wanted_ = max(last_wanted_, last);
+  // What ties with the last assignment may be missing. What ties with the last level may not.
+  const Score needed = goal_.of_levels ? last : last + resolution();
+  is_proved_ = swept.dropped == kForbidden || (last == last_wanted_ && swept.dropped < needed);
+  if (is_proved_) trellis_ = std::move(swept.trellis);
+}
+
+}  // namespace tropical::bound

@@ -1,0 +1,169 @@
+#include "bound/relaxation.h"
+
+#include <sys/mman.h>
+
+#include <cmath>
+
+#include "bound/cpu/messages.h"
+
+namespace tropical::bound {
+namespace {
+
+constexpr double kWorkPerRead = 3.5e-10;
+constexpr double kWorkPerPhase = 1e-7;
+constexpr double kWorkPerAcceleratedRead = 2e-12;
+constexpr double kWorkPerLaunch = 5e-6;
+constexpr double kWorkPerNewEntry = 2e-9;  // The system clears each page.
+constexpr double kBytesPerNode = 200;
+
+template <class T>
+double bytes_of(const std::vector<T>& items) {
+  return real(std::ssize(items)) * sizeof(T);
+}
+
+// In huge pages where the system has them. A pass streams through gigabytes.
+std::unique_ptr<double[]> huge_array(Size entries) {
+  constexpr size_t kHugePage = 1 << 21;
+  auto array = std::make_unique_for_overwrite<double[]>(entries);
+  void* start = array.get();
+  size_t bytes = entries * sizeof(double);
+  if (std::align(kHugePage, kHugePage, start, bytes)) madvise(start, bytes, MADV_HUGEPAGE);
+  return array;
+}
+
+}  // namespace
+
+Relaxation::Relaxation(const Model& model, Buckets tree, double cap, const Machine& machine,
+                       Watch& watch)
+    : tree_(std::move(tree)),
+      passes_(tree_, machine.most_host_bytes, watch),
+      machine_(machine),
+      watch_(watch) {
+  double program_bytes = bytes_of(passes_.offsets);
+  double reads = 0;
+  double phases = 0;
+  for (const Pass* pass : {&passes_.fixed, &passes_.upward, &passes_.round}) {
+    program_bytes += bytes_of(pass->messages) + bytes_of(pass->matchings) + bytes_of(pass->phases);
+    reads += pass->reads;
+    phases += real(std::ssize(pass->phases));
+  }
+  const bool repays = reads * kWorkPerRead / machine.host.threads > phases * kWorkPerLaunch;
+  const double device_bytes = program_bytes + real(passes_.arena_entries) * sizeof(double);
+  is_accelerated_ = machine.accelerator && device_bytes <= machine.most_accelerator_bytes &&
+                    (machine.always_accelerates || repays);
+  const Size entries = is_accelerated_ ? passes_.read_entries : passes_.arena_entries;
+  host_bytes_ = program_bytes + real(entries) * sizeof(double) +
+                kBytesPerNode * real(std::ssize(tree_.nodes));
+  if (host_bytes_ > machine.most_host_bytes) throw OutOfMemory("the regions are too large");
+
+  watch.spend(real(entries) * kWorkPerNewEntry);
+  arena_ = huge_array(entries + Message::kWindow);
+  double* next = arena_.get();
+  for (size_t table = 0; table < model.tables.size(); ++table) {
+    for (const Score entry : model.tables[table].entries) {
+      *next++ = static_cast<double>(max<Score>(entry, -cap)) / tree_.shares[table];
+    }
+  }
+  std::fill(next, arena_.get() + passes_.written_entries, 0);
+  if (is_accelerated_) {
+    device_arena_ = machine.accelerator->allocate(passes_.arena_entries * Size{sizeof(double)});
+    machine.accelerator->copy(device_arena_.get(), arena_.get(),
+                              passes_.written_entries * Size{sizeof(double)});
+  }
+  run(passes_.fixed, 0);
+}
+
+void Relaxation::tighten(double temperature, double least_gain, int most_rounds) {
+  const auto bound_after = [&](const Pass& pass) {
+    run(pass, temperature);
+    fetch(passes_.written_entries, std::ssize(tree_.roots));
+    return sum_of_roots();
+  };
+  Score soft_bound = bound_after(passes_.upward);
+  for (int round = 0; round < most_rounds; ++round) {
+    const Score before = std::exchange(soft_bound, bound_after(passes_.round));
+    if (before - soft_bound < least_gain || watch_.is_late()) return;
+  }
+}
+
+void Relaxation::settle() {
+  run(passes_.upward, 0);
+  fetch(0, passes_.read_entries);
+  margin_ = rounding_error();
+}
+
+Score Relaxation::bound() const { return sum_of_roots() + margin_; }
+
+Score Relaxation::sum_of_roots() const {
+  Score total = 0;
+  for (const int root : tree_.roots) total += *result_of(root);
+  return total;
+}
+
+void Relaxation::fetch(Size first, Size entries) {
+  constexpr Size kEntriesAtOnce = Size{1} << 22;
+  for (Size at = first; is_accelerated_ && at < first + entries; at += kEntriesAtOnce) {
+    const Size length = min(kEntriesAtOnce, first + entries - at);
+    watch_.spend(real(length) * kWorkPerNewEntry / 2);
+    machine_.accelerator->copy(arena_.get() + at, static_cast<double*>(device_arena_.get()) + at,
+                               length * Size{sizeof(double)});
+  }
+}
+
+double Relaxation::work_of(const Phase& phase) const {
+  return is_accelerated_ ? phase.reads * kWorkPerAcceleratedRead + kWorkPerLaunch
+                         : phase.reads * kWorkPerRead + kWorkPerPhase;
+}
+
+template <class T>
+const T* Relaxation::on_device(const std::vector<T>& items) {
+  if (!is_accelerated_ || items.empty()) return items.data();
+  auto found = std::ranges::find(copies_, items.data(), &std::pair<const void*, Memory>::first);
+  if (found == copies_.end()) {
+    const auto bytes = static_cast<Size>(bytes_of(items));
+    found = copies_.emplace(found, items.data(), machine_.accelerator->allocate(bytes));
+    machine_.accelerator->copy(found->second.get(), items.data(), bytes);
+  }
+  return static_cast<const T*>(found->second.get());
+}
+
+void Relaxation::run(const Pass& pass, double temperature) {
+  constexpr double kWorkAtOnce = 0.01;
+  const Workspace space{is_accelerated_ ? static_cast<double*>(device_arena_.get()) : arena_.get(),
+                        on_device(passes_.offsets), on_device(pass.messages),
+                        on_device(pass.matchings), temperature};
+  for (auto first = pass.phases.begin(), end = first; first != pass.phases.end(); first = end) {
+    double work = 0;
+    while (end != pass.phases.end() && work < kWorkAtOnce) work += work_of(*end++);
+    watch_.spend(work);
+    if (is_accelerated_) {
+      machine_.accelerator->run({first, end}, space);
+    } else {
+      cpu::run({first, end}, space, machine_.host);
+    }
+  }
+}
+
+// An addition is off by at most 2^-53 of the sizes that went into it. A maximum is exact.
+double Relaxation::rounding_error() const {
+  std::vector<double> peaks;
+  double sizes = 0;
+  for (const Node& node : tree_.nodes) {
+    const size_t number = peaks.size();
+    double peak = 0;
+    for (const int input : node.inputs) peak += peaks[input];
+    sizes += peak * real(std::ssize(node.inputs) + 1);
+    if (passes_.results[number] < passes_.read_entries) {
+      const double entries = tree_.model.entries_of(node.result_scope());
+      peak = 0;
+      for (const double entry : std::span(result_of(int(number)), static_cast<size_t>(entries))) {
+        peak = max(peak, std::abs(entry));
+      }
+      watch_.spend(entries * 2 * kWorkPerRead);
+    }
+    peaks.push_back(peak);
+  }
+  return sizes * 0x1p-51;  // A sweep makes as many again, and the roots are added.
+}
+
+}  // namespace tropical::bound

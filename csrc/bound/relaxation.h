@@ -1,0 +1,71 @@
+// The bound: the sum of the regions' maxima, tightened by shifting cost between them.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "bound/passes.h"
+#include "platform/cpu/threads.h"
+
+namespace tropical::bound {
+
+using Memory = std::shared_ptr<void>;
+
+struct Accelerator {
+  std::function<Memory(Size bytes)> allocate;
+  // In either direction, after all earlier work. It returns when it is done.
+  std::function<void(void* to, const void* from, Size bytes)> copy;
+  std::function<void(std::span<const Phase>, const Workspace&)> run;
+};
+
+struct Machine {
+  cpu::Host host;
+  std::optional<Accelerator> accelerator;
+  double most_host_bytes;
+  double most_accelerator_bytes;
+  bool always_accelerates;  // For tests.
+};
+
+// The model's entries are at most 0. Those below -`cap` are raised to it, forbidden ones too. That
+// keeps all numbers finite, and can only raise the bound.
+class Relaxation {
+ public:
+  // Throws OutOfMemory if it would pass the machine's limits.
+  Relaxation(const Model& model, Buckets tree, double cap, const Machine& machine, Watch& watch);
+
+  const Buckets& tree() const { return tree_; }
+  double host_bytes() const { return host_bytes_; }
+
+  // Matches the clusters' soft marginals, until a round lowers the soft bound by less than that.
+  void tighten(double temperature, double least_gain, int most_rounds);
+
+  // Takes true maxima. The rest are valid from then until the next round.
+  void settle();
+  const double* result_of(int cluster) const { return arena_.get() + passes_.results[cluster]; }
+  // The most that rounding can have taken from any sum of results, one from each of some clusters.
+  double margin() const { return margin_; }
+  Score bound() const;
+
+ private:
+  double work_of(const Phase& phase) const;
+  void run(const Pass& pass, double temperature);
+  void fetch(Size first, Size entries);
+  Score sum_of_roots() const;
+  double rounding_error() const;
+
+  template <class T>
+  const T* on_device(const std::vector<T>& items);
+
+  Buckets tree_;
+  Passes passes_;
+  const Machine& machine_;
+  Watch& watch_;
+  bool is_accelerated_ = false;
+  double host_bytes_ = 0;
+  double margin_ = 0;
+  std::unique_ptr<double[]> arena_;
+  Memory device_arena_;
+  std::vector<std::pair<const void*, Memory>> copies_;
+};
+
+}  // namespace tropical::bound

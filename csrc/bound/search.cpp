@@ -1,0 +1,145 @@
+#include "bound/search.h"
+
+#include "bound/reductions.h"
+
+namespace tropical::bound {
+namespace {
+
+constexpr double kWorkPerTable = 1e-6;
+
+bool is_at_most(const Count& count, Size most) {
+  return count.size() == 1 && count.front() <= most;
+}
+
+class Search {
+ public:
+  Search(const Model& whole, const Goal& goal, const Options& options, Watch& watch)
+      : goal_(goal), domains_(all_states(whole)) {
+    const Preserve preserve = goal.count > 1   ? Preserve::kAllFeasible
+                              : goal.of_levels ? Preserve::kAllOptima
+                                               : Preserve::kOneOptimum;
+    Model model = restricted(whole, domains_);
+    domains_ = reduced_domains(model, preserve, watch);
+    if (std::ranges::any_of(domains_, &std::vector<int>::empty)) {
+      constant_ = kForbidden;
+      return;
+    }
+    model = restricted(model, domains_);
+    for (const Table& table : model.tables) constant_ += table.scope.empty() ? table.entries[0] : 0;
+    for (Part& part : parts_of(std::move(model))) {
+      variables_.push_back(std::move(part.variables));
+      parts_.emplace_back(std::move(part.model), goal, options);
+    }
+    watch.allows(kWorkPerTable * real(std::ssize(whole.tables)));
+  }
+
+  Score best() const { return total(&PartSearch::best); }
+  Score bound() const { return total(&PartSearch::bound); }
+
+  // The parts take turns, so that all have good assignments when time runs out.
+  Outcome close_gaps(Machine& machine, Watch& watch, const Report& report) {
+    double next_report = 0;
+    const std::function<void()> report_at_times = [&] {
+      if (watch.work() < next_report) return;
+      next_report = watch.work() + kWorkPerTable * real(std::ssize(parts_));
+      report(best(), bound());
+    };
+    Outcome outcome = Outcome::kProved;
+    for (bool is_open = bound() != kForbidden; std::exchange(is_open, false);) {
+      for (PartSearch& part : parts_) {
+        if (part.is_proved() || part.is_out_of_memory()) continue;
+        part.advance(machine, watch, report_at_times);
+        if (part.bound() == kForbidden) return Outcome::kProved;
+        if (part.is_out_of_memory() && !part.is_proved()) outcome = Outcome::kOutOfMemory;
+        machine.most_host_bytes -= part.trellis().bytes();
+        is_open = true;
+      }
+    }
+    return outcome;
+  }
+
+  Assignment best_assignment() const {
+    Assignment states(domains_.size());
+    for (size_t part = 0; part < parts_.size(); ++part) {
+      for (size_t at = 0; at < variables_[part].size(); ++at) {
+        states[variables_[part][at]] = parts_[part].assignment()[at];
+      }
+    }
+    return unreduced(std::move(states));
+  }
+
+  // Once all parts are proved.
+  void gather(Findings& findings, Size most_listed, double most_bytes, Watch& watch) const {
+    Trellis trellis;
+    for (size_t part = 0; part < parts_.size(); ++part) {
+      trellis.append(parts_[part].trellis(), variables_[part]);
+    }
+    std::vector<Level> levels;
+    Size listed = goal_.count;
+    if (goal_.of_levels) {
+      levels = trellis.levels(goal_.count, most_bytes, watch);
+      listed = is_at_most(levels.front().count, most_listed) ? levels.front().count.front() : 1;
+    }
+    if (real(listed) * real(std::ssize(domains_)) * sizeof(Size) > max(most_bytes, 0x1p16)) {
+      throw OutOfMemory("the assignments are too many");
+    }
+    std::vector<Assignment> assignments;
+    for (const Route& route : trellis.routes(listed, watch)) {
+      Assignment states(domains_.size());
+      for (size_t at = 0; at < route.states.size(); ++at) {
+        states[trellis.variables()[at]] = route.states[at];
+      }
+      assignments.push_back(unreduced(std::move(states)));
+    }
+    findings.levels = std::move(levels);
+    findings.assignments = std::move(assignments);
+  }
+
+ private:
+  Score total(Score (PartSearch::*figure)() const) const {
+    Score sum = constant_;
+    for (const PartSearch& part : parts_) sum += (part.*figure)();
+    return sum;
+  }
+
+  Assignment unreduced(Assignment states) const {
+    for (size_t at = 0; at < states.size(); ++at) states[at] = domains_[at][states[at]];
+    return states;
+  }
+
+  Goal goal_;
+  Domains domains_;
+  Score constant_ = 0;
+  std::vector<PartSearch> parts_;
+  std::vector<Labels> variables_;  // Of each part.
+};
+
+}  // namespace
+
+Findings search(const Model& model, const Goal& goal, Size most_listed, const Options& options,
+                Machine machine, Watch& watch, const Report& report) {
+  Search search(model, goal, options, watch);
+  report(search.best(), search.bound());
+  Findings findings{};
+  try {
+    findings.outcome = search.close_gaps(machine, watch, report);
+    const bool has_more = !goal.is_one_optimum() && search.best() != kForbidden;
+    if (findings.outcome == Outcome::kProved && has_more) {
+      search.gather(findings, most_listed, machine.most_host_bytes, watch);
+    }
+  } catch (const Stopped&) {
+    findings.outcome = Outcome::kStopped;
+  } catch (const OutOfMemory&) {
+    findings.outcome = Outcome::kOutOfMemory;
+  } catch (const std::bad_alloc&) {
+    findings.outcome = Outcome::kOutOfMemory;
+  }
+  findings.best = search.best();
+  findings.bound = search.bound();
+  if (findings.assignments.empty() && findings.best != kForbidden) {
+    findings.assignments.push_back(search.best_assignment());
+  }
+  return findings;
+}
+
+}  // namespace tropical::bound

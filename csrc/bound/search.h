@@ -1,0 +1,26 @@
+// Exact answers for models too wide to contract: reductions, then a bound and sweeps for each part.
+#pragma once
+
+#include "bound/part_search.h"
+
+namespace tropical::bound {
+
+enum class Outcome : unsigned char { kProved, kStopped, kOutOfMemory };
+
+struct Findings {
+  Outcome outcome;
+  Score best;
+  Score bound;
+  // The best first. Unless it is proved there is at most one, and there are no levels.
+  std::vector<Assignment> assignments;
+  std::vector<Level> levels;
+};
+
+// Takes the best value so far, and the bound.
+using Report = std::function<void(Score, Score)>;
+
+// With a goal of one level it also lists all its assignments, if there are at most `most_listed`.
+Findings search(const Model& model, const Goal& goal, Size most_listed, const Options& options,
+                Machine machine, Watch& watch, const Report& report);
+
+}  // namespace tropical::bound

@@ -1,0 +1,67 @@
+"""The keywords that a Problem's methods share."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import torch
+
+from torch_tropical._arguments import check_choice, check_device, check_flag, wrong_type
+
+Device = torch.device | str | None
+METHODS = "auto", "contract", "bound"
+DEFAULT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: Device = None
+    memory_limit: int | None = None
+    max_terms: float | None = None
+    seed: int = 0
+    optimize: Any = "auto"
+    group: Any = None
+    progress: bool = False
+    method: str = "auto"
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        """Before planning, which may take long."""
+        check_device(self.device)
+        check_flag("progress", self.progress)
+        check_choice("method", self.method, METHODS)
+        if self.method == "bound" and (keyword := self.of_contraction):
+            raise ValueError(f"{keyword} is for contraction, so the bound cannot take it")
+        if (seconds := self.time_limit) is None:
+            return
+        if not isinstance(seconds, Real) or isinstance(seconds, bool):
+            raise wrong_type("time_limit", seconds, "a number of seconds or None")
+        if not seconds >= 0:
+            raise ValueError(f"time_limit is {seconds!r}, but must be 0 or more")
+        if self.method == "contract":
+            raise ValueError("time_limit is for the bound. Limit a contraction with max_terms")
+
+    @staticmethod
+    def for_sums(task: str, keywords: dict[str, Any]) -> "Settings":
+        settings = Settings(**keywords)
+        if settings.method == "bound" or settings.time_limit is not None:
+            keyword = "method='bound'" if settings.method == "bound" else "time_limit"
+            raise ValueError(f"{task} sums over all assignments, so it cannot take {keyword}")
+        return settings
+
+    @property
+    def of_contraction(self) -> str | None:
+        """A keyword that was given, and only means something to a contraction."""
+        if self.max_terms is not None:
+            return "max_terms"
+        if self.group is not None:
+            return "group"
+        return None if isinstance(self.optimize, str) and self.optimize == "auto" else "optimize"
+
+    @property
+    def seconds(self) -> float:
+        return DEFAULT_SECONDS if self.time_limit is None else float(min(self.time_limit, 1e12))
+
+    @property
+    def running(self) -> dict[str, Any]:
+        return {"group": self.group, "progress": self.progress}
