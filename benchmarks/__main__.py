@@ -1,6 +1,7 @@
 """Checks and times the product beside its peers, saves the results, and redraws the plot."""
 
 import argparse
+import json
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 
 import torch_tropical as tt
 from benchmarks import cases, measure, plot, report
+from benchmarks.bounds import bounds, methods
 from benchmarks.case import Case
 from benchmarks.contraction import contraction
 from benchmarks.log_semiring import log_products, partitions
@@ -60,6 +62,8 @@ PARTS: dict[str, Part] = {
     "contraction": contraction,
     "solvers": solvers,
     "tasks": tasks,
+    "bounds": bounds,
+    "methods": methods,
 }
 
 
@@ -82,6 +86,8 @@ def main() -> None:
         records = report.shown(PARTS[part](options.device))
         path = report.save(part, records, options.device, options.output)
         print(f"Saved {path} after {time.perf_counter() - start:.0f} s")
+        if part == "bounds" and options.device == "cpu":
+            print("Drew", plot.draw_sides(json.loads(path.read_text()), options.output))
     if options.plot_only or "dense" in parts:
         print("Drew", plot.draw(options.output))
 

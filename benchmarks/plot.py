@@ -1,4 +1,4 @@
-"""Draws the README's plot from the saved results."""
+"""Draws the plots from the saved results."""
 
 import json
 from pathlib import Path
@@ -50,7 +50,31 @@ def draw(folder: Path) -> Path:
     for row, report in zip(rows, reports, strict=True):
         for axes, mode in zip(row, TITLES, strict=True):
             _draw_panel(axes, report, mode)
-    path = folder / "speed.svg"
+    return _saved(figure, folder / "speed.svg")
+
+
+def draw_sides(report: dict[str, Any], folder: Path) -> Path:
+    """The time to a proof against the side of a lattice. A cross marks a run that ended without."""
+    records = [x for x in report["parts"]["bounds"]["results"] if "side" in x]
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    colours = COLOURS[OURS], "#c77c02", "#8a94a0", "#5fb8b3"
+    for name, colour in zip(records[0]["solvers"], colours, strict=False):
+        runs = [(x["side"], x["solvers"][name]) for x in records if name in x["solvers"]]
+        sides, seconds = zip(*((side, run["seconds"]) for side, run in runs), strict=True)
+        proofs = [at for at, (_, run) in enumerate(runs) if run["proved"]]
+        axes.semilogy(sides, seconds, "-o", color=colour, label=name, markevery=proofs, ms=4)
+        if len(proofs) < len(runs):
+            axes.semilogy(sides[-1], seconds[-1], "x", color=colour, ms=9)
+    title = "Proving a spin glass's ground state; a cross is a run that gave up"
+    axes.set_title(f"{report['hardware']['name']}\n{title}", fontsize=10)
+    axes.set(xlabel="side of the lattice", ylabel="seconds")
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return _saved(figure, folder / "bounds.svg")
+
+
+def _saved(figure: Figure, path: Path) -> Path:
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
         figure.savefig(path, metadata={"Date": None})
     return path

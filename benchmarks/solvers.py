@@ -1,4 +1,4 @@
-"""Whole problem files, read, planned and solved, beside toulbar2."""
+"""Whole problem files, read, planned and contracted, beside toulbar2."""
 
 import itertools
 import math
@@ -24,28 +24,35 @@ TOULBAR2_SECONDS = 30
 TOULBAR2_TOLERANCE = 1e-4
 
 
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return call(), (time.perf_counter() - start) * 1e3
 
 
-def _check(name: str, actual: float, expected: float, tolerance: float) -> None:
+def check(name: str, actual: float, expected: float, tolerance: float) -> None:
     if not abs(actual - expected) <= tolerance:
         raise AssertionError(f"{name} gave a wrong result: {actual}, not {expected}")
 
 
-def toulbar2(path: Path, evidence: Path | None) -> tuple[float | None, float]:
-    """Its optimum, or None if it proves none in time, and the milliseconds of the process."""
+def toulbar2_states(
+    path: Path, evidence: Path | None, seconds: int
+) -> tuple[list[int] | None, bool, float]:
+    """Its best assignment, whether it is proved, and the milliseconds of the process."""
     files = [file.resolve() for file in (path, evidence) if file]
-    command = ["toulbar2", *files, f"-timer={TOULBAR2_SECONDS}", "-w=solution"]
+    command = ["toulbar2", *files, f"-timer={seconds}", "-w=solution"]
     with tempfile.TemporaryDirectory() as folder:
-        run, milliseconds = _timed(
+        run, milliseconds = timed(
             lambda: subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
         )
-        if "Optimum:" not in run.stdout:
-            return None, milliseconds
-        states = [int(state) for state in Path(folder, "solution").read_text().split()]
-    return score(path, "uai", states, evidence), milliseconds
+        solution = Path(folder, "solution")
+        states = solution.read_text().split() if solution.exists() else []
+    return [int(state) for state in states] or None, "Optimum:" in run.stdout, milliseconds
+
+
+def toulbar2(path: Path, evidence: Path | None) -> tuple[float | None, float]:
+    """Its optimum, or None if it proves none in time, and the milliseconds."""
+    states, is_proved, milliseconds = toulbar2_states(path, evidence, TOULBAR2_SECONDS)
+    return score(path, "uai", states, evidence) if is_proved else None, milliseconds
 
 
 def compare(path: Path, kind: str, evidence: Path | None, device: str) -> Record:
@@ -53,24 +60,26 @@ def compare(path: Path, kind: str, evidence: Path | None, device: str) -> Record
     times: dict[str, float] = {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "dropped the self-loop")
-        problem, times["read"] = _timed(lambda: tt.problems.read(path, kind, evidence))
-    plan, times["plan"] = _timed(lambda: problem.plan(device=device))
+        problem, times["read"] = timed(lambda: tt.problems.read(path, kind, evidence))
+    plan, times["plan"] = timed(lambda: problem.plan(device=device))
     record = {"file": path.name, "width": plan.width, "log2 terms": math.log2(plan.terms)}
     notes, value = [], None
     try:
-        best, assignment = problem.solve(device=device)
+        best, assignment = problem.solve(device=device, method="contract")
     except tt.TooCostlyError:
         notes.append("refused as too costly")
     else:
         value = best.item()
-        _check(OURS, score(path, kind, assignment.tolist(), evidence), value, 1e-9)
-        times |= median_milliseconds({"solve": lambda: problem.solve(device=device)}, device)
+        check(OURS, score(path, kind, assignment.tolist(), evidence), value, 1e-9)
+        times |= median_milliseconds(
+            {"solve": lambda: problem.solve(device=device, method="contract")}, device
+        )
     if kind == "uai" and shutil.which("toulbar2"):
         optimum, times["toulbar2"] = toulbar2(path, evidence)
         if optimum is None:
             notes.append("toulbar2 ran out of time")
         elif value is not None:
-            _check("toulbar2", optimum, value, TOULBAR2_TOLERANCE)
+            check("toulbar2", optimum, value, TOULBAR2_TOLERANCE)
     figures = [f"{name} {milliseconds:.4g}" for name, milliseconds in times.items()]
     print(f"{path.name}, width {plan.width:.3g}: {' | '.join(figures + notes)}", flush=True)
     return record | {"value": value, "milliseconds": times, "notes": notes}
@@ -95,7 +104,7 @@ def solvers(device: str) -> Iterator[Record]:
         path, evidence = DATA / instance.file, instance.evidence and DATA / instance.evidence
         if path.exists() and (device == "cuda" or instance.width <= WIDEST_ON_CPU):
             record = compare(path, instance.problem, evidence, device)
-            _check(OURS, record["value"], instance.answer, instance.tolerance)
+            check(OURS, record["value"], instance.answer, instance.tolerance)
             yield record
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "noisy_image_64x64.uai")

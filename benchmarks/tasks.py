@@ -13,6 +13,7 @@ from benchmarks.networks import lattice
 from benchmarks.timing import Call, median_milliseconds
 
 K = 100
+CONTRACT = {"method": "contract"}
 
 
 def signs(*shape: int, device: str) -> torch.Tensor:
@@ -37,6 +38,7 @@ def _record(name: str, times: Mapping[str, float]) -> Record:
 
 
 def _timed(name: str, calls: Mapping[str, Call], device: str) -> Record:
+    calls = {name: partial(call, **CONTRACT) for name, call in calls.items()}
     for call in calls.values():  # Plans, and slices.
         call()
     return _record(name, median_milliseconds(calls, device))
@@ -44,9 +46,9 @@ def _timed(name: str, calls: Mapping[str, Call], device: str) -> Record:
 
 def ranked(side: int, device: str) -> Record:
     problem = glass(side, side, device)
-    energies, counts = problem.spectrum(3)
+    energies, counts = problem.spectrum(3, **CONTRACT)
     listed = [x for x, n in zip(energies, counts, strict=True) for _ in range(min(n, K))][:K]
-    _check("solve(k=)", problem.solve(k=K)[0].tolist()[: len(listed)] == listed)
+    _check("solve(k=)", problem.solve(k=K, **CONTRACT)[0].tolist()[: len(listed)] == listed)
     calls = {
         "solve": problem.solve,
         f"{K} best": partial(problem.solve, k=K),

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from benchmarks import solvers, tasks
+from benchmarks import bounds, plot, solvers, tasks
 from torch_tropical.problems._instance import Instance
 
 
@@ -37,3 +37,25 @@ def test_toulbar2_must_agree(model, monkeypatch):
     monkeypatch.setattr(solvers, "toulbar2", lambda *_: (optimum + 1, 0))
     with pytest.raises(AssertionError, match="toulbar2 gave a wrong result"):
         solvers.compare(model, "uai", None, "cpu")
+
+
+@pytest.mark.parametrize("kind", ["uai", "ising", "mis"])
+def test_the_peers_of_the_bound_are_given_the_same_problem(kind, model):
+    cycle = "p edge 7 7\n" + "".join(f"e {v + 1} {(v + 1) % 7 + 1}\n" for v in range(7))
+    if kind != "uai":
+        model.write_text(cycle if kind == "mis" else bounds.glass(4))
+    results = bounds.race(model, kind, None, "cpu", bounds.peers())
+    assert len(results) == 2 + bool(shutil.which("toulbar2"))
+    assert all(x["proved"] for x in results.values())
+
+
+def test_a_peer_that_beats_a_proved_optimum_is_a_fault(model):
+    with pytest.raises(AssertionError, match="oracle gave a wrong result"):
+        bounds.race(model, "uai", None, "cpu", {"oracle": lambda *_: ([0] * 25, True, 0)})
+
+
+def test_the_plot_of_sides(tmp_path, monkeypatch):
+    monkeypatch.setattr(bounds, "SIDES", [3, 4])
+    part = {"results": list(bounds.lattices("cpu"))}
+    report = {"hardware": {"name": "a processor"}, "parts": {"bounds": part}}
+    assert "HiGHS" in plot.draw_sides(report, tmp_path).read_text()

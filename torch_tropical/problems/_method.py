@@ -15,6 +15,7 @@ from typing import TypeVar
 import torch
 
 from torch_tropical._torch import modes
+from torch_tropical._torch.internals import is_jit_tracing
 from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Limits
 from torch_tropical.network._executor import MACHINES, kind_of
@@ -104,7 +105,7 @@ def answered(
         """A search starts afresh, so a second needs much more work, and time for it."""
         nonlocal findings, allowed
         is_open = findings is None or not (_are_proved(findings) or time.monotonic() > deadline)
-        if is_open and work > 2 * allowed:
+        if is_open and work > 3 * allowed:
             later, allowed = search.run(goal, Allowance(deadline, work)), work
             findings = list(map(Findings.after, later, findings or later))
             history.latest = sum(x.work for x in later) + _SECONDS_PER_SEARCH
@@ -136,7 +137,7 @@ def _may_choose(search: Search, goal: Goal) -> bool:
     if settings.method == "contract" or settings.of_contraction or reading.batch or not goal.wanted:
         return False
     weights = next(iter(reading.weights.values()))
-    return modes.can_read(weights, search.device) and not torch.jit.is_tracing()
+    return modes.can_read(weights, search.device) and not is_jit_tracing()
 
 
 def _are_proved(findings: list[Findings]) -> bool:
