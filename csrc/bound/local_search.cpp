@@ -36,8 +36,9 @@ Losses losses_of(const Model& model, Score most) {
 
 Assignment greedy_assignment(const Model& model) {
   std::vector<std::vector<const Table*>> completed(model.sizes.size());
-  for (const Table& table : model.tables)
-    completed[std::ranges::max(table.scope)].push_back(&table);
+  for (const Table& table : model.tables) {
+    if (!table.scope.empty()) completed[std::ranges::max(table.scope)].push_back(&table);
+  }
   Assignment assignment(model.sizes.size());
   for (int variable = 0; variable < model.variable_count(); ++variable) {
     std::vector<Score> gains(model.sizes[variable]);

@@ -28,6 +28,12 @@ int Model::place_in(const Table& table, const Assignment& assignment) const {
   return place;
 }
 
+Score Model::value_of(const Assignment& assignment) const {
+  Score value = 0;
+  for (const Table& table : tables) value += table.entries[place_in(table, assignment)];
+  return value;
+}
+
 std::vector<Labels> tables_by_variable(const Model& model) {
   std::vector<Labels> tables(model.sizes.size());
   for (int table = 0; table < std::ssize(model.tables); ++table) {
@@ -86,7 +92,7 @@ std::vector<int> places_within(const Model& model, const Labels& scope, const La
   return places;
 }
 
-Model restricted(const Model& model, const Domains& domains) {
+Model restricted(const Model& model, const Domains& domains, Watch& watch) {
   Model result;
   for (const auto& states : domains) result.sizes.push_back(static_cast<int>(states.size()));
   std::vector<Table> tables;
@@ -97,8 +103,12 @@ Model restricted(const Model& model, const Domains& domains) {
     own.entries.reserve(places.size());
     for (const int place : places) own.entries.push_back(table.entries[place]);
     std::erase_if(own.scope, [&](int variable) { return result.sizes[variable] == 1; });
+    watch.spend(2 * kWorkPerTable + 2e-9 * real(std::ssize(places)));
   }
-  std::ranges::stable_sort(tables, {}, &Table::scope);
+  std::ranges::stable_sort(tables, [&](const Table& x, const Table& y) {
+    watch.spend(kWorkPerTable / 16);
+    return x.scope < y.scope;
+  });
   for (Table& table : tables) {
     if (result.tables.empty() || result.tables.back().scope != table.scope) {
       result.tables.push_back(std::move(table));
@@ -110,7 +120,7 @@ Model restricted(const Model& model, const Domains& domains) {
   return result;
 }
 
-std::vector<Part> parts_of(Model model) {
+std::vector<Part> parts_of(Model model, Watch& watch) {
   constexpr double kMostAssignmentsOfSmall = 256;
   const Graph graph = graph_of(model);
   std::vector<Part> parts(1);
@@ -131,6 +141,7 @@ std::vector<Part> parts_of(Model model) {
     }
   }
   for (Table& table : model.tables) {
+    watch.spend(kWorkPerTable);
     if (table.scope.empty()) continue;
     Model& own = parts[owners[table.scope.front()]].model;
     for (int& variable : table.scope) variable = numbers[variable];

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "bound/watch.h"
 #include "network/network.h"
 
 namespace tropical::bound {
@@ -13,6 +14,8 @@ using Score = long double;
 static_assert(std::numeric_limits<Score>::digits >= 64);
 
 constexpr Score kForbidden = -std::numeric_limits<Score>::infinity();
+
+constexpr double kWorkPerTable = 2e-7;  // Of a pass over a model.
 
 // A state for each variable.
 using Assignment = std::vector<int>;
@@ -30,6 +33,7 @@ struct Model {
   // Of that variable in a table over the scope: 0 if it is not there, and a sum if it repeats.
   int stride_of(int variable, const Labels& scope) const;
   int place_in(const Table& table, const Assignment& assignment) const;
+  Score value_of(const Assignment& assignment) const;
 
   std::vector<int> sizes;
   std::vector<Table> tables;
@@ -56,7 +60,7 @@ std::vector<int> places_within(const Model& model, const Labels& scope, const La
 
 // With those states alone. Tables lose the variables that have one state, have ascending scopes
 // without repeats, and are added up where their scopes are the same.
-Model restricted(const Model& model, const Domains& domains);
+Model restricted(const Model& model, const Domains& domains, Watch& watch);
 
 // Some variables that share no table with the rest, numbered anew.
 struct Part {
@@ -66,6 +70,6 @@ struct Part {
 
 // Of a restricted model. A table without variables, and a variable of one state, is in no part.
 // Components that are too small to repay a search of their own make one part.
-std::vector<Part> parts_of(Model model);
+std::vector<Part> parts_of(Model model, Watch& watch);
 
 }  // namespace tropical::bound

@@ -18,8 +18,8 @@ constexpr double kFirstAnnealingPerTable = 2e-6;
 // The strategy that trails waits until the other has had so many times its work.
 constexpr double kLead = 12;
 // For guessing the work of a strategy's first attempt.
-constexpr double kWorkPerTable = 6e-5;
-constexpr double kWorkPerEntry = 5e-8;
+constexpr double kFirstWorkPerTable = 6e-5;
+constexpr double kFirstWorkPerEntry = 5e-8;
 
 Score greatest_common_divisor(Score x, Score y) {
   while (y != 0) x = std::exchange(y, std::fmod(x, y));
@@ -52,9 +52,7 @@ void PartSearch::normalize() {
 }
 
 void PartSearch::offer(Assignment assignment) {
-  Score value = 0;
-  for (const Table& table : model_.tables)
-    value += table.entries[model_.place_in(table, assignment)];
+  const Score value = model_.value_of(assignment);
   if (value <= best_ && !assignment_.empty()) return;
   best_ = value;
   assignment_ = std::move(assignment);
@@ -100,24 +98,30 @@ void PartSearch::advance(const Machine& machine, Watch& watch,
     is_out_of_memory_ = --strategy.growths < 0 && leads;
     return;
   }
-  if (!relaxation->tree().is_exact) tighten(*relaxation, losses.typical, leads, watch);
-  relaxation->settle();
+  bool is_full = false;
+  const std::function<void(double)> look = [&](double work) {
+    relaxation->settle();
+    bound_ = min(bound_, relaxation->bound());
+    report();
+    try {
+      const bool is_promising = leads || relaxation->bound() <= bound_;
+      sweep(*relaxation, is_promising ? work : 0, machine, watch, report);
+    } catch (const OutOfMemory&) {
+      is_full = true;
+    }
+  };
+  if (!relaxation->tree().is_exact) tighten(*relaxation, losses.typical, leads, look, watch);
+  if (is_proved_) return;
   const double work = watch.work() - start;
-  strategy.attempts.push_back({work, relaxation->bound()});
-  bound_ = min(bound_, relaxation->bound());
-  report();
 
   // Once its regions are as large as they get, only its sweeps grow.
   const double most_budget = options_.most_entries.value_or(Buckets::kMostEntries);
   if (relaxation->tree().is_exact || budget_of(strategy) >= most_budget) strategy.can_grow = false;
   strategy.sweep_work =
       strategy.can_grow ? kShareOfSweeps * work : kGrowth * max(work, strategy.sweep_work);
-  try {
-    const bool is_promising = leads || relaxation->bound() <= bound_;
-    sweep(*relaxation, is_promising ? strategy.sweep_work : 0, machine, watch, report);
-  } catch (const OutOfMemory&) {
-    is_out_of_memory_ = leads && !strategy.can_grow;
-  }
+  look(strategy.sweep_work);
+  strategy.attempts.push_back({work, relaxation->bound()});
+  is_out_of_memory_ = is_full && leads && !strategy.can_grow;
   strategy.work += watch.work() - start;
   if (strategy.can_grow) ++strategy.growths;
 }
@@ -149,8 +153,8 @@ PartSearch::Strategy& PartSearch::next_strategy(Watch& watch) {
     for (const Attempt& own : leader.attempts) equal = own.work <= 2 * latest.work ? &own : equal;
     if (latest.bound < equal->bound) std::swap(leader, other);
   }
-  const double first_work = max(kWorkPerTable * real(std::ssize(model_.tables)),
-                                kWorkPerEntry * budget_of(other) * model_.variable_count());
+  const double first_work = max(kFirstWorkPerTable * real(std::ssize(model_.tables)),
+                                kFirstWorkPerEntry * budget_of(other) * model_.variable_count());
   const double after = other.attempts.empty() ? first_work : kLead * other.work;
   return other.can_grow && after < leader.work ? other : leader;
 }
@@ -180,14 +184,18 @@ Regions PartSearch::regions_for(const Strategy& strategy, double most_bytes, Wat
 
 // With true maxima the matching would soon stall, so they are soft, and cooled in steps.
 void PartSearch::tighten(Relaxation& relaxation, double typical_loss, bool leads,
-                         const Watch& watch) const {
+                         const std::function<void(double)>& look, const Watch& watch) const {
   constexpr double kTemperatures[] = {0.045, 0.02, 0.01, 0.0045, 0.002};
-  // Sweeps close a gap of a few typical losses, so small gains count for less in a wider one.
-  const double gap = best_ == kForbidden ? typical_loss : static_cast<double>(bound_ - best_);
-  const double least_gain = 0.007 * std::sqrt(max(gap, 0.0) * typical_loss);
+  constexpr int kRoundsWorthALook = 8;
   for (const double& temperature : kTemperatures) {
-    if (watch.is_late() && &temperature + 1 != std::end(kTemperatures)) continue;
-    relaxation.tighten(typical_loss * temperature, least_gain, leads ? 40 : 2);
+    const bool is_last = &temperature + 1 == std::end(kTemperatures);
+    if (is_proved_ || (watch.is_late() && !is_last)) continue;
+    // Sweeps close a gap of a few typical losses, so small gains count for less in a wider one.
+    const double gap = best_ == kForbidden ? typical_loss : static_cast<double>(bound_ - best_);
+    const double least_gain = 0.005 * std::sqrt(max(gap, 0.0) * typical_loss);
+    const double start = watch.work();
+    const int rounds = relaxation.tighten(typical_loss * temperature, least_gain, leads ? 30 : 2);
+    if (rounds >= kRoundsWorthALook && !is_last) look((watch.work() - start) / 4);
   }
 }
 

@@ -62,7 +62,9 @@ class PartSearch {
   Strategy& next_strategy(Watch& watch);
   double budget_of(const Strategy& strategy) const;
   Regions regions_for(const Strategy& strategy, double most_bytes, Watch& watch);
-  void tighten(Relaxation& relaxation, double typical_loss, bool leads, const Watch& watch) const;
+  // Where that takes long, it lets `look` try some work on sweeps in between.
+  void tighten(Relaxation& relaxation, double typical_loss, bool leads,
+               const std::function<void(double)>& look, const Watch& watch) const;
   void sweep(const Relaxation& relaxation, double work, const Machine& machine, Watch& watch,
              const std::function<void()>& report);
   void take_in(Swept swept, double most_bytes, Watch& watch);

@@ -57,7 +57,8 @@ class Reductions {
       const size_t states_before = domains_[variable].size();
       is_queued[variable] = false;
       if (states_before > 1) reduce(variable);
-      if (domains_[variable].empty() || !watch.allows((read_ - read_before) * kWorkPerEntry)) break;
+      watch.spend((read_ - read_before) * kWorkPerEntry);
+      if (domains_[variable].empty()) break;
       if (domains_[variable].size() == states_before) continue;
       enqueue(variable);
       for (const int neighbour : graph_[variable]) {

@@ -9,8 +9,7 @@ namespace tropical::bound {
 // What must be left.
 enum class Preserve : unsigned char { kOneOptimum, kAllOptima, kAllFeasible };
 
-// Of a restricted model. A variable is left without states only if nothing is feasible. The rules
-// end early if the watch says so.
+// Of a restricted model. A variable is left without states only if nothing is feasible.
 Domains reduced_domains(const Model& model, Preserve preserve, Watch& watch);
 
 }  // namespace tropical::bound

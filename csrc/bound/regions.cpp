@@ -15,7 +15,7 @@ constexpr double kWorkPerVariable = 3e-7;
 constexpr double kSlackInStrips = 16;
 
 // Where mini-buckets branch, a pass takes steps in proportion to a region's length for each shift.
-int length_for(double budget) { return static_cast<int>(16 * std::sqrt(budget)); }
+int length_for(double budget) { return static_cast<int>(64 * std::pow(budget, 0.25)); }
 
 std::vector<int> positions_in(const Labels& order) {
   std::vector<int> positions(order.size());

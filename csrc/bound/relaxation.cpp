@@ -73,16 +73,17 @@ Relaxation::Relaxation(const Model& model, Buckets tree, double cap, const Machi
   run(passes_.fixed, 0);
 }
 
-void Relaxation::tighten(double temperature, double least_gain, int most_rounds) {
+int Relaxation::tighten(double temperature, double least_gain, int most_rounds) {
   const auto bound_after = [&](const Pass& pass) {
     run(pass, temperature);
     fetch(passes_.written_entries, std::ssize(tree_.roots));
     return sum_of_roots();
   };
   Score soft_bound = bound_after(passes_.upward);
-  for (int round = 0; round < most_rounds; ++round) {
+  for (int rounds = 1;; ++rounds) {
     const Score before = std::exchange(soft_bound, bound_after(passes_.round));
-    if (before - soft_bound < least_gain || watch_.is_late()) return;
+    if (before - soft_bound < least_gain || watch_.is_late() || rounds == most_rounds)
+      return rounds;
   }
 }
 

@@ -37,7 +37,8 @@ class Relaxation {
   double host_bytes() const { return host_bytes_; }
 
   // Matches the clusters' soft marginals, until a round lowers the soft bound by less than that.
-  void tighten(double temperature, double least_gain, int most_rounds);
+  // It returns the number of rounds.
+  int tighten(double temperature, double least_gain, int most_rounds);
 
   // Takes true maxima. The rest are valid from then until the next round.
   void settle();

@@ -5,8 +5,6 @@
 namespace tropical::bound {
 namespace {
 
-constexpr double kWorkPerTable = 1e-6;
-
 bool is_at_most(const Count& count, Size most) {
   return count.size() == 1 && count.front() <= most;
 }
@@ -18,19 +16,19 @@ class Search {
     const Preserve preserve = goal.count > 1   ? Preserve::kAllFeasible
                               : goal.of_levels ? Preserve::kAllOptima
                                                : Preserve::kOneOptimum;
-    Model model = restricted(whole, domains_);
+    Model model = restricted(whole, domains_, watch);
     domains_ = reduced_domains(model, preserve, watch);
     if (std::ranges::any_of(domains_, &std::vector<int>::empty)) {
       constant_ = kForbidden;
       return;
     }
-    model = restricted(model, domains_);
+    model = restricted(model, domains_, watch);
     for (const Table& table : model.tables) constant_ += table.scope.empty() ? table.entries[0] : 0;
-    for (Part& part : parts_of(std::move(model))) {
+    for (Part& part : parts_of(std::move(model), watch)) {
+      watch.spend(kWorkPerTable * real(std::ssize(part.model.tables)));
       variables_.push_back(std::move(part.variables));
       parts_.emplace_back(std::move(part.model), goal, options);
     }
-    watch.allows(kWorkPerTable * real(std::ssize(whole.tables)));
   }
 
   Score best() const { return total(&PartSearch::best); }
@@ -114,11 +112,26 @@ class Search {
   std::vector<Labels> variables_;  // Of each part.
 };
 
+// For a search that ends before it has taken the model apart.
+Findings at_a_glance(const Model& model) {
+  Assignment assignment = greedy_assignment(model);
+  Findings findings{Outcome::kStopped, model.value_of(assignment), 0, {}, {}};
+  for (const Table& table : model.tables) findings.bound += std::ranges::max(table.entries);
+  if (findings.best != kForbidden) findings.assignments.push_back(std::move(assignment));
+  return findings;
+}
+
 }  // namespace
 
 Findings search(const Model& model, const Goal& goal, Size most_listed, const Options& options,
                 Machine machine, Watch& watch, const Report& report) {
-  Search search(model, goal, options, watch);
+  std::optional<Search> begun;
+  try {
+    begun.emplace(model, goal, options, watch);
+  } catch (const Stopped&) {
+    return at_a_glance(model);
+  }
+  Search& search = *begun;
   report(search.best(), search.bound());
   Findings findings{};
   try {

@@ -21,21 +21,15 @@ class Watch {
   // Whether it is time to make use of what has been begun.
   bool is_late() const { return is_late_; }
 
-  // Notes that much work, and says whether the search may go on.
-  bool allows(double work) {
+  // Notes that much work. Throws Stopped if the search may not go on.
+  void spend(double work) {
     constexpr double kWorkBetweenLooks = 1e-4;
     work_ += work;
-    if (work_ >= next_look_ && !has_ended_) {
-      next_look_ = work_ + kWorkBetweenLooks;
-      const std::chrono::duration<double> passed = Clock::now() - start_;
-      is_late_ = passed.count() > 0.8 * seconds_;
-      has_ended_ = passed.count() > seconds_ || work_ > most_work_ || stop_.load() != 0;
-    }
-    return !has_ended_;
-  }
-
-  void spend(double work) {
-    if (!allows(work)) throw Stopped();
+    if (work_ < next_look_) return;
+    next_look_ = work_ + kWorkBetweenLooks;
+    const std::chrono::duration<double> passed = Clock::now() - start_;
+    is_late_ = passed.count() > 0.8 * seconds_;
+    if (passed.count() > seconds_ || work_ > most_work_ || stop_.load() != 0) throw Stopped();
   }
 
  private:
@@ -48,7 +42,6 @@ class Watch {
   double work_ = 0;
   double next_look_ = 0;
   bool is_late_ = false;
-  bool has_ended_ = false;
 };
 
 }  // namespace tropical::bound
