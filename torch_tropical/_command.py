@@ -20,7 +20,7 @@ from torch_tropical.problems._boltzmann import ImpossibleError
 from torch_tropical.problems._method import history_of
 from torch_tropical.problems._problem import TASKS
 from torch_tropical.problems._read import CHOICES, KINDS, OPTIONS
-from torch_tropical.problems._search import Interrupted
+from torch_tropical.problems._search import Interrupted, bound_beside
 from torch_tropical.problems._settings import METHODS
 from torch_tropical.problems._text import number_in
 from torch_tropical.problems._uai_files import read_query
@@ -112,7 +112,8 @@ def _solve(options: argparse.Namespace) -> int:
     try:
         answer = _answer(problem, options, settings | {"progress": True})
         if options.time_limit is not None:
-            answer |= {"bound": answer.get("values", [answer.get("value")])[0], "proved": True}
+            best = answer.get("values", [answer.get("value")])[0]
+            answer |= {"bound": _plain(bound_beside(problem._instance, best)), "proved": True}
     except Interrupted as interruption:
         _tell("interrupted")
         answer, status = _so_far(interruption.best), _INTERRUPTED

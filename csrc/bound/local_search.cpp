@@ -15,25 +15,6 @@ struct Use {
 
 }  // namespace
 
-Losses losses_of(const Model& model, Score most) {
-  constexpr double kCapPerLargest = 1024;
-  double total = 0;
-  double largest = 0;
-  double count = 0;
-  for (const Table& table : model.tables) {
-    Score own = 0;
-    for (const Score entry : table.entries) {
-      if (entry != kForbidden && -entry <= most) own = max(own, -entry);
-    }
-    total += static_cast<double>(own);
-    largest = max(largest, static_cast<double>(own));
-    count += own > 0 ? 1 : 0;
-  }
-  const double enough = 2 * (std::isinf(most) ? total : static_cast<double>(most));
-  if (count == 0) return {max(enough, 1.0), max(enough, 1.0)};
-  return {total / count, min(enough + largest, kCapPerLargest * largest)};
-}
-
 Assignment greedy_assignment(const Model& model) {
   std::vector<std::vector<const Table*>> completed(model.sizes.size());
   for (const Table& table : model.tables) {
@@ -65,7 +46,7 @@ Assignment annealed_assignment(const Model& model, Assignment start, const Losse
   double work_of_sweep = 0;
   double weighted_uses = 0;
   for (const Table& table : model.tables) {
-    const auto is_loss = [&](Score entry) { return entry < 0 && entry > -losses.cap; };
+    const auto is_loss = [&](Score entry) { return entry < 0 && !losses.is_capped(entry); };
     if (std::ranges::any_of(table.entries, is_loss)) weighted_uses += real(std::ssize(table.scope));
     for (const int variable : table.scope) {
       uses[variable].push_back(
@@ -73,14 +54,13 @@ Assignment annealed_assignment(const Model& model, Assignment start, const Losse
       work_of_sweep += kWorkPerRead * model.sizes[variable];
     }
     places.push_back(std::ssize(entries) + model.place_in(table, states));
-    for (const Score entry : table.entries)
-      entries.push_back(max(static_cast<double>(entry), -losses.cap));
+    for (const Score entry : table.entries) entries.push_back(losses.capped(entry));
   }
   for (const int size : model.sizes) work_of_sweep += kWorkPerMove * size;
 
   // A spin glass freezes at about this temperature.
   const double hottest =
-      losses.typical / 2 * std::sqrt(max(1.0, weighted_uses / model.variable_count()));
+      losses.typical() / 2 * std::sqrt(max(1.0, weighted_uses / model.variable_count()));
   const auto sweeps = static_cast<Size>(work / work_of_sweep);
   std::vector<double> gains;
   for (Size sweep = 0; sweep < sweeps + kGreedySweeps; ++sweep) {

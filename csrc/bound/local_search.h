@@ -2,20 +2,11 @@
 // model which defeats the bound can be given.
 #pragma once
 
-#include "bound/model.h"
+#include "bound/losses.h"
 #include "bound/watch.h"
 #include "network/planner/arithmetic.h"
 
 namespace tropical::bound {
-
-// The sizes of the entries of a model whose tables have the maximum 0.
-struct Losses {
-  double typical;
-  double cap;  // An entry that loses more, or is forbidden, is taken to lose this much.
-};
-
-// An entry that loses more than `most` is as good as forbidden.
-Losses losses_of(const Model& model, Score most);
 
 // Each variable in turn takes the state that is best for the tables that it completes.
 Assignment greedy_assignment(const Model& model);

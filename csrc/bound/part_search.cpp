@@ -82,7 +82,7 @@ void PartSearch::advance(const Machine& machine, Watch& watch,
                          const std::function<void()>& report) {
   Strategy& strategy = next_strategy(watch);
   const bool leads = &strategy == strategies_.data();
-  const Losses losses = losses_of(model_, -last_wanted_);
+  const Losses losses(model_, -last_wanted_);
   const double annealing = max(kShareOfAnnealing * strategy.sweep_work,
                                kFirstAnnealingPerTable * real(std::ssize(model_.tables)));
   offer(annealed_assignment(model_, assignment_, losses, annealing, random_, watch));
@@ -92,15 +92,18 @@ void PartSearch::advance(const Machine& machine, Watch& watch,
   std::optional<Relaxation> relaxation;
   try {
     Buckets tree(model_, regions_for(strategy, machine.most_host_bytes, watch), watch);
-    relaxation.emplace(model_, std::move(tree), losses.cap, machine, watch);
+    relaxation.emplace(model_, std::move(tree), losses, machine, watch);
   } catch (const OutOfMemory&) {
+    // It goes back to the last budget that fitted, if there is one.
     strategy.can_grow = false;
-    is_out_of_memory_ = --strategy.growths < 0 && leads;
+    --strategy.growths;
+    is_out_of_memory_ = leads && strategy.growths < 0;
     return;
   }
   bool is_full = false;
   const std::function<void(double)> look = [&](double work) {
     relaxation->settle();
+    if (!std::isfinite(relaxation->bound())) return;  // It would prove anything.
     bound_ = min(bound_, relaxation->bound());
     report();
     try {
@@ -110,7 +113,7 @@ void PartSearch::advance(const Machine& machine, Watch& watch,
       is_full = true;
     }
   };
-  if (!relaxation->tree().is_exact) tighten(*relaxation, losses.typical, leads, look, watch);
+  if (!relaxation->tree().is_exact) tighten(*relaxation, leads, look, watch);
   if (is_proved_) return;
   const double work = watch.work() - start;
 
@@ -183,15 +186,16 @@ Regions PartSearch::regions_for(const Strategy& strategy, double most_bytes, Wat
 }
 
 // With true maxima the matching would soon stall, so they are soft, and cooled in steps.
-void PartSearch::tighten(Relaxation& relaxation, double typical_loss, bool leads,
+void PartSearch::tighten(Relaxation& relaxation, bool leads,
                          const std::function<void(double)>& look, const Watch& watch) const {
   constexpr double kTemperatures[] = {0.045, 0.02, 0.01, 0.0045, 0.002};
   constexpr int kRoundsWorthALook = 8;
+  const double typical_loss = relaxation.losses().typical();
   for (const double& temperature : kTemperatures) {
     const bool is_last = &temperature + 1 == std::end(kTemperatures);
     if (is_proved_ || (watch.is_late() && !is_last)) continue;
     // Sweeps close a gap of a few typical losses, so small gains count for less in a wider one.
-    const double gap = best_ == kForbidden ? typical_loss : static_cast<double>(bound_ - best_);
+    const double gap = best_ == kForbidden ? typical_loss : -relaxation.losses().of(best_ - bound_);
     const double least_gain = 0.005 * std::sqrt(max(gap, 0.0) * typical_loss);
     const double start = watch.work();
     const int rounds = relaxation.tighten(typical_loss * temperature, least_gain, leads ? 30 : 2);
@@ -214,6 +218,19 @@ void PartSearch::sweep(const Relaxation& relaxation, double work, const Machine&
   }
 }
 
+// The value of the goal's last item in a sweep's trellis, or kForbidden if that has too few.
+Score PartSearch::last_in(const Swept& swept, double most_bytes, Watch& watch) const {
+  if (goal_.count == Goal::kAll) return kForbidden;
+  if (goal_.count == 1 || swept.best == kForbidden) return swept.best;
+  const auto last_of = [&](const auto& items) {
+    return std::ssize(items) == goal_.count ? swept.best - items.back().loss : kForbidden;
+  };
+  return goal_.of_levels ? last_of(swept.trellis.levels(goal_.count, most_bytes, watch))
+                         : last_of(swept.trellis.routes(goal_.count, watch));
+}
+
+// An assignment that a sweep lacks lies below its floor, or at most at its dropped hope. So the
+// sweep is a proof if no such assignment could displace the goal's last item.
 void PartSearch::take_in(Swept swept, double most_bytes, Watch& watch) {
   const Score old_floor = floor();
   if (swept.best > best_) {
@@ -223,17 +240,10 @@ void PartSearch::take_in(Swept swept, double most_bytes, Watch& watch) {
     }
     best_ = swept.best;
   }
-  bound_ = min(bound_, max(max(swept.dropped, best_), old_floor - unit_));
+  bound_ = min(bound_, std::max({best_, swept.dropped, old_floor - unit_}));
 
-  Score last = goal_.is_one_optimum() ? best_ : goal_.count == 1 ? swept.best : kForbidden;
-  if (goal_.count > 1 && goal_.count != Goal::kAll && swept.best != kForbidden) {
-    const auto loss_of_last = [&](const auto& items) {
-      return std::ssize(items) == goal_.count ? items.back().loss : -kForbidden;
-    };
-    last = swept.best - (goal_.of_levels
-                             ? loss_of_last(swept.trellis.levels(goal_.count, most_bytes, watch))
-                             : loss_of_last(swept.trellis.routes(goal_.count, watch)));
-  }
+  // One optimum is kept from sweep to sweep. Any other goal must lie wholly in this trellis.
+  const Score last = goal_.is_one_optimum() ? best_ : last_in(swept, most_bytes, watch);
   last_wanted_ = max(last_wanted_, last);
   // What ties with the last assignment may be missing. What ties with the last level may not.
   const Score needed = goal_.of_levels ? last : last + resolution();

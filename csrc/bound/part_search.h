@@ -63,10 +63,11 @@ class PartSearch {
   double budget_of(const Strategy& strategy) const;
   Regions regions_for(const Strategy& strategy, double most_bytes, Watch& watch);
   // Where that takes long, it lets `look` try some work on sweeps in between.
-  void tighten(Relaxation& relaxation, double typical_loss, bool leads,
-               const std::function<void(double)>& look, const Watch& watch) const;
+  void tighten(Relaxation& relaxation, bool leads, const std::function<void(double)>& look,
+               const Watch& watch) const;
   void sweep(const Relaxation& relaxation, double work, const Machine& machine, Watch& watch,
              const std::function<void()>& report);
+  Score last_in(const Swept& swept, double most_bytes, Watch& watch) const;
   void take_in(Swept swept, double most_bytes, Watch& watch);
   Score resolution() const;
   Score floor() const;

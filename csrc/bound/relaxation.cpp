@@ -33,10 +33,11 @@ std::unique_ptr<double[]> huge_array(Size entries) {
 
 }  // namespace
 
-Relaxation::Relaxation(const Model& model, Buckets tree, double cap, const Machine& machine,
-                       Watch& watch)
+Relaxation::Relaxation(const Model& model, Buckets tree, const Losses& losses,
+                       const Machine& machine, Watch& watch)
     : tree_(std::move(tree)),
       passes_(tree_, machine.most_host_bytes, watch),
+      losses_(losses),
       machine_(machine),
       watch_(watch) {
   double program_bytes = bytes_of(passes_.offsets);
@@ -61,7 +62,7 @@ Relaxation::Relaxation(const Model& model, Buckets tree, double cap, const Machi
   double* next = arena_.get();
   for (size_t table = 0; table < model.tables.size(); ++table) {
     for (const Score entry : model.tables[table].entries) {
-      *next++ = static_cast<double>(max<Score>(entry, -cap)) / tree_.shares[table];
+      *next++ = losses.capped(entry) / tree_.shares[table];
     }
   }
   std::fill(next, arena_.get() + passes_.written_entries, 0);
@@ -93,7 +94,7 @@ void Relaxation::settle() {
   margin_ = rounding_error();
 }
 
-Score Relaxation::bound() const { return sum_of_roots() + margin_; }
+Score Relaxation::bound() const { return losses_.as_score(sum_of_roots() + margin_); }
 
 Score Relaxation::sum_of_roots() const {
   Score total = 0;
@@ -148,7 +149,8 @@ void Relaxation::run(const Pass& pass, double temperature) {
 // An addition is off by at most 2^-53 of the sizes that went into it. A maximum is exact.
 double Relaxation::rounding_error() const {
   std::vector<double> peaks;
-  double sizes = 0;
+  double sizes = 0x1p-900;  // For entries that underflow.
+  bool has_nan = false;
   for (const Node& node : tree_.nodes) {
     const size_t number = peaks.size();
     double peak = 0;
@@ -159,11 +161,13 @@ double Relaxation::rounding_error() const {
       peak = 0;
       for (const double entry : std::span(result_of(int(number)), static_cast<size_t>(entries))) {
         peak = max(peak, std::abs(entry));
+        has_nan |= std::isnan(entry);
       }
       watch_.spend(entries * 2 * kWorkPerRead);
     }
     peaks.push_back(peak);
   }
+  if (has_nan) return infinity<double>();
   return sizes * 0x1p-51;  // A sweep makes as many again, and the roots are added.
 }
 

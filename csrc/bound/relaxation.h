@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "bound/losses.h"
 #include "bound/passes.h"
 #include "platform/cpu/threads.h"
 
@@ -26,14 +27,15 @@ struct Machine {
   bool always_accelerates;  // For tests.
 };
 
-// The model's entries are at most 0. Those below -`cap` are raised to it, forbidden ones too. That
-// keeps all numbers finite, and can only raise the bound.
+// The model's entries are at most 0. All doubles here are in the units of its Losses.
 class Relaxation {
  public:
   // Throws OutOfMemory if it would pass the machine's limits.
-  Relaxation(const Model& model, Buckets tree, double cap, const Machine& machine, Watch& watch);
+  Relaxation(const Model& model, Buckets tree, const Losses& losses, const Machine& machine,
+             Watch& watch);
 
   const Buckets& tree() const { return tree_; }
+  const Losses& losses() const { return losses_; }
   double host_bytes() const { return host_bytes_; }
 
   // Matches the clusters' soft marginals, until a round lowers the soft bound by less than that.
@@ -43,9 +45,7 @@ class Relaxation {
   // Takes true maxima. The rest are valid from then until the next round.
   void settle();
   const double* result_of(int cluster) const { return arena_.get() + passes_.results[cluster]; }
-  // The most that rounding can have taken from any sum of results, one from each of some clusters.
-  double margin() const { return margin_; }
-  Score bound() const;
+  Score bound() const;  // With what rounding can have taken from it.
 
  private:
   double work_of(const Phase& phase) const;
@@ -59,6 +59,7 @@ class Relaxation {
 
   Buckets tree_;
   Passes passes_;
+  Losses losses_;
   const Machine& machine_;
   Watch& watch_;
   bool is_accelerated_ = false;

@@ -5,8 +5,11 @@
 namespace tropical::bound {
 namespace {
 
-bool is_at_most(const Count& count, Size most) {
-  return count.size() == 1 && count.front() <= most;
+// None if it is more than that.
+std::optional<Size> up_to(Size most, const Count& count) {
+  if (count.size() > 2) return std::nullopt;
+  const uint64_t number = count.front() + (count.size() == 2 ? uint64_t{count.back()} << 32 : 0);
+  return std::cmp_less_equal(number, most) ? std::optional<Size>(number) : std::nullopt;
 }
 
 class Search {
@@ -43,7 +46,9 @@ class Search {
       report(best(), bound());
     };
     Outcome outcome = Outcome::kProved;
-    for (bool is_open = bound() != kForbidden; std::exchange(is_open, false);) {
+    bool is_open = bound() != kForbidden;
+    while (is_open) {
+      is_open = false;
       for (PartSearch& part : parts_) {
         if (part.is_proved() || part.is_out_of_memory()) continue;
         part.advance(machine, watch, report_at_times);
@@ -76,7 +81,7 @@ class Search {
     Size listed = goal_.count;
     if (goal_.of_levels) {
       levels = trellis.levels(goal_.count, most_bytes, watch);
-      listed = is_at_most(levels.front().count, most_listed) ? levels.front().count.front() : 1;
+      listed = up_to(most_listed, levels.front().count).value_or(1);
     }
     if (real(listed) * real(std::ssize(domains_)) * sizeof(Size) > max(most_bytes, 0x1p16)) {
       throw OutOfMemory("the assignments are too many");

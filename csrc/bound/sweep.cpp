@@ -155,8 +155,8 @@ class Sweep::Frontier {
         for (const Lookup& lookup : step.tables) {
           gain += sweep_.model_.tables[lookup.node].entries[place(lookup)];
         }
-        const double hope = hopes_[first + at] + (own + static_cast<double>(gain));
-        if (hope >= floor)
+        const double hope = hopes_[first + at] + (own + relaxation_.losses().of(gain));
+        if (hope >= floor && gain != kForbidden)
           candidates.push_back({values_[first + at] + gain, hope, first + at, state});
       }
     }
@@ -260,14 +260,17 @@ Swept Sweep::run(const Relaxation& relaxation, Score floor, Size beam, Ways ways
   // A hope takes one more rounding in each step.
   const double rounding = 0x1p-52 * real(std::ssize(steps_) + 4);
   const Score bound = relaxation.bound();
-  const double least_hope = max(static_cast<double>(min<Score>(floor - bound, 0)) * (1 + rounding),
-                                std::numeric_limits<double>::lowest());
+  const Losses& losses = relaxation.losses();
+  // A floor too low for the units is none.
+  const double below = losses.of(min<Score>(floor - bound, 0));
+  const double least_hope =
+      below > losses.of(kForbidden) ? below * (1 + rounding) : -infinity<double>();
   for (int variable = 0; variable < std::ssize(steps_); ++variable) {
     const double work = frontier.work_per_state(variable);
     double least = least_hope;
     const auto cut_to_beam = [&] {
       const double dropped = keep_best(candidates, beam, hopes);
-      swept.dropped = max(swept.dropped, bound + dropped * (1 - rounding));
+      swept.dropped = max(swept.dropped, bound + losses.as_score(dropped * (1 - rounding)));
       least = max(least, dropped);
     };
     const int chunk = max(1, kCandidatesPerChunk / tree_.model.sizes[variable]);

@@ -80,7 +80,7 @@ def exact_score(problem, assignment):
 
 def assert_same_values(ours, expected):
     tolerance = 4 * torch.finfo(ours.dtype).eps if ours.is_floating_point() else 0
-    torch.testing.assert_close(ours.cpu(), expected, rtol=tolerance, atol=100 * tolerance)
+    torch.testing.assert_close(ours.cpu(), expected, rtol=tolerance, atol=max(tolerance, 1e-10))
 
 
 def assert_brackets(problem, found, optimum):
@@ -212,6 +212,44 @@ def test_penalties_leave_small_weights_their_say(penalty, monkeypatch):
     found = problem.search()
     assert found.value.item() == pytest.approx(expected, abs=1e-12)
     assert expected <= found.bound < expected + 1e-9
+
+
+@pytest.mark.parametrize("scale", [1e-310, 1e-307, 1e303])
+def test_weights_near_the_ends_of_float64(scale, monkeypatch):
+    monkeypatch.setattr(_bound, "FORCED_ENTRIES", 16)
+    dice = random.Random(0)
+    problem = problems.ising({e: scale * dice.gauss(0, 1) for e in nx.grid_2d_graph(9, 9).edges})
+    expected = problem.solve(k=5, method="contract")[0]
+    torch.testing.assert_close(problem.solve(k=5, **BOUND)[0], expected, rtol=1e-9, atol=0)
+    found = problem.search()
+    assert found.proved
+    assert expected[0] * (1 + 1e-9) <= found.bound <= expected[0]
+
+
+def test_a_few_large_weights_leave_the_bound_tight():
+    triangle = {(0, 1): 1e12, (1, 2): 1e12, (2, 0): 1e12, (2, 3): 0.3}
+    found = problems.ising(triangle).search()
+    assert -1e12 - 1 < found.bound <= found.value == -1e12 - 0.3
+    dice = random.Random(0)
+    couplings = {edge: dice.gauss(0, 1) for edge in nx.grid_2d_graph(30, 30).edges}
+    couplings |= {((0, 0), "a"): 1.12e6 / 3, ("a", "b"): 1.31e6 / 3, ("b", (0, 0)): 1.72e6 / 3}
+    instance = problems.ising(couplings)._instance
+    search = Search(instance, instance.split, instance.constant_reading(), Settings())
+    assert search.result(search.run(_bound.Goal(), _bound.Allowance(math.inf, work=1))).proved
+
+
+@pytest.mark.parametrize("pairs", [33, 63, 70])
+def test_too_many_optima_to_list_are_refused(pairs):
+    problem = problems.maxcut([(2 * v, 2 * v + 1) for v in range(pairs)])
+    with pytest.raises((ValueError, RuntimeError), match=r"memory_limit|optima"):
+        problem.optima(limit=2**80, **BOUND)
+
+
+def test_an_unfinished_search_may_end_on_a_mask(read):
+    text = "MARKOV 3 2 2 2 3 2 0 2 2 1 2 1 0 4 0 -1e30 0 0 4 -1e30 0 -1e30 0 2 0 -1"
+    problem = read(text, "uai", logs=True)
+    found = problem.search(0)
+    assert found.value <= problem.search().value == -1 <= found.bound
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])

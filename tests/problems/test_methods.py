@@ -6,6 +6,7 @@ import math
 import pickle
 import random
 import threading
+from fractions import Fraction
 
 import networkx as nx
 import pytest
@@ -13,6 +14,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_tropical as tt
+from tests.support.processes import run_python
 from torch_tropical import problems
 from torch_tropical.problems import _bound, _instance, _method, _search, _settings
 
@@ -117,6 +119,9 @@ def test_search_takes_batches_and_transforms(device):
         for f in (problems.Problem.search, problems.Problem.solve)
     )
     assert torch.equal(*gradients)
+    mapped = torch.vmap(lambda x: problems.ising(edges, x).search())(couplings[0])
+    torch.testing.assert_close(mapped.value, expected[0])
+    assert mapped.proved.tolist() == [True] * 3
     assert problems.ising(edges, couplings[:0]).search().value.shape == (0, 3)
 
 
@@ -160,6 +165,17 @@ def test_the_search_ends_at_the_memory_limit(limit):
     assert caught.value.best.bound < caught.value.best.value < 0
 
 
+def test_a_thread_that_outlives_the_main_one_can_search():
+    program = """
+import threading, torch_tropical as tt
+def work():
+    threading.main_thread().join()
+    print(tt.problems.maxcut([(0, 1)]).search().value.item())
+threading.Thread(target=work).start()
+"""
+    assert run_python("-c", program).stdout == "1\n"
+
+
 def test_an_infeasible_problem_is_proved_so():
     holes = range(4)
     clauses = [[4 * pigeon + hole + 1 for hole in holes] for pigeon in range(5)]
@@ -200,6 +216,8 @@ def test_the_command_with_a_time_limit(solve):
     assert json.loads(out) == {"value": -1.5, "assignment": [1, -1], "bound": -1.5, "proved": True}
     _, out, _ = solve("1 2 1\n", "ising", "--time-limit=9", "--method=bound", "--task=count")
     assert out == "value: -1\ncount: 2\nbound: -1\nproved: true\n"
+    _, out, _ = solve("0 1 0.1\n1 2 0.7\n2 3 0.1\n", "maxcut", "--time-limit=9", "--json")
+    assert sum(map(Fraction, [0.1, 0.7, 0.1])) <= json.loads(out)["bound"] < 0.9 + 1e-12
     couplings = dense_glass()
     status, out, _ = solve(as_text(couplings), "ising", "--time-limit", "0.2", "--json")
     found = json.loads(out)

@@ -1,9 +1,10 @@
 """Runs the bounded search of csrc/bound on a network, with a progress bar and Ctrl-C."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from enum import Enum
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from torch_tropical.network import _free_memory
 from torch_tropical.network._driver import SECONDS_BEFORE_PROGRESS
 from torch_tropical.network._network import Network
 from torch_tropical.network._plan_record import as_limits, as_seed
+from torch_tropical.problems._precision import has_exact_sums
 from torch_tropical.problems._settings import Settings
 
 ALL = 2**63 - 1
@@ -71,58 +73,77 @@ def bounded_search(
     allowance: Allowance,
     device: torch.device,
     settings: Settings,
-    shown: Callable[[float], float],
-) -> Findings:
-    """`entries` holds all tables in 64 bits, on the CPU. `shown` turns a score into a value."""
-    limits = as_limits(settings.memory_limit, None)
+    shown: Callable[[int, float], float],
+) -> list[Findings]:
+    """Each row of `entries` holds all tables in 64 bits, on the CPU. The rows share the time.
 
-    def room_on(own: torch.device) -> int:
-        most = limits.memory_on(own)
-        return most if limits.memory else _free_memory.affordable(most, most, own)
-
+    `shown` turns a row's score into a value. After Ctrl-C the findings are cut short, and say so.
+    """
     status = entries.new_tensor([0, -math.inf, math.inf, 0], dtype=torch.float64)
+    place = entries.new_empty(0, device=device), network.encoded
     are_rounded = entries.is_floating_point() and not has_exact_sums(entries)
-    arguments = entries.new_empty(0, device=device), network.encoded, entries, status
-    question = (
-        goal.of_levels,
-        min(max(goal.wanted, 1), ALL),
-        min(goal.most_listed, ALL),
-        are_rounded,
-    )
-    rooms = room_on(entries.device), 0 if device == entries.device else room_on(device)
-    seconds = max(allowance.deadline - time.monotonic(), 0)
-    spans = as_seed(settings.seed), seconds * (1 - _SHARE_FOR_ENDING), allowance.work
-    is_interrupted, start = False, time.monotonic()
+    question = goal.of_levels, min(max(goal.wanted, 1), ALL), min(goal.most_listed, ALL)
+    options = are_rounded, as_seed(settings.seed)
+    on_device = 0 if device == entries.device else _room_on(device, settings)
+    limits = allowance.work, _room_on(entries.device, settings), on_device, FORCED_ENTRIES
+    findings: list[Findings] = []
+
+    def run() -> None:
+        for row in entries:
+            seconds = (allowance.deadline - time.monotonic()) / (len(entries) - len(findings))
+            seconds *= 1 - _SHARE_FOR_ENDING
+            found = OPERATORS._search(*place, row, status, *question, *options, seconds, *limits)
+            findings.append(_findings(found, status[_WORK].item()))
+            if status[_STOP]:
+                return
+
+    if not settings.progress and threading.current_thread() is not threading.main_thread():
+        run()  # There is nothing to watch for.
+        return findings
+    start, done = time.monotonic(), Future[None]()
+    seconds = max(allowance.deadline - start, 0)
     bar = tqdm(
         total=seconds, bar_format=_BAR, delay=SECONDS_BEFORE_PROGRESS, disable=not settings.progress
     )
     # The operator releases the GIL, which leaves this thread free to see Ctrl-C.
-    with ThreadPoolExecutor(1) as pool, bar:
-        try:
-            run = pool.submit(
-                OPERATORS._search, *arguments, *question, *spans, *rooms, FORCED_ENTRIES
-            )
-            while not wait([run], _SECONDS_PER_LOOK).done:
-                best, bound = map(shown, status[_BEST:_WORK].tolist())
-                bar.set_postfix_str(f"value {best:.10g}, bound {bound:.10g}", refresh=False)
-                bar.update(min(time.monotonic() - start, seconds) - bar.n)
-        except KeyboardInterrupt:
-            is_interrupted = True
-        finally:
-            status[_STOP] = 1
-    assignments, scores, digits, outcome = run.result()
+    worker = threading.Thread(target=_run_into, args=(done, run))
+    worker.start()
+    try:
+        while not wait([done], _SECONDS_PER_LOOK).done:
+            row = min(len(findings), len(entries) - 1)
+            best, bound = (shown(row, x) for x in status[_BEST:_WORK].tolist())
+            bar.set_postfix_str(f"value {best:.10g}, bound {bound:.10g}", refresh=False)
+            bar.update(min(time.monotonic() - start, seconds) - bar.n)
+    except KeyboardInterrupt:
+        status[_STOP] = 1
+        done.result()
+        return [x._replace(outcome=Outcome.INTERRUPTED) for x in findings]
+    finally:
+        status[_STOP] = 1
+        worker.join()
+        bar.close()
+    done.result()
+    return findings
+
+
+def _run_into(future: Future[None], run: Callable[[], None]) -> None:
+    """A ThreadPoolExecutor refuses work once the main thread has ended."""
+    try:
+        run()
+        future.set_result(None)
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def _room_on(device: torch.device, settings: Settings) -> int:
+    limits = as_limits(settings.memory_limit, None)
+    most = limits.memory_on(device)
+    return most if limits.memory else _free_memory.affordable(most, most, device)
+
+
+def _findings(found: tuple[Tensor, Tensor, Tensor, int], work: float) -> Findings:
+    assignments, scores, digits, outcome = found
     best, bound, *levels = scores.tolist()
-    counts = [
-        int.from_bytes(b"".join(x.to_bytes(4, "little") for x in row), "little")
-        for row in digits.tolist()
-    ]
-    outcome = Outcome.INTERRUPTED if is_interrupted else Outcome(outcome)
-    return Findings(outcome, best, bound, assignments, levels, counts, status[_WORK].item())
-
-
-def has_exact_sums(entries: Tensor) -> bool:
-    """Whether float64 holds every sum of these, with any signs."""
-    finite = entries.nan_to_num(neginf=0)
-    exponent = max(math.frexp(finite.abs().sum().item())[1], -900)
-    scaled = finite * 2.0 ** (51 - exponent)
-    return not (scaled.frac().any() or ((scaled == 0) & (finite != 0)).any())
+    texts = (b"".join(x.to_bytes(4, "little") for x in row) for row in digits.tolist())
+    counts = [int.from_bytes(text, "little") for text in texts]
+    return Findings(Outcome(outcome), best, bound, assignments, levels, counts, work)

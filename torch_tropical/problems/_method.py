@@ -32,7 +32,9 @@ _SHARE = 0.3  # Of a contraction's time, which the search may spend first.
 _QUICK_SECONDS = 0.015  # No search could save much of that.
 _PLANNING_GAIN = 14  # How much lower than the first path's a score may become.
 _SECONDS_PER_MOVE = 3e-8
-_SECONDS_PER_PLANNED_OPERAND = 2e-5  # These three are mostly Python's.
+_LONG_SECONDS = 10  # Of a contraction that is worth a search with any new weights.
+# The time in Python to plan an operand, to run one, and to start a search.
+_SECONDS_PER_PLANNED_OPERAND = 2e-5
 _SECONDS_PER_OPERAND = 3e-6
 _SECONDS_PER_SEARCH = 3e-3
 
@@ -75,7 +77,11 @@ class History:
         if self.terms > Limits(None, None).terms_on(self.device) * 2**gain:
             return math.inf
         repays = self.searched >= planning and running < self.latest
-        if self.has_lost or repays or planning + running < _QUICK_SECONDS:
+        if (
+            (self.has_lost and running < _LONG_SECONDS)
+            or repays
+            or planning + running < _QUICK_SECONDS
+        ):
             return 0
         # The first path of a wide network says little about how long its plan will run.
         return _SHARE * (planning + min(running, planning) if planning else running)
@@ -102,7 +108,10 @@ def answered(
     allowed = 0.0
 
     def proves(work: float) -> bool:
-        """A search starts afresh, so a second needs much more work, and time for it."""
+        """Whether there is a proof, after a search with that much work if one is worth it.
+
+        A search starts afresh, so a further one needs much more work than the last had.
+        """
         nonlocal findings, allowed
         is_open = findings is None or not (_are_proved(findings) or time.monotonic() > deadline)
         if is_open and work > 3 * allowed:
@@ -113,7 +122,7 @@ def answered(
         return findings is not None and _are_proved(findings)
 
     def has_time_for(seconds: float) -> bool:
-        """The default limit is the search's alone."""
+        """Only a time limit that the user gave keeps a contraction from starting."""
         return settings.time_limit is None or time.monotonic() + seconds < deadline
 
     if settings.method == "auto" and not proves(history.share(goal)):

@@ -28,7 +28,7 @@ from torch_tropical.problems._settings import Device, Settings
 from torch_tropical.problems._values import finished, valued, with_gradient
 
 _Answer = TypeVar("_Answer")
-_Best = tuple[Tensor, Tensor, Tensor]  # What `finished` gives.
+_Best = tuple[Tensor, ...]  # What `finished` gives.
 _Levels = tuple[list[list[int]], list[list[int]]]  # For each column, scores and their counts.
 
 
@@ -54,18 +54,18 @@ class _Task:
     ) -> None:
         """`counting` names a task that needs exact ties."""
         self.reading = reading
-        self._whole = (
+        self._in_units = (
             whole_scores(instance, reading, counting, settings.device) if counting else None
         )
-        self.scale = self._whole[1] if self._whole else 1
-        self.search = Search(instance, layout, reading, settings, self._whole)
+        self.scale = self._in_units[1] if self._in_units else 1
+        self.search = Search(instance, layout, reading, settings, self._in_units)
 
     @cached_property
     def scores(self) -> tuple[Named, bool]:
         """And whether their sums are the values."""
         own = self.search
-        if self._whole:
-            return self._whole[0], False
+        if self._in_units:
+            return self._in_units[0], False
         return own.instance.comparable(self.reading, own.settings.device)
 
     @cached_property
@@ -93,8 +93,8 @@ class _Task:
 def _best(instance: Instance, k: int | None, settings: Settings, *inputs: Tensor) -> _Best:
     layout, count = (instance.split, 1) if k is None else (instance.whole, k)
     task = _Task(instance, layout, instance.model.reading(inputs), settings)
-    of_findings = partial(task.search.assignments, k=count)
-    return task.answer(Goal(count), partial(_contracted_best, task, k), of_findings)
+    contract = partial(_contracted_best, task, k)
+    return task.answer(Goal(count), contract, lambda x: task.search.assignments(x, count)[:3])
 
 
 def _contracted_best(task: _Task, k: int | None, plan: StackedPlan, operands: Stacks) -> _Best:
@@ -203,7 +203,8 @@ def optima(instance: Instance, limit: int, settings: Settings) -> Any:
 
     def of_findings(findings: list[Findings]) -> tuple[Any, list[Tensor]]:
         counts = [sum(x.counts) if all(map(is_allowed, x.levels)) else 0 for x in findings]
-        check_optima(max(counts, default=0), limit, labels)
+        check_optima(most := max(counts, default=0), limit, labels)
+        task.search.check_room("all optima", most)
         pairs = zip(findings, counts, strict=True)
         return slice(None), [x.assignments[:count].T.to(none.device) for x, count in pairs]
 

@@ -58,6 +58,14 @@ def are_small_and_whole(weights: Named) -> bool:
     return isinstance(totals, int) or largest(totals) < 2**24
 
 
+def has_exact_sums(entries: Tensor) -> bool:
+    """Whether float64 holds every sum within a row, with any signs. -inf counts as 0."""
+    finite = entries.nan_to_num(neginf=0)
+    exponent = max(math.frexp(largest(finite.abs().sum(-1)))[1], -900)
+    scaled = finite * 2.0 ** (51 - exponent)
+    return not (scaled.frac().any() or ((scaled == 0) & (finite != 0)).any())
+
+
 def comparable(weights: Named, vectors: Mapping[str, Vector], dtype: torch.dtype) -> Named:
     """Weights that rank the assignments alike, in the narrowest dtype whose sums keep them all."""
     totals = checked_sums(weights, vectors, dtype)

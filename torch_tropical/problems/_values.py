@@ -16,18 +16,19 @@ from torch_tropical.problems._model import Reading
 def finished(
     instance: Instance,
     reading: Reading,
-    stacks: list[Tensor],
+    stacks: list[Tensor] | None,
     states: Tensor,
     is_feasible: Tensor,
     values: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Values (*batch, k), the states of all labels, and which of the k exist.
 
-    `states` is (labels, k, columns). The values are added up anew unless exact ones are given.
+    `states` is (labels, k, columns). The values are added up anew unless they are given.
+    `stacks` are those of which the states are the best, if that is proved.
     """
     if values is None:
-        values, states, is_feasible = _added_anew(instance, reading, states, is_feasible)
-    if not instance.model.has_exact_ties:
+        values, states, is_feasible = added_anew(instance, reading, states, is_feasible)
+    if stacks is not None and not instance.model.has_exact_ties:
         _precision.check_best_sum(stacks, values.masked_fill(~is_feasible, -math.inf))
     if instance.model.cutoff is not None:
         is_feasible = is_feasible & (values < instance.model.cutoff)
@@ -36,7 +37,7 @@ def finished(
     return values, states, is_feasible
 
 
-def _added_anew(
+def added_anew(
     instance: Instance, reading: Reading, states: Tensor, is_feasible: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The values in 64 bits, and all in their order. The search had rounded or scaled weights."""
