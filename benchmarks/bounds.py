@@ -23,7 +23,7 @@ from tests.support.problem_files import DATA, INSTANCES, WIDE_INSTANCES, score, 
 from torch_tropical.network import _contraction, _stacked_plan
 from torch_tropical.problems import _method
 
-SECONDS = 30  # For each solver.
+SECONDS = 20  # For each solver.
 SIDES = [6, *range(10, 101, 10)]
 MOST_TERMS = 3e11  # About a minute of contraction on two cores.
 COUNTING = f"{OURS}, with the count"

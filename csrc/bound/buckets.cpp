@@ -32,8 +32,8 @@ Labels united(const Labels& a, const Labels& b) {
 
 // Each input, the largest first, joins the cluster with which it has most in common, if it fits.
 std::vector<Cluster> clustered(const Model& model, std::vector<Input> inputs, double most_entries) {
-  std::ranges::stable_sort(inputs, {}, [&](const Input& input) {
-    return std::pair(input.region, -model.entries_of(input.scope));
+  std::ranges::sort(inputs, {}, [&](const Input& input) {
+    return std::tuple(input.region, -model.entries_of(input.scope), input.node);
   });
   std::vector<Cluster> clusters;
   size_t first = 0;
@@ -96,12 +96,12 @@ void add_up(Buckets& tree, Bucket& bucket, Labels& inputs, size_t count) {
 Node cluster_node(Buckets& tree, Bucket& bucket, Cluster cluster) {
   Labels& inputs = cluster.inputs;
   const auto is_fixed = [&](int node) { return tree.nodes[node].is_fixed; };
-  std::ranges::stable_sort(inputs, {}, [&](int input) {
+  std::ranges::sort(inputs, {}, [&](int input) {
     const Node& node = tree.nodes[input];
     const double entries = tree.model.entries_of(node.scope);
-    return node.eliminates ? entries / tree.model.sizes[node.scope.back()] : entries;
+    const double result = node.eliminates ? entries / tree.model.sizes[node.scope.back()] : entries;
+    return std::tuple(!node.is_fixed, result, input);
   });
-  std::ranges::stable_partition(inputs, is_fixed);
   // Small tables are added once, and not in every pass.
   const double entries = tree.model.entries_of(cluster.scope);
   Labels scope;

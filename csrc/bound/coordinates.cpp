@@ -96,7 +96,8 @@ std::vector<double> smoothed(const Graph& graph, const Levels& levels, Watch& wa
   const int highest = std::ranges::max(levels);
   const int held = highest / 16;
   std::vector<double> heights(levels.begin(), levels.end());
-  for (double round = 0, moved = 1; round < kRounds && moved > 1e-3; ++round) {
+  double moved = 1;
+  for (int round = 0; round < kRounds && moved > 1e-3; ++round) {
     moved = 0;
     double links = 0;
     for (size_t at = 0; at < graph.size(); ++at) {

@@ -105,7 +105,7 @@ Model restricted(const Model& model, const Domains& domains, Watch& watch) {
     std::erase_if(own.scope, [&](int variable) { return result.sizes[variable] == 1; });
     watch.spend(2 * kWorkPerTable + 2e-9 * real(std::ssize(places)));
   }
-  std::ranges::stable_sort(tables, [&](const Table& x, const Table& y) {
+  std::ranges::sort(tables, [&](const Table& x, const Table& y) {
     watch.spend(kWorkPerTable / 16);
     return x.scope < y.scope;
   });

@@ -247,7 +247,8 @@ class Compiler {
     }
     watch_.spend(kWorkPerMessage);
     // The schedule holds a copy, in a vector that doubles.
-    if ((spare_bytes_ -= 3 * sizeof(Message)) < 0) throw OutOfMemory("the messages are too many");
+    spare_bytes_ -= 3 * sizeof(Message);
+    if (spare_bytes_ < 0) throw OutOfMemory("the messages are too many");
     return message;
   }
 

@@ -43,7 +43,7 @@ struct Message {
       }
       term == 0 ? void(state = sum) : reducer.merge(state, sum);
     }
-    arena[result + row * columns + column] = state;
+    arena[result + Size{row} * columns + column] = state;
   }
 
   Size result;

@@ -107,7 +107,7 @@ Labels min_fill_descent(const Model& model, const Graph& graph, planner::Random&
   Labels order;
   while (!stack.empty()) {
     Labels& below = children[order.emplace_back(stack.back())];
-    std::ranges::stable_sort(below, std::greater(), [&](int child) { return weights[child]; });
+    std::ranges::sort(below, {}, [&](int child) { return std::pair(-weights[child], child); });
     stack.pop_back();
     stack.insert(stack.end(), below.begin(), below.end());
   }

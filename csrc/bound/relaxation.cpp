@@ -48,11 +48,14 @@ Relaxation::Relaxation(const Model& model, Buckets tree, const Losses& losses,
     reads += pass->reads;
     phases += real(std::ssize(pass->phases));
   }
-  const bool repays = reads * kWorkPerRead / machine.host.threads > phases * kWorkPerLaunch;
+  constexpr int kUsualCores = 8;  // Not the real number, on which ties would then depend.
+  const bool repays = reads * kWorkPerRead / kUsualCores > phases * kWorkPerLaunch;
   const double device_bytes = program_bytes + real(passes_.arena_entries) * sizeof(double);
-  is_accelerated_ = machine.accelerator && device_bytes <= machine.most_accelerator_bytes &&
-                    (machine.always_accelerates || repays);
-  const Size entries = is_accelerated_ ? passes_.read_entries : passes_.arena_entries;
+  if (machine.accelerator && device_bytes <= machine.most_accelerator_bytes &&
+      (machine.always_accelerates || repays)) {
+    accelerator_ = &*machine.accelerator;
+  }
+  const Size entries = accelerator_ != nullptr ? passes_.read_entries : passes_.arena_entries;
   host_bytes_ = program_bytes + real(entries) * sizeof(double) +
                 kBytesPerNode * real(std::ssize(tree_.nodes));
   if (host_bytes_ > machine.most_host_bytes) throw OutOfMemory("the regions are too large");
@@ -66,10 +69,10 @@ Relaxation::Relaxation(const Model& model, Buckets tree, const Losses& losses,
     }
   }
   std::fill(next, arena_.get() + passes_.written_entries, 0);
-  if (is_accelerated_) {
-    device_arena_ = machine.accelerator->allocate(passes_.arena_entries * Size{sizeof(double)});
-    machine.accelerator->copy(device_arena_.get(), arena_.get(),
-                              passes_.written_entries * Size{sizeof(double)});
+  if (accelerator_ != nullptr) {
+    device_arena_ = accelerator_->allocate(passes_.arena_entries * Size{sizeof(double)});
+    accelerator_->copy(device_arena_.get(), arena_.get(),
+                       passes_.written_entries * Size{sizeof(double)});
   }
   run(passes_.fixed, 0);
 }
@@ -104,42 +107,42 @@ Score Relaxation::sum_of_roots() const {
 
 void Relaxation::fetch(Size first, Size entries) {
   constexpr Size kEntriesAtOnce = Size{1} << 22;
-  for (Size at = first; is_accelerated_ && at < first + entries; at += kEntriesAtOnce) {
+  for (Size at = first; accelerator_ != nullptr && at < first + entries; at += kEntriesAtOnce) {
     const Size length = min(kEntriesAtOnce, first + entries - at);
     watch_.spend(real(length) * kWorkPerNewEntry / 2);
-    machine_.accelerator->copy(arena_.get() + at, static_cast<double*>(device_arena_.get()) + at,
-                               length * Size{sizeof(double)});
+    accelerator_->copy(arena_.get() + at, static_cast<double*>(device_arena_.get()) + at,
+                       length * Size{sizeof(double)});
   }
 }
 
 double Relaxation::work_of(const Phase& phase) const {
-  return is_accelerated_ ? phase.reads * kWorkPerAcceleratedRead + kWorkPerLaunch
-                         : phase.reads * kWorkPerRead + kWorkPerPhase;
+  return accelerator_ != nullptr ? phase.reads * kWorkPerAcceleratedRead + kWorkPerLaunch
+                                 : phase.reads * kWorkPerRead + kWorkPerPhase;
 }
 
 template <class T>
 const T* Relaxation::on_device(const std::vector<T>& items) {
-  if (!is_accelerated_ || items.empty()) return items.data();
+  if (accelerator_ == nullptr || items.empty()) return items.data();
   auto found = std::ranges::find(copies_, items.data(), &std::pair<const void*, Memory>::first);
   if (found == copies_.end()) {
     const auto bytes = static_cast<Size>(bytes_of(items));
-    found = copies_.emplace(found, items.data(), machine_.accelerator->allocate(bytes));
-    machine_.accelerator->copy(found->second.get(), items.data(), bytes);
+    found = copies_.emplace(found, items.data(), accelerator_->allocate(bytes));
+    accelerator_->copy(found->second.get(), items.data(), bytes);
   }
   return static_cast<const T*>(found->second.get());
 }
 
 void Relaxation::run(const Pass& pass, double temperature) {
   constexpr double kWorkAtOnce = 0.01;
-  const Workspace space{is_accelerated_ ? static_cast<double*>(device_arena_.get()) : arena_.get(),
-                        on_device(passes_.offsets), on_device(pass.messages),
-                        on_device(pass.matchings), temperature};
+  const Workspace space{
+      accelerator_ != nullptr ? static_cast<double*>(device_arena_.get()) : arena_.get(),
+      on_device(passes_.offsets), on_device(pass.messages), on_device(pass.matchings), temperature};
   for (auto first = pass.phases.begin(), end = first; first != pass.phases.end(); first = end) {
     double work = 0;
     while (end != pass.phases.end() && work < kWorkAtOnce) work += work_of(*end++);
     watch_.spend(work);
-    if (is_accelerated_) {
-      machine_.accelerator->run({first, end}, space);
+    if (accelerator_ != nullptr) {
+      accelerator_->run({first, end}, space);
     } else {
       cpu::run({first, end}, space, machine_.host);
     }

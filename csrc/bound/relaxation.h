@@ -62,7 +62,7 @@ class Relaxation {
   Losses losses_;
   const Machine& machine_;
   Watch& watch_;
-  bool is_accelerated_ = false;
+  const Accelerator* accelerator_ = nullptr;  // Unless the host runs the passes.
   double host_bytes_ = 0;
   double margin_ = 0;
   std::unique_ptr<double[]> arena_;

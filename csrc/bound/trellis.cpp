@@ -116,8 +116,9 @@ std::vector<Route> Trellis::routes(Size most, Watch& watch) const {
   std::multiset<Detour, decltype(by_loss)> detours;
   std::vector<std::vector<Arc>> sorted;
   for (const Layer& layer : layers_) {
-    std::ranges::stable_sort(sorted.emplace_back(layer.arcs), {},
-                             [](const Arc& arc) { return std::pair(arc.to, arc.loss); });
+    std::ranges::sort(sorted.emplace_back(layer.arcs), {}, [](const Arc& arc) {
+      return std::tuple(arc.to, arc.loss, arc.from, arc.state);
+    });
     watch.spend(real(std::ssize(layer.arcs)) * kWorkPerStep);
   }
 

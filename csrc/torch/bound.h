@@ -99,10 +99,9 @@ std::tuple<Tensor, Tensor, Tensor, int64_t> search(
         bound::search(model, {of_levels, count}, most_listed, options, machine, watch, report);
     report(found.best, found.bound);
     const Tensor values = allocate(entries, {2 + std::ssize(found.levels)}, entries.scalar_type());
-    T* next = static_cast<T*>(values.mutable_data_ptr());
-    *next++ = as_bound<T>(found.best);
-    *next++ = as_bound<T>(found.bound);
-    for (const bound::Level& level : found.levels) *next++ = as_bound<T>(found.best - level.loss);
+    std::vector<bound::Score> scores{found.best, found.bound};
+    for (const bound::Level& level : found.levels) scores.push_back(found.best - level.loss);
+    std::ranges::transform(scores, static_cast<T*>(values.mutable_data_ptr()), as_bound<T>);
     return std::tuple(
         matrix_of(entries, found.assignments, model.variable_count(), std::identity()), values,
         matrix_of(entries, found.levels, 0, std::mem_fn(&bound::Level::count)),

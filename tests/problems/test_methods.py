@@ -68,7 +68,7 @@ def test_a_small_problem_is_contracted_and_a_wide_one_is_not_even_planned(taken,
 
 
 def test_a_search_that_loses_is_not_tried_again(taken, monkeypatch):
-    monkeypatch.setattr(_method, "_SHARE", 0.001)
+    monkeypatch.setattr(_method, "_SHARE", 0)
     problem = problems.ising(dense_glass(24))
     expected = problem.solve()[0]
     assert taken[0] == "bound"

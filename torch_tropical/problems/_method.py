@@ -30,7 +30,8 @@ _Answer = TypeVar("_Answer")
 
 _SHARE = 0.3  # Of a contraction's time, which the search may spend first.
 _QUICK_SECONDS = 0.015  # No search could save much of that.
-_PLANNING_GAIN = 14  # How much lower than the first path's a score may become.
+_LEAST_SECONDS = 0.02  # Added to a share, since most models that a bound suits need about that.
+_USUAL_GAIN, _MOST_GAIN = 10, 14  # How much lower than the first path's a plan's score is.
 _SECONDS_PER_MOVE = 3e-8
 _LONG_SECONDS = 10  # Of a contraction that is worth a search with any new weights.
 # The time in Python to plan an operand, to run one, and to start a search.
@@ -73,7 +74,7 @@ class History:
     def share(self, goal: Goal) -> float:
         """The work that a search may take before the next step towards contraction."""
         planning, running = self.planning_seconds(), self.running_seconds(goal)
-        gain = 0 if self.planned_terms else _PLANNING_GAIN
+        gain = 0 if self.planned_terms else _MOST_GAIN
         if self.terms > Limits(None, None).terms_on(self.device) * 2**gain:
             return math.inf
         repays = self.searched >= planning and running < self.latest
@@ -83,8 +84,9 @@ class History:
             or planning + running < _QUICK_SECONDS
         ):
             return 0
-        # The first path of a wide network says little about how long its plan will run.
-        return _SHARE * (planning + min(running, planning) if planning else running)
+        if planning:  # The plan of a wide network runs far quicker than its first path.
+            running = max(min(running, planning), running / 2**_USUAL_GAIN)
+        return _LEAST_SECONDS + _SHARE * (planning + running)
 
 
 @cached(lambda _, network, __: network.items)

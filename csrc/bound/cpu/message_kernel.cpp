@@ -42,7 +42,7 @@ class Gather {
   }
 
  private:
-  Vector<Size> lanes_;  // With AVX2 each half of a lane picks a half of a double.
+  [[maybe_unused]] Vector<Size> lanes_;  // With AVX2 each half of a lane picks a half of a double.
   const int* offsets_;
   int first_;
   bool is_near_;
@@ -54,7 +54,8 @@ void compute_rows(const bound::Workspace& space, const bound::Message& message, 
   constexpr int kVectorsAtOnce = 256 / kColumns;
   const int* const offsets = space.offsets;
   for (int start = 0; start < message.columns; start += kVectorsAtOnce * kColumns) {
-    const int vectors = min<Size>(kVectorsAtOnce, ceil_div(message.columns - start, kColumns));
+    const int vectors =
+        min(kVectorsAtOnce, static_cast<int>(ceil_div(message.columns - start, kColumns)));
     // The last vector moves back to overlap its neighbour.
     const auto column_of = [&, last = message.columns - kColumns](int vector)
                                TT_INLINE_LAMBDA { return min(start + vector * kColumns, last); };
