@@ -249,7 +249,7 @@ def test_a_long_run_returns_to_python_and_shows_progress(device, monkeypatch, ca
     operands = net.operands(device=device)
     slow = _executor.Machine(8, 0.0, terms_per_second=1e4, summed_terms_per_second=1e4)
     monkeypatch.setitem(_executor.MACHINES, device, slow)
-    monkeypatch.setattr(_driver, "_SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr(_driver, "SECONDS_BEFORE_PROGRESS", 0)
     plan = net.plan(operands, max_terms=1e9)
     assert_solves(net, plan, operands, expected=swept(net, operands))
     assert capsys.readouterr().err == ""
