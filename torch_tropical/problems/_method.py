@@ -78,11 +78,8 @@ class History:
         if self.terms > Limits(None, None).terms_on(self.device) * 2**gain:
             return math.inf
         repays = self.searched >= planning and running < self.latest
-        if (
-            (self.has_lost and running < _LONG_SECONDS)
-            or repays
-            or planning + running < _QUICK_SECONDS
-        ):
+        has_lost = self.has_lost and running < _LONG_SECONDS
+        if has_lost or repays or planning + running < _QUICK_SECONDS:
             return 0
         if planning:  # The plan of a wide network runs far quicker than its first path.
             running = max(min(running, planning), running / 2**_USUAL_GAIN)

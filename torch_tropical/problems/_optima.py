@@ -15,6 +15,7 @@ from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical._torch.modes import wants_derivatives
 from torch_tropical.network._k_best_task import check_optima
 from torch_tropical.network._operands import Stacks
+from torch_tropical.network._refusals import check_room
 from torch_tropical.network._spectrum import nested
 from torch_tropical.network._stacked_plan import StackedPlan
 from torch_tropical.problems import _precision
@@ -204,7 +205,8 @@ def optima(instance: Instance, limit: int, settings: Settings) -> Any:
     def of_findings(findings: list[Findings]) -> tuple[Any, list[Tensor]]:
         counts = [sum(x.counts) if all(map(is_allowed, x.levels)) else 0 for x in findings]
         check_optima(most := max(counts, default=0), limit, labels)
-        task.search.check_room("all optima", most)
+        if any(len(x.assignments) < n for x, n in zip(findings, counts, strict=True)):
+            check_room("all optima", *task.search.room_for(most))  # They pass int64.
         pairs = zip(findings, counts, strict=True)
         return slice(None), [x.assignments[:count].T.to(none.device) for x, count in pairs]
 

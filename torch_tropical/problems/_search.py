@@ -16,13 +16,7 @@ from torch_tropical.network._plan_record import as_limits
 from torch_tropical.network._refusals import check_room
 from torch_tropical.network._task import STATE_BYTES
 from torch_tropical.problems import _precision
-from torch_tropical.problems._bound import (
-    Allowance,
-    Findings,
-    Goal,
-    Outcome,
-    bounded_search,
-)
+from torch_tropical.problems._bound import Allowance, Findings, Goal, Outcome, bounded_search
 from torch_tropical.problems._instance import Instance
 from torch_tropical.problems._layout import Layout
 from torch_tropical.problems._model import Named, Reading
@@ -73,8 +67,8 @@ class Search:
         self.device = own if settings.device is None else torch.device(settings.device)
 
     def run(self, goal: Goal, allowance: Allowance) -> list[Findings]:
-        if goal.wanted > 1 and not goal.of_levels:
-            self.check_room(f"the {goal.wanted:,} best", goal.wanted)
+        if not goal.of_levels and goal.wanted > 1:
+            check_room(f"the {goal.wanted:,} best", *self.room_for(goal.wanted))
         (stacks, aside), start = self._stacks, time.monotonic()
         entries, rests = self._in_rows(stacks), self._peaks(aside).double().sum(0)
         # Scoring the results passes over the entries as that did, some tens of times.
@@ -89,11 +83,11 @@ class Search:
             raise KeyboardInterrupt if self.reading.batch else Interrupted(self.result(findings))
         return findings
 
-    def check_room(self, subject: str, assignments: int) -> None:
-        """For so many in each column, and the copies that are made of them."""
+    def room_for(self, assignments: int) -> tuple[int, int]:
+        """The bytes of so many in each column, with the copies that are made; and the limit."""
         states = assignments * len(self.instance.model.sizes) * self.reading.columns
         limit = as_limits(self.settings.memory_limit, None).memory_on(torch.device("cpu"))
-        check_room(subject, 4 * STATE_BYTES * states, limit)
+        return 4 * STATE_BYTES * states, limit
 
     def assignments(self, findings: list[Findings], k: int) -> tuple[Tensor, ...]:
         """What `finished` gives for the first k, and then their values in 64 bits, by column."""
@@ -175,10 +169,8 @@ class Search:
         """In the problem's dtype, rounded away from the optimum; and which columns are proved."""
         instance, model = self.instance, self.instance.model
         (stacks, aside), searched = self._true_stacks, self._stacks[0]
-        zero, flags = (
-            nearest(-math.inf, searched[0].dtype),
-            partial(values.new_tensor, dtype=torch.bool),
-        )
+        zero = nearest(-math.inf, searched[0].dtype)
+        flags = partial(values.new_tensor, dtype=torch.bool)
         rest, is_possible = self.layout.choose_isolated(aside)
         is_open = flags([x.bound != zero for x in findings]) & is_possible
         is_proved = flags([x.outcome is Outcome.PROVED or x.bound <= x.best for x in findings])
@@ -227,10 +219,8 @@ def search(instance: Instance, settings: Settings) -> SearchResult:
 
 def bound_beside(instance: Instance, optimum: float) -> float:
     """The bound that `search` gives with that proved value, for a problem without a batch."""
-    own, sign = (
-        Search(instance, instance.split, instance.constant_reading(), Settings()),
-        instance.model.sign,
-    )
+    own = Search(instance, instance.split, instance.constant_reading(), Settings())
+    sign = instance.model.sign
     score = torch.tensor([sign * optimum], dtype=instance.wide_dtype, device="cpu")
     return sign * own.past_rounding(score).item()
 
