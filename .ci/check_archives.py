@@ -23,7 +23,7 @@ def check_wheel(archive: Path) -> None:
     headers = {
         f"include/{path.relative_to('csrc')}"
         for path in Path("csrc").rglob("*")
-        if path.suffix in (".h", ".cuh") and not {"torch", "planner"} & set(path.parts)
+        if path.suffix in (".h", ".cuh") and not {"torch", "planner", "bound"} & set(path.parts)
     }
     built = {"build.json", "_cpu.abi3.so", *(["_cuda.abi3.so"] if has_cuda else [])}
     metadata = "METADATA", "RECORD", "WHEEL", "entry_points.txt", "top_level.txt"
