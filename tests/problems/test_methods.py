@@ -1,6 +1,5 @@
 """The choice between contraction and the bound, their limits, and what a search reports."""
 
-import _thread
 import json
 import math
 import pickle
@@ -42,10 +41,11 @@ def energy_of(couplings, spins):
 
 
 @pytest.fixture
-def taken(monkeypatch):
+def taken(monkeypatch, set_threads):
     """The methods that have been started, in order."""
     methods, search, plan = [], _search.bounded_search, _instance.stacked_plan
     _method.history_of.cache_clear()
+    set_threads(2)  # More would plan these before a search could pay.
     monkeypatch.setattr(_search, "bounded_search", lambda *x: methods.append("bound") or search(*x))
     monkeypatch.setattr(
         _instance, "stacked_plan", lambda *x: methods.append("contract") or plan(*x)
@@ -252,7 +252,7 @@ def test_the_bar_shows_progress_and_ctrl_c_prints_the_best_so_far(solve, monkeyp
     def interrupting(*arguments):
         looks.append(threading.active_count())
         if len(looks) == 5:
-            _thread.interrupt_main()
+            raise KeyboardInterrupt  # A signal would be ignored in a background job.
         return wait(*arguments)
 
     monkeypatch.setattr(_bound, "wait", interrupting)
