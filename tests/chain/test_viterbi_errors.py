@@ -55,9 +55,9 @@ def test_errors_name_the_argument(function, name, value, message):
         ("lengths", [None, 2], TypeError, "must hold integers"),
         ("lengths", np.array([1.5, 2]), RuntimeError, "integer dtype"),
         ("lengths", np.array(["1", "2"]), TypeError, "must hold integers"),
-        ("lengths", np.array([0, 4]), ValueError, "0, but must be from 1 to the time, 4"),
+        ("lengths", np.array([0, 4]), ValueError, "0, but must be from 1 to the padded length, 4"),
         ("lengths", [1.5, 2], RuntimeError, "integer dtype"),
-        ("lengths", [0, 4], ValueError, "0, but must be from 1 to the time, 4"),
+        ("lengths", [0, 4], ValueError, "0, but must be from 1 to the padded length, 4"),
         ("lengths", torch.tensor([1, 5]), ValueError, "holds 5"),
     ],
 )

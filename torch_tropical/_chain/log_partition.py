@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tropical._chain.sequences import Lengths, checked_sequences
+from torch_tropical._chain.sequences import checked_sequences
 from torch_tropical._dtypes import widened
+from torch_tropical._lengths import Lengths
 from torch_tropical._matmul.vmap import expanded, stacked
 from torch_tropical._torch import library, modes
 from torch_tropical._torch.autocast import entrywise, without_repeats

@@ -1,20 +1,13 @@
 """Checks the arguments that describe a batch of sequences, and puts them in the operators' form."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from torch_tropical._arguments import check_alike, check_dense, check_dtype, wrong_type
+from torch_tropical._arguments import check_alike, check_dense, check_dtype
 from torch_tropical._dtypes import FLOATS
+from torch_tropical._lengths import Lengths, checked_lengths
 from torch_tropical._torch.autocast import autocast
-from torch_tropical._torch.modes import can_read
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-Lengths: TypeAlias = "Tensor | Sequence[int] | NDArray[Any] | None"
 
 
 class Sequences(NamedTuple):
@@ -62,42 +55,6 @@ def _checked_transitions(transitions: Tensor, emissions: Tensor) -> Tensor:
     return _checked_scores(transitions, "transitions", emissions, (batch, time - 1, states, states))
 
 
-def _check_range(lengths: Iterable[int], time: int) -> None:
-    for length in lengths:
-        if not 1 <= length <= time:
-            raise ValueError(f"lengths holds {length}, but must be from 1 to the time, {time}")
-
-
-def _as_tensor(lengths: Any) -> Tensor:
-    is_array = hasattr(lengths, "ndim") and hasattr(lengths, "copy")
-    if not is_array and not isinstance(lengths, list | tuple | range):
-        raise wrong_type("lengths", lengths, "a tensor, a list or a NumPy array")
-    try:
-        if is_array:  # A copy has no negative stride, and can be written to.
-            return torch.as_tensor(lengths.copy(), device="cpu")
-        return torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise TypeError(f"lengths must hold integers that fit int64, but: {error}") from None
-
-
-def _checked_lengths(given: Any, emissions: Tensor) -> Tensor:
-    batch, time, _ = emissions.shape
-    listed = given if isinstance(given, list | tuple | range) else ()
-    lengths = given if isinstance(given, Tensor) else _as_tensor(given)
-    check_dense("lengths", lengths)
-    if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
-        raise RuntimeError(f"lengths is {lengths.dtype}, but must have an integer dtype")
-    if lengths.shape != (batch,):
-        raise RuntimeError(f"lengths has shape {list(lengths.shape)}, but must have {[batch]}")
-    if not can_read(lengths, emissions.device) or batch == 0:
-        _check_range(listed, time)
-        return lengths.to(emissions.device, torch.int64)
-    # A copy is never pinned, so the caller's later edits cannot race with its transfer.
-    on_host = lengths.to("cpu", torch.int64, copy=True)
-    _check_range(map(int, on_host.aminmax()), time)
-    return on_host.to(emissions.device, non_blocking=True)
-
-
 def checked_sequences(
     emissions: Tensor,
     transitions: Tensor,
@@ -112,5 +69,7 @@ def checked_sequences(
         _checked_transitions(transitions, emissions),
         None if initial is None else _checked_scores(initial, "initial", emissions, ends),
         None if final is None else _checked_scores(final, "final", emissions, ends),
-        None if lengths is None else _checked_lengths(lengths, emissions),
+        None
+        if lengths is None
+        else checked_lengths("lengths", lengths, *emissions.shape[:2], emissions.device),
     )

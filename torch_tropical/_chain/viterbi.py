@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._chain.sequences import Lengths, checked_sequences
+from torch_tropical._chain.sequences import checked_sequences
+from torch_tropical._lengths import Lengths
 from torch_tropical._matmul.vmap import stacked
 from torch_tropical._torch import modes
 from torch_tropical._torch.autocast import without_repeats
