@@ -11,7 +11,7 @@ PYTHON_LAYERS = [
     ["_dtypes"],
     ["_torch"],
     ["_arguments", "_build_info"],
-    ["_semiring"],
+    ["_lengths", "_semiring"],
     ["_matmul"],
     ["_chain", "_paths", "network", "nn"],
     ["problems"],
