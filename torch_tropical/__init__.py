@@ -2,8 +2,10 @@
 
 from torch_tropical import nn, problems
 from torch_tropical._build_info import BuildInfo, build_info
-from torch_tropical._chain.log_partition import log_partition
-from torch_tropical._chain.viterbi import ScoresAndPaths, viterbi
+from torch_tropical._chain.alignment import LabelsAndScores, forced_align, monotonic_align
+from torch_tropical._chain.sums import log_partition, marginals, sample_paths
+from torch_tropical._chain.transitions import Banded
+from torch_tropical._chain.viterbi import ScoresAndPaths, path_score, viterbi
 from torch_tropical._matmul.product import ValuesAndIndices, addmm, matmul, matmul_with_indices
 from torch_tropical._matmul.reduce import reduce
 from torch_tropical._paths.closure import ShortestPaths, closure, shortest_paths
@@ -21,13 +23,16 @@ from torch_tropical.network import (
 
 # isort: split
 # These register with PyTorch's dispatcher.
+from torch_tropical._chain import stored as _stored  # noqa: F401
 from torch_tropical._matmul import vmap as _vmap  # noqa: F401
 from torch_tropical._semiring.jit import kernels as _kernels  # noqa: F401
 from torch_tropical._torch import dtensor as _dtensor  # noqa: F401
 
 __version__ = "0.2.0"
 __all__ = [
+    "Banded",
     "BuildInfo",
+    "LabelsAndScores",
     "Plan",
     "ScoresAndPaths",
     "Semiring",
@@ -42,13 +47,18 @@ __all__ = [
     "closure",
     "define_semiring",
     "einsum",
+    "forced_align",
     "log_partition",
+    "marginals",
     "matmul",
     "matmul_with_indices",
+    "monotonic_align",
     "nn",
+    "path_score",
     "plan",
     "problems",
     "reduce",
+    "sample_paths",
     "shortest_paths",
     "viterbi",
 ]

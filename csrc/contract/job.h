@@ -14,12 +14,7 @@ using Dimension = StridedAxis<kAllArrays>;
 using Dimensions = std::vector<Dimension>;
 
 // All but the first are in the log semiring. log_reductions.h describes them.
-enum class JobKind : unsigned char {
-  kReduce,
-  kOntoOutputs,
-  kOntoOperand,
-  kLower,  // Writes the maxima of `a` to the result, and lowers `a` by those that are finite.
-};
+enum class JobKind : unsigned char { kReduce, kOntoOutputs, kOntoOperand };
 
 // No size is zero. Where there are no weights, kX and kY have the strides of kA and kB.
 struct Job {
@@ -31,7 +26,6 @@ struct Job {
   const void* a;
   const void* b;
   const void* c;
-  bool c_multiplies;
   void* normalizers;
   const void* x;
   const void* y;

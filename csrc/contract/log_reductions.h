@@ -43,15 +43,12 @@ template <class S>
 struct Outputs {
   Floats<S> values;
   Normalizer<S>* normalizers;  // May be null.
-  Floats<S> c;                 // May be null, or the very memory of the values.
-  bool c_multiplies;           // Otherwise it is one more term.
+  Floats<S> c;                 // One more term. May be null, or the very memory of the values.
 
   TT_INLINE void store(const auto& at, LogSum<S> sum) const {
-    const bool has_c = c.data != nullptr;
-    const S entry = has_c ? c[at[kC]] : 0;
-    if (has_c && !c_multiplies) sum.add({entry, 0});
+    if (c.data != nullptr) sum.add({c[at[kC]], 0});
     if (normalizers != nullptr) normalizers[at[kOutput]] = sum.normalizer();
-    values.store(at[kOutput], sum.normalizer().value() + (c_multiplies ? entry : 0));
+    values.store(at[kOutput], sum.normalizer().value());
   }
 };
 
@@ -220,19 +217,6 @@ struct LineMaxima : ReductionDefaults {
     shifts[at[kShiftOfA]] = most;
     if (cleared.any != nullptr && at[kShiftOfA] == 0) cleared.set_any(0);
   }
-};
-
-// Lowers each entry by its line's shift, if that is finite.
-template <class S>
-struct Lowering {
-  S* a;
-  const S* shifts;
-
-  TT_INLINE S read(const auto& at) const {
-    const S shift = shifts[at[kShiftOfA]];
-    return a[at[kA]] - (is_finite(shift) ? shift : 0);
-  }
-  TT_INLINE void write(const auto& at, S entry) const { a[at[kA]] = entry; }
 };
 
 template <class S>

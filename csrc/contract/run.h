@@ -54,18 +54,13 @@ void run_in_log(const Job& job, Kernels& kernels) {
                                     floats(job.result),
                                     job.accumulates};
   if (job.kind == JobKind::kReduce) {
-    const Outputs<S> outputs{
-        {job.result, job.dtype}, normalizers, {floats(job.c), job.dtype}, job.c_multiplies};
+    const Outputs<S> outputs{{job.result, job.dtype}, normalizers, {floats(job.c), job.dtype}};
     factor_or_reduce<S>(LogReduction<S>{{{}, {}, a, weights.b}, outputs}, job, kOntoOutputRoles,
                         kernels);
   } else if (job.kind == JobKind::kOntoOutputs) {
     factor_or_reduce<S>(OntoOutputs<S>{weights}, job, kOntoOutputRoles, kernels);
-  } else if (job.kind == JobKind::kOntoOperand) {
-    factor_or_reduce<S>(OntoOperand<S>{weights}, job, kOntoOperandRoles, kernels);
   } else {
-    kernels.reduce_strided(LineMaxima<S>{{}, a, weights.result, {}},
-                           Layout(job.dimensions, kShiftRoles));
-    kernels.copy(Lowering<S>{a, weights.result}, having(job.dimensions, kA), kA, kA);
+    factor_or_reduce<S>(OntoOperand<S>{weights}, job, kOntoOperandRoles, kernels);
   }
 }
 

@@ -1,296 +1,243 @@
-// The operators on sequences, for any backend: Viterbi decoding, and the forward algorithm.
+// The operators on sequences, for any backend. All begin with the members of SequenceTensors.
 #pragma once
 
-#include <algorithm>
-#include <optional>
 #include <tuple>
 
-#include "chain/sequences.h"
-#include "torch/checks.h"
+#include "chain/run.h"
+#include "torch/sequences.h"
+#include "torch/setting.h"
 
 namespace tropical::ops {
 
-// torch_tropical/_chain brings a user's arguments into this form. A size may be 1 wherever
-// emissions fixes it, and the number of families divides the batch.
-struct SequenceTensors {
-  Tensor emissions;        // batch x time x states
-  Tensor transitions;      // families x (time - 1) x states x states
-  OptionalTensor initial;  // batch x states
-  OptionalTensor final;    // batch x states
-  OptionalTensor lengths;  // batch, int64
-};
+#define TT_SEQUENCE_PARAMETERS                                                       \
+  const Tensor &emissions, const Tensor &transitions, const OptionalTensor &initial, \
+      const OptionalTensor &final, const OptionalTensor &lengths,                    \
+      std::optional<int64_t> first_offset, const OptionalTensor &arcs
+#define TT_SEQUENCE_TENSORS \
+  SequenceTensors { emissions, transitions, initial, final, lengths, first_offset, arcs }
 
-inline void check_tensor(const Tensor& tensor, const char* name, int64_t rank) {
-  check_readable(tensor, name);
-  TT_CHECK(tensor.dim() == rank, name, " has shape ", shape_of(tensor), ", but must have ", rank,
-           " dimensions");
+// A table is the chains' way of factoring a sum, and blocks of time are their split.
+inline chain::Overrides chain_overrides(const Setting& sums, const Setting& split) {
+  chain::Overrides overrides{.time_blocks = split.forced<When>()};
+  if (const auto method = sums.forced<contract::Method>()) {
+    overrides.table = method == contract::Method::kStrided ? When::kNever : When::kAlways;
+  }
+  return overrides;
 }
 
-inline void check_fits(const Tensor& tensor, const char* name, const Tensor& emissions,
-                       ScalarType dtype, const std::vector<int64_t>& shape) {
-  check_tensor(tensor, name, static_cast<int64_t>(shape.size()));
-  TT_CHECK(tensor.device() == emissions.device(), name, " is on ", device_of(tensor),
-           ", but must be on the device of emissions, ", device_of(emissions));
-  TT_CHECK(tensor.scalar_type() == dtype, name, " is ", name_of(tensor.scalar_type()),
-           ", but must be ", name_of(dtype));
-  TT_CHECK(std::ranges::equal(tensor.sizes(), shape, broadcasts_to), name, " has shape ",
-           shape_of(tensor), ", but must broadcast to [", joined(shape), "]");
-}
-
-inline StateScores as_end_scores(const OptionalTensor& tensor, const char* name,
-                                 const Tensor& emissions) {
-  if (!tensor) return {};
-  check_fits(*tensor, name, emissions, emissions.scalar_type(),
-             {emissions.size(0), emissions.size(2)});
-  return {tensor->const_data_ptr(), stride_from_end(*tensor, 1), 0, stride_from_end(*tensor, 0)};
-}
-
-inline Transitions as_transitions(const Tensor& tensor, const Tensor& emissions) {
-  check_tensor(tensor, "transitions", 4);
-  const int64_t batch = emissions.size(0);
-  const int64_t families = tensor.size(0);
-  const bool divides = families > 0 && batch % families == 0;
-  check_fits(
-      tensor, "transitions", emissions, emissions.scalar_type(),
-      {divides ? families : batch, emissions.size(1) - 1, emissions.size(2), emissions.size(2)});
-  const Size family_stride = stride_from_end(tensor, 3);
-  return {.data = tensor.const_data_ptr(),
-          .sharers = divides && family_stride != 0 ? batch / families : batch,
-          .family_stride = family_stride,
-          .step_stride = stride_from_end(tensor, 2),
-          .from_stride = stride_from_end(tensor, 1),
-          .to_stride = stride_from_end(tensor, 0)};
-}
-
-inline Sequences as_sequences(const SequenceTensors& tensors) {
-  const auto& [emissions, transitions, initial, final, lengths] = tensors;
-  check_tensor(emissions, "emissions", 3);
-  TT_CHECK(emissions.size(1) > 0 && emissions.size(2) > 0, "emissions has shape ",
-           shape_of(emissions), ", but needs at least one step and one state");
-  const std::optional<Dtype> dtype = dtype_of(emissions);
-  TT_CHECK(dtype && is_float(*dtype), "emissions is ", name_of(emissions.scalar_type()),
-           ", but the accepted dtypes are float16, bfloat16, float32, float64");
-  if (lengths) check_fits(*lengths, "lengths", emissions, ScalarType::Long, {emissions.size(0)});
-  return {.dtype = *dtype,
-          .count = emissions.size(0),
-          .steps = emissions.size(1),
-          .states = emissions.size(2),
-          .emissions = {emissions.const_data_ptr(), stride_from_end(emissions, 2),
-                        stride_from_end(emissions, 1), stride_from_end(emissions, 0)},
-          .transitions = as_transitions(transitions, emissions),
-          .initial = as_end_scores(initial, "initial", emissions),
-          .final = as_end_scores(final, "final", emissions),
-          .lengths = lengths ? static_cast<const Size*>(lengths->const_data_ptr()) : nullptr,
-          .length_stride = lengths ? stride_from_end(*lengths, 0) : 0};
+template <class T>
+T* entries_of(const Tensor& result) {
+  return static_cast<T*>(result.mutable_data_ptr());
 }
 
 template <class Backend>
-std::tuple<Tensor, Tensor> viterbi(const Tensor& emissions, const Tensor& transitions,
-                                   const OptionalTensor& initial, const OptionalTensor& final,
-                                   const OptionalTensor& lengths) {
-  const SequenceTensors tensors{emissions, transitions, initial, final, lengths};
-  const Sequences sequences = as_sequences(tensors);
-  const Tensor scores = allocate(emissions, {sequences.count}, emissions.scalar_type());
-  const Tensor paths = allocate(emissions, {sequences.count, sequences.steps}, ScalarType::Long);
-  if (sequences.count > 0) {
-    Backend(emissions, "emissions is")
-        .decode(
-            {sequences, scores.mutable_data_ptr(), static_cast<Size*>(paths.mutable_data_ptr())},
-            tensors);
-  }
+void run_on_sequences(const Tensor& emissions, const chain::Task& task) {
+  Backend(emissions, "emissions is").run_chain(task);
+}
+
+// Returns scores (batch, k) and paths (batch, k, time). See chain::Decoding for the labels.
+template <class Backend>
+std::tuple<Tensor, Tensor> decode(TT_SEQUENCE_PARAMETERS, const OptionalTensor& labels, int64_t k) {
+  TT_CHECK(!labels || labels->dim() == 2, "labels must have 2 dimensions");
+  CheckedSequences all(TT_SEQUENCE_TENSORS, labels ? std::optional(labels->size(1)) : std::nullopt);
+  TT_CHECK(k >= 1, "k is ", k, ", but must be 1 or more");
+  const Size* const own_labels =
+      labels ? all.contiguous<Size>(*labels, "labels", {all.count(), all.states()}) : nullptr;
+  const Tensor scores = all.allocate({all.count(), k}, emissions.scalar_type());
+  const Tensor paths = all.allocate({all.count(), k, all.steps()}, ScalarType::Long);
+  if (all.count() == 0) return {scores, paths};
+  const chain::Decoding problem{all.plain(),
+                                k,
+                                all.dtype(),
+                                scores.mutable_data_ptr(),
+                                entries_of<Size>(paths),
+                                own_labels,
+                                emissions.size(2)};
+  TT_CHECK(!labels || (k == 1 && is_monotonic(problem.transitions)),
+           "labels need k = 1, and a band of the offsets 0 to 1 or 2 that is constant in time");
+  run_on_sequences<Backend>(emissions, problem);
   return {scores, paths};
 }
 
-// The forward algorithm takes a log product for each step in time.
-// `emissions` is (*batch, time, states) and `initial` (*batch, states). `transitions` is
-// (*batch, time - 1, states, states), where any but the last two sizes may be 1. All are float32
-// or float64. The alphas and their normalizers have time first.
-
-// The dimension of time, counted from the last.
-constexpr size_t kInEmissions = 1;
-constexpr size_t kInTransitions = 2;
-
-inline void* at_step(const Tensor& tensor, Size step, size_t time_back) {
-  const Size offset = step * stride_from_end(tensor, time_back);
-  return static_cast<char*>(data_of(tensor)) + offset * static_cast<Size>(tensor.element_size());
-}
-
-// Of a tensor with time first. Null if it is empty.
-inline void* at_step(const Tensor& tensor, Size step) {
-  return tensor.numel() == 0 ? nullptr : at_step(tensor, step, tensor.dim() - 1);
-}
-
-// Checks both tensors, and returns (time, *batch, states).
-inline std::vector<int64_t> alphas_shape(const Tensor& initial, const Tensor& emissions) {
-  check_readable(emissions, "emissions");
-  TT_CHECK(emissions.dim() >= 2, "emissions lacks a dimension for time or for the states");
-  std::vector<int64_t> shape(emissions.sizes().begin(), emissions.sizes().end());
-  std::rotate(shape.begin(), shape.end() - 2, shape.end() - 1);
-  check_widened(initial, "initial", emissions, {shape.data() + 1, shape.size() - 1});
-  return shape;
-}
-
-// Describes a step as a product of the alphas before it and its transitions.
-class Chain {
- public:
-  Chain(const Tensor& alphas, const Tensor& transitions)
-      : alphas_(alphas), transitions_(transitions) {
-    check_readable(transitions, "transitions");
-    TT_CHECK(alphas.dim() >= 2 && alphas.scalar_type() == widened_dtype(alphas),
-             "a chain needs time and states, in float32 or float64");
-    std::vector<int64_t> shape(alphas.sizes().begin() + 1, alphas.sizes().end());
-    shape.insert(shape.end() - 1, {steps() - 1, shape.back()});
-    for (size_t back = kInTransitions; back < shape.size(); ++back) {
-      if (size_from_end(transitions.sizes(), back) == 1) shape[shape.size() - 1 - back] = 1;
-    }
-    check_widened(transitions, "transitions", alphas, shape);
-  }
-
-  Size steps() const { return alphas_.size(0); }
-
-  // Computes the alphas of step 0.
-  contract::Job start(const Tensor& initial, const Tensor& emissions,
-                      const Tensor& normalizers) const {
-    contract::Job job = forward_step(0, emissions, normalizers);
-    job.dimensions.pop_back();
-    for (size_t back = 0; back < job.dimensions.size(); ++back) {
-      contract::AllOffsets& stride = job.dimensions[back].stride;
-      stride.of[kA] = stride.of[kX] = stride_from_end(initial, back);
-    }
-    job.a = initial.const_data_ptr();
-    job.b = nullptr;
-    return job;
-  }
-
-  contract::Job forward_step(Size step, const Tensor& emissions, const Tensor& normalizers) const {
-    contract::Job job = product(step, &emissions, transitions_);
-    job.normalizers = at_step(normalizers, step);
-    return job;
-  }
-
-  // Subtracts from a step's alphas their maximum, which goes to `shifts`.
-  contract::Job lower(Size step, const Tensor& shifts) const {
-    const Size states = size_from_end(alphas_.sizes(), 0);
-    contract::Dimensions dimensions{{states, {}}, {shifts.numel() / steps(), {}}};
-    dimensions[0].stride.of[kA] = dimensions[1].stride.of[kShiftOfA] = 1;
-    dimensions[1].stride.of[kA] = states;
-    return {.kind = contract::JobKind::kLower,
-            .dtype = check_dtype(alphas_, kLog),
-            .dimensions = dimensions,
-            .a = at_step(alphas_, step),
-            .result = at_step(shifts, step)};
-  }
-
-  // Adds to the adjoints of the step before.
-  contract::Job backward_step(Size step, const Tensor& normalizers, const Tensor& adjoints) const {
-    contract::Job job = product(step, nullptr, transitions_);
-    job.kind = contract::JobKind::kOntoOperand;
-    job.normalizers = at_step(normalizers, step);
-    job.z = at_step(adjoints, step);
-    job.result = at_step(adjoints, step - 1);
-    job.accumulates = true;
-    return job;
-  }
-
-  contract::Job onto_transitions(const Tensor& normalizers, const Tensor& adjoints,
-                                 const Tensor& gradient) const {
-    contract::Job job = backward_step(1, normalizers, adjoints);
-    job.dimensions = product(1, nullptr, gradient).dimensions;
-    contract::AllOffsets time{};
-    time.of[kA] = time.of[kX] = time.of[kOutput] = alphas_.stride(0);
-    time.of[kB] = stride_from_end(transitions_, kInTransitions);
-    time.of[kY] = stride_from_end(gradient, kInTransitions);
-    job.dimensions.push_back({steps() - 1, time});
-    job.result = gradient.mutable_data_ptr();
-    job.accumulates = false;
-    return job.mirrored();
-  }
-
- private:
-  // The dimensions are the state reached, the batch from the innermost, and last the state left.
-  contract::Job product(Size step, const Tensor* emissions, const Tensor& y) const {
-    contract::Job job{.dtype = check_dtype(alphas_, kLog),
-                      .a = at_step(alphas_, max<Size>(step - 1, 0)),
-                      .b = at_step(transitions_, max<Size>(step - 1, 0), kInTransitions),
-                      .c = emissions == nullptr ? nullptr : at_step(*emissions, step, kInEmissions),
-                      .c_multiplies = true,
-                      .result = at_step(alphas_, step)};
-    const auto add = [&](size_t in_alphas, size_t in_transitions) -> contract::AllOffsets& {
-      contract::AllOffsets stride{};
-      stride.of[kB] = stride_from_end(transitions_, in_transitions);
-      stride.of[kY] = stride_from_end(y, in_transitions);
-      const contract::Dimension dimension{size_from_end(alphas_.sizes(), in_alphas), stride};
-      return job.dimensions.emplace_back(dimension).stride;
-    };
-    for (size_t back = 0; back + 1 < alphas_.sizes().size(); ++back) {
-      const bool is_batch = back > 0;
-      contract::AllOffsets& stride = add(back, is_batch ? back + kInTransitions : 0);
-      stride.of[kOutput] = stride_from_end(alphas_, back);
-      if (is_batch) stride.of[kA] = stride.of[kX] = stride[kOutput];
-      if (emissions != nullptr) {
-        stride.of[kC] = stride_from_end(*emissions, is_batch ? back + kInEmissions : 0);
-      }
-    }
-    contract::AllOffsets& left = add(0, 1);
-    left.of[kA] = left.of[kX] = 1;
-    return job;
-  }
-
-  const Tensor& alphas_;
-  const Tensor& transitions_;
-};
-
-// Returns the alphas, the shifts and the normalizers. Alphas are lowered every few steps, or their
-// rounding would grow with the length: the true ones are higher by the finite shifts so far.
+// Takes paths (batch, paths, time). Returns the results of chain::PathScoring, in their order.
 template <class Backend>
-std::tuple<Tensor, Tensor, Tensor> log_chain(const Tensor& initial, const Tensor& emissions,
-                                             const Tensor& transitions, bool with_normalizers) {
-  constexpr Size kStepsBetweenShifts = 8;
-  std::vector<int64_t> shape = alphas_shape(initial, emissions);
-  const ScalarType dtype = emissions.scalar_type();
-  const Tensor alphas = allocate(emissions, shape, dtype);
-  Tensor shifts = allocate(emissions, {shape.data(), shape.size() - 1}, dtype);
-  shape.push_back(with_normalizers ? kNormalizerSize : 0);
-  const Tensor normalizers = allocate(emissions, shape, dtype);
-  const Chain chain(alphas, transitions);
-  torch::stable::zero_(shifts);
-  if (alphas.numel() == 0) return {alphas, shifts, normalizers};
-
-  Backend backend(emissions);
-  backend.run(chain.start(initial, emissions, normalizers));
-  for (Size step = 1; step < chain.steps(); ++step) {
-    if (step % kStepsBetweenShifts == 1) backend.run(chain.lower(step - 1, shifts));
-    backend.run(chain.forward_step(step, emissions, normalizers));
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> score_paths(TT_SEQUENCE_PARAMETERS,
+                                                                       const Tensor& paths) {
+  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  const int64_t each = paths.dim() == 3 ? paths.size(1) : 1;
+  const Size* const own = all.contiguous<Size>(paths, "paths", {all.count(), each, all.steps()});
+  const Tensor scores = all.allocate({all.count(), each});
+  const Tensor last_states = all.allocate(scores.sizes(), ScalarType::Long);
+  const Tensor states = all.allocate(paths.sizes(), ScalarType::Long);
+  const Tensor takes_state = all.allocate(paths.sizes(), ScalarType::Bool);
+  const Tensor entries = all.allocate(paths.sizes(), ScalarType::Long);
+  const Tensor takes_entry = all.allocate(paths.sizes(), ScalarType::Bool);
+  if (scores.numel() > 0) {
+    run_on_sequences<Backend>(
+        emissions, chain::PathScoring{all.plain(), all.numbering(), each, own,
+                                      entries_of<double>(scores), entries_of<Size>(last_states),
+                                      entries_of<Size>(states), entries_of<bool>(takes_state),
+                                      entries_of<Size>(entries), entries_of<bool>(takes_entry)});
   }
-  return {alphas, shifts, normalizers};
+  return {scores, last_states, states, takes_state, entries, takes_entry};
 }
 
-// Takes the gradient of the alphas. Returns those of the emissions, with time first, and of the
-// transitions.
+// Returns the totals (batch) and the endings (batch, states) of chain::Partition, and its Trellis:
+// alphas (time, batch, states), normalizers (time, batch, states, 3) and shifts (time, batch). All
+// are float64. Without `with_weights` there are no normalizers, and padded steps are left unset.
 template <class Backend>
-std::tuple<Tensor, Tensor> log_chain_backward(const Tensor& grad, const Tensor& alphas,
-                                              const Tensor& normalizers, const Tensor& transitions,
-                                              bool want_transitions) {
-  check_readable(alphas, "alphas");
-  std::vector<int64_t> shape(alphas.sizes().begin(), alphas.sizes().end());
-  check_widened(grad, "grad", alphas, shape);
-  Tensor adjoints = allocate(alphas, shape, alphas.scalar_type());
-  shape.push_back(kNormalizerSize);
-  check_widened(normalizers, "normalizers", alphas, shape);
-  const Tensor dense_alphas = torch::stable::contiguous(alphas);
-  const Tensor dense_normalizers = torch::stable::contiguous(normalizers);
-  const Chain chain(dense_alphas, transitions);
-  torch::stable::copy_(adjoints, grad);
-  Tensor gradient = want_transitions ? allocate(alphas, transitions.sizes(), alphas.scalar_type())
-                                     : allocate(alphas, {0}, alphas.scalar_type());
-  if (alphas.numel() == 0 || chain.steps() == 1) return {adjoints, torch::stable::zero_(gradient)};
-
-  Backend backend(alphas);
-  for (Size step = chain.steps(); --step > 0;) {
-    backend.run(chain.backward_step(step, dense_normalizers, adjoints));
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> forward_algorithm(TT_SEQUENCE_PARAMETERS,
+                                                                     bool with_weights) {
+  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  const int64_t kept = with_weights ? all.steps() : 0;
+  const Tensor totals = all.allocate({all.count()});
+  const Tensor endings = all.allocate({all.count(), all.states()});
+  const Tensor alphas = all.allocate({all.steps(), all.count(), all.states()});
+  const Tensor normalizers = all.allocate({kept, all.count(), all.states(), kNormalizerSize});
+  const Tensor shifts = all.allocate({all.steps(), all.count()});
+  if (all.count() > 0) {
+    const chain::Trellis trellis{entries_of<double>(alphas),
+                                 with_weights ? entries_of<double>(normalizers) : nullptr,
+                                 entries_of<double>(shifts)};
+    const chain::Forward forward{{.sequences = all.plain(), .values = trellis.alphas}, trellis};
+    run_on_sequences<Backend>(emissions, chain::Partition{forward, entries_of<double>(totals),
+                                                          entries_of<double>(endings)});
   }
-  if (want_transitions) backend.run(chain.onto_transitions(dense_normalizers, adjoints, gradient));
-  return {adjoints, gradient};
+  if (with_weights) return {totals, endings, alphas, normalizers, shifts};
+  return {totals, endings, all.allocate({0, all.count(), all.states()}), normalizers,
+          all.allocate({0, all.count()})};
+}
+
+// The operators below take the trellis next. Of the emissions they read only the shape.
+#define TT_TRELLIS_PARAMETERS const Tensor &alphas, const Tensor &normalizers, const Tensor &shifts
+
+inline double* of_each_state(CheckedSequences& all, const OptionalTensor& tensor,
+                             const char* name) {
+  if (!tensor) return nullptr;
+  return all.contiguous<double>(*tensor, name, {all.steps(), all.count(), all.states()});
+}
+
+inline chain::Trellis as_trellis(CheckedSequences& all, TT_TRELLIS_PARAMETERS) {
+  return {of_each_state(all, alphas, "alphas"),
+          all.contiguous<double>(normalizers, "normalizers",
+                                 {all.steps(), all.count(), all.states(), kNormalizerSize}),
+          all.contiguous<double>(shifts, "shifts", {all.steps(), all.count()})};
+}
+
+// See chain::Propagation. Only a backward one takes `last_sources`.
+template <class Backend>
+Tensor propagate(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTensor& sources,
+                 const OptionalTensor& last_sources, bool backward) {
+  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  const chain::Trellis trellis = as_trellis(all, alphas, normalizers, shifts);
+  TT_CHECK(backward || !last_sources, "only a backward propagation takes last_sources");
+  const double* const own = of_each_state(all, sources, "sources");
+  const double* const last = last_sources ? all.contiguous<double>(*last_sources, "last_sources",
+                                                                   {all.count(), all.states()})
+                                          : nullptr;
+  const Tensor result = all.allocate(alphas.sizes());
+  const auto run = [&]<int Direction>() {
+    run_on_sequences<Backend>(
+        emissions,
+        chain::Propagation<Direction>{
+            {.sequences = all.plain(), .values = entries_of<double>(result)}, trellis, own, last});
+  };
+  if (all.count() > 0) backward ? run.template operator()<-1>() : run.template operator()<1>();
+  return result;
+}
+
+// chain::ArcSums for dense transitions, whose steps are log products of the alphas before them.
+inline contract::Job as_job(const chain::ArcSums& sums, const Tensor& transitions,
+                            const chain::Transitions& numbering) {
+  const chain::Sequences& all = sums.sequences;
+  const chain::Transitions& given = all.transitions;
+  contract::Dimensions dimensions;
+  const auto add = [&](Size size, Size in_sources, Size in_targets, Size in_scores, Size in_arcs) {
+    contract::AllOffsets stride{};
+    stride.of[kA] = stride.of[kX] = in_sources;
+    stride.of[kOutput] = in_targets;
+    stride.of[kB] = in_scores;
+    stride.of[kY] = in_arcs;
+    dimensions.push_back({size, stride});
+  };
+  const Size family = numbering.sharers * all.states;
+  add(all.states, 0, 1, given.to_stride, numbering.to_stride);
+  add(numbering.sharers, all.states, all.states, 0, 0);
+  add(all.count / numbering.sharers, family, family, given.family_stride, numbering.family_stride);
+  add(all.steps - 1, all.row(0, 1), all.row(0, 1), given.step_stride, numbering.step_stride);
+  add(all.states, 1, 0, given.from_stride, numbering.from_stride);
+
+  const Size second_step = all.row(0, 1);
+  const bool onto_targets = sums.onto == chain::Onto::kTargets;
+  const contract::Job job{
+      .kind = onto_targets ? contract::JobKind::kOntoOutputs : contract::JobKind::kOntoOperand,
+      .dtype = Dtype::kFloat64,
+      .dimensions = dimensions,
+      .a = sums.trellis.alphas,
+      .b = transitions.const_data_ptr(),
+      .normalizers = sums.trellis.normalizers + second_step * kNormalizerSize,
+      .x = sums.of_sources,
+      .y = sums.of_arcs,
+      .z = sums.of_targets == nullptr ? nullptr : sums.of_targets + second_step,
+      .result = sums.result + (onto_targets ? second_step : 0)};
+  return sums.onto == chain::Onto::kArcs ? job.mirrored() : job;
+}
+
+// See chain::ArcSums. `of_arcs` has the shape of the transitions, in which no size of states may
+// be 1. The factor that is summed onto must be absent.
+template <class Backend>
+Tensor sum_arcs(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTensor& of_sources,
+                const OptionalTensor& of_arcs, const OptionalTensor& of_targets, int64_t onto) {
+  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  const std::array factors{&of_sources, &of_arcs, &of_targets};
+  TT_CHECK(onto >= 0 && onto < 3 && !*factors.at(onto), "onto must name an absent factor");
+  const bool is_dense = !first_offset && !arcs;
+  TT_CHECK(arcs || (transitions.size(3) == all.states() &&
+                    (!is_dense || transitions.size(2) == all.states())),
+           "transitions has shape ", shape_of(transitions), ", but must not broadcast its states");
+  const std::vector<int64_t> shape(transitions.sizes().begin(), transitions.sizes().end());
+  const bool onto_arcs = static_cast<chain::Onto>(onto) == chain::Onto::kArcs;
+  chain::ArcSums sums{
+      .trellis = as_trellis(all, alphas, normalizers, shifts),
+      .onto = static_cast<chain::Onto>(onto),
+      .of_sources = of_each_state(all, of_sources, "of_sources"),
+      .of_arcs = of_arcs ? all.contiguous<double>(*of_arcs, "of_arcs", shape) : nullptr,
+      .of_targets = of_each_state(all, of_targets, "of_targets"),
+      .entries = transitions.numel()};
+  Tensor result = all.allocate(onto_arcs ? transitions.sizes() : alphas.sizes());
+  const bool has_terms = all.count() > 0 && all.steps() > 1 && transitions.numel() > 0;
+  if (!has_terms || !is_dense || !onto_arcs) torch::stable::zero_(result);
+  if (!has_terms) return result;
+
+  sums.result = entries_of<double>(result);
+  if (is_dense) {
+    const Tensor wide = all.in_dtype(transitions, ScalarType::Double);
+    sums.sequences = all.plain_with(wide);
+    Backend(emissions, "emissions is").run(as_job(sums, wide, all.numbering()));
+  } else {
+    sums.sequences = all.plain_with(all.copy_of(transitions, widened_dtype(transitions)));
+    run_on_sequences<Backend>(emissions, sums);
+  }
+  return result;
+}
+
+// Takes uniform numbers from 0 to 1, (batch, samples, time), and returns paths of that shape.
+template <class Backend>
+Tensor draw_paths(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const Tensor& endings,
+                  const Tensor& uniforms) {
+  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  const int64_t samples = uniforms.dim() == 3 ? uniforms.size(1) : 1;
+  chain::Sampling task{
+      .trellis = as_trellis(all, alphas, normalizers, shifts),
+      .endings = all.contiguous<double>(endings, "endings", {all.count(), all.states()}),
+      .uniforms = all.contiguous<double>(uniforms, "uniforms", {all.count(), samples, all.steps()}),
+      .samples = samples};
+  const Tensor paths = all.allocate(uniforms.sizes(), ScalarType::Long);
+  if (paths.numel() == 0) return paths;
+  task.sequences = all.plain();
+  task.paths = entries_of<Size>(paths);
+  run_on_sequences<Backend>(emissions, task);
+  return paths;
 }
 
 }  // namespace tropical::ops

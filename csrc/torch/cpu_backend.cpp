@@ -1,7 +1,7 @@
 // The CPU as a backend of operators.h. It also refuses tensors on a device that has no kernels.
 #include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 
-#include "chain/cpu/viterbi.h"
+#include "chain/cpu/chain.h"
 #include "contract/cpu/contract.h"
 #include "matmul/cpu/multiply.h"
 #include "network/cpu/steps.h"
@@ -106,9 +106,11 @@ class CpuBackend {
   void run(const auto& work) const { cpu::run(work, host()); }
   static void flush() {}
 
-  void decode(const Decoding& decoding, const SequenceTensors& /*tensors*/) const {
-    cpu::decode(decoding, host());
+  void run_chain(const chain::Task& task) const {
+    const Settings& all = settings();
+    cpu::run(task, chain_overrides(all.sums, all.split), host());
   }
+
   void build_route_trees(const Routes& routes) const { cpu::build_route_trees(routes, host()); }
 
   // It owns the scratch memory that it hands out.

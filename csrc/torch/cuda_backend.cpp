@@ -2,7 +2,7 @@
 #include <torch/csrc/stable/accelerator.h>
 
 #include "bound/cuda/messages.h"
-#include "chain/cuda/viterbi.h"
+#include "chain/cuda/chain.h"
 #include "contract/cuda/contract.h"
 #include "matmul/cuda/multiply.h"
 #include "network/cuda/steps.h"
@@ -33,14 +33,6 @@ cuda::Overrides overrides() {
   return {all.kernel.forced<cuda::Kernel>(), all.split.forced<When>(),
           all.loop.forced<cuda::Loop>(),     all.tile.forced<cuda::TileShape>(),
           all.packing.forced<When>(),        all.pruning.forced<When>()};
-}
-
-// Copies each distinct matrix once, however often it is broadcast.
-Tensor with_adjacent_columns(Tensor transitions) {
-  for (int dim = 0; dim < transitions.dim(); ++dim) {
-    if (transitions.stride(dim) == 0) transitions = torch::stable::narrow(transitions, dim, 0, 1);
-  }
-  return torch::stable::contiguous(transitions);
 }
 
 // Makes the tensor's device the current one while it lives, and launches on its current stream.
@@ -116,18 +108,9 @@ class CudaBackend {
   // A Backtrack, Draw, BeamStep or SpectrumStep.
   void run(const auto& work) const { cuda::run(work, stream_); }
 
-  void decode(const Decoding& decoding, SequenceTensors tensors) const {
-    if (decoding.states <= cuda::kMostStatesInWarp) {
-      const Tensor predecessors = allocate(like_, like_.sizes(), ScalarType::Byte);
-      return cuda::decode_in_warps(decoding, predecessors.mutable_data_ptr(), stream_);
-    }
-    if (cuda::repays_copy_of_transitions(decoding))
-      tensors.transitions = with_adjacent_columns(tensors.transitions);
-    const Decoding problem{as_sequences(tensors), decoding.scores, decoding.paths};
-    const Tensor alphas = allocate(like_, like_.sizes(), ScalarType::Double);
-    const Tensor undecided = allocate(like_, {problem.count}, ScalarType::Long);
-    cuda::decode_in_blocks(problem, alphas.mutable_data_ptr(),
-                           static_cast<Size*>(undecided.mutable_data_ptr()), device_, stream_);
+  void run_chain(const chain::Task& task) const {
+    const Settings& all = settings();
+    cuda::run(task, chain_overrides(all.sums, all.split), Scratch(like_), device_, stream_);
   }
 
   void build_route_trees(const Routes& routes) const {

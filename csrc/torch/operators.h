@@ -25,9 +25,12 @@ class Operators {
     library.impl("_matmul_backward", TORCH_BOX(&matmul_backward<Backend>));
     library.impl("_log_product", TORCH_BOX(&log_product));
     library.impl("_log_weights", TORCH_BOX(&log_weights<Backend>));
-    library.impl("_log_chain", TORCH_BOX(&log_chain<Backend>));
-    library.impl("_log_chain_backward", TORCH_BOX(&log_chain_backward<Backend>));
-    library.impl("_viterbi", TORCH_BOX(&viterbi<Backend>));
+    library.impl("_decode", TORCH_BOX(&decode<Backend>));
+    library.impl("_score_paths", TORCH_BOX(&score_paths<Backend>));
+    library.impl("_forward_algorithm", TORCH_BOX(&forward_algorithm<Backend>));
+    library.impl("_propagate", TORCH_BOX(&propagate<Backend>));
+    library.impl("_sum_arcs", TORCH_BOX(&sum_arcs<Backend>));
+    library.impl("_draw_paths", TORCH_BOX(&draw_paths<Backend>));
     library.impl("_route_trees", TORCH_BOX(&route_trees<Backend>));
     library.impl("_run_steps", TORCH_BOX(&run_steps<Backend>));
     library.impl("_search", TORCH_BOX(&search<Backend>));

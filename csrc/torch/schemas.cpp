@@ -2,6 +2,30 @@
 // because it is always there. Names that begin with an underscore are private.
 #include <torch/csrc/stable/library.h>
 
+#include <string>
+
+namespace {
+
+// See chain.h.
+void define_chain_operators(torch::stable::detail::StableLibrary& library) {
+  const auto define = [&](const std::string& name, const std::string& rest) {
+    const std::string sequences =
+        "(Tensor emissions, Tensor transitions, Tensor? initial, Tensor? final, Tensor? lengths, "
+        "int? first_offset, Tensor? arcs, ";
+    library.def((name + sequences + rest).c_str());
+  };
+  const std::string trellis = "Tensor alphas, Tensor normalizers, Tensor shifts, ";
+  define("_decode", "Tensor? labels, int k) -> (Tensor, Tensor)");
+  define("_score_paths", "Tensor paths) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
+  define("_forward_algorithm", "bool with_weights) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+  define("_propagate", trellis + "Tensor? sources, Tensor? last_sources, bool backward) -> Tensor");
+  define("_sum_arcs",
+         trellis + "Tensor? of_sources, Tensor? of_arcs, Tensor? of_targets, int onto) -> Tensor");
+  define("_draw_paths", trellis + "Tensor endings, Tensor uniforms) -> Tensor");
+}
+
+}  // namespace
+
 STABLE_TORCH_LIBRARY(torch_tropical, m) {
   m.def("matmul(Tensor a, Tensor b, str semiring=\"max_plus\") -> Tensor");
   m.def(
@@ -23,19 +47,11 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
       "bool want_a, bool want_b, bool deterministic) -> (Tensor, Tensor)");
   // addmm in the log semiring, or matmul without c. It also returns each output's Normalizer.
   m.def("_log_product(Tensor? c, Tensor a, Tensor b) -> (Tensor, Tensor)");
-  // The next seven are described where they are implemented. See operators.h.
+  // The rest are described where they are implemented. See operators.h.
   m.def(
       "_log_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
       "int onto) -> Tensor");
-  m.def(
-      "_log_chain(Tensor initial, Tensor emissions, Tensor transitions, bool with_normalizers) -> "
-      "(Tensor, Tensor, Tensor)");
-  m.def(
-      "_log_chain_backward(Tensor grad, Tensor alphas, Tensor normalizers, Tensor transitions, "
-      "bool want_transitions) -> (Tensor, Tensor)");
-  m.def(
-      "_viterbi(Tensor emissions, Tensor transitions, Tensor? initial, Tensor? final, "
-      "Tensor? lengths) -> (Tensor, Tensor)");
+  define_chain_operators(m);
   m.def("_route_trees(Tensor paths, Tensor edges, Tensor choices, str semiring) -> Tensor");
   m.def(
       "_run_steps(Tensor(a!) arena, Tensor(b!) value, Tensor(c!)? states, Tensor(d!)? scores, "

@@ -1,20 +1,17 @@
-"""The best path through each of a batch of sequences."""
+"""The best paths through each of a batch of sequences, and the scores of given ones."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from torch_tropical._chain.sequences import checked_sequences
-from torch_tropical._lengths import Lengths
-from torch_tropical._matmul.vmap import stacked
+from torch_tropical._arguments import as_count, check_tensor
+from torch_tropical._chain.operators import DECODE, SCORE_PATHS, call
+from torch_tropical._chain.sequences import Batch, checked_batch
+from torch_tropical._chain.transitions import Banded
+from torch_tropical._lengths import Lengths, as_integers
 from torch_tropical._torch import modes
-from torch_tropical._torch.autocast import without_repeats
-from torch_tropical._torch.indexing import link_sum, picked
-from torch_tropical._torch.internals import is_wrapped, register_namedtuple
-from torch_tropical._torch.library import register_derivatives
-
-VITERBI = torch.ops.torch_tropical._viterbi.default
+from torch_tropical._torch.internals import register_namedtuple
 
 
 class ScoresAndPaths(NamedTuple):
@@ -30,11 +27,13 @@ register_namedtuple(ScoresAndPaths, serialized_type_name="torch_tropical.ScoresA
 
 def viterbi(
     emissions: Tensor,
-    transitions: Tensor,
+    transitions: Tensor | Banded,
     *,
     initial: Tensor | None = None,
     final: Tensor | None = None,
     lengths: Lengths = None,
+    mask: Tensor | None = None,
+    k: int | None = None,
 ) -> ScoresAndPaths:
     """Finds the states whose initial, emission, transition and final scores have the largest sum.
 
@@ -42,118 +41,88 @@ def viterbi(
         emissions: A float tensor of shape ``(batch, time, states)``.
         transitions: ``transitions[..., i, j]`` scores the step from state i to state j, and -inf
             forbids it. Its shape is ``(states, states)``, or has four dimensions and broadcasts to
-            ``(batch, time - 1, states, states)``.
+            ``(batch, time - 1, states, states)``. It may also be :class:`Banded`, or a sparse
+            ``(states, states)`` tensor whose absent entries are forbidden.
         initial: Scores the first state. It broadcasts to ``(batch, states)``.
         final: Likewise, the state at each sequence's own last step.
         lengths: An integer from 1 to ``time`` for each sequence, as a tensor on any device, a
             list or a NumPy array. What lies past a sequence's length is ignored,
             even NaN.
+        mask: Instead of ``lengths``, a bool tensor of shape ``(batch, time)``. Its False steps
+            are skipped as if they were cut out.
+        k: Asks for the k best distinct paths, best first, along a second dimension.
 
     Returns:
         Differentiable ``scores`` of shape ``(batch,)``, and int64 ``paths`` of shape
-        ``(batch, time)`` with -1 past the length. An impossible sequence has the score -inf, a path
-        of -1 and zero gradient.
+        ``(batch, time)`` with -1 at the steps left out. Where there is no path, or no further
+        one, the score is -inf, the path -1 and the gradient zero.
+
+    Example:
+        >>> emissions = torch.tensor([[[2.0, 0], [1, 0], [0, 3]]])
+        >>> tt.viterbi(emissions, torch.eye(2) / 2, k=2).paths
+        tensor([[[0, 0, 1],
+                 [0, 1, 1]]])
     """
-    sequences = checked_sequences(emissions, transitions, initial, final, lengths)
-    if modes.can_skip_autograd(*[x for x in sequences if x is not None]):
-        result = modes.below_autograd(VITERBI, *sequences)
-    else:
-        result = VITERBI(*sequences)
-    return ScoresAndPaths(result[0], result[1])
+    batch = checked_batch(emissions, transitions, initial, final, lengths, mask)
+    scores, paths = call(DECODE, *batch.sequences, None, 1 if k is None else as_count("k", k, 1))
+    paths = batch.moved_back(paths, 2)
+    if k is None:
+        return ScoresAndPaths(scores.squeeze(1), paths.squeeze(1))
+    return ScoresAndPaths(scores, paths)
 
 
-@torch.library.register_fake(VITERBI)
-def _fake(emissions: Tensor, *_: Tensor | None) -> tuple[Tensor, Tensor]:
-    batch, time, _states = emissions.shape
-    return emissions.new_empty(batch), emissions.new_empty(batch, time, dtype=torch.int64)
+def path_score(
+    emissions: Tensor,
+    transitions: Tensor | Banded,
+    paths: Tensor,
+    *,
+    initial: Tensor | None = None,
+    final: Tensor | None = None,
+    lengths: Lengths = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """The sum of the scores along given paths. The other arguments are those of :func:`viterbi`.
+
+    Args:
+        paths: Integer states of shape ``(..., batch, time)``. Steps that are left out may hold
+            anything. A path of only -1 is that of an impossible sequence, and scores -inf.
+
+    Returns:
+        Differentiable scores of shape ``(..., batch)``.
+
+    Example:
+        >>> tt.path_score(torch.ones(1, 3, 2), torch.eye(2), torch.tensor([[0, 0, 1]]))
+        tensor([4.])
+    """
+    batch = checked_batch(emissions, transitions, initial, final, lengths, mask)
+    return scores_in_float64(batch, paths, "paths").to(batch.sequences.emissions.dtype)
 
 
-def _with_derivatives(keys: modes.DispatchKeySet, *inputs: Any) -> tuple[Tensor, Tensor]:
-    """PyTorch's own operators carry the derivatives, so every mode and order has them."""
-    wanted = [x if x is not None and modes.wants_derivatives(x) else None for x in inputs]
-    detached = [x if y is None else x.detach() for x, y in zip(inputs, wanted, strict=True)]
-    scores, paths = modes.redispatch(VITERBI, keys, *detached)
-    if any(x is not None for x in wanted):
-        scores = _PathScores(paths).linked(scores, *wanted[:4])
-    return scores, paths
+def scores_in_float64(batch: Batch, paths: Tensor, name: str) -> Tensor:
+    emissions = batch.sequences.emissions
+    count, time, states = emissions.shape
+    check_tensor(name, paths)
+    if as_integers(name, paths).shape[-2:] != (count, time):
+        raise RuntimeError(
+            f"{name} has shape {list(paths.shape)}, but must end with {[count, time]}"
+        )
+    own = paths.to(emissions.device, torch.int64)
+    own = own[:, None] if own.dim() == 2 else own.flatten(0, -3).transpose(0, 1)
+    own = batch.moved(own, 2)
+    scores = call(SCORE_PATHS, *batch.sequences, own)[0]
+    # A state out of range gives NaN, so only then are the paths looked at.
+    if modes.can_read(scores, scores.device) and scores.detach().isnan().any():
+        _check_states(own, batch.sequences.lengths, states, name)
+    return cast(Tensor, scores.T.reshape(paths.shape[:-1]))
 
 
-register_derivatives(VITERBI, _with_derivatives)
-
-
-def _is_constant(x: Tensor) -> bool:
-    return not (is_wrapped(x) or modes.records_graph(x) or modes.has_tangent(x))
-
-
-@torch.library.register_vmap(VITERBI)
-def _batched(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> Any:
-    """One call on a longer batch, in which sequences that share their transitions are adjacent."""
-    in_front: list[Any] = [
-        x if x is None else stacked(x, dim) for x, dim in zip(inputs, dims, strict=True)
-    ]
-    emissions, transitions, *others = in_front
-    mapped = int(dims[1] is None)  # Where the mapped dimension goes: before the batch, or after.
-    sizes = info.batch_size, emissions.shape[1]
-
-    def joined(x: Tensor) -> Tensor:
-        return x.expand(*sizes, *x.shape[2:]).movedim(0, mapped).flatten(0, 1)
-
-    if not mapped and _is_constant(transitions):  # Or flatten would copy what was expanded.
-        transitions = without_repeats(transitions).expand(sizes[0], -1, -1, -1, -1)
-    results = VITERBI(
-        joined(emissions),
-        transitions.flatten(0, 1),
-        *[None if x is None else joined(x) for x in others],
-    )
-    return tuple(x.unflatten(0, sizes[::-1] if mapped else sizes) for x in results), (mapped,) * 2
-
-
-class _PathScores:
-    """Links scores to the entries along their paths. The tensors are shaped as in Sequences."""
-
-    def __init__(self, paths: Tensor) -> None:
-        batch, time = paths.shape
-        self._on_path = paths >= 0
-        self._states = paths.clamp(min=0)
-        self._sequences = torch.arange(batch, device=paths.device)[:, None]
-        self._steps = torch.arange(time, device=paths.device)
-
-    def linked(
-        self,
-        scores: Tensor,
-        emissions: Tensor | None,
-        transitions: Tensor | None,
-        initial: Tensor | None,
-        final: Tensor | None,
-    ) -> Tensor:
-        """The same values, with derivatives in those tensors that are not None."""
-        on_path, states = self._on_path, self._states
-        total = scores
-        if emissions is not None:
-            total = total + link_sum(emissions.gather(2, states[..., None])[..., 0], on_path)
-        if transitions is not None:
-            total = total + self._link_moves(transitions)
-        if initial is not None:
-            total = total + link_sum(self._entries(initial, states[:, :1]), on_path[:, :1])
-        if final is not None:
-            last_states = states.gather(1, (on_path.sum(1, keepdim=True) - 1).clamp(min=0))
-            total = total + link_sum(self._entries(final, last_states), on_path[:, :1])
-        return total.to(scores.dtype)
-
-    def _link_moves(self, transitions: Tensor) -> Tensor:
-        if transitions.shape[1] == 0:
-            return transitions.sum()
-        # Step 0 has no move, but is only masked: a size of time - 1 would specialize a trace.
-        steps, states = self._steps, self._states
-        moves = self._entries(transitions, (steps - 1).clamp(min=0), states.roll(1, 1), states)
-        return link_sum(moves, self._on_path & (steps > 0))
-
-    def _entries(self, x: Tensor, *places: Tensor) -> Tensor:
-        """x[sequence, *places], where x broadcasts. Expanding it would expand its gradient."""
-        rows = self._sequences * x.shape[0] // self._sequences.shape[0]
-        within = [
-            place.clamp(max=size - 1) for place, size in zip(places, x.shape[1:], strict=True)
-        ]
-        # Transitions of every sequence and step are large, and each entry is picked once at most.
-        is_shared = x.dim() == 2 or x.shape[0] == 1 or x.shape[1] == 1
-        return picked(x, (rows, *within), is_shared)
+def _check_states(paths: Tensor, lengths: Tensor | None, states: int, name: str) -> None:
+    steps = torch.arange(paths.shape[2], device=paths.device)
+    is_kept = steps < (len(steps) if lengths is None else lengths[:, None, None])
+    has_states = (is_kept & (paths != -1)).any(2, keepdim=True)
+    wrong = paths[is_kept & has_states & ((paths < 0) | (paths >= states))]
+    if len(wrong):
+        raise ValueError(
+            f"{name} holds {int(wrong[0])}, but must be from 0 to {states - 1} at every step that "
+            "lengths or mask does not leave out"
+        )

@@ -63,6 +63,10 @@ def link(result: Tensor, inputs: Sequence[Any], backward: Backward, saved: Seque
     return _apply((result, backward, saved), *inputs)
 
 
+def primal_of(x: Any) -> Any:
+    return unpack_dual(x, 0)[0] if has_tangent(x) else x
+
+
 def in_both_modes(
     compute: Callable[..., Tensor],
     inputs: Sequence[Tensor | None],

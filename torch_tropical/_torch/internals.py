@@ -61,6 +61,8 @@ set_jit_state = _private("torch._C._set_tracing_state")
 # torch.compile and torch.export
 assert_in_graph = _private("torch._assert_async")
 register_namedtuple = _private("torch.utils._pytree._register_namedtuple", lambda *_, **__: None)
+register_pytree_node = _private("torch.utils._pytree.register_pytree_node", lambda *_, **__: None)
+attribute_key = _private("torch.utils._pytree.GetAttrKey")
 
 # The rest
 is_alias_of = _private("torch._C._is_alias_of")  # To resize out=.

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "chain/cuda/viterbi.h"
+#include "chain/cuda/many_states.h"
 
 namespace tropical::cuda {
 namespace {
+
+using chain::Sequences;
 
 // Rough figures for an H100, in microseconds.
 constexpr double kGridBarrier = 3.5;
@@ -52,13 +54,6 @@ StepPlan plan_steps(const Sequences& sequences, int score_bytes, const Device& d
   return std::ranges::min(plans, {}, [&](const StepPlan& plan) {
     return microseconds_per_step(plan, sequences.states, device);
   });
-}
-
-bool repays_copy_of_transitions(const Sequences& sequences) {
-  constexpr Size kFewestUses = 8;
-  const Transitions& transitions = sequences.transitions;
-  const Size uses = transitions.sharers * (transitions.step_stride == 0 ? sequences.steps - 1 : 1);
-  return transitions.to_stride > 1 && sequences.steps > 1 && uses >= kFewestUses;
 }
 
 }  // namespace tropical::cuda

@@ -1,0 +1,172 @@
+"""Aligns frames with a known sequence of tokens, as Viterbi over a band of two or three offsets."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_tropical._arguments import check_integer
+from torch_tropical._chain.operators import DECODE, call
+from torch_tropical._chain.sequences import Sequences, checked_steps
+from torch_tropical._chain.viterbi import ScoresAndPaths
+from torch_tropical._lengths import Lengths, as_integers, checked_lengths
+from torch_tropical._torch import modes
+from torch_tropical._torch.internals import register_namedtuple
+
+
+class LabelsAndScores(NamedTuple):
+    """Each frame's label, and that label's log probability."""
+
+    labels: Tensor
+    scores: Tensor
+
+
+# Exported programs store this name, so it must never change.
+register_namedtuple(LabelsAndScores, serialized_type_name="torch_tropical.LabelsAndScores")
+
+
+def _lengths(
+    name: str, given: Lengths, like: Tensor, longest: int, least: int = 1
+) -> Tensor | None:
+    if given is None:
+        return None
+    return checked_lengths(name, given, like.shape[0], longest, like.device, least)
+
+
+def _on_host(given: Any, default: int, like: Tensor) -> Tensor | None:
+    """Checked integers, of which the first dimension is the batch. None if they cannot be read."""
+    if given is None:
+        return torch.full(like.shape[:1], default, device="cpu")
+    numbers = as_integers("lengths", given)
+    return numbers.to("cpu", torch.int64) if modes.can_read(numbers, like.device) else None
+
+
+def _check_fit(needed: Tensor, frames: Tensor, what: str) -> None:
+    if (too_long := needed > frames).any():
+        first = int(too_long.nonzero()[0])
+        raise ValueError(
+            f"sequence {first} has {int(frames[first])} frames, but needs {int(needed[first])} for "
+            f"its {what}"
+        )
+
+
+def _check_targets(
+    targets: Tensor, counts: Tensor, frames: Tensor, classes: int, blank: int
+) -> None:
+    is_used = torch.arange(targets.shape[1], device="cpu") < counts[:, None]
+    is_wrong = is_used & ((targets == blank) | (targets != targets.clamp(0, classes - 1)))
+    if is_wrong.any():
+        label = int(targets[is_wrong][0])
+        why = "is the blank" if label == blank else f"is not from 0 to {classes - 1}"
+        raise ValueError(f"targets holds {label}, which {why}")
+    repeats = (is_used[:, 1:] & (targets[:, 1:] == targets[:, :-1])).sum(1)
+    _check_fit(counts + repeats, frames, "targets and the blanks between their repeats")
+
+
+def _only(is_allowed: Tensor, like: Tensor) -> Tensor:
+    """Scores that forbid all else."""
+    return is_allowed.to(like.dtype).log()
+
+
+def forced_align(
+    log_probs: Tensor,
+    targets: Tensor | Sequence[Sequence[int]],
+    input_lengths: Lengths = None,
+    target_lengths: Lengths = None,
+    blank: int = 0,
+) -> LabelsAndScores:
+    """Finds the most probable CTC alignment of each sequence of frames with its targets.
+
+    Args:
+        log_probs: A float tensor of shape ``(batch, frames, classes)``.
+        targets: Integer classes other than the blank, of shape ``(batch, targets)``.
+        input_lengths: How many frames each sequence has, from 1.
+        target_lengths: How many targets each has, from 0. Padding may hold anything.
+        blank: The class that stands for no label.
+
+    Returns:
+        Each frame's label and its differentiable log probability, both ``(batch, frames)``. Past
+        the length, and where every alignment has the probability 0, they are -1 and 0.
+
+    Example:
+        >>> probabilities = torch.tensor([[[0.1, 0.8, 0.1], [0.6, 0.3, 0.1], [0.2, 0.5, 0.3]]])
+        >>> tt.forced_align(probabilities.log(), [[1, 2]]).labels
+        tensor([[1, 0, 2]])
+    """
+    log_probs = checked_steps("log_probs", log_probs, "batch, frames, classes")
+    (batch, frames, classes), given = log_probs.shape, as_integers("targets", targets)
+    if given.dim() != 2 or given.shape[0] != batch:
+        raise RuntimeError(f"targets has shape {list(given.shape)}, but must be ({batch}, targets)")
+    check_integer("blank", blank)
+    if not 0 <= blank < classes:
+        raise ValueError(f"blank is {blank}, but must be from 0 to {classes - 1}")
+    longest = given.shape[1]
+    lengths = _lengths("input_lengths", input_lengths, log_probs, frames)
+    counts = _lengths("target_lengths", target_lengths, log_probs, longest, least=0)
+    if modes.can_read(given, log_probs.device):
+        own_counts = _on_host(target_lengths, longest, log_probs)
+        own_frames = _on_host(input_lengths, frames, log_probs)
+        if own_counts is not None and own_frames is not None:
+            _check_targets(given.to("cpu", torch.int64), own_counts, own_frames, classes, blank)
+
+    # The states are the targets, with a blank before, between and after them.
+    states = torch.arange(2 * longest + 1, device=log_probs.device)
+    ends = longest if counts is None else counts[:, None]
+    tokens = given.to(states)
+    tokens = torch.where((states[:longest] < ends) & (tokens != blank), tokens, -1)
+    labels = pad(pad(tokens[..., None], (1, 0), value=blank).flatten(1), (0, 1), value=blank)
+    may_skip = labels != labels.roll(2, 1)
+    band = pad(_only(may_skip, log_probs)[:, None, None], (0, 0, 2, 0))
+    initial = _only(states < 2, log_probs)[None]
+    final = _only((states[None] + 1) // 2 == ends, log_probs)
+    sequences = Sequences(log_probs.detach(), band, initial, final, lengths, first_offset=0)
+    paths = call(DECODE, *sequences, labels, 1)[1][:, 0]
+
+    is_aligned = paths >= 0
+    found = labels.gather(1, paths.clamp(min=0))
+    scores = log_probs.gather(2, found.clamp(0, classes - 1)[..., None])[..., 0]
+    dtype = torch.int32 if given.dtype == torch.int32 else torch.int64
+    return LabelsAndScores(
+        torch.where(is_aligned, found, -1).to(dtype), torch.where(is_aligned, scores, 0)
+    )
+
+
+def monotonic_align(
+    weights: Tensor, frame_lengths: Lengths = None, token_lengths: Lengths = None
+) -> ScoresAndPaths:
+    """Finds the best path from the first token to the last that stays or moves on by one a frame.
+
+    Args:
+        weights: A float tensor of shape ``(batch, frames, tokens)``, to be summed along the path.
+        frame_lengths: How many frames each sequence has, from 1.
+        token_lengths: How many tokens each has, from 1 to its frames. Padding may hold anything.
+
+    Returns:
+        Differentiable ``scores`` of shape ``(batch,)``, and each frame's token as int64 ``paths``
+        of shape ``(batch, frames)``, with -1 past the length.
+
+    Example:
+        >>> tt.monotonic_align(torch.tensor([[[0.0, 9], [2, 1], [5, 0]]])).paths
+        tensor([[0, 0, 1]])
+    """
+    weights = checked_steps("weights", weights, "batch, frames, tokens")
+    batch, frames, tokens = weights.shape
+    lengths = _lengths("frame_lengths", frame_lengths, weights, frames)
+    counts = _lengths("token_lengths", token_lengths, weights, tokens)
+    if not torch.compiler.is_compiling():
+        own_counts = _on_host(token_lengths, tokens, weights)
+        own_frames = _on_host(frame_lengths, frames, weights)
+        if own_counts is not None and own_frames is not None:
+            if modes.can_read(own_counts, weights.device):
+                _check_fit(own_counts, own_frames, "tokens")
+
+    states = torch.arange(tokens, device=weights.device)[None]
+    ends = tokens if counts is None else counts[:, None]
+    labels = states if counts is None else torch.where(states < ends, states, -1)
+    band = torch.zeros((), dtype=weights.dtype, device=weights.device).expand(1, 1, 2, tokens)
+    initial, final = _only(states == 0, weights), _only(states == ends - 1, weights)
+    sequences = Sequences(weights, band, initial, final, lengths, first_offset=0)
+    scores, paths = call(DECODE, *sequences, labels.expand(batch, tokens), 1)
+    return ScoresAndPaths(scores.squeeze(1), paths.squeeze(1))
