@@ -21,7 +21,7 @@ from torch_tropical.problems._method import history_of
 from torch_tropical.problems._problem import TASKS
 from torch_tropical.problems._read import CHOICES, KINDS, OPTIONS
 from torch_tropical.problems._search import Interrupted, bound_beside
-from torch_tropical.problems._settings import METHODS
+from torch_tropical.problems._settings import METHODS, Settings
 from torch_tropical.problems._text import number_in
 from torch_tropical.problems._uai_files import read_query
 
@@ -33,7 +33,6 @@ _TASKS_OF_FLAGS = {
     "k": ("best", "spectrum", "sample", "mmap"),
     "query": ("mmap",),
     "seed": ("sample",),
-    "time_limit": _TASKS_WITH_BOUND,
 }
 
 
@@ -77,13 +76,14 @@ def _with_beta_joined(arguments: Sequence[str]) -> list[str]:
 def _misuse(options: argparse.Namespace) -> str | None:
     for flag, tasks in _TASKS_OF_FLAGS.items():
         if getattr(options, flag) is not None and options.task not in tasks:
-            return f"--{flag.replace('_', '-')} is only for --task {', '.join(tasks)}"
-    if options.method == "bound" and options.task not in _TASKS_WITH_BOUND:
-        return f"--method bound is only for --task {', '.join(_TASKS_WITH_BOUND)}"
-    if options.time_limit is not None and (options.method == "contract" or options.max_terms):
-        return "--time-limit is for the bound, but --method contract and --max-terms rule that out"
-    if options.method == "bound" and options.max_terms:
-        return "--max-terms is for contraction, but --method bound rules that out"
+            return f"--{flag} is only for --task {', '.join(tasks)}"
+    try:
+        if options.task in _TASKS_WITH_BOUND:
+            Settings(**_settings(options))
+        else:
+            Settings.for_sums(f"--task {options.task}", _settings(options))
+    except ValueError as error:
+        return _with_flags(str(error))
     if options.task == "mmap" and options.query is None:
         return "--task mmap needs --query FILE"
     if options.beta != 1 and options.task in ("spectrum", "mmap"):
@@ -95,6 +95,17 @@ def _misuse(options: argparse.Namespace) -> str | None:
     return None
 
 
+def _settings(options: argparse.Namespace) -> dict[str, Any]:
+    names = "device", "memory_limit", "max_terms", "method", "time_limit"
+    return {name: getattr(options, name) for name in names}
+
+
+def _with_flags(message: str) -> str:
+    """In the place of the keywords that Settings names."""
+    message = re.sub(r"method='(\w+)'", r"--method \1", message)
+    return message.replace("time_limit", "--time-limit").replace("max_terms", "--max-terms")
+
+
 def _solve(options: argparse.Namespace) -> int:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -102,8 +113,7 @@ def _solve(options: argparse.Namespace) -> int:
         problem = tt.problems.read(options.file, options.problem, **reading)
     for warning in caught:
         _tell(f"warning: {warning.message}")
-    names = "device", "memory_limit", "max_terms", "method", "time_limit"
-    settings = {name: getattr(options, name) for name in names}
+    settings = _settings(options)
     if options.query is not None:
         options.query = read_query(options.query, problem)
     cost = _cost(problem, options, settings)
@@ -133,7 +143,7 @@ def _cost(
     if options.method == "bound":
         return "searching within bounds"
     task = options.task
-    if options.method == "auto" and task in _TASKS_WITH_BOUND and not options.max_terms:
+    if task in _TASKS_WITH_BOUND and Settings(**settings).may_search:
         # Planning may take longer than the answer.
         history = history_of(problem._instance.split.network, kind_of(torch.device(options.device)))
         return format_width(history.first_path[0].width)

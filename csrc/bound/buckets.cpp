@@ -31,11 +31,11 @@ Labels united(const Labels& a, const Labels& b) {
 }
 
 // Each input, the largest first, joins the cluster with which it has most in common, if it fits.
-std::vector<Cluster> clustered(const Model& model, std::vector<Input> inputs, double most_entries) {
+Vector<Cluster> clustered(const Variables& model, Vector<Input> inputs, double most_entries) {
   std::ranges::sort(inputs, {}, [&](const Input& input) {
     return std::tuple(input.region, -model.entries_of(input.scope), input.node);
   });
-  std::vector<Cluster> clusters;
+  Vector<Cluster> clusters;
   size_t first = 0;
   for (size_t at = 0; at < inputs.size(); ++at) {
     const Input& input = inputs[at];
@@ -61,7 +61,7 @@ std::vector<Cluster> clustered(const Model& model, std::vector<Input> inputs, do
 }
 
 // Gives each cluster a pair of shifts with the earlier one that has most in common with it.
-void link(Buckets& tree, Bucket& bucket, std::vector<Cluster>& clusters) {
+void link(Buckets& tree, Bucket& bucket, Vector<Cluster>& clusters) {
   for (size_t at = 1; at < clusters.size(); ++at) {
     Cluster* partner = nullptr;
     Labels shared;
@@ -80,17 +80,16 @@ void link(Buckets& tree, Bucket& bucket, std::vector<Cluster>& clusters) {
   }
 }
 
-// Replaces the first inputs by their sum, which goes last.
-void add_up(Buckets& tree, Bucket& bucket, Labels& inputs, size_t count) {
-  Node sum{{}, {inputs.begin(), inputs.begin() + static_cast<int>(count)}};
+// Returns the node of their sum.
+int add_up(Buckets& tree, Bucket& bucket, std::span<const int> inputs) {
+  Node sum{{}, {inputs.begin(), inputs.end()}};
   for (const int input : sum.inputs) {
     sum.scope = united(sum.scope, ascending_set(tree.nodes[input].result_scope()));
     sum.is_fixed = sum.is_fixed && tree.nodes[input].is_fixed;
   }
-  inputs.erase(inputs.begin(), inputs.begin() + static_cast<int>(count));
-  inputs.push_back(bucket.sums.emplace_back(std::ssize(tree.nodes)));
   tree.terms += tree.model.entries_of(sum.scope);
   tree.nodes.push_back(std::move(sum));
+  return bucket.sums.emplace_back(std::ssize(tree.nodes) - 1);
 }
 
 Node cluster_node(Buckets& tree, Bucket& bucket, Cluster cluster) {
@@ -110,13 +109,17 @@ Node cluster_node(Buckets& tree, Bucket& bucket, Cluster cluster) {
     scope = united(scope, ascending_set(tree.nodes[inputs[small]].result_scope()));
     if (4 * tree.model.entries_of(scope) > entries) break;
   }
+  size_t first = 0;  // The inputs before it have been replaced by sums.
   if (small > 1) {
-    add_up(tree, bucket, inputs, small);
-    std::ranges::rotate(inputs, inputs.end() - 1);
+    first = small - 1;
+    inputs[first] = add_up(tree, bucket, std::span(inputs).first(small));
   }
-  while (inputs.size() > Node::kMostInputs) {
-    add_up(tree, bucket, inputs, min(inputs.size() + 1 - Node::kMostInputs, Node::kMostInputs));
+  while (inputs.size() - first > Node::kMostInputs) {
+    const size_t count = min(inputs.size() - first + 1 - Node::kMostInputs, Node::kMostInputs);
+    inputs.push_back(add_up(tree, bucket, std::span(inputs).subspan(first, count)));
+    first += count;
   }
+  inputs.erase(inputs.begin(), inputs.begin() + static_cast<int>(first));
   tree.terms += entries;
   return {cluster.scope, inputs, true, std::ranges::all_of(inputs, is_fixed)};
 }
@@ -125,12 +128,12 @@ Node cluster_node(Buckets& tree, Bucket& bucket, Cluster cluster) {
 
 Buckets::Buckets(const Model& whole, const Regions& regions, Watch& watch)
     : order(regions.order), buckets(order.size()) {
-  std::vector<int> positions(order.size());
+  Vector<int> positions(order.size());
   for (const int variable : order) {
     positions[variable] = model.variable_count();
     model.sizes.push_back(whole.sizes[variable]);
   }
-  std::vector<std::vector<Input>> waiting(order.size());
+  Vector<Vector<Input>> waiting(order.size());
   for (const Table& table : whole.tables) {
     const auto number = static_cast<int>(nodes.size());
     Labels& scope = nodes.emplace_back().scope;
@@ -153,7 +156,7 @@ Buckets::Buckets(const Model& whole, const Regions& regions, Watch& watch)
   for (int variable = model.variable_count(); variable-- > 0;) {
     Bucket& bucket = buckets[variable];
     watch.spend(kWorkPerNode * real(std::ssize(waiting[variable])));
-    std::vector<Cluster> clusters =
+    Vector<Cluster> clusters =
         clustered(model, std::move(waiting[variable]), min(regions.most_entries, kMostEntries));
     is_exact = is_exact && clusters.size() < 2;
     link(*this, bucket, clusters);

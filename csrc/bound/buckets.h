@@ -38,11 +38,11 @@ struct Buckets {
   Buckets(const Model& whole, const Regions& regions, Watch& watch);
 
   Labels order;
-  Model model;  // It has only the sizes.
+  Variables model;
   // The tables come first, in the model's order, and every node after its inputs.
-  std::vector<Node> nodes;
-  std::vector<int> shares;  // For each table, the regions that each get an equal part of it.
-  std::vector<Bucket> buckets;
+  Vector<Node> nodes;
+  Vector<int> shares;  // For each table, the regions that each get an equal part of it.
+  Vector<Bucket> buckets;
   Labels roots;  // The clusters whose results are numbers, which add up to the bound.
   bool is_exact = true;
   double terms = 0;  // Of one pass.

@@ -11,8 +11,8 @@ constexpr int kEdges = 16;
 constexpr int kLeastColumns = 5;
 constexpr double kWorkPerLink = 3e-9;
 
-using Levels = std::vector<int>;
-using Sides = std::vector<bool>;
+using Levels = Vector<int>;
+using Sides = Vector<bool>;
 
 class Cuts {
  public:
@@ -49,13 +49,14 @@ class Cuts {
   // From the cut that parts the most pairs of variables within these levels, for each of its edges.
   Levels across(const Levels& levels) const {
     const auto merit = [&](const Cut& cut) {
-      std::vector<std::array<double, 2>> counts(std::ranges::max(levels) + 1);
+      Vector<std::array<double, 2>> counts(std::ranges::max(levels) + 1);
       for (size_t at = 0; at < levels.size(); ++at) ++counts[levels[at]][cut.sides[at] ? 1 : 0];
+      watch_.tick(std::ssize(levels));
       double pairs = 0;
       for (const auto& [one, other] : counts) pairs += one * other / max(one + other, 1.0);
       return pairs / max(cut.edges, 1.0);
     };
-    std::vector<double> merits(cuts_.size());
+    Vector<double> merits(cuts_.size());
     std::ranges::transform(cuts_, merits.begin(), merit);
     return signed_distances(cuts_[std::ranges::max_element(merits) - merits.begin()].sides);
   }
@@ -84,18 +85,18 @@ class Cuts {
   const Graph& graph_;
   Watch& watch_;
   double links_ = 0;
-  std::vector<Cut> cuts_;
+  Vector<Cut> cuts_;
 };
 
 // Holds the lowest and highest levels, and moves each other variable to the mean of its neighbours.
 // Distances have wakes behind holes, while these levels bend towards them, and so cut fewer edges.
 // A regular lattice's stay as they are.
-std::vector<double> smoothed(const Graph& graph, const Levels& levels, Watch& watch) {
+Vector<double> smoothed(const Graph& graph, const Levels& levels, Watch& watch) {
   constexpr int kRounds = 100;
   constexpr double kOverrelaxation = 1.85;
   const int highest = std::ranges::max(levels);
   const int held = highest / 16;
-  std::vector<double> heights(levels.begin(), levels.end());
+  Vector<double> heights(levels.begin(), levels.end());
   double moved = 1;
   for (int round = 0; round < kRounds && moved > 1e-3; ++round) {
     moved = 0;
@@ -115,17 +116,17 @@ std::vector<double> smoothed(const Graph& graph, const Levels& levels, Watch& wa
 }
 
 // Sloan's ordering: a variable comes a little earlier for each one that it lets leave the frontier.
-Labels sloan_order(const Graph& graph, const std::vector<double>& rows, const Levels& columns,
+Labels sloan_order(const Graph& graph, const Vector<double>& rows, const Levels& columns,
                    Watch& watch) {
   constexpr double kRowsPerVariable = 0.9;
   using Key = std::tuple<double, int, int>;
-  std::vector<int> awaited(graph.size());  // Of its neighbours.
-  std::vector<int> freed(graph.size());
-  std::vector<bool> is_done(graph.size());
+  Vector<int> awaited(graph.size());  // Of its neighbours.
+  Vector<int> freed(graph.size());
+  Vector<bool> is_done(graph.size());
   const auto key_of = [&](int at) {
     return Key{rows[at] + kRowsPerVariable * (min(awaited[at], 1) - freed[at]), columns[at], at};
   };
-  std::priority_queue<Key, std::vector<Key>, std::greater<>> queue;
+  std::priority_queue<Key, Vector<Key>, std::greater<>> queue;
   for (int at = 0; at < std::ssize(graph); ++at) {
     awaited[at] = static_cast<int>(graph[at].size());
     queue.push(key_of(at));
@@ -162,7 +163,7 @@ std::optional<Coordinates> coordinates_of(const Graph& graph, planner::Random& r
 
   // Halfway between two corners lies a straight cut. So it does between the ends of an edge, where
   // there are no corners, as on a torus.
-  std::vector<Levels> from_landmarks;
+  Vector<Levels> from_landmarks;
   for (int count = 0; count < kEdges; ++count) {
     const int start = random.below(graph.size());
     const Levels distances = cuts.distances_from({start});

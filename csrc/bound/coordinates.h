@@ -10,8 +10,8 @@
 namespace tropical::bound {
 
 struct Coordinates {
-  Labels order;              // Row by row, and so that the frontier stays small.
-  std::vector<int> columns;  // From 0. Those of neighbours differ by at most 1.
+  Labels order;         // Row by row, and so that the frontier stays small.
+  Vector<int> columns;  // From 0. Those of neighbours differ by at most 1.
 };
 
 // Rows and columns are signed distances from two short cuts that cross. None if the graph

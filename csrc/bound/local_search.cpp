@@ -15,36 +15,51 @@ struct Use {
 
 }  // namespace
 
-Assignment greedy_assignment(const Model& model) {
-  std::vector<std::vector<const Table*>> completed(model.sizes.size());
-  for (const Table& table : model.tables) {
-    if (!table.scope.empty()) completed[std::ranges::max(table.scope)].push_back(&table);
+template <class AnyTable>
+Assignment greedy_assignment(const SumOf<AnyTable>& model, Watch& watch) {
+  constexpr int kEnd = -1;
+  // For each variable, a linked list of the tables that it completes.
+  Vector<int> firsts(model.sizes.size(), kEnd);
+  Vector<int> nexts(model.tables.size());
+  for (int at = static_cast<int>(nexts.size()); at-- > 0;) {
+    const Scope scope = model.tables[at].scope;
+    if (!scope.empty()) nexts[at] = std::exchange(firsts[std::ranges::max(scope)], at);
   }
   Assignment assignment(model.sizes.size());
+  Vector<Score> gains;
   for (int variable = 0; variable < model.variable_count(); ++variable) {
-    std::vector<Score> gains(model.sizes[variable]);
-    for (const Table* table : completed[variable]) {
-      const int place = model.place_in(*table, assignment);
-      const int stride = model.stride_of(variable, table->scope);
+    gains.assign(model.sizes[variable], 0);
+    for (int at = firsts[variable]; at != kEnd; at = nexts[at]) {
+      const AnyTable& table = model.tables[at];
+      const int place = model.place_in(table.scope, assignment);
+      const int stride = model.stride_of(variable, table.scope);
       for (int state = 0; state < std::ssize(gains); ++state) {
-        gains[state] += table->entries[place + state * stride];
+        gains[state] += table.entries[place + state * stride];
       }
+      watch.tick(std::ssize(gains));
     }
     assignment[variable] = static_cast<int>(std::ranges::max_element(gains) - gains.begin());
   }
   return assignment;
 }
 
+template Assignment greedy_assignment(const SumOf<Table>&, Watch&);
+template Assignment greedy_assignment(const SumOf<GivenTable>&, Watch&);
+
 Assignment annealed_assignment(const Model& model, Assignment start, const Losses& losses,
                                double work, planner::Random& random, Watch& watch) {
   constexpr double kCooling = 1.0 / 16;
   constexpr int kGreedySweeps = 3;
   Assignment states = std::move(start);
-  std::vector<double> entries;
-  std::vector<Size> places;  // Of each table's present entry.
-  std::vector<std::vector<Use>> uses(states.size());
+  Vector<double> entries;
+  Vector<Size> places;  // Of each table's present entry.
+  Vector<Vector<Use>> uses(states.size());
   double work_of_sweep = 0;
   double weighted_uses = 0;
+  size_t all_entries = 0;
+  for (const Table& table : model.tables) all_entries += table.entries.size();
+  entries.reserve(all_entries);
+  places.reserve(model.tables.size());
   for (const Table& table : model.tables) {
     const auto is_loss = [&](Score entry) { return entry < 0 && !losses.is_capped(entry); };
     if (std::ranges::any_of(table.entries, is_loss)) weighted_uses += real(std::ssize(table.scope));
@@ -53,8 +68,11 @@ Assignment annealed_assignment(const Model& model, Assignment start, const Losse
           {static_cast<int>(places.size()), model.stride_of(variable, table.scope)});
       work_of_sweep += kWorkPerRead * model.sizes[variable];
     }
-    places.push_back(std::ssize(entries) + model.place_in(table, states));
-    for (const Score entry : table.entries) entries.push_back(losses.capped(entry));
+    places.push_back(std::ssize(entries) + model.place_in(table.scope, states));
+    for (const Score entry : table.entries) {
+      entries.push_back(losses.capped(entry));
+      watch.tick();
+    }
   }
   for (const int size : model.sizes) work_of_sweep += kWorkPerMove * size;
 
@@ -62,14 +80,16 @@ Assignment annealed_assignment(const Model& model, Assignment start, const Losse
   const double hottest =
       losses.typical() / 2 * std::sqrt(max(1.0, weighted_uses / model.variable_count()));
   const auto sweeps = static_cast<Size>(work / work_of_sweep);
-  std::vector<double> gains;
+  Vector<double> gains;
   for (Size sweep = 0; sweep < sweeps + kGreedySweeps; ++sweep) {
     watch.spend(work_of_sweep);
+    if (watch.is_late()) sweep = max(sweep, sweeps);  // Being stopped would lose all of it.
     const double temperature =
         sweep < sweeps ? hottest * std::pow(kCooling, real(sweep) / real(sweeps)) : 0;
     for (int variable = 0; variable < model.variable_count(); ++variable) {
       const int own = states[variable];
       gains.assign(model.sizes[variable], 0);
+      watch.tick(std::ssize(gains) * std::ssize(uses[variable]));
       for (const auto& [table, stride] : uses[variable]) {
         const double* const first = &entries[places[table] - Size{own} * stride];
         for (Size state = 0; state < std::ssize(gains); ++state)

@@ -9,7 +9,8 @@
 namespace tropical::bound {
 
 // Each variable in turn takes the state that is best for the tables that it completes.
-Assignment greedy_assignment(const Model& model);
+template <class AnyTable>
+Assignment greedy_assignment(const SumOf<AnyTable>& model, Watch& watch);
 
 // Simulated annealing with heat-bath moves, for about that much work. The result may be infeasible.
 Assignment annealed_assignment(const Model& model, Assignment start, const Losses& losses,

@@ -11,13 +11,14 @@ namespace tropical::bound {
 class Losses {
  public:
   // An entry that loses more than `most` is as good as forbidden.
-  Losses(const Model& model, Score most) {
-    std::vector<Score> ranges;
+  Losses(const Model& model, Score most, Watch& watch) {
+    Vector<Score> ranges;
     for (const Table& table : model.tables) {
       Score range = 0;
       for (const Score entry : table.entries) {
         if (entry != kForbidden && -entry <= most) range = max(range, -entry);
       }
+      watch.tick(std::ssize(table.entries));
       if (range > 0) ranges.push_back(range);
     }
     if (ranges.empty()) ranges.push_back(most > 0 && !std::isinf(most) ? 2 * most : 1);

@@ -4,13 +4,13 @@
 
 namespace tropical::bound {
 
-double Model::entries_of(const Labels& scope) const {
+double Variables::entries_of(Scope scope) const {
   double entries = 1;
   for (const int variable : scope) entries *= sizes[variable];
   return entries;
 }
 
-int Model::stride_of(int variable, const Labels& scope) const {
+int Variables::stride_of(int variable, Scope scope) const {
   int total = 0;
   int stride = 1;
   for (const int other : scope) {
@@ -20,22 +20,16 @@ int Model::stride_of(int variable, const Labels& scope) const {
   return total;
 }
 
-int Model::place_in(const Table& table, const Assignment& assignment) const {
+int Variables::place_in(Scope scope, const Assignment& assignment) const {
   int place = 0;
-  for (auto variable = table.scope.rbegin(); variable != table.scope.rend(); ++variable) {
+  for (auto variable = scope.rbegin(); variable != scope.rend(); ++variable) {
     place = place * sizes[*variable] + assignment[*variable];
   }
   return place;
 }
 
-Score Model::value_of(const Assignment& assignment) const {
-  Score value = 0;
-  for (const Table& table : tables) value += table.entries[place_in(table, assignment)];
-  return value;
-}
-
-std::vector<Labels> tables_by_variable(const Model& model) {
-  std::vector<Labels> tables(model.sizes.size());
+Vector<Labels> tables_by_variable(const Model& model) {
+  Vector<Labels> tables(model.sizes.size());
   for (int table = 0; table < std::ssize(model.tables); ++table) {
     for (const int variable : model.tables[table].scope) tables[variable].push_back(table);
   }
@@ -53,7 +47,7 @@ Graph graph_of(const Model& model) {
   return graph;
 }
 
-Labels breadth_first(const Graph& graph, Labels sources, std::vector<int>& distances) {
+Labels breadth_first(const Graph& graph, Labels sources, Vector<int>& distances) {
   for (const int source : sources) distances[source] = 0;
   Labels reached = std::move(sources);
   for (size_t next = 0; next < reached.size(); ++next) {
@@ -66,21 +60,22 @@ Labels breadth_first(const Graph& graph, Labels sources, std::vector<int>& dista
   return reached;
 }
 
-Domains all_states(const Model& model) {
+Domains all_states(const Variables& variables) {
   Domains domains;
-  for (const int size : model.sizes) {
-    std::vector<int>& states = domains.emplace_back(size);
+  domains.reserve(variables.sizes.size());
+  for (const int size : variables.sizes) {
+    Vector<int>& states = domains.emplace_back(size);
     std::iota(states.begin(), states.end(), 0);
   }
   return domains;
 }
 
-std::vector<int> places_within(const Model& model, const Labels& scope, const Labels& running,
-                               const Domains& domains) {
-  std::vector<int> places{0};
+Vector<int> places_within(const Variables& variables, Scope scope, Scope running,
+                          const Domains& domains) {
+  Vector<int> places{0};
   for (const int variable : running) {
-    const int stride = model.stride_of(variable, scope);
-    const std::vector<int>& states = domains[variable];
+    const int stride = variables.stride_of(variable, scope);
+    const Vector<int>& states = domains[variable];
     const size_t inner = places.size();
     places.resize(inner * states.size());
     for (size_t state = states.size(); state-- > 0;) {
@@ -92,16 +87,22 @@ std::vector<int> places_within(const Model& model, const Labels& scope, const La
   return places;
 }
 
-Model restricted(const Model& model, const Domains& domains, Watch& watch) {
+template <class AnyModel>
+Model restricted(AnyModel model, const Domains& domains, Watch& watch) {
   Model result;
   for (const auto& states : domains) result.sizes.push_back(static_cast<int>(states.size()));
-  std::vector<Table> tables;
+  Vector<Table>& tables = result.tables;
   tables.reserve(model.tables.size());
-  for (const Table& table : model.tables) {
-    Table& own = tables.emplace_back(Table{ascending_set(table.scope), {}});
-    const std::vector<int> places = places_within(model, table.scope, own.scope, domains);
+  for (auto& listed : model.tables) {
+    const auto table = std::move(listed);  // So that the entries are not all held twice.
+    Table& own = tables.emplace_back(
+        Table{ascending_set(Labels(table.scope.begin(), table.scope.end())), {}});
+    const Vector<int> places = places_within(model, table.scope, own.scope, domains);
     own.entries.reserve(places.size());
-    for (const int place : places) own.entries.push_back(table.entries[place]);
+    for (const int place : places) {
+      own.entries.push_back(table.entries[place]);
+      watch.tick();
+    }
     std::erase_if(own.scope, [&](int variable) { return result.sizes[variable] == 1; });
     watch.spend(2 * kWorkPerTable + 2e-9 * real(std::ssize(places)));
   }
@@ -109,24 +110,31 @@ Model restricted(const Model& model, const Domains& domains, Watch& watch) {
     watch.spend(kWorkPerTable / 16);
     return x.scope < y.scope;
   });
-  for (Table& table : tables) {
-    if (result.tables.empty() || result.tables.back().scope != table.scope) {
-      result.tables.push_back(std::move(table));
+  size_t kept = 0;
+  for (Table& listed : tables) {
+    Table table = std::move(listed);
+    watch.tick(std::ssize(table.entries));
+    if (kept == 0 || tables[kept - 1].scope != table.scope) {
+      tables[kept++] = std::move(table);
     } else {
-      auto& sums = result.tables.back().entries;
+      auto& sums = tables[kept - 1].entries;
       std::ranges::transform(sums, table.entries, sums.begin(), std::plus());
     }
   }
+  tables.resize(kept);
   return result;
 }
 
-std::vector<Part> parts_of(Model model, Watch& watch) {
+template Model restricted(Model, const Domains&, Watch&);
+template Model restricted(GivenModel, const Domains&, Watch&);
+
+Vector<Part> parts_of(Model model, Watch& watch) {
   constexpr double kMostAssignmentsOfSmall = 256;
   const Graph graph = graph_of(model);
-  std::vector<Part> parts(1);
-  std::vector<int> distances(graph.size(), kUnreached);
-  std::vector<int> owners(graph.size());
-  std::vector<int> numbers(graph.size());
+  Vector<Part> parts(1);
+  Vector<int> distances(graph.size(), kUnreached);
+  Vector<int> owners(graph.size());
+  Vector<int> numbers(graph.size());
   for (int first = 0; first < model.variable_count(); ++first) {
     if (distances[first] != kUnreached || model.sizes[first] == 1) continue;
     const Labels component = ascending_set(breadth_first(graph, {first}, distances));

@@ -28,14 +28,14 @@ Score greatest_common_divisor(Score x, Score y) {
 
 }  // namespace
 
-PartSearch::PartSearch(Model model, const Goal& goal, const Options& options)
+PartSearch::PartSearch(Model model, const Goal& goal, const Options& options, Watch& watch)
     : model_(std::move(model)), goal_(goal), options_(options), random_(options.seed) {
-  normalize();
-  offer(greedy_assignment(model_));
+  normalize(watch);
+  offer(greedy_assignment(model_, watch));
   is_proved_ = offset_ == kForbidden || (goal.is_one_optimum() && best_ == 0);
 }
 
-void PartSearch::normalize() {
+void PartSearch::normalize(Watch& watch) {
   bool has_unit = true;
   for (Table& table : model_.tables) {
     const Score peak = std::ranges::max(table.entries);
@@ -43,6 +43,7 @@ void PartSearch::normalize() {
     if (peak == kForbidden) return;
     for (Score& entry : table.entries) {
       entry -= peak;
+      watch.tick();
       if (!has_unit || entry == kForbidden || entry == -unit_ || entry == 0) continue;
       unit_ = greatest_common_divisor(-entry, unit_);
       has_unit = !options_.are_rounded || unit_ > -entry * 0x1p-40;
@@ -80,50 +81,59 @@ Score PartSearch::bound() const {
 
 void PartSearch::advance(const Machine& machine, Watch& watch,
                          const std::function<void()>& report) {
-  Strategy& strategy = next_strategy(watch);
+  Strategy* strategy = nullptr;
+  try {
+    strategy = &next_strategy(watch);
+    attempt(*strategy, machine, watch, report);
+  } catch (const OutOfMemory&) {
+    if (strategy == nullptr) {
+      is_out_of_memory_ = true;
+      return;
+    }
+    // It goes back to the last budget that fitted, if there is one.
+    strategy->can_grow = false;
+    --strategy->growths;
+    is_out_of_memory_ = strategy == strategies_.data() && strategy->growths < 0;
+  }
+}
+
+void PartSearch::attempt(Strategy& strategy, const Machine& machine, Watch& watch,
+                         const std::function<void()>& report) {
   const bool leads = &strategy == strategies_.data();
-  const Losses losses(model_, -last_wanted_);
+  const Losses losses(model_, -last_wanted_, watch);
   const double annealing = max(kShareOfAnnealing * strategy.sweep_work,
                                kFirstAnnealingPerTable * real(std::ssize(model_.tables)));
   offer(annealed_assignment(model_, assignment_, losses, annealing, random_, watch));
   report();
 
   const double start = watch.work();
-  std::optional<Relaxation> relaxation;
-  try {
-    Buckets tree(model_, regions_for(strategy, machine.most_host_bytes, watch), watch);
-    relaxation.emplace(model_, std::move(tree), losses, machine, watch);
-  } catch (const OutOfMemory&) {
-    // It goes back to the last budget that fitted, if there is one.
-    strategy.can_grow = false;
-    --strategy.growths;
-    is_out_of_memory_ = leads && strategy.growths < 0;
-    return;
-  }
+  Buckets tree(model_, regions_for(strategy, watch), watch);
+  Relaxation relaxation(model_, std::move(tree), losses, machine, watch);
+  const Sweep sweep(model_, relaxation.tree(), watch);
   bool is_full = false;
   const std::function<void(double)> look = [&](double work) {
-    relaxation->settle();
-    if (!std::isfinite(relaxation->bound())) return;  // It would prove anything.
-    bound_ = min(bound_, relaxation->bound());
+    relaxation.settle();
+    if (!std::isfinite(relaxation.bound())) return;  // It would prove anything.
+    bound_ = min(bound_, relaxation.bound());
     report();
     try {
-      const bool is_promising = leads || relaxation->bound() <= bound_;
-      sweep(*relaxation, is_promising ? work : 0, machine, watch, report);
+      const bool is_promising = leads || relaxation.bound() <= bound_;
+      widen_beams(sweep, relaxation, is_promising ? work : 0, watch, report);
     } catch (const OutOfMemory&) {
       is_full = true;
     }
   };
-  if (!relaxation->tree().is_exact) tighten(*relaxation, leads, look, watch);
+  if (!relaxation.tree().is_exact) tighten(relaxation, leads, look, watch);
   if (is_proved_) return;
   const double work = watch.work() - start;
 
   // Once its regions are as large as they get, only its sweeps grow.
   const double most_budget = options_.most_entries.value_or(Buckets::kMostEntries);
-  if (relaxation->tree().is_exact || budget_of(strategy) >= most_budget) strategy.can_grow = false;
+  if (relaxation.tree().is_exact || budget_of(strategy) >= most_budget) strategy.can_grow = false;
   strategy.sweep_work =
       strategy.can_grow ? kShareOfSweeps * work : kGrowth * max(work, strategy.sweep_work);
   look(strategy.sweep_work);
-  strategy.attempts.push_back({work, relaxation->bound()});
+  strategy.attempts.push_back({work, relaxation.bound()});
   is_out_of_memory_ = is_full && leads && !strategy.can_grow;
   strategy.work += watch.work() - start;
   if (strategy.can_grow) ++strategy.growths;
@@ -167,7 +177,7 @@ double PartSearch::budget_of(const Strategy& strategy) const {
              options_.most_entries.value_or(Buckets::kMostEntries));
 }
 
-Regions PartSearch::regions_for(const Strategy& strategy, double most_bytes, Watch& watch) {
+Regions PartSearch::regions_for(const Strategy& strategy, Watch& watch) {
   const double budget = budget_of(strategy);
   std::optional<Regions> regions;
   if (strategy.uses_strips && coordinates_)
@@ -177,10 +187,10 @@ Regions PartSearch::regions_for(const Strategy& strategy, double most_bytes, Wat
     // The budget is for the average, and most mini-buckets are far smaller than they may be.
     regions = mini_buckets(descent_, options_.most_entries.value_or(kGrowth * budget));
   }
-  const double affordable = most_bytes / (2 * sizeof(double)) / model_.variable_count();
+  const double affordable = watch.spare_bytes() / (2 * sizeof(double)) / model_.variable_count();
   if (!options_.most_entries &&
       is_within(model_, graph_, regions->order, min(kExactGain * budget, affordable), watch)) {
-    return {std::move(regions->order), std::vector<Span>(graph_.size()), Buckets::kMostEntries};
+    return {std::move(regions->order), Vector<Span>(graph_.size()), Buckets::kMostEntries};
   }
   return std::move(*regions);
 }
@@ -203,35 +213,33 @@ void PartSearch::tighten(Relaxation& relaxation, bool leads,
   }
 }
 
-void PartSearch::sweep(const Relaxation& relaxation, double work, const Machine& machine,
-                       Watch& watch, const std::function<void()>& report) {
-  const Sweep sweep(model_, relaxation.tree(), watch);
+void PartSearch::widen_beams(const Sweep& sweep, const Relaxation& relaxation, double work,
+                             Watch& watch, const std::function<void()>& report) {
   const Ways ways = goal_.count > 1 ? Ways::kAll : goal_.of_levels ? Ways::kTied : Ways::kBest;
   const double end = watch.work() + work;
   for (Size beam = options_.most_entries ? 1 : kFirstBeam;; beam *= 4) {
-    const double spare = machine.most_host_bytes - relaxation.host_bytes() - sweep.bytes_for(beam);
-    if (spare < 0 || beam > kMostBeam) throw OutOfMemory("the beam is too wide");
+    if (beam > kMostBeam) throw OutOfMemory("the beam is too wide");
     const double before = watch.work();
-    take_in(sweep.run(relaxation, floor(), beam, ways, spare / 2, watch), spare / 2, watch);
+    take_in(sweep.run(relaxation, floor(), beam, ways, watch), watch);
     report();
     if (is_proved_ || watch.work() + 2 * (watch.work() - before) > end) return;
   }
 }
 
 // The value of the goal's last item in a sweep's trellis, or kForbidden if that has too few.
-Score PartSearch::last_in(const Swept& swept, double most_bytes, Watch& watch) const {
+Score PartSearch::last_in(const Swept& swept, Watch& watch) const {
   if (goal_.count == Goal::kAll) return kForbidden;
   if (goal_.count == 1 || swept.best == kForbidden) return swept.best;
   const auto last_of = [&](const auto& items) {
     return std::ssize(items) == goal_.count ? swept.best - items.back().loss : kForbidden;
   };
-  return goal_.of_levels ? last_of(swept.trellis.levels(goal_.count, most_bytes, watch))
+  return goal_.of_levels ? last_of(swept.trellis.levels(goal_.count, watch))
                          : last_of(swept.trellis.routes(goal_.count, watch));
 }
 
 // An assignment that a sweep lacks lies below its floor, or at most at its dropped hope. So the
 // sweep is a proof if no such assignment could displace the goal's last item.
-void PartSearch::take_in(Swept swept, double most_bytes, Watch& watch) {
+void PartSearch::take_in(Swept swept, Watch& watch) {
   const Score old_floor = floor();
   if (swept.best > best_) {
     const Route route = swept.trellis.routes(1, watch).front();
@@ -243,7 +251,7 @@ void PartSearch::take_in(Swept swept, double most_bytes, Watch& watch) {
   bound_ = min(bound_, std::max({best_, swept.dropped, old_floor - unit_}));
 
   // One optimum is kept from sweep to sweep. Any other goal must lie wholly in this trellis.
-  const Score last = goal_.is_one_optimum() ? best_ : last_in(swept, most_bytes, watch);
+  const Score last = goal_.is_one_optimum() ? best_ : last_in(swept, watch);
   last_wanted_ = max(last_wanted_, last);
   // What ties with the last assignment may be missing. What ties with the last level may not.
   const Score needed = goal_.of_levels ? last : last + resolution();

@@ -27,7 +27,7 @@ struct Options {
 class PartSearch {
  public:
   // It starts with a greedy assignment, and the sum of the tables' maxima as the bound.
-  PartSearch(Model model, const Goal& goal, const Options& options);
+  PartSearch(Model model, const Goal& goal, const Options& options, Watch& watch);
 
   // One more attempt, of about four times the work of the last. It calls `report` as it progresses.
   void advance(const Machine& machine, Watch& watch, const std::function<void()>& report);
@@ -49,26 +49,28 @@ class PartSearch {
   // A way to choose regions, and how it has fared.
   struct Strategy {
     bool uses_strips;
-    std::vector<Attempt> attempts;
+    Vector<Attempt> attempts;
     int growths = 0;  // Of its budget.
     bool can_grow = true;
     double work = 0;
     double sweep_work = 0;  // What its last attempt could spend on sweeps.
   };
 
-  void normalize();
+  void normalize(Watch& watch);
   void offer(Assignment assignment);
   void find_strategies(Watch& watch);
   Strategy& next_strategy(Watch& watch);
   double budget_of(const Strategy& strategy) const;
-  Regions regions_for(const Strategy& strategy, double most_bytes, Watch& watch);
+  Regions regions_for(const Strategy& strategy, Watch& watch);
+  void attempt(Strategy& strategy, const Machine& machine, Watch& watch,
+               const std::function<void()>& report);
   // Where that takes long, it lets `look` try some work on sweeps in between.
   void tighten(Relaxation& relaxation, bool leads, const std::function<void(double)>& look,
                const Watch& watch) const;
-  void sweep(const Relaxation& relaxation, double work, const Machine& machine, Watch& watch,
-             const std::function<void()>& report);
-  Score last_in(const Swept& swept, double most_bytes, Watch& watch) const;
-  void take_in(Swept swept, double most_bytes, Watch& watch);
+  void widen_beams(const Sweep& sweep, const Relaxation& relaxation, double work, Watch& watch,
+                   const std::function<void()>& report);
+  Score last_in(const Swept& swept, Watch& watch) const;
+  void take_in(Swept swept, Watch& watch);
   Score resolution() const;
   Score floor() const;
 
@@ -82,7 +84,7 @@ class PartSearch {
   Graph graph_;
   Labels descent_;  // The order for mini-buckets, once it is needed.
   std::optional<Coordinates> coordinates_;
-  std::vector<Strategy> strategies_;
+  Vector<Strategy> strategies_;
 
   Score best_ = kForbidden;
   Score last_wanted_ = kForbidden;  // The value of the goal's last item is at least this.

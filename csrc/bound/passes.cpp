@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "platform/host.h"
-
 namespace tropical::bound {
 namespace {
 
@@ -14,6 +12,9 @@ constexpr double kWorkPerMessage = 1e-6;
 constexpr int kNoParent = -1;
 
 static_assert(Message::kMostOperands >= Node::kMostInputs + 1, "and a message from above");
+
+template <class Key>
+using Numbering = std::map<Key, int, std::less<>, Allocator<std::pair<const Key, int>>>;
 
 // A table in the arena.
 struct Array {
@@ -66,22 +67,23 @@ class Schedule {
   }
 
   template <class Work>
-  std::vector<Work> sorted(const std::vector<std::pair<size_t, Work>>& all, int Phase::* first,
-                           int Phase::* count) {
-    std::vector<int> next{0};
+  Vector<Work> sorted(const Deque<std::pair<size_t, Work>>& all, int Phase::* first,
+                      int Phase::* count) {
+    Vector<int> next{0};
     for (Phase& phase : phases_) {
       phase.*first = next.back();
       next.push_back(next.back() + phase.*count);
     }
-    std::vector<Work> result(all.size());
+    Vector<Work> result(all.size());
     for (const auto& [phase, work] : all) result[next[phase]++] = work;
     return result;
   }
 
-  std::vector<size_t> written_, read_;  // For each array, the phases that must pass first.
-  std::vector<Phase> phases_;
-  std::vector<std::pair<size_t, Message>> messages_;
-  std::vector<std::pair<size_t, Matching>> matchings_;
+  Vector<size_t> written_, read_;  // For each array, the phases that must pass first.
+  Vector<Phase> phases_;
+  // Vectors would take up to three times the memory while they grow.
+  Deque<std::pair<size_t, Message>> messages_;
+  Deque<std::pair<size_t, Matching>> matchings_;
 };
 
 // A node's message is the array of its own number. Each tree of nodes has a focus, at which all of
@@ -89,12 +91,8 @@ class Schedule {
 // no message is ever stale. With stale ones the bound oscillates, and can diverge.
 class Compiler {
  public:
-  Compiler(const Buckets& tree, Passes& passes, double most_bytes, Watch& watch)
-      : tree_(tree),
-        passes_(passes),
-        spare_bytes_(most_bytes),
-        watch_(watch),
-        places_(tree.nodes.size()) {
+  Compiler(const Buckets& tree, Passes& passes, Watch& watch)
+      : tree_(tree), passes_(passes), watch_(watch), places_(tree.nodes.size()) {
     for (const Node& node : tree.nodes) arrays_.push_back({node.result_scope(), 0});
     const auto place_all = [&](Labels Bucket::* nodes) {
       for (const Bucket& bucket : tree.buckets) {
@@ -246,9 +244,6 @@ class Compiler {
                                                    offsets_of(reduced, array)};
     }
     watch_.spend(kWorkPerMessage);
-    // The schedule holds a copy, in a vector that doubles.
-    spare_bytes_ -= 3 * sizeof(Message);
-    if (spare_bytes_ < 0) throw OutOfMemory("the messages are too many");
     return message;
   }
 
@@ -265,7 +260,7 @@ class Compiler {
         axes_.emplace_back(size, stride);
       }
     }
-    std::vector<int>& offsets = passes_.offsets;
+    Vector<int>& offsets = passes_.offsets;
     const auto [known, is_new] = lists_.try_emplace(axes_, offsets.size());
     if (is_new) {
       offsets.push_back(0);
@@ -279,24 +274,23 @@ class Compiler {
     return known->second;
   }
 
-  using Axes = std::vector<std::pair<int, int>>;  // Sizes and strides.
+  using Axes = Vector<std::pair<int, int>>;  // Sizes and strides.
 
   const Buckets& tree_;
   Passes& passes_;
-  double spare_bytes_;
   Watch& watch_;
-  std::vector<Place> places_;
+  Vector<Place> places_;
   Schedule schedule_;
-  std::map<std::pair<int, Labels>, int> stages_;
-  std::vector<Array> arrays_;
+  Numbering<std::pair<int, Labels>> stages_;
+  Vector<Array> arrays_;
   Axes axes_;
-  std::map<Axes, int> lists_;
+  Numbering<Axes> lists_;
 };
 
 }  // namespace
 
-Passes::Passes(const Buckets& tree, double most_bytes, Watch& watch) {
-  Compiler compiler(tree, *this, most_bytes, watch);
+Passes::Passes(const Buckets& tree, Watch& watch) {
+  Compiler compiler(tree, *this, watch);
   fixed = compiler.upward(true);
   if (tree.is_exact) return;
   upward = compiler.upward(false);

@@ -7,24 +7,23 @@
 namespace tropical::bound {
 
 struct Pass {
-  std::vector<Message> messages;
-  std::vector<Matching> matchings;
-  std::vector<Phase> phases;
+  Vector<Message> messages;
+  Vector<Matching> matchings;
+  Vector<Phase> phases;
   double reads = 0;
 };
 
 struct Passes {
-  // Throws OutOfMemory if their messages alone would take more than that.
-  Passes(const Buckets& tree, double most_bytes, Watch& watch);
+  Passes(const Buckets& tree, Watch& watch);
 
   Pass fixed;   // The results of the nodes that never change.
   Pass upward;  // Those of the others, from the last bucket to the first.
   Pass round;   // Down and up again, matching the clusters of each bucket on the way.
-  std::vector<int> offsets;
+  Vector<int> offsets;
 
   // The arena begins with what the host writes: the tables, and the shifts. The clusters' results
   // follow, which it reads. Those of the roots are the first.
-  std::vector<Size> results;  // For each node.
+  Vector<Size> results;  // For each node.
   Size written_entries = 0;
   Size read_entries = 0;
   Size arena_entries = 0;

@@ -1,6 +1,5 @@
 #include "bound/reductions.h"
 
-#include <deque>
 #include <numeric>
 
 namespace tropical::bound {
@@ -20,9 +19,10 @@ bool is_conflict(const Table& table) {
 
 class Reductions {
  public:
-  Reductions(const Model& model, Preserve preserve)
+  Reductions(const Model& model, Preserve preserve, Watch& watch)
       : model_(model),
         preserve_(preserve),
+        watch_(watch),
         tables_(tables_by_variable(model)),
         graph_(graph_of(model)),
         domains_(all_states(model)),
@@ -40,13 +40,14 @@ class Reductions {
         for (const int variable : table.scope) is_vertex_[variable] = false;
       }
       reading_ += real(std::ssize(table.scope)) * (kEntriesPerTable + real(std::ssize(x)));
+      watch.tick();
     }
   }
 
-  Domains run(Watch& watch) && {
-    std::deque<int> queue(graph_.size());
+  Domains run() && {
+    Deque<int> queue(graph_.size());
     std::iota(queue.begin(), queue.end(), 0);
-    std::vector<bool> is_queued(graph_.size(), true);
+    Vector<bool> is_queued(graph_.size(), true);
     const auto enqueue = [&](int variable) {
       if (!is_queued[variable]) queue.push_back(variable);
       is_queued[variable] = true;
@@ -57,7 +58,7 @@ class Reductions {
       const size_t states_before = domains_[variable].size();
       is_queued[variable] = false;
       if (states_before > 1) reduce(variable);
-      watch.spend((read_ - read_before) * kWorkPerEntry);
+      watch_.spend((read_ - read_before) * kWorkPerEntry);
       if (domains_[variable].empty()) break;
       if (domains_[variable].size() == states_before) continue;
       enqueue(variable);
@@ -78,13 +79,13 @@ class Reductions {
 
     const Score* entries;
     int stride;
-    std::vector<int> others;
+    Vector<int> others;
   };
 
   enum class Mark : unsigned char { kFar, kConfined, kNear };
 
   void reduce(int variable) {
-    std::vector<View> views;
+    Vector<View> views;
     double columns = 0;
     for (const int position : tables_[variable]) {
       const Table& table = model_.tables[position];
@@ -94,17 +95,18 @@ class Reductions {
                        places_within(model_, table.scope, others, domains_)});
       columns += real(std::ssize(views.back().others));
     }
-    std::vector<int>& states = domains_[variable];
+    Vector<int>& states = domains_[variable];
     read_ += columns * real(std::ssize(states)) + kEntriesPerTable * real(std::ssize(views) + 1);
 
     // Each state after the most that its tables can add up to. Arc consistency drops those at -inf.
-    std::vector<std::pair<Score, int>> ranked;
+    Vector<std::pair<Score, int>> ranked;
     for (const int state : states) {
       Score total = 0;
       for (const View& view : views) {
         Score most = kForbidden;
         for (const int other : view.others) most = max(most, view.at(state, other));
         total += most;
+        watch_.tick(std::ssize(view.others));
       }
       if (total != kForbidden) ranked.emplace_back(-total, state);
     }
@@ -129,7 +131,7 @@ class Reductions {
   }
 
   // Goldstein's dead-end elimination: whatever the neighbours do, it pays to change to the rival.
-  bool dominates(const std::vector<View>& views, int rival, int state) const {
+  bool dominates(const Vector<View>& views, int rival, int state) const {
     Score change = 0;
     for (const View& view : views) {
       Score least = -kForbidden;
@@ -138,6 +140,7 @@ class Reductions {
         if (own != kForbidden) least = min(least, view.at(rival, other) - own);
       }
       change += least;
+      watch_.tick(std::ssize(view.others));
     }
     return is_gain(change);
   }
@@ -188,6 +191,7 @@ class Reductions {
     Swap swap{weights_[vertex]};
     for (const int neighbour : graph_[vertex]) {
       ++read_;
+      watch_.tick();
       if (domains_[neighbour].back() == 0 || marks_[neighbour] == Mark::kNear) continue;
       if (!is_open_vertex(neighbour)) return {kForbidden};  // It may not be free to leave.
       if (marks_[neighbour] == Mark::kConfined) {
@@ -202,12 +206,13 @@ class Reductions {
 
   const Model& model_;
   Preserve preserve_;
-  std::vector<Labels> tables_;
+  Watch& watch_;
+  Vector<Labels> tables_;
   Graph graph_;
   Domains domains_;
-  std::vector<Score> weights_;
-  std::vector<bool> is_vertex_;
-  std::vector<Mark> marks_;
+  Vector<Score> weights_;
+  Vector<bool> is_vertex_;
+  Vector<Mark> marks_;
   double reading_ = 1;  // These two count entries.
   double read_ = 0;
 };
@@ -215,7 +220,7 @@ class Reductions {
 }  // namespace
 
 Domains reduced_domains(const Model& model, Preserve preserve, Watch& watch) {
-  return Reductions(model, preserve).run(watch);
+  return Reductions(model, preserve, watch).run();
 }
 
 }  // namespace tropical::bound

@@ -17,8 +17,8 @@ constexpr double kSlackInStrips = 16;
 // Where mini-buckets branch, a pass takes steps in proportion to a region's length for each shift.
 int length_for(double budget) { return static_cast<int>(64 * std::pow(budget, 0.25)); }
 
-std::vector<int> positions_in(const Labels& order) {
-  std::vector<int> positions(order.size());
+Vector<int> positions_in(const Labels& order) {
+  Vector<int> positions(order.size());
   for (int position = 0; position < std::ssize(order); ++position) {
     positions[order[position]] = position;
   }
@@ -26,10 +26,10 @@ std::vector<int> positions_in(const Labels& order) {
 }
 
 // Each variable's parent in the elimination tree, by Liu's method.
-std::vector<int> elimination_tree(const Graph& graph, const Labels& elimination) {
-  const std::vector<int> positions = positions_in(elimination);
-  std::vector<int> parents(graph.size(), kRoot);
-  std::vector<int> ancestors = parents;
+Vector<int> elimination_tree(const Graph& graph, const Labels& elimination) {
+  const Vector<int> positions = positions_in(elimination);
+  Vector<int> parents(graph.size(), kRoot);
+  Vector<int> ancestors = parents;
   for (const int variable : elimination) {
     for (int below : graph[variable]) {
       if (positions[below] > positions[variable]) continue;
@@ -45,13 +45,13 @@ std::vector<int> elimination_tree(const Graph& graph, const Labels& elimination)
 // Whether the tables have that many entries on average, if these variables are eliminated alone.
 // They are given by their positions in the order, the last first.
 bool is_within(const Model& model, const Graph& graph, const Labels& order,
-               const std::vector<int>& positions, const Labels& members, double mean_entries,
+               const Vector<int>& positions, const Labels& members, double mean_entries,
                Watch& watch) {
   const auto place_of = [&](int position) {
     return std::ranges::lower_bound(members, position, std::greater()) - members.begin();
   };
   double room = mean_entries * real(std::ssize(members));
-  std::vector<Labels> scopes(members.size());
+  Vector<Labels> scopes(members.size());
   for (size_t at = 0; at < members.size() && room >= 0; ++at) {
     Labels scope = std::move(scopes[at]);
     for (const int neighbour : graph[order[members[at]]]) {
@@ -72,6 +72,33 @@ bool is_within(const Model& model, const Graph& graph, const Labels& order,
   return room >= 0;
 }
 
+// The planner's containers are not counted, so their memory is reserved.
+Labels min_fill_order(const Model& model, const Graph& graph, planner::Random& random,
+                      Watch& watch) {
+  constexpr double kBytesPerList = 64;
+  const size_t lists = model.tables.size() + graph.size();
+  const Reservation of_inputs(kBytesPerList * static_cast<double>(lists));
+  std::vector<tropical::Labels> scopes;
+  scopes.reserve(lists);
+  for (const Table& table : model.tables) {
+    scopes.emplace_back(table.scope.begin(), table.scope.end());
+    watch.tick();
+  }
+  for (int variable = 0; variable < model.variable_count(); ++variable) {
+    if (graph[variable].empty()) scopes.push_back({variable});
+  }
+  const planner::Hypergraph sizes(Network{{model.sizes.begin(), model.sizes.end()}, {}, {}});
+  Reservation of_planner;
+  const auto order =
+      planner::min_fill_order(sizes, scopes, random, [&](int64_t lookups, size_t bytes) {
+        of_planner.grow_to(static_cast<double>(bytes));
+        watch.spend(kWorkPerLookup * real(lookups));
+        watch.tick(16);
+      });
+  watch.spend(kWorkPerVariable * model.variable_count());
+  return {order.begin(), order.end()};
+}
+
 }  // namespace
 
 bool is_within(const Model& model, const Graph& graph, const Labels& order, double mean_entries,
@@ -83,21 +110,12 @@ bool is_within(const Model& model, const Graph& graph, const Labels& order, doub
 
 Labels min_fill_descent(const Model& model, const Graph& graph, planner::Random& random,
                         Watch& watch) {
-  std::vector<Labels> scopes;
-  scopes.reserve(model.tables.size() + graph.size());
-  for (const Table& table : model.tables) scopes.push_back(table.scope);
-  for (int variable = 0; variable < model.variable_count(); ++variable) {
-    if (graph[variable].empty()) scopes.push_back({variable});
-  }
-  const planner::Hypergraph sizes(Network{{model.sizes.begin(), model.sizes.end()}, {}, {}});
-  const Labels elimination = planner::min_fill_order(sizes, scopes, random, [&](int64_t lookups) {
-    watch.spend(kWorkPerVariable + kWorkPerLookup * real(lookups));
-  });
-  const std::vector<int> parents = elimination_tree(graph, elimination);
+  const Labels elimination = min_fill_order(model, graph, random, watch);
+  const Vector<int> parents = elimination_tree(graph, elimination);
 
   // The largest branch comes last, since the frontier holds a variable until its last branch.
-  std::vector<int> weights(graph.size(), 1);
-  std::vector<Labels> children(graph.size());
+  Vector<int> weights(graph.size(), 1);
+  Vector<Labels> children(graph.size());
   Labels stack;
   for (const int variable : elimination) {
     const int parent = parents[variable];
@@ -116,15 +134,15 @@ Labels min_fill_descent(const Model& model, const Graph& graph, planner::Random&
 
 Regions mini_buckets(Labels order, double budget) {
   const size_t variables = order.size();
-  return {std::move(order), std::vector<Span>(variables), budget, length_for(budget)};
+  return {std::move(order), Vector<Span>(variables), budget, length_for(budget)};
 }
 
 std::optional<Regions> strips(const Model& model, const Graph& graph,
                               const Coordinates& coordinates, double budget, Watch& watch) {
-  const std::vector<int>& columns = coordinates.columns;
-  Regions regions{coordinates.order, std::vector<Span>(graph.size()), kSlackInStrips * budget};
-  const std::vector<int> positions = positions_in(regions.order);
-  std::vector<Labels> by_column(std::ranges::max(columns) + 1);
+  const Vector<int>& columns = coordinates.columns;
+  Regions regions{coordinates.order, Vector<Span>(graph.size()), kSlackInStrips * budget};
+  const Vector<int> positions = positions_in(regions.order);
+  Vector<Labels> by_column(std::ranges::max(columns) + 1);
   for (const int variable : regions.order)
     by_column[columns[variable]].push_back(positions[variable]);
 

@@ -16,7 +16,7 @@ struct Regions {
   static constexpr int kUncut = std::numeric_limits<int>::max();
 
   Labels order;
-  std::vector<Span> spans;
+  Vector<Span> spans;
   double most_entries;  // Of a table. A bucket that needs more is split in mini-buckets.
   // A region is also cut after so many variables of the order. A table goes with its last one.
   int length = kUncut;

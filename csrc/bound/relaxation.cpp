@@ -14,10 +14,9 @@ constexpr double kWorkPerPhase = 1e-7;
 constexpr double kWorkPerAcceleratedRead = 2e-12;
 constexpr double kWorkPerLaunch = 5e-6;
 constexpr double kWorkPerNewEntry = 2e-9;  // The system clears each page.
-constexpr double kBytesPerNode = 200;
 
 template <class T>
-double bytes_of(const std::vector<T>& items) {
+double bytes_of(const Vector<T>& items) {
   return real(std::ssize(items)) * sizeof(T);
 }
 
@@ -36,7 +35,7 @@ std::unique_ptr<double[]> huge_array(Size entries) {
 Relaxation::Relaxation(const Model& model, Buckets tree, const Losses& losses,
                        const Machine& machine, Watch& watch)
     : tree_(std::move(tree)),
-      passes_(tree_, machine.most_host_bytes, watch),
+      passes_(tree_, watch),
       losses_(losses),
       machine_(machine),
       watch_(watch) {
@@ -56,16 +55,14 @@ Relaxation::Relaxation(const Model& model, Buckets tree, const Losses& losses,
     accelerator_ = &*machine.accelerator;
   }
   const Size entries = accelerator_ != nullptr ? passes_.read_entries : passes_.arena_entries;
-  host_bytes_ = program_bytes + real(entries) * sizeof(double) +
-                kBytesPerNode * real(std::ssize(tree_.nodes));
-  if (host_bytes_ > machine.most_host_bytes) throw OutOfMemory("the regions are too large");
-
+  arena_bytes_.grow_to(real(entries) * sizeof(double));
   watch.spend(real(entries) * kWorkPerNewEntry);
   arena_ = huge_array(entries + Message::kWindow);
   double* next = arena_.get();
   for (size_t table = 0; table < model.tables.size(); ++table) {
     for (const Score entry : model.tables[table].entries) {
       *next++ = losses.capped(entry) / tree_.shares[table];
+      watch.tick();
     }
   }
   std::fill(next, arena_.get() + passes_.written_entries, 0);
@@ -121,7 +118,7 @@ double Relaxation::work_of(const Phase& phase) const {
 }
 
 template <class T>
-const T* Relaxation::on_device(const std::vector<T>& items) {
+const T* Relaxation::on_device(const Vector<T>& items) {
   if (accelerator_ == nullptr || items.empty()) return items.data();
   auto found = std::ranges::find(copies_, items.data(), &std::pair<const void*, Memory>::first);
   if (found == copies_.end()) {
@@ -151,7 +148,7 @@ void Relaxation::run(const Pass& pass, double temperature) {
 
 // An addition is off by at most 2^-53 of the sizes that went into it. A maximum is exact.
 double Relaxation::rounding_error() const {
-  std::vector<double> peaks;
+  Vector<double> peaks;
   double sizes = 0x1p-900;  // For entries that underflow.
   bool has_nan = false;
   for (const Node& node : tree_.nodes) {

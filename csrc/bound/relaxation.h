@@ -22,7 +22,6 @@ struct Accelerator {
 struct Machine {
   cpu::Host host;
   std::optional<Accelerator> accelerator;
-  double most_host_bytes;
   double most_accelerator_bytes;
   bool always_accelerates;  // For tests.
 };
@@ -30,13 +29,11 @@ struct Machine {
 // The model's entries are at most 0. All doubles here are in the units of its Losses.
 class Relaxation {
  public:
-  // Throws OutOfMemory if it would pass the machine's limits.
   Relaxation(const Model& model, Buckets tree, const Losses& losses, const Machine& machine,
              Watch& watch);
 
   const Buckets& tree() const { return tree_; }
   const Losses& losses() const { return losses_; }
-  double host_bytes() const { return host_bytes_; }
 
   // Matches the clusters' soft marginals, until a round lowers the soft bound by less than that.
   // It returns the number of rounds.
@@ -55,7 +52,7 @@ class Relaxation {
   double rounding_error() const;
 
   template <class T>
-  const T* on_device(const std::vector<T>& items);
+  const T* on_device(const Vector<T>& items);
 
   Buckets tree_;
   Passes passes_;
@@ -63,11 +60,11 @@ class Relaxation {
   const Machine& machine_;
   Watch& watch_;
   const Accelerator* accelerator_ = nullptr;  // Unless the host runs the passes.
-  double host_bytes_ = 0;
   double margin_ = 0;
+  Reservation arena_bytes_;
   std::unique_ptr<double[]> arena_;
   Memory device_arena_;
-  std::vector<std::pair<const void*, Memory>> copies_;
+  Vector<std::pair<const void*, Memory>> copies_;
 };
 
 }  // namespace tropical::bound

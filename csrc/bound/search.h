@@ -12,15 +12,15 @@ struct Findings {
   Score best;
   Score bound;
   // The best first. Unless it is proved there is at most one, and there are no levels.
-  std::vector<Assignment> assignments;
-  std::vector<Level> levels;
+  Vector<Assignment> assignments;
+  Vector<Level> levels;
 };
 
 // Takes the best value so far, and the bound.
 using Report = std::function<void(Score, Score)>;
 
 // With a goal of one level it also lists all its assignments, if there are at most `most_listed`.
-Findings search(const Model& model, const Goal& goal, Size most_listed, const Options& options,
-                Machine machine, Watch& watch, const Report& report);
+Findings search(GivenModel model, const Goal& goal, Size most_listed, const Options& options,
+                const Machine& machine, Watch& watch, const Report& report);
 
 }  // namespace tropical::bound

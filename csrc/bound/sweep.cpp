@@ -22,7 +22,7 @@ struct Candidate {
 };
 
 // Keeps the best so many in their order, and returns the highest hope among the others.
-double keep_best(std::vector<Candidate>& candidates, Size count, std::vector<double>& hopes) {
+double keep_best(Vector<Candidate>& candidates, Size count, Vector<double>& hopes) {
   if (std::ssize(candidates) <= count) return -infinity<double>();
   hopes.clear();
   for (const Candidate& candidate : candidates) hopes.push_back(candidate.hope);
@@ -39,8 +39,8 @@ double keep_best(std::vector<Candidate>& candidates, Size count, std::vector<dou
 
 Sweep::Sweep(const Model& model, const Buckets& tree, Watch& watch)
     : model_(model), tree_(tree), steps_(tree.buckets.size()) {
-  const std::vector<int>& sizes = tree.model.sizes;
-  std::vector<int> last_steps(steps_.size());
+  const Vector<int>& sizes = tree.model.sizes;
+  Vector<int> last_steps(steps_.size());
   for (size_t table = 0; table < model.tables.size(); ++table) {
     const Labels& scope = tree.nodes[table].scope;
     const int last = std::ranges::max(scope);
@@ -49,7 +49,7 @@ Sweep::Sweep(const Model& model, const Buckets& tree, Watch& watch)
 
   // A variable takes the first bits that are free. In a lattice those were its upper neighbour's,
   // which keeps the runs long.
-  std::vector<uint64_t> taken;
+  Vector<uint64_t> taken;
   size_t first_with_room = 0;
   const auto new_field = [&](int size) {
     const int bits = static_cast<int>(std::bit_width(unsigned(size - 1)));
@@ -101,10 +101,6 @@ Sweep::Sweep(const Model& model, const Buckets& tree, Watch& watch)
   words_ = max(1, static_cast<int>(taken.size()));
 }
 
-double Sweep::bytes_for(Size beam) const {
-  return real(beam) * (16.0 * words_ + 8 * sizeof(Score) + 6 * sizeof(Candidate));
-}
-
 class Sweep::Frontier {
  public:
   Frontier(const Sweep& sweep, const Relaxation& relaxation)
@@ -119,8 +115,8 @@ class Sweep::Frontier {
   Score best() const { return values_.front(); }
 
   // Appends the candidates that come from these states, and reach the floor.
-  void expand(int variable, int first, int end, double floor, std::vector<int>& indices,
-              std::vector<Candidate>& candidates) const {
+  void expand(int variable, int first, int end, double floor, Vector<int>& indices,
+              Vector<Candidate>& candidates) const {
     const Step& step = sweep_.steps_[variable];
     const int count = end - first;
     indices.assign(count * (step.tables.size() + step.arriving.size() + step.leaving.size()), 0);
@@ -163,8 +159,7 @@ class Sweep::Frontier {
   }
 
   // Merges the candidates whose keys are the same, and makes them the frontier.
-  std::vector<Trellis::Arc> advance(int variable, const std::vector<Candidate>& candidates,
-                                    Ways ways) {
+  Vector<Trellis::Arc> advance(int variable, const Vector<Candidate>& candidates, Ways ways) {
     constexpr int kFree = -1;
     const Step& step = sweep_.steps_[variable];
     const bool may_merge = !step.retiring.empty() || step.own.mask == 0;
@@ -204,7 +199,7 @@ class Sweep::Frontier {
     keys_.swap(next_keys_);
     values_.resize(winners_.size());
     hopes_.resize(winners_.size());
-    std::vector<Trellis::Arc> arcs;
+    Vector<Trellis::Arc> arcs;
     arcs.reserve(ways == Ways::kBest ? winners_.size() : candidates.size());
     for (int state = 0; state < size(); ++state) {
       const Candidate& winner = *winners_[state];
@@ -239,24 +234,24 @@ class Sweep::Frontier {
   const Sweep& sweep_;
   const Relaxation& relaxation_;
   int words_;
-  std::vector<uint64_t> keys_;
-  std::vector<Score> values_;
-  std::vector<double> hopes_;
+  Vector<uint64_t> keys_;
+  Vector<Score> values_;
+  Vector<double> hopes_;
 
   // These only keep their memory from step to step.
-  std::vector<uint64_t> next_keys_;
-  std::vector<int> slots_;
-  std::vector<int> targets_;
-  std::vector<const Candidate*> winners_;
+  Vector<uint64_t> next_keys_;
+  Vector<int> slots_;
+  Vector<int> targets_;
+  Vector<const Candidate*> winners_;
 };
 
-Swept Sweep::run(const Relaxation& relaxation, Score floor, Size beam, Ways ways, double most_bytes,
+Swept Sweep::run(const Relaxation& relaxation, Score floor, Size beam, Ways ways,
                  Watch& watch) const {
   Swept swept;
   Frontier frontier(*this, relaxation);
-  std::vector<Candidate> candidates;
-  std::vector<int> indices;
-  std::vector<double> hopes;
+  Vector<Candidate> candidates;
+  Vector<int> indices;
+  Vector<double> hopes;
   // A hope takes one more rounding in each step.
   const double rounding = 0x1p-52 * real(std::ssize(steps_) + 4);
   const Score bound = relaxation.bound();
@@ -283,9 +278,8 @@ Swept Sweep::run(const Relaxation& relaxation, Score floor, Size beam, Ways ways
     }
     cut_to_beam();
     if (candidates.empty()) return swept;
-    std::vector<Trellis::Arc> arcs = frontier.advance(variable, candidates, ways);
+    Vector<Trellis::Arc> arcs = frontier.advance(variable, candidates, ways);
     swept.trellis.extend(tree_.order[variable], std::move(arcs), frontier.size());
-    if (swept.trellis.bytes() > most_bytes) throw OutOfMemory("the trellis is too large");
     watch.spend(kWorkPerStep + real(std::ssize(candidates)) * (kWorkPerCandidate + words_ * 1e-9));
   }
   swept.trellis.trim();

@@ -22,12 +22,7 @@ class Sweep {
  public:
   Sweep(const Model& model, const Buckets& tree, Watch& watch);
 
-  // Besides the trellis.
-  double bytes_for(Size beam) const;
-
-  // Throws OutOfMemory if the trellis outgrows `most_bytes`.
-  Swept run(const Relaxation& relaxation, Score floor, Size beam, Ways ways, double most_bytes,
-            Watch& watch) const;
+  Swept run(const Relaxation& relaxation, Score floor, Size beam, Ways ways, Watch& watch) const;
 
  private:
   // A key is the states of the frontier's variables, packed in words. Bits that a table's index
@@ -44,20 +39,20 @@ class Sweep {
   struct Lookup {
     int node;
     int stride;  // Of the step's variable.
-    std::vector<Run> runs;
+    Vector<Run> runs;
   };
   struct Step {
-    std::vector<Lookup> tables;
-    std::vector<Lookup> arriving;  // Messages that enter the bound on the rest.
-    std::vector<Lookup> leaving;
-    std::vector<Field> retiring;  // Of the variables that no later step needs.
-    Field own;                    // Its mask is 0 if no later step needs it.
+    Vector<Lookup> tables;
+    Vector<Lookup> arriving;  // Messages that enter the bound on the rest.
+    Vector<Lookup> leaving;
+    Vector<Field> retiring;  // Of the variables that no later step needs.
+    Field own;               // Its mask is 0 if no later step needs it.
   };
   class Frontier;
 
   const Model& model_;
   const Buckets& tree_;
-  std::vector<Step> steps_;
+  Vector<Step> steps_;
   int words_ = 0;
 };
 

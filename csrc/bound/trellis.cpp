@@ -3,8 +3,6 @@
 #include <set>
 #include <tuple>
 
-#include "platform/host.h"
-
 namespace tropical::bound {
 namespace {
 
@@ -22,9 +20,8 @@ void add(Count& sum, const Count& other) {
 }
 
 // The first levels of `own` and `more` together, where those of `more` have that further loss.
-std::vector<Level> merged(std::vector<Level> own, const std::vector<Level>& more, Score loss,
-                          Size most) {
-  std::vector<Level> levels;
+Vector<Level> merged(Vector<Level> own, const Vector<Level>& more, Score loss, Size most) {
+  Vector<Level> levels;
   auto x = own.begin();
   auto y = more.begin();
   while (std::ssize(levels) < most && (x != own.end() || y != more.end())) {
@@ -41,7 +38,7 @@ std::vector<Level> merged(std::vector<Level> own, const std::vector<Level>& more
 
 }  // namespace
 
-void Trellis::extend(int variable, std::vector<Arc> arcs, int nodes) {
+void Trellis::extend(int variable, Vector<Arc> arcs, int nodes) {
   constexpr size_t kArcsWorthTrimming = 1 << 14;
   arcs_ += arcs.size();
   variables_.push_back(variable);
@@ -53,9 +50,9 @@ void Trellis::extend(int variable, std::vector<Arc> arcs, int nodes) {
 
 void Trellis::trim() {
   constexpr int kDead = -1;
-  std::vector<int> numbers;  // Of the nodes of this layer. Empty if all stay as they are.
+  Vector<int> numbers;  // Of the nodes of this layer. Empty if all stay as they are.
   for (size_t at = layers_.size(); at-- > 0;) {
-    std::vector<Arc>& arcs = layers_[at].arcs;
+    Vector<Arc>& arcs = layers_[at].arcs;
     if (!numbers.empty()) {
       arcs_ -= std::erase_if(arcs, [&](const Arc& arc) { return numbers[arc.to] == kDead; });
       for (Arc& arc : arcs) arc.to = numbers[arc.to];
@@ -82,20 +79,14 @@ void Trellis::append(const Trellis& other, const Labels& variables) {
   arcs_ += other.arcs_;
 }
 
-double Trellis::bytes() const { return 2.0 * sizeof(Arc) * static_cast<double>(arcs_); }
-
-std::vector<Level> Trellis::levels(Size most, double most_bytes, Watch& watch) const {
-  std::vector<std::vector<Level>> before{{{0, {1}}}};
+Vector<Level> Trellis::levels(Size most, Watch& watch) const {
+  Vector<Vector<Level>> before{{{0, {1}}}};
   for (const Layer& layer : layers_) {
-    std::vector<std::vector<Level>> after(layer.nodes);
-    double bytes = 0;
+    Vector<Vector<Level>> after(layer.nodes);
     for (const Arc& arc : layer.arcs) {
-      std::vector<Level>& own = after[arc.to];
-      const size_t known = own.size();
+      Vector<Level>& own = after[arc.to];
       own = merged(std::move(own), before[arc.from], arc.loss, most);
       const double digits = real(std::ssize(own[own.size() / 2].count));
-      bytes += 2 * static_cast<double>(own.size() - known) * (2 * sizeof(Level) + 4 * digits);
-      if (bytes > most_bytes) throw OutOfMemory("the levels are too many");
       watch.spend(real(std::ssize(own)) * kWorkPerLevel * (1 + digits / 64));
     }
     before = std::move(after);
@@ -105,7 +96,7 @@ std::vector<Level> Trellis::levels(Size most, double most_bytes, Watch& watch) c
 
 // Lawler's method. A route follows an earlier one back from the end, leaves it by a detour, and
 // then takes the best way to the start. Each arc beside that way is the detour of a further route.
-std::vector<Route> Trellis::routes(Size most, Watch& watch) const {
+Vector<Route> Trellis::routes(Size most, Watch& watch) const {
   struct Detour {
     Score loss;
     size_t route;
@@ -113,8 +104,8 @@ std::vector<Route> Trellis::routes(Size most, Watch& watch) const {
     const Arc* arc;
   };
   const auto by_loss = [](const Detour& x, const Detour& y) { return x.loss < y.loss; };
-  std::multiset<Detour, decltype(by_loss)> detours;
-  std::vector<std::vector<Arc>> sorted;
+  std::multiset<Detour, decltype(by_loss), Allocator<Detour>> detours;
+  Vector<Vector<Arc>> sorted;
   for (const Layer& layer : layers_) {
     std::ranges::sort(sorted.emplace_back(layer.arcs), {}, [](const Arc& arc) {
       return std::tuple(arc.to, arc.loss, arc.from, arc.state);
@@ -122,7 +113,7 @@ std::vector<Route> Trellis::routes(Size most, Watch& watch) const {
     watch.spend(real(std::ssize(layer.arcs)) * kWorkPerStep);
   }
 
-  std::vector<Route> routes{{0, Assignment(layers_.size())}};
+  Vector<Route> routes{{0, Assignment(layers_.size())}};
   for (auto [layer, node] = std::pair(layers_.size(), 0);;) {
     Route& route = routes.back();
     const size_t wanted = most - routes.size();

@@ -7,7 +7,7 @@
 namespace tropical::bound {
 
 // A natural number of any size, with its lowest 32 bits first.
-using Count = std::vector<uint32_t>;
+using Count = Vector<uint32_t>;
 
 // A loss is the distance of a value below the best.
 struct Level {
@@ -31,28 +31,27 @@ class Trellis {
   };
 
   // Adds a layer for that variable. Each of its nodes needs an arc without loss.
-  void extend(int variable, std::vector<Arc> arcs, int nodes);
+  void extend(int variable, Vector<Arc> arcs, int nodes);
   // Drops the arcs that do not lead to the last layer.
   void trim();
   // Both must be finished. The other's variables are positions in `variables`.
   void append(const Trellis& other, const Labels& variables);
 
-  double bytes() const;
   const Labels& variables() const { return variables_; }
 
-  // The least distinct losses. Throws OutOfMemory if they take more than `most_bytes`.
-  std::vector<Level> levels(Size most, double most_bytes, Watch& watch) const;
+  // The least distinct losses.
+  Vector<Level> levels(Size most, Watch& watch) const;
   // The paths of least loss, in that order.
-  std::vector<Route> routes(Size most, Watch& watch) const;
+  Vector<Route> routes(Size most, Watch& watch) const;
 
  private:
   struct Layer {
-    std::vector<Arc> arcs;
+    Vector<Arc> arcs;
     int nodes;
   };
 
   Labels variables_;
-  std::vector<Layer> layers_;
+  Vector<Layer> layers_;
   size_t arcs_ = 0;
   size_t trimmed_layers_ = 0;
   size_t trimmed_arcs_ = 0;

@@ -28,15 +28,16 @@ struct Network {
 using Keyed = std::pair<double, int>;
 using MinHeap = std::priority_queue<Keyed, std::vector<Keyed>, std::greater<>>;
 
-inline Labels ascending_set(Labels labels) {
+template <class List>
+List ascending_set(List labels) {
   std::ranges::sort(labels);
   labels.erase(std::unique(labels.begin(), labels.end()), labels.end());
   return labels;
 }
 
 // Calls visit(label, whether both have it) for the labels of two ascending lists.
-template <class Visit>
-void for_each_label(const Labels& a, const Labels& b, Visit visit) {
+template <class List, class Visit>
+void for_each_label(const List& a, const List& b, Visit visit) {
   auto x = a.begin();
   auto y = b.begin();
   while (x != a.end() && y != b.end()) {
@@ -54,25 +55,47 @@ inline void require(bool holds, const char* message) {
 }
 
 // Reads lists of numbers, each after its length: the sizes, the output, and then the inputs.
-inline Network decode_network(std::span<const int64_t> numbers) {
-  const auto next_list = [&] {
-    require(!numbers.empty() && static_cast<size_t>(numbers[0]) < numbers.size(),
-            "the network is cut short");
-    const auto list = numbers.subspan(1, numbers[0]);
-    numbers = numbers.subspan(1 + list.size());
-    return list;
-  };
-  const auto sizes = next_list();
-  for (const int64_t size : sizes) require(size > 0, "the network's sizes must be positive");
-  const auto next_labels = [&] {
-    const auto list = next_list();
+class NetworkReader {
+ public:
+  using List = std::span<const int64_t>;
+
+  explicit NetworkReader(List numbers) : numbers_(numbers), sizes_(next_list()) {
+    for (const int64_t size : sizes_) require(size > 0, "the network's sizes must be positive");
+  }
+
+  List sizes() const { return sizes_; }
+  bool is_done() const { return numbers_.empty(); }
+
+  List next_labels() {
+    const List list = next_list();
     for (const int64_t label : list) {
-      require(static_cast<size_t>(label) < sizes.size(), "the network has a label without a size");
+      require(static_cast<size_t>(label) < sizes_.size(), "the network has a label without a size");
     }
+    return list;
+  }
+
+ private:
+  List next_list() {
+    require(!numbers_.empty() && static_cast<size_t>(numbers_[0]) < numbers_.size(),
+            "the network is cut short");
+    const List list = numbers_.subspan(1, numbers_[0]);
+    numbers_ = numbers_.subspan(1 + list.size());
+    return list;
+  }
+
+  List numbers_;
+  List sizes_;
+};
+
+inline Network decode_network(std::span<const int64_t> numbers) {
+  NetworkReader reader(numbers);
+  const auto sizes = reader.sizes();
+  const auto next_labels = [&] {
+    const auto list = reader.next_labels();
     return Labels(list.begin(), list.end());
   };
   Network network{{sizes.begin(), sizes.end()}, next_labels(), {}};
-  while (!numbers.empty()) network.inputs.push_back(next_labels());
+  while (!reader.is_done()) network.inputs.push_back(next_labels());
   require(!network.inputs.empty(), "the network has no operand");
 
   std::vector<bool> available(sizes.size());

@@ -15,24 +15,33 @@ enum Status : unsigned char { kStop, kBest, kBound, kWork, kStatusSize };
 
 // The tables of a network one after another, each with its last label running fastest.
 template <class T>
-bound::Model model_of(const Network& network, std::span<const T> entries) {
-  bound::Model model;
-  for (const Size size : network.sizes) {
+bound::GivenModel model_of(std::span<const int64_t> network, std::span<const T> entries) {
+  TT_CHECK(
+      std::ranges::all_of(entries, [](T x) { return static_cast<double>(x) < infinity<double>(); }),
+      "an entry is inf or NaN");
+  NetworkReader reader(network);
+  TT_CHECK(reader.next_labels().empty(), "the network must have no output");
+  bound::GivenModel model;
+  model.sizes.reserve(reader.sizes().size());
+  for (const Size size : reader.sizes()) {
     TT_CHECK(real(size) <= bound::Buckets::kMostEntries, "a variable has too many states");
     model.sizes.push_back(static_cast<int>(size));
   }
-  for (const Labels& labels : network.inputs) {
-    const double length = model.entries_of(labels);
+  size_t tables = 0;
+  size_t uses = 0;
+  for (NetworkReader ahead = reader; !ahead.is_done(); ++tables) uses += ahead.next_labels().size();
+  model.tables.reserve(tables);
+  model.labels.resize(uses);
+  for (int* next = model.labels.data(); !reader.is_done();) {
+    const auto labels = reader.next_labels();
+    const bound::Scope scope(next, labels.size());
+    next = std::ranges::reverse_copy(labels, next).out;
+    const double length = model.entries_of(scope);
     TT_CHECK(length <= min(real(std::ssize(entries)), bound::Buckets::kMostEntries),
              "a table is too large, or its entries are missing");
-    bound::Table& table =
-        model.tables.emplace_back(bound::Table{{labels.rbegin(), labels.rend()}, {}});
-    table.entries.reserve(static_cast<size_t>(length));
-    for (const T entry : entries.first(static_cast<size_t>(length))) {
-      TT_CHECK(static_cast<double>(entry) < infinity<double>(), "an entry is inf or NaN");
-      table.entries.push_back(entry == lowest<T>() ? bound::kForbidden : entry);
-    }
-    entries = entries.subspan(table.entries.size());
+    model.tables.push_back(
+        {scope, bound::GivenEntries(entries.first(static_cast<size_t>(length)))});
+    entries = entries.subspan(static_cast<size_t>(length));
   }
   TT_CHECK(entries.empty(), "there are more entries than the tables have");
   return model;
@@ -80,32 +89,32 @@ std::tuple<Tensor, Tensor, Tensor, int64_t> search(
            "the status must be four float64 numbers on the CPU");
   TT_CHECK(count > 0, "the count must be positive");
   auto* const figures = static_cast<double*>(status.mutable_data_ptr());
-  bound::Watch watch(seconds, most_work, figures[kStop]);
+  bound::Watch watch(seconds, most_work, host_bytes, figures[kStop]);
   const bound::Report report = [&](bound::Score best, bound::Score most) {
     std::atomic_ref<double>{figures[kBest]}.store(static_cast<double>(best));
     std::atomic_ref<double>{figures[kBound]}.store(static_cast<double>(most));
     std::atomic_ref<double>{figures[kWork]}.store(watch.work());
   };
   const Backend backend(like, "the problem is");
-  const bound::Machine machine{backend.host(), backend.accelerator(), host_bytes, device_bytes,
+  const bound::Machine machine{backend.host(), backend.accelerator(), device_bytes,
                                most_entries > 0};
   const bound::Options options{are_rounded, static_cast<uint64_t>(seed),
                                most_entries > 0 ? std::optional(most_entries) : std::nullopt};
 
   const auto run = [&]<class T>(T) {
     const std::span numbers(static_cast<const T*>(entries.const_data_ptr()), entries.numel());
-    const bound::Model model = model_of(decode_network(numbers_in(network)), numbers);
-    const bound::Findings found =
-        bound::search(model, {of_levels, count}, most_listed, options, machine, watch, report);
+    bound::GivenModel model = model_of(numbers_in(network), numbers);
+    const int variables = model.variable_count();
+    const bound::Findings found = bound::search(std::move(model), {of_levels, count}, most_listed,
+                                                options, machine, watch, report);
     report(found.best, found.bound);
     const Tensor values = allocate(entries, {2 + std::ssize(found.levels)}, entries.scalar_type());
     std::vector<bound::Score> scores{found.best, found.bound};
     for (const bound::Level& level : found.levels) scores.push_back(found.best - level.loss);
     std::ranges::transform(scores, static_cast<T*>(values.mutable_data_ptr()), as_bound<T>);
-    return std::tuple(
-        matrix_of(entries, found.assignments, model.variable_count(), std::identity()), values,
-        matrix_of(entries, found.levels, 0, std::mem_fn(&bound::Level::count)),
-        static_cast<int64_t>(found.outcome));
+    return std::tuple(matrix_of(entries, found.assignments, variables, std::identity()), values,
+                      matrix_of(entries, found.levels, 0, std::mem_fn(&bound::Level::count)),
+                      static_cast<int64_t>(found.outcome));
   };
   return is_integer ? run(Size{}) : run(double{});
 }

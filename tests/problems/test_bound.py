@@ -14,6 +14,7 @@ from torch_tropical import problems
 from torch_tropical.problems import _bound
 from torch_tropical.problems._search import Search
 from torch_tropical.problems._settings import Settings
+from torch_tropical.problems._task import Task
 
 CONTRACT, BOUND = {"method": "contract", "optimize": "greedy"}, {"method": "bound"}
 # How each kind draws a weight, its dtype, and whether it can be counted.
@@ -103,6 +104,11 @@ def assert_brackets(problem, found, optimum):
         assert found.bound.item() == pytest.approx(found.value.item(), rel=1e-6, abs=1e-9)
 
 
+def search_of(problem, **settings):
+    instance = problem._instance
+    return Search(Task(instance, instance.split, instance.constant_reading(), Settings(**settings)))
+
+
 def assert_agrees(seed, numbers, device, monkeypatch):
     dice = random.Random(seed)
     monkeypatch.setattr(_bound, "FORCED_ENTRIES", dice.choice([1, 4, 8, 32, 0]))
@@ -122,9 +128,13 @@ def assert_agrees(seed, numbers, device, monkeypatch):
     assert_same_values(found.value, values[0])
     assert_brackets(problem, found, optimum)
     # Stopped after any amount of work, it still tells the truth.
-    instance = problem._instance
-    search = Search(instance, instance.split, instance.constant_reading(), Settings(device=device))
+    search = search_of(problem, device=device)
     allowance = _bound.Allowance(math.inf, 10 ** dice.uniform(-4.5, -2.5))
+    assert_brackets(problem, search.result(search.run(_bound.Goal(), allowance)), optimum)
+    # So it does with any amount of memory.
+    limit = search._bytes_with(1) + int(2 ** dice.uniform(10, 18))
+    search = search_of(problem, device=device, memory_limit=limit)
+    allowance = _bound.Allowance(math.inf, 0.01)
     assert_brackets(problem, search.result(search.run(_bound.Goal(), allowance)), optimum)
 
     if NUMBERS[numbers][2]:
@@ -233,8 +243,7 @@ def test_a_few_large_weights_leave_the_bound_tight():
     dice = random.Random(0)
     couplings = {edge: dice.gauss(0, 1) for edge in nx.grid_2d_graph(30, 30).edges}
     couplings |= {((0, 0), "a"): 1.12e6 / 3, ("a", "b"): 1.31e6 / 3, ("b", (0, 0)): 1.72e6 / 3}
-    instance = problems.ising(couplings)._instance
-    search = Search(instance, instance.split, instance.constant_reading(), Settings())
+    search = search_of(problems.ising(couplings))
     assert search.result(search.run(_bound.Goal(), _bound.Allowance(math.inf, work=1))).proved
 
 

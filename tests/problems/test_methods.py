@@ -145,7 +145,7 @@ def test_an_unproved_answer_is_an_error_that_has_the_best(method, task, monkeypa
         getattr(problems.ising(couplings), task)(method=method)
     error = pickle.loads(pickle.dumps(caught.value))
     assert (str(error), error.best.proved) == (str(caught.value), False)
-    assert error.width > 100
+    assert error.width > 100 if method == "auto" else math.isnan(error.width)
     assert (
         error.best.bound < error.best.value == energy_of(couplings, error.best.assignment.tolist())
     )
@@ -156,7 +156,7 @@ def test_a_time_limit_keeps_a_long_contraction_from_starting():
         problems.ising(dense_glass(41)).solve(time_limit=0.3)
 
 
-@pytest.mark.parametrize("limit", [1, 2**21])
+@pytest.mark.parametrize("limit", [2**19, 2**21])
 def test_the_search_ends_at_the_memory_limit(limit):
     with pytest.raises(tt.TooCostlyError, match="Raise memory_limit") as caught:
         problems.ising(dense_glass(50)).solve(

@@ -14,7 +14,8 @@ class TooCostlyError(RuntimeError):
     Attributes:
         width: log₂ of the entries of the largest intermediate, before slicing. It is an upper
             bound on the network's width, since a better order may exist.
-        terms: The terms of all slices together.
+        terms: The terms of all slices together. Both are NaN with ``method="bound"``, which plans
+            no contraction.
         summary: The message, without the advice on how to go on.
         best: If a problem's bound was tried, what ``Problem.search`` gives for it; else None.
     """

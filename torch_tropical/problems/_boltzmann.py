@@ -17,8 +17,8 @@ from torch_tropical.problems._instance import Instance
 from torch_tropical.problems._layout import Layout
 from torch_tropical.problems._limits import MAX_ENTRIES
 from torch_tropical.problems._model import Named, Reading
-from torch_tropical.problems._optima import whole_scores
 from torch_tropical.problems._settings import Settings
+from torch_tropical.problems._task import Task
 
 # A float64 logarithm of this size is rounded by 1e-4, and so are the probabilities behind it.
 _MAX_LOG_WEIGHT = 2**39
@@ -111,9 +111,7 @@ def sample(
     reading = instance.model.reading([x.detach() for x in (*instance.inputs(), beta[..., None])])
     options = {"n": n, "generator": generator, **settings.running}
     if is_frozen.any():
-        scores, _ = whole_scores(instance, reading, "beta=inf", settings.device)
-        stacks, _ = layout.stacks(scores, reading)
-        plan, operands = instance.planned(layout, stacks, reading.columns, settings)
+        plan, operands = Task(instance, layout, reading, settings, "beta=inf").planned
         drawn.append(
             instance.states(
                 plan.summed, plan.sample(operands, beta=math.inf, **options), n, reading

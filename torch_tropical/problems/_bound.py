@@ -15,7 +15,6 @@ from tqdm import tqdm
 from torch_tropical._torch.library import OPERATORS
 from torch_tropical.network import _free_memory
 from torch_tropical.network._driver import SECONDS_BEFORE_PROGRESS
-from torch_tropical.network._network import Network
 from torch_tropical.network._plan_record import as_limits, as_seed
 from torch_tropical.problems._precision import has_exact_sums
 from torch_tropical.problems._settings import Settings
@@ -35,6 +34,11 @@ class Goal(NamedTuple):
     wanted: int = 1
     of_levels: bool = False
     most_listed: int = 0
+
+    @property
+    def listed(self) -> int:
+        """The assignments that a result has in any case."""
+        return 1 if self.of_levels else self.wanted
 
 
 class Outcome(Enum):
@@ -64,10 +68,11 @@ class Findings(NamedTuple):
 class Allowance(NamedTuple):
     deadline: float  # By time.monotonic.
     work: float = math.inf
+    taken_bytes: int = 0  # Of the host's memory limit.
 
 
 def bounded_search(
-    network: Network,
+    network: Tensor,
     entries: Tensor,
     goal: Goal,
     allowance: Allowance,
@@ -75,25 +80,29 @@ def bounded_search(
     settings: Settings,
     shown: Callable[[int, float], float],
 ) -> list[Findings]:
-    """Each row of `entries` holds all tables in 64 bits, on the CPU. The rows share the time.
+    """Each row of `entries` holds all tables of the encoded network, in 64 bits on the CPU.
 
-    `shown` turns a row's score into a value. After Ctrl-C the findings are cut short, and say so.
+    The rows share the time. `shown` turns a row's score into a value. After Ctrl-C the findings are
+    cut short, and say so.
     """
     status = entries.new_tensor([0, -math.inf, math.inf, 0], dtype=torch.float64)
-    place = entries.new_empty(0, device=device), network.encoded
-    are_rounded = entries.is_floating_point() and not has_exact_sums(entries)
+    place = entries.new_empty(0, device=device), network
+    are_rounded = entries.is_floating_point() and not has_exact_sums([entries.T])
     question = goal.of_levels, min(max(goal.wanted, 1), ALL), min(goal.most_listed, ALL)
     options = are_rounded, as_seed(settings.seed)
     on_device = 0 if device == entries.device else _room_on(device, settings)
-    limits = allowance.work, _room_on(entries.device, settings), on_device, FORCED_ENTRIES
+    on_host = _room_on(entries.device, settings) - allowance.taken_bytes
     findings: list[Findings] = []
 
     def run() -> None:
+        nonlocal on_host
         for row in entries:
             seconds = (allowance.deadline - time.monotonic()) / (len(entries) - len(findings))
             seconds *= 1 - _SHARE_FOR_ENDING
-            found = OPERATORS._search(*place, row, status, *question, *options, seconds, *limits)
+            limits = seconds, allowance.work, max(on_host, 0), on_device, FORCED_ENTRIES
+            found = OPERATORS._search(*place, row, status, *question, *options, *limits)
             findings.append(_findings(found, status[_WORK].item()))
+            on_host -= findings[-1].assignments.nbytes
             if status[_STOP]:
                 return
 
@@ -144,6 +153,6 @@ def _room_on(device: torch.device, settings: Settings) -> int:
 def _findings(found: tuple[Tensor, Tensor, Tensor, int], work: float) -> Findings:
     assignments, scores, digits, outcome = found
     best, bound, *levels = scores.tolist()
-    texts = (b"".join(x.to_bytes(4, "little") for x in row) for row in digits.tolist())
+    texts = (b"".join(x.to_bytes(4, "little") for x in row.tolist()) for row in digits)
     counts = [int.from_bytes(text, "little") for text in texts]
     return Findings(Outcome(outcome), best, bound, assignments, levels, counts, work)

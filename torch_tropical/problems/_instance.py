@@ -87,9 +87,15 @@ class Instance:
         is_exact = self.model.has_exact_ties and _precision.are_small_and_whole(weights)
         if is_exact:
             weights = {name: x.float() for name, x in weights.items()}
-        elif self.model.has_exact_ties:
-            weights = _precision.comparable(weights, self.model.vectors, self.dtype)
+        else:
+            weights = self.ranking(weights, self.dtype)
         return self.as_scores(weights, device), is_exact
+
+    def ranking(self, weights: Named, dtype: torch.dtype) -> Named:
+        """Weights that rank the assignments alike, with at least that dtype's precision."""
+        if not self.model.has_exact_ties:
+            return weights
+        return _precision.comparable(weights, self.model.vectors, dtype)
 
     def as_scores(self, weights: Named, device: Device) -> Named:
         return {name: (-x if self.model.minimizes else x).to(device) for name, x in weights.items()}

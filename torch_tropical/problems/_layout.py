@@ -1,6 +1,5 @@
 """Which of a model's tables make the network, once the observed variables are taken out."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -57,7 +56,7 @@ class Layout:
     def __init__(self, model: Model, observed: Sequence[int], sets_aside: bool) -> None:
         self._model, self.sets_aside = model, sets_aside
         sizes = torch.tensor(model.sizes, dtype=torch.int64, device="cpu")
-        self.observed = sizes.new_tensor(observed)
+        self._sizes, self.observed = sizes, sizes.new_tensor(observed)
         evidence_rows = torch.full_like(sizes, -1)
         evidence_rows[self.observed] = torch.arange(len(observed), device="cpu")
         parts = [part for x in model.factors for part in _parts_of(x, evidence_rows)]
@@ -81,10 +80,20 @@ class Layout:
 
     @cached_property
     def network(self) -> Network:
+        return Network(self.inputs, (), tuple(self._sizes_in_network().tolist()))
+
+    def encoded(self) -> Tensor:
+        """`network.encoded`, without the time and memory of a tuple for each table."""
+        sizes, pad = self._sizes_in_network(), torch.constant_pad_nd
+        inputs = (pad(x.scopes, (1, 0), x.scopes.shape[1]).flatten() for x in self.parts)
+        return torch.cat([pad(sizes, (1, 0), len(sizes)), sizes.new_zeros(1), *inputs])
+
+    def _sizes_in_network(self) -> Tensor:
         """A label that is not in it has one state."""
-        present, sizes = set(itertools.chain.from_iterable(self.inputs)), self._model.sizes
-        own = tuple(size if label in present else 1 for label, size in enumerate(sizes))
-        return Network(self.inputs, (), own)
+        is_absent = torch.ones_like(self._sizes, dtype=torch.bool)
+        for part in self.parts:
+            is_absent[part.scopes] = False
+        return self._sizes.masked_fill(is_absent, 1)
 
     def stacks(self, scores: Named, reading: Reading) -> tuple[list[Tensor], list[Tensor]]:
         """A stack (tables, *shape, columns) for each part, and one for each size of `isolated`."""

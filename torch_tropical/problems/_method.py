@@ -20,11 +20,13 @@ from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Limits
 from torch_tropical.network._executor import MACHINES, kind_of
 from torch_tropical.network._network import Network
+from torch_tropical.network._operands import Stacks
 from torch_tropical.network._order import Candidate, forecast
 from torch_tropical.network._refusals import TooCostlyError, UnprovedError, format_width
 from torch_tropical.network._stacked_plan import StackedPlan
 from torch_tropical.problems._bound import Allowance, Findings, Goal, Outcome
 from torch_tropical.problems._search import Search
+from torch_tropical.problems._task import Task
 
 _Answer = TypeVar("_Answer")
 
@@ -94,15 +96,17 @@ def history_of(network: Network, device: str) -> History:
 def answered(
     search: Search,
     goal: Goal,
-    plan: Callable[[], StackedPlan],
-    contract: Callable[[], _Answer],
+    contract: Callable[[StackedPlan, Stacks], _Answer],
     of_findings: Callable[[list[Findings]], _Answer],
 ) -> _Answer:
-    """By the method of the search's settings."""
-    settings, deadline = search.settings, time.monotonic() + search.settings.seconds
-    if settings.method != "bound" and not _may_choose(search, goal):
-        return contract()
-    history = history_of(search.layout.network, kind_of(search.device))
+    """By the method of the task's settings."""
+    task, settings = search.task, search.task.settings
+    deadline = time.monotonic() + settings.seconds
+    if settings.method == "bound":
+        return of_findings(_proved(search, search.run(goal, Allowance(deadline))))
+    if not _may_choose(task, goal):
+        return contract(*task.planned)
+    history = history_of(task.layout.network, kind_of(task.device))
     findings: list[Findings] | None = None
     allowed = 0.0
 
@@ -113,7 +117,12 @@ def answered(
         """
         nonlocal findings, allowed
         is_open = findings is None or not (_are_proved(findings) or time.monotonic() > deadline)
-        if is_open and work > 3 * allowed:
+        # A contraction can be sliced, so too little memory is an error only in the last resort.
+        if (
+            is_open
+            and work > 3 * allowed
+            and (work == math.inf or search.has_room_for(goal.listed))
+        ):
             later, allowed = search.run(goal, Allowance(deadline, work)), work
             findings = list(map(Findings.after, later, findings or later))
             history.latest = sum(x.work for x in later) + _SECONDS_PER_SEARCH
@@ -124,40 +133,44 @@ def answered(
         """Only a time limit that the user gave keeps a contraction from starting."""
         return settings.time_limit is None or time.monotonic() + seconds < deadline
 
-    if settings.method == "auto" and not proves(history.share(goal)):
+    if not proves(history.share(goal)):
         if history.planned_terms is None and has_time_for(2 * history.planning_seconds()):
-            history.planned_terms = plan().unsliced_terms
+            history.planned_terms = task.planned[0].unsliced_terms
         can_end = history.planned_terms is not None and has_time_for(history.running_seconds(goal))
         if can_end and not proves(history.share(goal)):
             with contextlib.suppress(TooCostlyError):
-                answer = contract()
+                answer = contract(*task.planned)
                 history.has_lost = history.has_lost or findings is not None
                 return answer
-    is_proved = proves(math.inf)
+    proves(math.inf)
     assert findings is not None
-    if is_proved:
-        return of_findings(findings)
-    raise _unproved(search, findings, history)
+    return of_findings(_proved(search, findings, history))
 
 
-def _may_choose(search: Search, goal: Goal) -> bool:
-    settings, reading = search.settings, search.reading
-    if settings.method == "contract" or settings.of_contraction or reading.batch or not goal.wanted:
+def _may_choose(task: Task, goal: Goal) -> bool:
+    reading = task.reading
+    if not task.settings.may_search or reading.batch or not goal.wanted:
         return False
     weights = next(iter(reading.weights.values()))
-    return modes.can_read(weights, search.device) and not is_jit_tracing()
+    return modes.can_read(weights, task.device) and not is_jit_tracing()
 
 
 def _are_proved(findings: list[Findings]) -> bool:
     return all(x.outcome is Outcome.PROVED for x in findings)
 
 
-def _unproved(search: Search, findings: list[Findings], history: History) -> TooCostlyError:
-    best, width = search.result(findings), history.first_path[0].width
+def _proved(
+    search: Search, findings: list[Findings], history: History | None = None
+) -> list[Findings]:
+    """Raises unless they are. There is a history if a contraction was considered."""
+    if _are_proved(findings):
+        return findings
+    best, width, terms = search.result(findings), math.nan, math.nan
     is_full = any(x.outcome is Outcome.OUT_OF_MEMORY for x in findings)
-    limit = "its memory" if is_full else f"{search.settings.seconds:g} s"
+    limit = "its memory" if is_full else f"{search.task.settings.seconds:g} s"
     summary = f"the bound proved no answer within {limit}"
-    if search.settings.method == "auto":
+    if history is not None:
+        width, terms = history.first_path[0].width, history.terms
         summary = (
             f"the network is too costly to contract, with {format_width(width)}, and {summary}"
         )
@@ -165,6 +178,6 @@ def _unproved(search: Search, findings: list[Findings], history: History) -> Too
         value, bound = best.value.item(), best.bound.item()
         summary += f": the best value is {value:.10g}, and the bound {bound:.10g}"
     advice = f"Raise {'memory_limit' if is_full else 'time_limit'}, or take this error's best"
-    error = UnprovedError(width, history.terms, summary, advice)
+    error = UnprovedError(width, terms, summary, advice)
     error.best = best
-    return error
+    raise error

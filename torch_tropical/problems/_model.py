@@ -96,6 +96,10 @@ class Model:
     def sign(self) -> int:
         return -1 if self.minimizes else 1
 
+    @property
+    def table_count(self) -> int:
+        return sum(len(x.scopes) for x in self.factors)
+
     def reading(self, inputs: Sequence[Tensor]) -> Reading:
         """`inputs` has each vector, the observed states, and any β with a last dimension of 1."""
         try:
@@ -144,9 +148,9 @@ class Model:
             stack = stack.masked_fill(factors.forbidden.to(like.device)[..., None], zero)
         return stack
 
-    def terms(self, weights: Named, states: Tensor) -> Tensor:
+    def terms(self, weights: Named, states: Tensor, dtype: torch.dtype) -> Tensor:
         """What each weighted table adds to the value. The states are (labels, k, columns)."""
-        terms = [states.new_zeros((0, *states.shape[1:]), dtype=next(iter(weights.values())).dtype)]
+        terms = [states.new_zeros((0, *states.shape[1:]), dtype=dtype)]
         for factors in self.factors:
             if factors.weights is None:
                 continue
@@ -157,9 +161,11 @@ class Model:
             own = factors.spread(weights)
             own = own.reshape(len(own), math.prod(own.shape[1:-1]), own.shape[-1])
             if factors.pattern is None:
-                terms.append(own.take_along_dim(places, 1))
+                terms.append(own.take_along_dim(places, 1).to(dtype))
             else:
-                terms.append(own * factors.pattern.to(own).flatten()[places])
+                terms.append(
+                    own.to(dtype) * factors.pattern.to(own.device, dtype).flatten()[places]
+                )
         return torch.cat(terms)
 
 

@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,20 +14,17 @@ from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical._torch.modes import wants_derivatives
 from torch_tropical.network._k_best_task import check_optima
 from torch_tropical.network._operands import Stacks
-from torch_tropical.network._refusals import check_room
 from torch_tropical.network._spectrum import nested
 from torch_tropical.network._stacked_plan import StackedPlan
-from torch_tropical.problems import _precision
 from torch_tropical.problems._bound import ALL, Findings, Goal
 from torch_tropical.problems._instance import Instance
-from torch_tropical.problems._layout import Layout
 from torch_tropical.problems._method import answered
-from torch_tropical.problems._model import Named, Reading
+from torch_tropical.problems._model import Reading
 from torch_tropical.problems._search import Search
-from torch_tropical.problems._settings import Device, Settings
+from torch_tropical.problems._settings import Settings
+from torch_tropical.problems._task import Task
 from torch_tropical.problems._values import finished, valued, with_gradient
 
-_Answer = TypeVar("_Answer")
 _Best = tuple[Tensor, ...]  # What `finished` gives.
 _Levels = tuple[list[list[int]], list[list[int]]]  # For each column, scores and their counts.
 
@@ -42,64 +38,15 @@ def best(instance: Instance, k: int | None, settings: Settings) -> tuple[Tensor,
     return values, instance.shown(states)
 
 
-class _Task:
-    """Both ways to answer, each prepared only if it is taken."""
-
-    def __init__(
-        self,
-        instance: Instance,
-        layout: Layout,
-        reading: Reading,
-        settings: Settings,
-        counting: str | None = None,
-    ) -> None:
-        """`counting` names a task that needs exact ties."""
-        self.reading = reading
-        self._in_units = (
-            whole_scores(instance, reading, counting, settings.device) if counting else None
-        )
-        self.scale = self._in_units[1] if self._in_units else 1
-        self.search = Search(instance, layout, reading, settings, self._in_units)
-
-    @cached_property
-    def scores(self) -> tuple[Named, bool]:
-        """And whether their sums are the values."""
-        own = self.search
-        if self._in_units:
-            return self._in_units[0], False
-        return own.instance.comparable(self.reading, own.settings.device)
-
-    @cached_property
-    def stacks(self) -> tuple[list[Tensor], list[Tensor]]:
-        return self.search.layout.stacks(self.scores[0], self.reading)
-
-    @cached_property
-    def planned(self) -> tuple[StackedPlan, Stacks]:
-        own, columns = self.search, self.reading.columns
-        return own.instance.planned(
-            own.layout, self.stacks[0], columns, own.settings, self.scores[1]
-        )
-
-    def answer(
-        self,
-        goal: Goal,
-        contract: Callable[[StackedPlan, Stacks], _Answer],
-        of_findings: Callable[[list[Findings]], _Answer],
-    ) -> _Answer:
-        return answered(
-            self.search, goal, lambda: self.planned[0], lambda: contract(*self.planned), of_findings
-        )
-
-
 def _best(instance: Instance, k: int | None, settings: Settings, *inputs: Tensor) -> _Best:
     layout, count = (instance.split, 1) if k is None else (instance.whole, k)
-    task = _Task(instance, layout, instance.model.reading(inputs), settings)
-    contract = partial(_contracted_best, task, k)
-    return task.answer(Goal(count), contract, lambda x: task.search.assignments(x, count)[:3])
+    task = Task(instance, layout, instance.model.reading(inputs), settings)
+    search, contract = Search(task), partial(_contracted_best, task, k)
+    return answered(search, Goal(count), contract, lambda x: search.assignments(x, count)[:3])
 
 
-def _contracted_best(task: _Task, k: int | None, plan: StackedPlan, operands: Stacks) -> _Best:
-    instance, layout, settings = task.search.instance, task.search.layout, task.search.settings
+def _contracted_best(task: Task, k: int | None, plan: StackedPlan, operands: Stacks) -> _Best:
+    instance, layout, settings = task.instance, task.layout, task.settings
     (stacks, aside), reading, is_exact = task.stacks, task.reading, task.scores[1]
     found, rows = plan.solve(operands, k=k, **settings.running)
     found = found.view(1 if k is None else k, reading.columns)
@@ -114,42 +61,30 @@ def _contracted_best(task: _Task, k: int | None, plan: StackedPlan, operands: St
     return finished(instance, reading, stacks + aside, states, is_feasible, values)
 
 
-def whole_scores(
-    instance: Instance, reading: Reading, task: str, device: Device
-) -> tuple[Named, int]:
-    """Scores in units that make them integers, and how many of those units make 1."""
-    if not instance.model.has_exact_ties:
-        raise ValueError(
-            f"{task} is refused for a UAI model, whose real numbers have no exact ties"
-        )
-    vectors = instance.model.vectors
-    _precision.checked_sums(reading.weights, vectors, instance.dtype)
-    units, scale = _precision.in_decimal_units(reading.weights, vectors)
-    return instance.as_scores(_precision.comparable(units, vectors, torch.int64), device), scale
-
-
 def count(instance: Instance, settings: Settings) -> network.ValueAndCount:
     layout = instance.split
-    task = _Task(instance, layout, instance.constant_reading(), settings, "count")
-    reading, scale, aside = task.reading, task.scale, task.stacks[1]
+    task = Task(instance, layout, instance.constant_reading(), settings, "count")
+    reading = task.reading
 
     def contract(plan: StackedPlan, operands: Stacks) -> tuple[Tensor, list[int]]:
         found, counts = plan.count(operands, **settings.running)
         return found.view(reading.columns).long(), _by_column(counts, reading)
 
     def of_findings(findings: list[Findings]) -> tuple[Tensor, list[int]]:
-        totals = task.stacks[0][0].new_tensor([sum(x.levels) for x in findings], dtype=torch.int64)
-        return totals, [sum(x.counts) for x in findings]
+        totals = [sum(x.levels) for x in findings]
+        return torch.tensor(totals, dtype=torch.int64, device=task.device), [
+            sum(x.counts) for x in findings
+        ]
 
-    totals, counts = task.answer(Goal(1, of_levels=True), contract, of_findings)
-    for tables in aside:
+    totals, counts = answered(Search(task), Goal(1, of_levels=True), contract, of_findings)
+    for tables in task.stacks[1] if layout.isolated else []:
         most = tables.amax(1)
         is_feasible = most != nearest(-math.inf, most.dtype)
         totals = totals + most.where(is_feasible, 0).sum(0)
         ties = ((tables == most[:, None]).sum(1) * is_feasible).expand(-1, reading.columns)
         counts = [x * _product(own) for x, own in zip(counts, ties.T.tolist(), strict=True)]
     free = math.prod(size ** len(labels) for size, labels in layout.free.items())
-    values = [_value(instance, total, scale) for total in totals.tolist()]
+    values = [_value(instance, total, task.scale) for total in totals.tolist()]
     counts = [
         x * free if _is_allowed(instance, y) else 0 for x, y in zip(counts, values, strict=True)
     ]
@@ -166,7 +101,7 @@ def count(instance: Instance, settings: Settings) -> network.ValueAndCount:
 
 
 def spectrum(instance: Instance, levels: int | None, settings: Settings) -> network.Spectrum:
-    task = _Task(instance, instance.whole, instance.constant_reading(), settings, "spectrum")
+    task = Task(instance, instance.whole, instance.constant_reading(), settings, "spectrum")
     reading = task.reading
 
     def contract(plan: StackedPlan, operands: Stacks) -> _Levels:
@@ -177,7 +112,7 @@ def spectrum(instance: Instance, levels: int | None, settings: Settings) -> netw
         return [x.levels[:levels] for x in findings], [x.counts for x in findings]
 
     goal = Goal(ALL if levels is None else levels, of_levels=True)
-    scores, counts = task.answer(goal, contract, of_findings)
+    scores, counts = answered(Search(task), goal, contract, of_findings)
     values = [[_value(instance, x, task.scale) for x in own] for own in scores]
     values = [[x for x in own if _is_allowed(instance, x)] for own in values]
     counts = [x[: len(y)] for x, y in zip(counts, values, strict=True)]
@@ -185,9 +120,8 @@ def spectrum(instance: Instance, levels: int | None, settings: Settings) -> netw
 
 
 def optima(instance: Instance, limit: int, settings: Settings) -> Any:
-    task = _Task(instance, instance.whole, instance.constant_reading(), settings, "optima")
-    reading, labels = task.reading, len(instance.model.sizes)
-    none = task.stacks[0][0].new_empty((labels, 0), dtype=torch.int64)
+    task = Task(instance, instance.whole, instance.constant_reading(), settings, "optima")
+    search, reading, labels = Search(task), task.reading, len(instance.model.sizes)
 
     def is_allowed(score: int) -> bool:
         return _is_allowed(instance, _value(instance, score, task.scale))
@@ -198,6 +132,7 @@ def optima(instance: Instance, limit: int, settings: Settings) -> Any:
             scores = plan.contract(operands, **settings.running).view(-1).tolist()
             allowed = list(map(is_allowed, scores))
         if not any(allowed):
+            none = torch.empty((labels, 0), dtype=torch.int64, device=task.device)
             return slice(None), [none] * reading.columns
         each = _by_column(plan.optima(operands, limit=limit, **settings.running), reading)
         return plan.summed, [x if y else x[:, :0] for x, y in zip(each, allowed, strict=True)]
@@ -205,12 +140,11 @@ def optima(instance: Instance, limit: int, settings: Settings) -> Any:
     def of_findings(findings: list[Findings]) -> tuple[Any, list[Tensor]]:
         counts = [sum(x.counts) if all(map(is_allowed, x.levels)) else 0 for x in findings]
         check_optima(most := max(counts, default=0), limit, labels)
-        if any(len(x.assignments) < n for x, n in zip(findings, counts, strict=True)):
-            check_room("all optima", *task.search.room_for(most))  # They pass int64.
+        search.check_room("all optima", most)
         pairs = zip(findings, counts, strict=True)
-        return slice(None), [x.assignments[:count].T.to(none.device) for x, count in pairs]
+        return slice(None), [x.assignments[:count].T.to(task.device) for x, count in pairs]
 
-    rows_are, each = task.answer(Goal(1, True, limit), contract, of_findings)
+    rows_are, each = answered(search, Goal(1, True, limit), contract, of_findings)
     assignments = []
     for column, rows in enumerate(each):
         evidence = reading.evidence.expand(-1, reading.columns)[:, column, None]

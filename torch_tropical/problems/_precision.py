@@ -1,7 +1,8 @@
 """Picks the dtype and the units in which weights are added, so that none is rounded away."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
 
@@ -14,12 +15,14 @@ from torch_tropical.problems._limits import MAX_WHOLE_SUM
 from torch_tropical.problems._model import Named
 from torch_tropical.problems._weights import TOO_LARGE, Entries, Vector, as_float64
 
+ENTRIES_PER_PIECE = 2**16
 _MOST_PLACES = 22  # A float holds no higher power of ten.
 _MAX_COUNTED_SUM = 2**60
 # Past this norm, rounding exponents to float32 could move a probability by 1e-5.
 _MAX_FLOAT32_NORM = 2**7
 # Smaller weights than this are taken for the residue of rounding, as in 0.1 + 0.2 - 0.3.
 _NEGLIGIBLE = 1e-6
+_GAP = 2**8  # A weight outweighs others if it is so many times their sum.
 
 
 def largest(x: Tensor) -> float:
@@ -27,9 +30,26 @@ def largest(x: Tensor) -> float:
     return x.max().item() if x.numel() else 0.0
 
 
+def pieces(x: Tensor, dim: int = 0, entries: int | None = None) -> Sequence[Tensor]:
+    """On the CPU, so small that what is computed from one stays in the cache.
+
+    That has so many `entries` for each index of the dimension, by default as many as x has.
+    """
+    length = x.shape[dim]
+    total = x.numel() if entries is None else entries * length
+    if total <= ENTRIES_PER_PIECE or not x.is_cpu:
+        return [x]
+    return x.split(max(ENTRIES_PER_PIECE * length // total, 1), dim)
+
+
+def _sizes(matrices: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Their absolute values in float64, some rows at a time."""
+    return (piece.double().abs() for x in matrices for piece in pieces(x))
+
+
 def checked_sums(weights: Named, vectors: Mapping[str, Vector], dtype: torch.dtype) -> Tensor:
     """Each column's sum of absolute values. Refuses the weights unless every sum is in range."""
-    totals = reduce(torch.add, (x.double().abs().sum(0) for x in weights.values()))
+    totals = reduce(torch.add, (x.sum(0) for x in _sizes(weights.values())))
     if not math.isfinite(total := largest(totals)):
         for name, x in weights.items():
             if not x.isfinite().all():
@@ -53,17 +73,21 @@ def are_small_and_whole(weights: Named) -> bool:
     """Whether float32 holds every sum of them exactly."""
     matrices = [x for x in weights.values() if x.numel()]
     # A fraction counts as too large, so that the device is asked only once.
-    sizes = (x.double().abs() for x in matrices)
-    totals = sum(x.masked_fill_(x.frac() != 0, math.inf).sum(0) for x in sizes)
+    totals = sum(x.masked_fill_(x.frac() != 0, math.inf).sum(0) for x in _sizes(matrices))
     return isinstance(totals, int) or largest(totals) < 2**24
 
 
-def has_exact_sums(entries: Tensor) -> bool:
-    """Whether float64 holds every sum within a row, with any signs. -inf counts as 0."""
-    finite = entries.nan_to_num(neginf=0)
-    exponent = max(math.frexp(largest(finite.abs().sum(-1)))[1], -900)
-    scaled = finite * 2.0 ** (51 - exponent)
-    return not (scaled.frac().any() or ((scaled == 0) & (finite != 0)).any())
+def has_exact_sums(stacks: Iterable[Tensor]) -> bool:
+    """Whether float64 holds every sum within a column, with any signs. -inf counts as 0."""
+    rows = [piece for x in stacks for piece in pieces(x.flatten(0, -2))]
+    totals = reduce(torch.add, (x.nan_to_num(neginf=0).abs_().sum(0) for x in rows))
+    exponent = max(math.frexp(largest(totals))[1], -900)
+    for x in rows:
+        finite = x.nan_to_num(neginf=0)
+        scaled = finite * 2.0 ** (51 - exponent)
+        if scaled.frac().any() or scaled.count_nonzero() < finite.count_nonzero():
+            return False
+    return True
 
 
 def comparable(weights: Named, vectors: Mapping[str, Vector], dtype: torch.dtype) -> Named:
@@ -73,56 +97,94 @@ def comparable(weights: Named, vectors: Mapping[str, Vector], dtype: torch.dtype
         dtype = torch.int32 if largest(totals) < torch.iinfo(torch.int32).max else torch.int64
         return {name: x.to(dtype) for name, x in weights.items()}
     weights = {name: as_float64(x) for name, x in weights.items()}
-    joined = torch.cat([x.expand(-1, len(totals)) for x in weights.values()])
-    sizes = joined.abs()
-    present = torch.cat([sizes.masked_fill(sizes == 0, math.inf), (1 + totals)[None]])
-    smallest = present.amin(0)
-    # Float32 will do if a sum loses no weight, and three in four of them keep ten bits.
-    are_few_small = 4 * (present < totals / 2**14).sum(0) < (sizes > 0).sum(0).clamp(min=1)
-    is_narrow = (totals <= 2**24 * smallest.clamp(max=1)) & are_few_small
-    if dtype != torch.float64 and is_narrow.all():
+    matrices = [x.expand(-1, len(totals)) for x in weights.values()]
+    if not totals.is_cpu or sum(x.numel() for x in matrices) <= ENTRIES_PER_PIECE:
+        matrices = [torch.cat(matrices)]  # Fewer operators then matter more than the copy.
+    least = (x.masked_fill_(x == 0, math.inf).amin(0) for x in _sizes(matrices) if len(x))
+    smallest = reduce(torch.minimum, least, 1 + totals)
+    if dtype != torch.float64 and _is_narrow(matrices, totals, smallest):
         return {name: x.float() for name, x in weights.items()}
-    if not (columns := (totals >= 2**30 * smallest).nonzero()[:, 0].tolist()):
+    joined = None
+    for column in (totals >= 2**30 * smallest).nonzero()[:, 0].tolist():
+        gap = _lowest_gap([x[:, column] for x in matrices])
+        if gap or totals[column] >= _NEGLIGIBLE * 2**53:
+            joined = torch.cat(matrices) if joined is None else joined
+            _bring_closer(joined[:, column], *gap or (math.inf, 0))
+    if joined is None:
         return weights
-    for column in columns:
-        joined[:, column] = _closer(sizes[:, column]) * joined[:, column].sign()
     return dict(zip(weights, joined.split([len(x) for x in weights.values()]), strict=True))
 
 
-def _closer(sizes: Tensor) -> Tensor:
+def _is_narrow(matrices: list[Tensor], totals: Tensor, smallest: Tensor) -> bool:
+    """Float32 will do if a sum loses no weight, and three in four of them keep ten bits."""
+    present = small = torch.zeros_like(totals, dtype=torch.int64)
+    for sizes in _sizes(matrices):
+        is_present = sizes > 0
+        present = present + is_present.sum(0)
+        small = small + (is_present & (sizes < totals / 2**14)).sum(0)
+    are_few_small = 4 * small < present.clamp(min=1)
+    return bool(((totals <= 2**24 * smallest.clamp(max=1)) & are_few_small).all())
+
+
+def _lowest_gap(weights: list[Tensor]) -> tuple[float, float] | None:
+    """The least size from which one may far outweigh all that are smaller; and the sum of those.
+
+    It adds up the sizes of each exponent, since sorting them would take much longer.
+    """
+    by_exponent = (
+        torch.bincount(x.view(torch.int64) >> 52, x, 2048) for x in map(Tensor.cpu, _sizes(weights))
+    )
+    sums, below = reduce(torch.add, by_exponent), 0.0
+    for exponent in sums.nonzero()[:, 0].tolist():
+        least = math.ldexp(1, exponent - 1023)
+        if 2 * least > _GAP * below > 0:
+            return least, below
+        below += sums[exponent].item()
+    return None
+
+
+def _bring_closer(weights: Tensor, least: float, rest: float) -> None:
+    """In place. Those below the size `least` stay as they are, and their sizes add up to `rest`."""
+    is_large = weights.abs() >= least
+    large = weights[is_large]
     # Round weights are multiples of a large power of ten, or of two.
-    closer = min((_without_gaps(sizes, exact) for exact in (_as_decimal, Fraction)), key=torch.sum)
-    is_lost = (closer < closer.sum() / 2**53) & (sizes > _NEGLIGIBLE)
-    if is_lost.any():
+    choices = (_without_gaps(large.abs(), rest, exact) for exact in (_as_decimal, Fraction))
+    closer = min(choices, key=torch.sum)
+    total = sum(x.sum() for x in _sizes([weights.masked_fill_(is_large, 0), closer]))
+    pairs = itertools.chain([(closer, large.abs())], ((x, x) for x in _sizes([weights])))
+    lost = max(largest(old[(new < total / 2**53) & (old > _NEGLIGIBLE)]) for new, old in pairs)
+    if lost:
         raise OverflowError(
-            f"the weight of size {sizes[is_lost].max().item()} would be lost in a float64 sum "
-            f"beside {sizes.max().item()}. Round the largest weights, or set this one to 0"
+            f"the weight of size {lost} would be lost in a float64 sum beside "
+            f"{max(map(largest, _sizes([large, weights])))}. Round the largest weights, or set "
+            "this one to 0"
         )
-    return closer
+    weights[is_large] = closer * large.sign()
 
 
 def _as_decimal(x: float) -> Fraction:
     return Fraction(repr(x))
 
 
-def _without_gaps(sizes: Tensor, exact: Callable[[float], Fraction]) -> Tensor:
+def _without_gaps(sizes: Tensor, rest: float, exact: Callable[[float], Fraction]) -> Tensor:
     """Scales down large weights, such as penalties of 1e20, as far as leaves the optima alone.
 
     If the largest are multiples of a unit that outweighs all the rest together, the rest only break
-    ties. They do the same for any other unit that outweighs them.
+    ties. They do the same for any other unit that outweighs them. `rest` is the sum of any
+    weights that are smaller than these.
     """
     ascending, inverse, repeats = sizes.cpu().unique(return_inverse=True, return_counts=True)
-    sums = (ascending * repeats).cumsum(0)
-    if not ((ascending[1:] > 2**8 * sums[:-1]) & (sums[:-1] > 0)).any():
+    sums = torch.cat([ascending.new_tensor([rest]), ascending * repeats]).cumsum(0)
+    if not ((ascending > _GAP * sums[:-1]) & (sums[:-1] > 0)).any():
         return sizes  # None outweighs the rest. Exact arithmetic would take long to say so.
-    distinct, counts, below = ascending.tolist(), repeats.tolist(), [0.0, *sums.tolist()]
+    distinct, counts, below = ascending.tolist(), repeats.tolist(), sums.tolist()
     tiers: list[tuple[range, Fraction]] = []
     end, unit = len(distinct), Fraction(0)
     for at in reversed(range(end)):
         unit = _gcd(unit, exact(distinct[at]))
         if not unit or unit * 2**40 < distinct[end - 1]:
             break
-        if unit > 2**8 * below[at] > 0:
+        if unit > _GAP * below[at] > 0:
             tiers.append((range(at, end), unit))
             end, unit = at, Fraction(0)
     rest = below[end]
@@ -190,7 +252,7 @@ def in_decimal_units(weights: Named, vectors: Mapping[str, Vector]) -> tuple[Nam
         for dtype, positions in vector.narrow.items():
             digits[positions], places[positions] = _as_decimals(x[positions].to(dtype))
     most = max((int(places.max()) for _, places in decimals.values() if places.numel()), default=0)
-    total = largest(reduce(torch.add, (x.double().abs().sum(0) for x in weights.values())))
+    total = largest(reduce(torch.add, (x.sum(0) for x in _sizes(weights.values()))))
     if most > _MOST_PLACES:
         raise OverflowError(
             f"counting needs exact ties, but a weight has more than {_MOST_PLACES} places after "

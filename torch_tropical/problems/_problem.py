@@ -21,6 +21,7 @@ from torch_tropical.problems._instance import Instance
 from torch_tropical.problems._method import history_of
 from torch_tropical.problems._search import SearchResult, search
 from torch_tropical.problems._settings import Settings
+from torch_tropical.problems._task import Task
 from torch_tropical.problems._weights import as_array
 
 Beta = float | Sequence[Any] | Tensor
@@ -107,11 +108,10 @@ class Problem:
         instance, own = self._instance, Settings(**settings)
         layout = instance.whole if task in ("spectrum", "sample", "mmap") else instance.split
         reading = instance.constant_reading()
-        if task == "best":
-            stacks, _ = layout.stacks(instance.comparable(reading, own.device)[0], reading)
-        elif task in ("count", "spectrum"):
-            scores, _ = _optima.whole_scores(instance, reading, task, own.device)
-            stacks, _ = layout.stacks(scores, reading)
+        if task in ("best", "count", "spectrum"):
+            stacks, _ = Task(
+                instance, layout, reading, own, None if task == "best" else task
+            ).stacks
         else:
             reading, stacks, *_ = _boltzmann.Exponents.of(instance, layout, _as_beta(beta), own)
         plan = instance.planned(layout, stacks, reading.columns, own)[0]

@@ -38,8 +38,9 @@ class Settings:
             raise wrong_type("time_limit", seconds, "a number of seconds or None")
         if not seconds >= 0:
             raise ValueError(f"time_limit is {seconds!r}, but must be 0 or more")
-        if self.method == "contract":
-            raise ValueError("time_limit is for the bound. Limit a contraction with max_terms")
+        if not self.may_search:
+            keyword = self.of_contraction or "method='contract'"
+            raise ValueError(f"time_limit is for the bound, but {keyword} rules that out")
 
     @staticmethod
     def for_sums(task: str, keywords: dict[str, Any]) -> "Settings":
@@ -48,6 +49,10 @@ class Settings:
             keyword = "method='bound'" if settings.method == "bound" else "time_limit"
             raise ValueError(f"{task} sums over all assignments, so it cannot take {keyword}")
         return settings
+
+    @property
+    def may_search(self) -> bool:
+        return self.method != "contract" and not self.of_contraction
 
     @property
     def of_contraction(self) -> str | None:

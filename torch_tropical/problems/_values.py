@@ -41,12 +41,13 @@ def added_anew(
     instance: Instance, reading: Reading, states: Tensor, is_feasible: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The values in 64 bits, and all in their order. The search had rounded or scaled weights."""
-    wide = instance.wide_dtype
-    weights = {name: x.to(states.device, wide) for name, x in reading.weights.items()}
-    values = _precision.accurate_sums(instance.model.terms(weights, states.clamp_(min=0)))
+    model, wide = instance.model, instance.wide_dtype
+    weights = {name: x.to(states.device) for name, x in reading.weights.items()}
+    pieces = _precision.pieces(states.clamp_(min=0), 1, model.table_count * reading.columns)
+    values = torch.cat([_precision.accurate_sums(model.terms(weights, x, wide)) for x in pieces])
     if len(values) == 1:
         return values, states, is_feasible
-    scores = (instance.model.sign * values).masked_fill_(~is_feasible, nearest(-math.inf, wide))
+    scores = (model.sign * values).masked_fill_(~is_feasible, nearest(-math.inf, wide))
     order = scores.argsort(dim=0, descending=True, stable=True)
     states = states.gather(1, order.expand_as(states))
     return values.gather(0, order), states, is_feasible.gather(0, order)
@@ -68,5 +69,6 @@ def with_gradient(
     reading = instance.model.reading(inputs)
     by_label = states.reshape(reading.columns, *states.shape[-2:]).permute(2, 1, 0)
     weights = {name: x.to(states.device, torch.float64) for name, x in reading.weights.items()}
-    sums = reading.unflattened(instance.model.terms(weights, by_label.clamp(min=0)).sum(0))
+    terms = instance.model.terms(weights, by_label.clamp(min=0), torch.float64)
+    sums = reading.unflattened(terms.sum(0))
     return values + (sums - sums.detach()).where(exists, 0).to(values.dtype)

@@ -2,7 +2,8 @@
 #include "bound/cpu/messages.h"
 
 #include <thread>
-#include <vector>
+
+#include "bound/memory.h"
 
 namespace tropical::cpu {
 namespace {
@@ -19,8 +20,8 @@ struct Task {
   size_t prerequisites;  // The tasks of all earlier phases.
 };
 
-std::vector<Task> tasks_of(std::span<const bound::Phase> phases, const bound::Workspace& space) {
-  std::vector<Task> tasks;
+bound::Vector<Task> tasks_of(std::span<const bound::Phase> phases, const bound::Workspace& space) {
+  bound::Vector<Task> tasks;
   for (const bound::Phase& phase : phases) {
     const size_t earlier = tasks.size();
     for (const auto& matching :
@@ -44,7 +45,7 @@ std::vector<Task> tasks_of(std::span<const bound::Phase> phases, const bound::Wo
 // workers wait only for the tasks that have been claimed.
 void run(std::span<const bound::Phase> phases, const bound::Workspace& space, const Host& host) {
   const auto kernel = for_isa(host.isa, []<Isa kIsa> { return &message_rows<kIsa>; });
-  const std::vector<Task> tasks = tasks_of(phases, space);
+  const bound::Vector<Task> tasks = tasks_of(phases, space);
   const auto perform = [&](const Task& task) {
     if (task.message != nullptr) return kernel(space, *task.message, task.first_row, task.end_row);
     for (int entry = 0; entry < task.matching->entries; ++entry) {

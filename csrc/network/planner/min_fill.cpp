@@ -31,6 +31,9 @@ class EdgeSet {
     slot_of(key_of(a, b)) = key_of(a, b);
   }
 
+  // While it doubles, it holds both tables.
+  size_t most_bytes() const { return 3 * slots_.size() * sizeof(uint64_t); }
+
   int64_t lookups = 0;
 
  private:
@@ -66,6 +69,8 @@ class LabelGraph {
   }
 
   int64_t lookups() const { return links_.lookups; }
+  // A vertex also has its list of neighbours, and its places in the order and the queue.
+  size_t most_bytes() const { return links_.most_bytes() + vertices.size() * 3 * sizeof(Vertex); }
   bool exhausted() const { return links_.lookups > kMostLookups; }
 
   void link_all(const Labels& labels) {
@@ -127,9 +132,18 @@ class LabelGraph {
 }  // namespace
 
 Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random,
-                      const std::function<void(int64_t)>& note) {
+                      const std::function<void(int64_t, size_t)>& note) {
   LabelGraph links(graph);
-  for (const Labels& labels : tensors) links.link_all(labels);
+  MinHeap queue;
+  int64_t noted = 0;
+  const auto note_progress = [&] {
+    const int64_t more = links.lookups() - std::exchange(noted, links.lookups());
+    if (note) note(more, links.most_bytes() + 3 * queue.size() * sizeof(Keyed));
+  };
+  for (const Labels& labels : tensors) {
+    links.link_all(labels);
+    note_progress();
+  }
 
   // Each order has its own blend of fill, fill per neighbour, weight of neighbours, and chance.
   const double noise = 0.01 + 0.4 * random.uniform() * random.uniform();
@@ -143,9 +157,8 @@ Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensor
     return bias[label] * rank / (1 + per_neighbour * (vertex.degree + vertex.weight));
   };
 
-  MinHeap queue;
   Labels order;
-  for (int64_t noted = 0;; noted = links.lookups()) {
+  for (;; note_progress()) {
     for (const int label : links.changed) {
       links.vertices[label].changed = false;
       if (!graph.is_open[label]) queue.emplace(rank_of(label), label);
@@ -161,7 +174,6 @@ Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensor
       vertex.eliminated = true;
     } else {
       links.remove(label);
-      if (note) note(links.lookups() - noted);
     }
   }
 }

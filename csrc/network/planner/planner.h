@@ -39,9 +39,10 @@ Cost cost_of(const Hypergraph& graph, const Path& path);
 
 // An order in which to sum the labels of these tensors, without those of the output. Next comes the
 // label whose sum brings the fewest labels together for the first time. It keeps telling `note`
-// how many more links it has looked up, which may throw to end it.
+// how many more links it has looked up, and the most bytes that it needs for now. That may throw to
+// end it.
 Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random,
-                      const std::function<void(int64_t)>& note = {});
+                      const std::function<void(int64_t, size_t)>& note = {});
 
 // Another such order. A front moves from one end of the network to another, which suits lattices.
 Labels sweep_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random);
