@@ -5,7 +5,7 @@
 namespace tropical::bound {
 namespace {
 
-constexpr double kSecondsToFreeBlock = 4e-8;
+constexpr double kSecondsToFreeBlock = 1e-7;  // Where each misses the cache.
 constexpr double kSecondsToFreeByte = 5e-11;
 // A smaller block is likely to fit where others were freed.
 constexpr double kLargeBytes = 1 << 12;

@@ -11,7 +11,7 @@ import torch
 
 from tests.support.code_paths import OPS, forcing
 from torch_tropical import problems
-from torch_tropical.problems import _bound
+from torch_tropical.problems import _bound, _precision
 from torch_tropical.problems._search import Search
 from torch_tropical.problems._settings import Settings
 from torch_tropical.problems._task import Task
@@ -112,6 +112,7 @@ def search_of(problem, **settings):
 def assert_agrees(seed, numbers, device, monkeypatch):
     dice = random.Random(seed)
     monkeypatch.setattr(_bound, "FORCED_ENTRIES", dice.choice([1, 4, 8, 32, 0]))
+    monkeypatch.setattr(_precision, "ENTRIES_PER_PIECE", dice.choice([64, 2**16]))
     problem, bound = random_problem(dice, numbers), BOUND | {"device": device}
     k = dice.choice([2, 7, 30])
     values, assignments = problem.solve(k=k, **CONTRACT)
@@ -211,8 +212,10 @@ def test_the_whole_spectrum_and_none_of_it():
         problems.maxcut([(0, 1), (2, 3), (4, 5)]).optima(7, **BOUND)
 
 
+@pytest.mark.parametrize("piece", [8, 2**16])
 @pytest.mark.parametrize("penalty", [1e9, 1e20, 1e300])
-def test_penalties_leave_small_weights_their_say(penalty, monkeypatch):
+def test_penalties_leave_small_weights_their_say(penalty, piece, monkeypatch):
+    monkeypatch.setattr(_precision, "ENTRIES_PER_PIECE", piece)
     monkeypatch.setattr(_bound, "FORCED_ENTRIES", 4)
     dice, graph = random.Random(1), nx.grid_2d_graph(5, 6)
     weights = {v: dice.random() for v in graph}

@@ -201,6 +201,7 @@ def test_an_infeasible_problem_is_proved_so():
         (lambda p: p.search(max_terms=1), ValueError, "max_terms is for contraction"),
         (lambda p: p.search(memory_limit=0), ValueError, "memory_limit is 0"),
         (lambda p: p.count(method="contract", time_limit=1), ValueError, "is for the bound"),
+        (lambda p: p.solve(max_terms=9, time_limit=1), ValueError, "max_terms rules that out"),
         (lambda p: p.log_z(method="bound"), ValueError, "log_z sums over all"),
         (lambda p: p.sample(time_limit=1), ValueError, "cannot take time_limit"),
         (lambda p: p.solve(maximize=[0], method="bound"), ValueError, "marginal MAP sums"),
@@ -229,21 +230,25 @@ def test_the_command_with_a_time_limit(solve):
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("flags", "message"),
     [
-        "--method=beam",
-        "--time-limit=0",
-        "--time-limit=soon",
-        "--time-limit=1 --method=contract",
-        "--time-limit=1 --max-terms=9",
-        "--time-limit=1 --task=logz",
-        "--method=bound --task=sample",
-        "--method=bound --max-terms=9",
+        ("--method=beam", "invalid choice"),
+        ("--time-limit=0", "expected a number"),
+        ("--time-limit=soon", "expected a number"),
+        (
+            "--time-limit=1 --method=contract",
+            "--time-limit is for the bound, but --method contract",
+        ),
+        ("--time-limit=1 --max-terms=9", "--time-limit is for the bound, but --max-terms"),
+        ("--time-limit=1 --task=logz", "--task logz sums over all"),
+        ("--method=bound --task=sample", "cannot take --method bound"),
+        ("--method=bound --max-terms=9", "--max-terms is for contraction"),
     ],
 )
-def test_flags_that_do_not_go_together(solve, flags):
+def test_flags_that_do_not_go_together(solve, capsys, flags, message):
     with pytest.raises(SystemExit, match="2"):
         solve("1 2 1\n", "ising", *flags.split())
+    assert message in capsys.readouterr().err
 
 
 def test_the_bar_shows_progress_and_ctrl_c_prints_the_best_so_far(solve, monkeypatch):

@@ -39,7 +39,7 @@ def pieces(x: Tensor, dim: int = 0, entries: int | None = None) -> Sequence[Tens
     total = x.numel() if entries is None else entries * length
     if total <= ENTRIES_PER_PIECE or not x.is_cpu:
         return [x]
-    return x.split(max(ENTRIES_PER_PIECE * length // total, 1), dim)
+    return torch.split(x, max(ENTRIES_PER_PIECE * length // total, 1), dim)
 
 
 def _sizes(matrices: Iterable[Tensor]) -> Iterator[Tensor]:
