@@ -16,7 +16,7 @@ struct Allocator {
 
   Allocator() = default;
   template <class Other>
-  Allocator(const Allocator<Other>& /*other*/) {}
+  Allocator(const Allocator<Other>& /*other*/) {}  // NOLINT(misc-explicit-constructor)
   bool operator==(const Allocator&) const = default;
 
   T* allocate(size_t count) {
@@ -25,15 +25,17 @@ struct Allocator {
   }
 
   void deallocate(T* items, size_t count) noexcept {
+    Watch::of_this_thread().give_back(bytes_of(count), static_cast<void*>(items), count * kSize);
     std::allocator<T>().deallocate(items, count);
-    Watch::of_this_thread().give_back(bytes_of(count));
   }
 
  private:
+  static constexpr size_t kSize =
+      sizeof(T);  // NOLINT(bugprone-sizeof-expression): of pointers too.
+
   // With malloc's header and padding, which outweigh a short list.
   static double bytes_of(size_t count) {
-    const size_t bytes = count * sizeof(T);  // NOLINT(bugprone-sizeof-expression): of pointers too.
-    return static_cast<double>(max<size_t>(32, (bytes + 23) / 16 * 16));
+    return static_cast<double>(max<size_t>(32, (count * kSize + 23) / 16 * 16));
   }
 };
 
@@ -42,6 +44,15 @@ using Vector = std::vector<T, Allocator<T>>;
 
 template <class T>
 using Deque = std::deque<T, Allocator<T>>;
+
+struct Deallocate {
+  void operator()(double* numbers) const { Allocator<double>().deallocate(numbers, count); }
+
+  size_t count;
+};
+
+// Unlike a Vector's, its numbers are not written when it is made.
+using Buffer = std::unique_ptr<double[], Deallocate>;
 
 // Counts memory that is allocated in some other way.
 class Reservation {

@@ -21,9 +21,9 @@ double bytes_of(const Vector<T>& items) {
 }
 
 // In huge pages where the system has them. A pass streams through gigabytes.
-std::unique_ptr<double[]> huge_array(Size entries) {
+Buffer huge_array(size_t entries) {
   constexpr size_t kHugePage = 1 << 21;
-  auto array = std::make_unique_for_overwrite<double[]>(entries);
+  Buffer array(Allocator<double>().allocate(entries), {entries});
   void* start = array.get();
   size_t bytes = entries * sizeof(double);
   if (std::align(kHugePage, kHugePage, start, bytes)) madvise(start, bytes, MADV_HUGEPAGE);
@@ -55,9 +55,8 @@ Relaxation::Relaxation(const Model& model, Buckets tree, const Losses& losses,
     accelerator_ = &*machine.accelerator;
   }
   const Size entries = accelerator_ != nullptr ? passes_.read_entries : passes_.arena_entries;
-  arena_bytes_.grow_to(real(entries) * sizeof(double));
-  watch.spend(real(entries) * kWorkPerNewEntry);
   arena_ = huge_array(entries + Message::kWindow);
+  watch.spend(real(entries) * kWorkPerNewEntry);
   double* next = arena_.get();
   for (size_t table = 0; table < model.tables.size(); ++table) {
     for (const Score entry : model.tables[table].entries) {

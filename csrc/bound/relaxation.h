@@ -61,8 +61,7 @@ class Relaxation {
   Watch& watch_;
   const Accelerator* accelerator_ = nullptr;  // Unless the host runs the passes.
   double margin_ = 0;
-  Reservation arena_bytes_;
-  std::unique_ptr<double[]> arena_;
+  Buffer arena_;
   Memory device_arena_;
   Vector<std::pair<const void*, Memory>> copies_;
 };

@@ -1,6 +1,10 @@
 #include "bound/watch.h"
 
 #include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <memory>
 
 namespace tropical::bound {
 namespace {
@@ -42,10 +46,18 @@ void Watch::take(double bytes) {
   if (bytes_ + idle_bytes_ > most_bytes_) release_idle_memory();
 }
 
-void Watch::give_back(double bytes) noexcept {
+void Watch::give_back(double bytes, void* block, size_t length) noexcept {
+  // Even malloc_trim leaves up to so much at the end of a thread's heap.
+  constexpr double kMostKeptByMalloc = 1 << 26;
+  constexpr size_t kLengthWorthDropping = 1 << 14;
   --blocks_;
   bytes_ -= bytes;
   idle_bytes_ += bytes;
+  if (length < kLengthWorthDropping || slack_ >= kMostKeptByMalloc) return;
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, block, length) == nullptr) return;
+  length -= length % page;
+  if (madvise(block, length, MADV_DONTNEED) == 0) idle_bytes_ -= static_cast<double>(length);
 }
 
 // malloc keeps freed pages, and maps new ones for a block that fits in none of its holes.

@@ -62,7 +62,8 @@ class Watch {
   // For a block of memory. Throws OutOfMemory if it does not fit. It also ticks, so a loop that
   // allocates as it goes can be stopped.
   void take(double bytes);
-  void give_back(double bytes) noexcept;
+  // Just before it is freed. With its address, its pages may go back to the system at once.
+  void give_back(double bytes, void* block = nullptr, size_t length = 0) noexcept;
 
  private:
   using Clock = std::chrono::steady_clock;
