@@ -9,6 +9,7 @@ CPU_TESTS = -k "not compile" $(STRESS_SLICES) $(patsubst %,tests/%.py, \
 	$(addprefix chain/test_,log_partition viterbi viterbi_errors) \
 	$(addprefix network/test_,networks log_networks counting sampling planner slicing) \
 	$(addprefix network/test_,k_best spectrum sum_times checkpoints) \
+	$(addprefix dtw/test_,dtw dtw_errors) \
 	problems/test_bound paths/test_routes integration/test_stored_programs) \
 	$(addprefix tests/semiring/test_products.py::test_,every_path bit_operations vectors_and_out)
 
@@ -27,6 +28,9 @@ QUICK_CPU_TESTS = $(STRESS_SLICES) $(addprefix tests/, \
 	chain/test_log_partition.py::test_every_code_path \
 	chain/test_viterbi.py::test_every_kernel \
 	paths/test_routes.py \
+	dtw/test_dtw.py::test_every_instruction_set \
+	dtw/test_dtw.py::test_second_derivatives_across_strips \
+	dtw/test_dtw_errors.py \
 	problems/test_bound.py::test_every_instruction_set_and_number_of_threads \
 	problems/test_bound.py::test_few_models_of_each_kind \
 	problems/test_bound.py::test_malformed_arguments_raise \

@@ -13,6 +13,7 @@ from benchmarks import cases, measure, plot, report
 from benchmarks.bounds import bounds, methods
 from benchmarks.case import Case
 from benchmarks.contraction import contraction
+from benchmarks.dtw import dtw
 from benchmarks.log_semiring import log_products, partitions
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
@@ -58,6 +59,7 @@ PARTS: dict[str, Part] = {
     "paths": paths,
     "viterbi": viterbi,
     "partition": partitions,
+    "dtw": dtw,
     "planner": planner,
     "contraction": contraction,
     "solvers": solvers,

@@ -6,6 +6,7 @@ from torch_tropical._chain.alignment import LabelsAndScores, forced_align, monot
 from torch_tropical._chain.sums import log_partition, marginals, sample_paths
 from torch_tropical._chain.transitions import Banded
 from torch_tropical._chain.viterbi import ScoresAndPaths, path_score, viterbi
+from torch_tropical._dtw.distances import dtw
 from torch_tropical._matmul.product import ValuesAndIndices, addmm, matmul, matmul_with_indices
 from torch_tropical._matmul.reduce import reduce
 from torch_tropical._paths.closure import ShortestPaths, closure, shortest_paths
@@ -46,6 +47,7 @@ __all__ = [
     "build_info",
     "closure",
     "define_semiring",
+    "dtw",
     "einsum",
     "forced_align",
     "log_partition",

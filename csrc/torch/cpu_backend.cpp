@@ -3,6 +3,7 @@
 
 #include "chain/cpu/chain.h"
 #include "contract/cpu/contract.h"
+#include "dtw/cpu/wavefront.h"
 #include "matmul/cpu/multiply.h"
 #include "network/cpu/steps.h"
 #include "torch/operators.h"
@@ -102,7 +103,7 @@ class CpuBackend {
     cpu::run(step, host());
   }
 
-  // A Backtrack, Draw, BeamStep or SpectrumStep.
+  // A Backtrack, Draw, BeamStep, SpectrumStep or dtw::Job.
   void run(const auto& work) const { cpu::run(work, host()); }
   static void flush() {}
 

@@ -4,6 +4,7 @@
 #include "bound/cuda/messages.h"
 #include "chain/cuda/chain.h"
 #include "contract/cuda/contract.h"
+#include "dtw/cuda/wavefront.h"
 #include "matmul/cuda/multiply.h"
 #include "network/cuda/steps.h"
 #include "torch/operators.h"
@@ -116,6 +117,8 @@ class CudaBackend {
   void build_route_trees(const Routes& routes) const {
     cuda::build_route_trees(routes, device_, Scratch(like_), stream_);
   }
+
+  void run(const dtw::Job& job) const { cuda::run(job, Scratch(like_), stream_); }
 
   // The bounded search runs on the CPU, and hands its large passes to this device.
   static cpu::Host host() {

@@ -7,6 +7,7 @@
 
 #include "torch/bound.h"
 #include "torch/chain.h"
+#include "torch/dtw.h"
 #include "torch/matmul.h"
 #include "torch/network.h"
 #include "torch/paths.h"
@@ -32,6 +33,10 @@ class Operators {
     library.impl("_sum_arcs", TORCH_BOX(&sum_arcs<Backend>));
     library.impl("_draw_paths", TORCH_BOX(&draw_paths<Backend>));
     library.impl("_route_trees", TORCH_BOX(&route_trees<Backend>));
+    library.impl("_dtw", TORCH_BOX(&dtw_distances<Backend>));
+    library.impl("_dtw_with_steps", TORCH_BOX(&dtw_with_steps<Backend>));
+    library.impl("_dtw_gradient", TORCH_BOX(&dtw_gradient<Backend>));
+    library.impl("_dtw_visits", TORCH_BOX(&dtw_visits<Backend>));
     library.impl("_run_steps", TORCH_BOX(&run_steps<Backend>));
     library.impl("_search", TORCH_BOX(&search<Backend>));
   }

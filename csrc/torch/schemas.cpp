@@ -64,4 +64,17 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
       "_search(Tensor like, Tensor network, Tensor entries, Tensor(a!) status, bool of_levels, "
       "int count, int most_listed, bool are_rounded, int seed, float seconds, float most_work, "
       "float host_bytes, float device_bytes, float most_entries) -> (Tensor, Tensor, Tensor, int)");
+  // These four are described in dtw.h.
+  m.def(
+      "_dtw(Tensor cost, Tensor? row_lengths, Tensor? column_lengths, float temperature, "
+      "int? band) -> Tensor");
+  m.def(
+      "_dtw_with_steps(Tensor cost, Tensor? row_lengths, Tensor? column_lengths, "
+      "float temperature, int? band) -> (Tensor, Tensor)");
+  m.def(
+      "_dtw_gradient(Tensor grad, Tensor steps, Tensor cost, Tensor? row_lengths, "
+      "Tensor? column_lengths, float temperature, int? band) -> Tensor");
+  m.def(
+      "_dtw_visits(Tensor amounts, bool transposed, Tensor steps, Tensor cost, "
+      "Tensor? row_lengths, Tensor? column_lengths, float temperature, int? band) -> Tensor");
 }

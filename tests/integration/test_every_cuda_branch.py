@@ -28,6 +28,7 @@ from tests.support.reference import (
 )
 from tests.support.sequences import assert_same, make_sequences, moved, textbook
 from tests.support.user_semirings import LOPSIDED, LOPSIDED_SUM, assert_is_as_written, whole_numbers
+from tests.support.warping import assert_curvature_is_right, assert_warps_right, make_cost
 from torch_tropical.problems import _bound
 
 pytestmark = pytest.mark.cuda
@@ -108,6 +109,18 @@ def test_viterbi(shape, sharing):
     inputs = make_sequences(shape, sharing, kind="ties")
     inputs["emissions"][0] -= 1000  # With many states, this one takes the pass in float64 too.
     assert_same(tt.viterbi(**moved(inputs, "cuda")), textbook(**inputs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=name_of)
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((3, 5, 3), {}), ((1, 165, 40), {}), ((2, 70, 75), {"row_lengths": [70, 9], "band": 3})],
+)
+def test_dtw(dtype, shape, options):
+    cost = make_cost(shape, "ties", dtype).cuda()
+    assert_warps_right(cost, **options)
+    assert_warps_right(cost, temperature=1, **options)
+    assert_curvature_is_right(cost, temperature=1, **options)
 
 
 @pytest.mark.parametrize("weights", [[0, 1, 2], [0, 0.1, 0.7, 1 / 3], [1e20, 1, 1, 3e12]])

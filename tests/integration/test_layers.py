@@ -13,7 +13,7 @@ PYTHON_LAYERS = [
     ["_arguments", "_build_info"],
     ["_lengths", "_semiring"],
     ["_matmul"],
-    ["_chain", "_paths", "network"],
+    ["_chain", "_dtw", "_paths", "network"],
     ["nn", "problems"],
     ["package"],
     ["_command"],
@@ -24,7 +24,7 @@ CPP_LAYERS = [
     ["reducers", "platform"],
     ["contract"],
     ["matmul"],
-    ["chain", "paths", "network"],
+    ["chain", "dtw", "paths", "network"],
     ["bound"],
     ["jit", "torch"],
 ]
