@@ -57,7 +57,7 @@ SIZES = {
 
 def plain_loop(cost: Tensor, temperature: float) -> Tensor:
     """Takes one antidiagonal at a time, for the whole batch. Each is padded to all the rows."""
-    batch, rows, columns = cost.shape
+    batch, rows, _ = cost.shape
     far = math.sqrt(torch.finfo(cost.dtype).max)  # With inf the gradients would be NaN.
     skewed = pad(cost, (0, rows), value=far).flatten(1)[:, :-rows].view(batch, rows, -1)
     first, *others = skewed.unbind(2)

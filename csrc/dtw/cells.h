@@ -141,21 +141,7 @@ TT_INLINE V visit_cell(Lane<V>& lane, V received, V amount, const Weights<W>& we
 // A cell that no path visits gets no gradient, even from a factor that is infinite or NaN.
 TT_INLINE double scaled(double visits, double factor) { return visits == 0 ? 0 : visits * factor; }
 
-// The gradient at temperature 0, into zeros. It stays within the region whatever the steps hold.
-TT_INLINE void mark_best_path(const Job& job, Size pair) {
-  const Region region = job.region(pair);
-  const double factor = job.input.read(job.input.offset(pair, 0, 0));
-  const auto* const steps = static_cast<const unsigned char*>(job.steps);
-  for (Size row = region.rows - 1, column = region.columns - 1; region.holds(row, column);) {
-    const auto lane = static_cast<int>(row & (kStripRows - 1));
-    const int step = steps[job.slot(pair, row - lane, lane, column + lane)];
-    if (step >= kUnreachable) return;
-    job.output.write(job.output.offset(pair, row, column), factor);
-    row -= step == kLeft ? 0 : 1;
-    column -= step == kAbove ? 0 : 1;
-  }
-}
-
+// The NaN of a pair whose length is out of range.
 TT_INLINE double no_distance() { return bit_cast<double>(0x7ff8ULL << 48); }
 
 }  // namespace tropical::dtw

@@ -1,5 +1,6 @@
 """Distances and gradients, beside enumeration and the textbook's recursion."""
 
+import doctest
 import itertools
 import math
 
@@ -100,6 +101,13 @@ def test_dtypes_and_strides(device, dtype, temperature):
     for same in cost, cost.mT.contiguous().mT, batch_innermost, stepped:
         assert_warps_right(same, expected, temperature=temperature)
     assert_warps_right(cost[:1, :1].expand(2, 37, 41), temperature=temperature)
+
+
+def test_the_docstrings_example():
+    example = doctest.DocTestParser().get_doctest(
+        tt.dtw.__doc__, {"torch": torch, "tt": tt}, "dtw", None, 0
+    )
+    assert tuple(doctest.DocTestRunner().run(example)) == (0, 5)
 
 
 def test_ties_go_diagonally_and_then_up(device):

@@ -77,6 +77,6 @@ def dtw(
 def _as_temperature(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float | numbers.Real):
         raise wrong_type("temperature", value, "a number")
-    if not 0 <= value < math.inf:
+    if not 0 <= float(value) < math.inf:
         raise ValueError(f"temperature is {value}, but must be finite and 0 or more")
     return float(value)

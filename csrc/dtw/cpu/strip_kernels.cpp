@@ -106,8 +106,7 @@ TT_OUTLINE double accumulate(const dtw::Job job, const Strip strip, Tile& costs,
   const auto vectors = static_cast<int>(ceil_div(strip.height(), kWidth));
   Lane lanes[kVectors];
   for (Lane& lane : lanes) lane = Recursion::start();
-  DiagonalWeights weights;
-  Size steps[kStripRows];
+  conditional_t<Soft, DiagonalWeights, Size[kStripRows]> steps;  // Of one diagonal.
 
   for (Size tile = 0; tile < strip.tiles(); ++tile) {
     const Size start = strip.start_of(tile);
@@ -127,8 +126,8 @@ TT_OUTLINE double accumulate(const dtw::Job job, const Strip strip, Tile& costs,
         const Size first = Size{vector} * kWidth;
         if constexpr (Soft) {
           const Weights own = recursion.soft(lane, above, cost, lanes_within(inside, vector));
-          store(weights.earlier + first, own.earlier);
-          store(weights.later + first, own.later);
+          store(steps.earlier + first, own.earlier);
+          store(steps.later + first, own.later);
         } else {
           store(steps + first, Recursion::hard(lane, above, cost, lanes_within(inside, vector)));
         }
@@ -137,7 +136,7 @@ TT_OUTLINE double accumulate(const dtw::Job job, const Strip strip, Tile& costs,
 
       if (job.steps == nullptr || diagonal < 0) continue;
       if constexpr (Soft) {
-        with_weights(job, strip, diagonal, [&](auto* to) { weights.write(to, inside); });
+        with_weights(job, strip, diagonal, [&](auto* to) { steps.write(to, inside); });
       } else {
         auto* const to =
             static_cast<unsigned char*>(job.steps) + job.slot(strip.pair, strip.top, 0, diagonal);

@@ -277,9 +277,46 @@ __global__ void __launch_bounds__(kThreads, 4) visits(const Launch launch) {
   }
 }
 
-__global__ void __launch_bounds__(kWarpSize) best_paths(const dtw::Job job) {
-  const Size pair = Size{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (pair < job.batch) dtw::mark_best_path(job, pair);
+// The gradient at temperature 0, into zeros. A warp follows one path back. It loads a tile of steps
+// at a time, since a load for each would wait for memory. No step leads out of the region.
+__global__ void __launch_bounds__(kThreads) best_paths(const dtw::Job job) {
+  const Size pair = Size{blockIdx.x} * kWarps + warp_id();
+  if (pair >= job.batch) return;
+  const dtw::Region region = job.region(pair);
+  const double factor = job.input.read(job.input.offset(pair, 0, 0));
+  for (Size row = region.rows - 1, column = region.columns - 1; region.holds(row, column);) {
+    int lane = row % kStripRows;
+    const Strip strip{region, pair, row - lane};
+    const Size start = max<Size>(column + lane - (kTileDiagonals - 1), 0);
+    int at = column + lane - start;
+
+    const unsigned inside = bits_of(strip.diagonals_of(lane_id(), start));
+    Slots<const unsigned char> slots(job, strip, start);
+    Word steps = 0;  // Two bits for each diagonal.
+    unrolled<kTileDiagonals>([&](int diagonal) {
+      const unsigned char* const slot = slots.next();
+      const int step = (inside >> diagonal & 1) != 0 ? *slot & 3 : dtw::kUnreachable;
+      steps |= static_cast<Word>(step) << 2 * diagonal;
+    });
+
+    unsigned visited = 0;
+    int step;
+    do {
+      step = __shfl_sync(kWholeWarp, steps, lane) >> 2 * at & 3;
+      if (step == dtw::kUnreachable) break;
+      if (lane == lane_id()) visited |= 1U << at;
+      lane -= step == dtw::kLeft ? 0 : 1;
+      at -= step == dtw::kDiagonal ? 2 : 1;
+    } while (lane >= 0 && at >= 0);
+
+    const Size origin = job.output.offset(pair, strip.top + lane_id(), start - lane_id());
+    for (; visited != 0; visited &= visited - 1) {
+      job.output.write(origin + __ffs(visited) - 1, factor);
+    }
+    if (step == dtw::kUnreachable) return;
+    row = strip.top + lane;
+    column = start + at - lane;
+  }
 }
 
 template <class S>
@@ -298,10 +335,7 @@ void run(const dtw::Job& job, const Allocate& allocate, void* stream) {
                     job.batch * job.output.batch_stride * size_of(job.output.dtype), stream);
   }
   if (job.task == dtw::Task::kGradient && job.temperature == 0) {
-    // Paths in one warp would wait for each other's cache misses, so few of them get a warp each.
-    constexpr Size kEnoughWarps = 2048;
-    const auto threads = static_cast<int>(min<Size>(ceil_div(job.batch, kEnoughWarps), kWarpSize));
-    return launch_kernel(best_paths, {ceil_div(job.batch, threads)}, threads, stream, job);
+    return launch_kernel(best_paths, {ceil_div(job.batch, kWarps)}, kThreads, stream, job);
   }
 
   Launch launch{job};
