@@ -284,6 +284,9 @@ __global__ void __launch_bounds__(kThreads) best_paths(const dtw::Job job) {
   if (pair >= job.batch) return;
   const dtw::Region region = job.region(pair);
   const double factor = job.input.read(job.input.offset(pair, 0, 0));
+  // Stands in for cells outside the region. Behind branches, the loads would wait for each other.
+  const auto* const any_slot =
+      static_cast<const unsigned char*>(job.steps) + job.first_slot(pair, 0);
   for (Size row = region.rows - 1, column = region.columns - 1; region.holds(row, column);) {
     int lane = row % kStripRows;
     const Strip strip{region, pair, row - lane};
@@ -295,7 +298,9 @@ __global__ void __launch_bounds__(kThreads) best_paths(const dtw::Job job) {
     Word steps = 0;  // Two bits for each diagonal.
     unrolled<kTileDiagonals>([&](int diagonal) {
       const unsigned char* const slot = slots.next();
-      const int step = (inside >> diagonal & 1) != 0 ? *slot & 3 : dtw::kUnreachable;
+      const bool is_inside = (inside >> diagonal & 1) != 0;
+      const int loaded = load_read_only(is_inside ? slot : any_slot);
+      const int step = (loaded | (is_inside ? 0 : dtw::kUnreachable)) & 3;
       steps |= static_cast<Word>(step) << 2 * diagonal;
     });
 
