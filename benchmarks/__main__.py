@@ -10,16 +10,18 @@ import torch
 
 import torch_tropical as tt
 from benchmarks import cases, measure, plot, report
+from benchmarks.alignment import alignment
 from benchmarks.bounds import bounds, methods
 from benchmarks.case import Case
 from benchmarks.contraction import contraction
 from benchmarks.dtw import dtw
-from benchmarks.log_semiring import log_products, partitions
+from benchmarks.log_semiring import log_products
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths
 from benchmarks.planner import planner
 from benchmarks.pruning import pruning
+from benchmarks.sequence_sums import partitions
 from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
 from benchmarks.tasks import tasks
@@ -59,6 +61,7 @@ PARTS: dict[str, Part] = {
     "paths": paths,
     "viterbi": viterbi,
     "partition": partitions,
+    "alignment": alignment,
     "dtw": dtw,
     "planner": planner,
     "contraction": contraction,

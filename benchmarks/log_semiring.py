@@ -1,4 +1,4 @@
-"""The log semiring: products beside torch.compile, and log_partition beside a plain loop."""
+"""Products in the log semiring, beside torch.compile."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -14,7 +14,6 @@ from benchmarks.contenders import COMPILED, OURS
 from benchmarks.measure import REFERENCE, Record
 from benchmarks.memory import scratch_bytes
 from benchmarks.timing import median_milliseconds
-from benchmarks.viterbi import LOOP, SequenceCase
 
 Function = Callable[[Tensor, Tensor], Tensor]
 BOTH = "with gradients"
@@ -91,33 +90,3 @@ def log_products(device: str) -> Iterator[Record]:
         *(Case(large, "log", dtype=dtype) for dtype in ["bfloat16", "float64"]),
     ]
     return (product(case, device) for case in cases)
-
-
-def _plain_loop(emissions: Tensor, transitions: Tensor) -> Tensor:
-    alpha, *later = emissions.unbind(1)
-    for emission in later:
-        alpha = (alpha[:, :, None] + transitions).logsumexp(1) + emission
-    return alpha.logsumexp(1)
-
-
-def partition(case: SequenceCase, device: str) -> Record:
-    x, y = case.tensors(device)
-    functions: dict[str, Function] = {OURS: tt.log_partition, LOOP: _plain_loop}
-    forward = {name: functools.partial(f, x, y) for name, f in functions.items()}
-    grad = torch.ones_like(x[:, 0, 0])
-    both = {name: functools.partial(_gradients, f, x, y, grad) for name, f in functions.items()}
-    _check(OURS, forward[OURS](), forward[LOOP](), 1e-4)
-    for actual, expected in zip(both[OURS](), both[LOOP](), strict=True):
-        _check(OURS, actual, expected, 1e-2)
-    times = {
-        "values": median_milliseconds(forward, device),
-        BOTH: median_milliseconds(both, device),
-    }
-    return {"case": asdict(case), "milliseconds": times}
-
-
-def partitions(device: str) -> Iterator[Record]:
-    # The loop's backward pass stores every term.
-    large = (32, 256, 1024) if device == "cuda" else (8, 32, 512)
-    sizes = (64, 512, 32), large, (1024, 32, 9), (1, 2000, 2)
-    return (partition(SequenceCase(shape, semiring="log"), device) for shape in sizes)

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torch_tropical as tt
-from tests.chain.test_log_partition import assert_matches, recursion
-from tests.support.sequences import assert_same, moved, textbook
+from tests.chain.test_log_partition import assert_matches
+from tests.support.sequences import assert_same, moved, textbook, textbook_sum
 
 
 def decode_in_numpy(emissions, transitions):
@@ -117,7 +117,7 @@ def test_marginals_behind_a_dead_end(device, time, states):
     tensors = [
         x.nan_to_num(neginf=-1e7).to(device) for x in (emissions, transitions, initial, final)
     ]
-    assert_matches(recursion, tensors, tolerance=1e-5)
+    assert_matches(textbook_sum, tensors, tolerance=1e-5)
 
 
 def test_marginals_where_the_best_emissions_are_forbidden(device):
@@ -125,14 +125,14 @@ def test_marginals_where_the_best_emissions_are_forbidden(device):
     emissions[:, 0, 0] += 1e4 / 3
     initial = torch.zeros(70).index_fill(0, torch.tensor(0), -1e7)
     tensors = [x.to(device) for x in (emissions, transitions, initial, torch.zeros(70))]
-    assert_matches(recursion, tensors, tolerance=1e-5)
+    assert_matches(textbook_sum, tensors, tolerance=1e-5)
 
 
-def test_marginals_at_the_widest_spread_that_float32_takes(device):
+def test_marginals_of_widely_spread_scores(device):
     torch.manual_seed(0)
     transitions = 31.9 * torch.eye(70)
     tensors = 31.9 * torch.rand(2, 256, 70), transitions, *31.9 * torch.rand(2, 70)
-    assert_matches(recursion, [x.to(device) for x in tensors], tolerance=1e-4)
+    assert_matches(textbook_sum, [x.to(device) for x in tensors], tolerance=1e-4)
 
 
 @settings(max_examples=20)
@@ -145,13 +145,37 @@ def test_offsets_cost_the_marginals_no_accuracy(device, states, offsets, lengths
     torch.manual_seed(0)
     shapes = (2, 30, states), (states, states), (states,), (2, states)
     tensors = [(torch.randn(x) + y).to(device) for x, y in zip(shapes, offsets, strict=True)]
-    assert_matches(recursion, [*tensors, list(lengths)], tolerance=2e-5)
+    assert_matches(textbook_sum, [*tensors, list(lengths)], tolerance=2e-5)
     with torch.no_grad():
         tensors[1] = tensors[1].expand(2, 29, states, states)
         total = tt.log_partition(*tensors[:2], lengths=lengths)
-        torch.testing.assert_close(total, recursion(*tensors[:2], None, None, lengths).float())
+        torch.testing.assert_close(total, textbook_sum(*tensors[:2], None, None, lengths).float())
 
 
 def test_the_sum_over_paths_is_no_less_than_the_best(device):
     emissions, transitions = (x.to(device) for x in recording(10**5, 8))
     assert tt.viterbi(emissions, transitions).scores <= tt.log_partition(emissions, transitions)
+
+
+@pytest.mark.parametrize("form", ["dense", "band"])
+@pytest.mark.parametrize("time", [10, 10**6])
+def test_sums_are_as_accurate_at_any_length(device, time, form):
+    """Transitions that depend only on their target make the steps independent."""
+    emissions, into = recording(time, 3)[0], torch.tensor([0.3, -1.1, 2.5])
+    scores = emissions.double() + into
+    transitions = into.expand(3, 3).to(device)
+    if form == "band":
+        transitions = tt.Banded(into.expand(5, 3).to(device), range(-2, 3))
+    arguments, initial = (emissions.to(device), transitions), into.to(device)
+    half_an_ulp = {"rtol": 2**-24 * 1.001, "atol": 0, "check_dtype": False, "check_device": False}
+    for function, expected in [
+        (tt.log_partition, scores.logsumexp(2).sum(1)),
+        (tt.marginals, scores.softmax(2)),
+    ]:
+        torch.testing.assert_close(function(*arguments, initial=initial), expected, **half_an_ulp)
+    found, paths = tt.viterbi(*arguments, initial=initial, k=2)
+    assert_same(paths[:, 0], scores.argmax(2))
+    assert (paths[0, 0] != paths[0, 1]).sum() == 1
+    rescored = tt.path_score(*arguments, paths[:, 0], initial=initial)
+    for total in found[:, 0], rescored:
+        torch.testing.assert_close(total, scores.amax(2).sum(1), **half_an_ulp)

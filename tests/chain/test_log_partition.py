@@ -10,8 +10,8 @@ from torch import func
 import torch_tropical as tt
 from benchmarks.memory import peak_bytes
 from tests.matmul.test_log_modes import EVERY_MODE
-from tests.support.code_paths import every_path_of_sums, forcing
-from tests.support.sequences import SHARINGS, each_sequence, make_sequences, moved
+from tests.support.code_paths import every_path_of_chains, forcing
+from tests.support.sequences import SHARINGS, each_sequence, make_sequences, moved, textbook_sum
 
 NAMES = "emissions", "transitions", "initial", "final", "lengths"
 
@@ -43,16 +43,6 @@ def every_path(*tensors):
     return torch.stack(totals)
 
 
-def recursion(*tensors):
-    totals = []
-    for emissions, transitions, initial, final in each_sequence(*tensors):
-        alpha = initial + emissions[0]
-        for step, emission in enumerate(emissions[1:]):
-            alpha = (alpha[:, None] + transitions[step]).logsumexp(0) + emission
-        totals.append((alpha + final).logsumexp(0))
-    return torch.stack(totals)
-
-
 def tensors_on(device, *args, **kwargs):
     return list(moved(make_sequences(*args, **kwargs), device).values())
 
@@ -80,13 +70,13 @@ def test_values_and_gradients_match_brute_force(device, dtype, sharing, kind):
 
 
 @pytest.mark.parametrize("sharing", ["shared", "by_both"])
-@pytest.mark.parametrize("shape", [(18, 12, 35), (17, 10, 67)], ids=["in_float64", "in_float32"])
+@pytest.mark.parametrize("shape", [(18, 12, 35), (17, 10, 67)], ids=str)
 def test_every_code_path(device, sharing, shape):
     tensors = tensors_on(device, shape, sharing)
     tensors[0] *= 20
-    for path in every_path_of_sums(device):
+    for path in every_path_of_chains(device):
         with forcing(device, path):
-            assert_matches(recursion, tensors, tolerance=1e-4)
+            assert_matches(textbook_sum, tensors, tolerance=1e-4)
 
 
 def test_rounding_does_not_grow_with_the_length(device):
@@ -117,7 +107,7 @@ def test_transitions_are_never_expanded(device):
     assert peak_bytes(lambda: with_gradients(ours, tensors), device) < 32 * tensors[0].nbytes
 
 
-@pytest.mark.parametrize("mode", [x for x in EVERY_MODE if x != "selective_checkpoint"])
+@pytest.mark.parametrize("mode", EVERY_MODE)
 def test_modes(device, mode):
     *tensors, lengths = tensors_on(device, (2, 3, 2), dtype=torch.float64)
     emissions, transitions, initial, final = (x.nan_to_num() for x in tensors)
@@ -131,7 +121,7 @@ def test_modes(device, mode):
 
         return EVERY_MODE[mode](model, inputs)
 
-    torch.testing.assert_close(through(ours), through(recursion))
+    torch.testing.assert_close(through(ours), through(textbook_sum))
 
 
 def test_padding_stays_out_of_higher_derivatives(device):
@@ -141,7 +131,7 @@ def test_padding_stays_out_of_higher_derivatives(device):
     def hessian(function):
         return func.hessian(lambda *x: function(*x, lengths).square().sum(), (0, 1))(*tensors)
 
-    torch.testing.assert_close(hessian(ours), hessian(recursion))
+    torch.testing.assert_close(hessian(ours), hessian(textbook_sum))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -151,7 +141,7 @@ def test_compile(device, dynamic):
     compiled = torch.compile(ours, fullgraph=True, dynamic=dynamic, backend=backend)
     for turn, shape in enumerate([(3, 6, 4), (5, 9, 7)][: 1 + dynamic]):
         with torch.compiler.set_stance("fail_on_recompile" if turn else "default"):
-            assert_matches(recursion, tensors_on(device, shape, dtype=torch.float64), compiled)
+            assert_matches(textbook_sum, tensors_on(device, shape, dtype=torch.float64), compiled)
 
 
 def test_export_and_lengths_that_cannot_be_checked(device):
@@ -193,7 +183,7 @@ def test_autocast_and_the_meta_device(device):
 
 def test_an_offset_of_the_emissions_costs_no_accuracy(device):
     emissions, *others = tensors_on(device, (2, 40, 5))
-    assert_matches(recursion, [emissions - 1e4, *others], tolerance=2e-5)
+    assert_matches(textbook_sum, [emissions - 1e4, *others], tolerance=2e-5)
 
 
 def test_second_derivatives_of_a_single_step(device):

@@ -65,6 +65,14 @@ def every_path_of_sums(device_type):
     ]
 
 
+def every_path_of_chains(device_type):
+    """With a table of transitions or arc by arc, and in blocks of time or whole."""
+    paths = _combinations(sums=["factored", "strided"], split=SPLITS)
+    if device_type == "cpu":
+        paths = [{**path, "isa": isa} for isa in OPS._cpu_isas() for path in paths]
+    return [AUTOMATIC, *paths]
+
+
 def every_path(device_type, dtype):
     if device_type == "cpu":
         return [AUTOMATIC, *CPU_PATHS]

@@ -1,4 +1,4 @@
-"""Seeded sequences, and two references for their best paths."""
+"""Seeded sequences, and references for their best paths and their sums."""
 
 import itertools
 import math
@@ -100,6 +100,23 @@ def brute_force(**inputs):
 
 def textbook(**inputs):
     return _for_each_sequence(_follow_predecessors, inputs)
+
+
+def _log_sum(x):
+    """Along the first dimension. Unlike logsumexp, a sum of no possible terms has the gradient 0."""
+    is_possible = (x != -math.inf).any(0)
+    return torch.where(is_possible, torch.where(is_possible, x, 0).logsumexp(0), -math.inf)
+
+
+def textbook_sum(*tensors, **named):
+    """The forward algorithm in float64."""
+    totals = []
+    for emissions, transitions, initial, final in each_sequence(*tensors, **named):
+        alpha = initial + emissions[0]
+        for emission, matrix in zip(emissions[1:], transitions.unbind(), strict=False):
+            alpha = _log_sum(alpha[:, None] + matrix) + emission
+        totals.append(_log_sum(alpha + final))
+    return torch.stack(totals)
 
 
 def assert_same(actual, expected):

@@ -76,7 +76,7 @@ def _backward(grad: Tensor, saved: Sequence[Any], wanted: Sequence[bool]) -> lis
             ends, states = places.ends(position), inputs[position].shape[1]
             own = amounts[..., 0].double()
             ends = torch.zeros_like(ends) if states == 1 else ends
-            gradients[position] = own.new_zeros(len(ends), states).scatter_add(1, ends, own)
+            gradients[position] = own.new_zeros(ends.shape[0], states).scatter_add(1, ends, own)
     return gradients
 
 

@@ -1,4 +1,4 @@
-"""The operators that programs exported by release 0.2 name, in terms of the present ones."""
+"""The operators that programs exported by release 0.1.0 name, in terms of the present ones."""
 
 import math
 

@@ -161,6 +161,13 @@ def _entries_of(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     by_rows = matrix.layout == torch.sparse_csr
     starts = matrix.crow_indices() if by_rows else matrix.ccol_indices()
     within = (matrix.col_indices() if by_rows else matrix.row_indices()).long()
+    if modes.can_read(starts, starts.device):
+        on_host = starts.cpu()
+        if on_host[0] != 0 or on_host[-1] != len(within) or (on_host.diff() < 0).any():
+            raise RuntimeError(
+                f"transitions has compressed indices that must rise from 0 to its {len(within)} "
+                "entries, but do not"
+            )
     numbers = torch.arange(len(within), dtype=starts.dtype, device=starts.device)
     lines = torch.searchsorted(starts.contiguous(), numbers, right=True) - 1
     return (lines, within, matrix.values()) if by_rows else (within, lines, matrix.values())

@@ -1,5 +1,6 @@
 """The best paths through each of a batch of sequences, and the scores of given ones."""
 
+import math
 from typing import NamedTuple, cast
 
 import torch
@@ -95,10 +96,10 @@ def path_score(
         tensor([4.])
     """
     batch = checked_batch(emissions, transitions, initial, final, lengths, mask)
-    return scores_in_float64(batch, paths, "paths").to(batch.sequences.emissions.dtype)
+    return scores_in_float64(batch, "paths", paths, True).to(batch.sequences.emissions.dtype)
 
 
-def scores_in_float64(batch: Batch, paths: Tensor, name: str) -> Tensor:
+def scores_in_float64(batch: Batch, name: str, paths: Tensor, may_be_absent: bool) -> Tensor:
     emissions = batch.sequences.emissions
     count, time, states = emissions.shape
     check_tensor(name, paths)
@@ -110,17 +111,20 @@ def scores_in_float64(batch: Batch, paths: Tensor, name: str) -> Tensor:
     own = own[:, None] if own.dim() == 2 else own.flatten(0, -3).transpose(0, 1)
     own = batch.moved(own, 2)
     scores = call(SCORE_PATHS, *batch.sequences, own)[0]
-    # A state out of range gives NaN, so only then are the paths looked at.
-    if modes.can_read(scores, scores.device) and scores.detach().isnan().any():
-        _check_states(own, batch.sequences.lengths, states, name)
+    # A state out of range leaves no finite score, so only then are the paths looked at.
+    if modes.can_read(scores, scores.device) and not math.isfinite(scores.detach().sum()):
+        _check_states(name, own, batch.sequences.lengths, states, may_be_absent)
     return cast(Tensor, scores.T.reshape(paths.shape[:-1]))
 
 
-def _check_states(paths: Tensor, lengths: Tensor | None, states: int, name: str) -> None:
+def _check_states(
+    name: str, paths: Tensor, lengths: Tensor | None, states: int, may_be_absent: bool
+) -> None:
     steps = torch.arange(paths.shape[2], device=paths.device)
     is_kept = steps < (len(steps) if lengths is None else lengths[:, None, None])
-    has_states = (is_kept & (paths != -1)).any(2, keepdim=True)
-    wrong = paths[is_kept & has_states & ((paths < 0) | (paths >= states))]
+    if may_be_absent:
+        is_kept = is_kept & (is_kept & (paths != -1)).any(2, keepdim=True)
+    wrong = paths[is_kept & ((paths < 0) | (paths >= states))]
     if len(wrong):
         raise ValueError(
             f"{name} holds {int(wrong[0])}, but must be from 0 to {states - 1} at every step that "

@@ -82,7 +82,9 @@ class CRF(nn.Module):
         mask: Tensor | None = None,
         reduction: Reduction = "sum",
     ) -> Tensor:
-        """The log likelihood of the tags, whose negative is the loss. It is -inf if they are forbidden.
+        """The log likelihood of the tags, whose negative is the loss.
+
+        Forbidden tags get -inf, and zero gradient.
 
         Args:
             emissions: The score of each tag at each step, with the tags last.
@@ -94,8 +96,9 @@ class CRF(nn.Module):
         check_choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
         scores, transitions, initial, final, kept = self._arguments(emissions, mask)
         batch = checked_batch(scores, transitions, initial, final, None, kept)
-        of_tags = scores_in_float64(batch, self._by_batch("tags", tags, emissions), "tags")
+        of_tags = scores_in_float64(batch, "tags", self._by_batch("tags", tags, emissions), False)
         likelihoods = of_tags - forward_algorithm(batch.sequences, False)[0]
+        likelihoods = likelihoods.masked_fill(of_tags == -torch.inf, -torch.inf)
         if reduction == "token_mean":
             likelihoods = likelihoods.sum() / (tags.numel() if kept is None else kept.sum())
         elif reduction != "none":
@@ -133,7 +136,7 @@ class CRF(nn.Module):
         return [[path for path in paths if path] for paths in best]
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """The probability of each tag at each step, shaped like the emissions. Masked steps get 0."""
+        """The probability of each tag at each step, shaped like the emissions, or 0 if masked."""
         scores, transitions, initial, final, kept = self._arguments(emissions, mask)
         result = marginals(scores, transitions, initial=initial, final=final, mask=kept)
         return result if self.batch_first else result.transpose(0, 1)

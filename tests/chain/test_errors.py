@@ -1,4 +1,4 @@
-"""Bad arguments, to the function and to its private operator."""
+"""Bad arguments, to the functions and to the operator of stored programs."""
 
 import math
 
@@ -96,3 +96,73 @@ def test_lengths_are_checked_under_torch_func(device, form):
     assert torch.func.grad(total)(transitions, form([4, 2]))[0, 0] == 4
     with pytest.raises(ValueError, match="lengths holds 9"):
         torch.func.grad(total)(transitions, form([9, 2]))
+
+
+def sparse(ends, shape=(3, 3), dtype=torch.float32):
+    values = torch.zeros(len(ends[0]), dtype=dtype)
+    return torch.sparse_coo_tensor(torch.tensor(ends), values, shape, check_invariants=False)
+
+
+@pytest.mark.parametrize("function", [tt.viterbi, tt.log_partition, tt.marginals, tt.sample_paths])
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"mask": torch.tensor([[1] * 4, [0] * 4]).bool()}, ValueError, "no step of sequence 1"),
+        ({"mask": torch.ones(2, 4)}, RuntimeError, "mask is torch.float32"),
+        ({"mask": torch.ones(4, 2).bool()}, RuntimeError, r"mask .* of shape \[2, 4\]"),
+        ({"mask": [[True] * 4] * 2}, TypeError, "mask is .*list"),
+        ({"mask": torch.ones(2, 4).bool(), "lengths": [4, 4]}, ValueError, "lengths and mask"),
+        ({"transitions": tt.Banded(torch.zeros(3, 2), [0, 1])}, RuntimeError, r"must be \[2, 3\]"),
+        ({"transitions": tt.Banded(None, [0])}, TypeError, "the band's values"),
+        ({"transitions": tt.Banded(torch.zeros(1, 3).double(), [0])}, RuntimeError, "float64"),
+        ({"transitions": sparse([[0], [1]], (4, 4))}, RuntimeError, r"must be \[3, 3\]"),
+        ({"transitions": sparse([[0], [1]], dtype=torch.int64)}, RuntimeError, "int64"),
+        ({"transitions": sparse([[0], [3]])}, RuntimeError, "index that is not from 0 to 2"),
+        ({"transitions": sparse([[0, 1], [3, 0]])}, RuntimeError, "index that is not from 0 to 2"),
+        ({"transitions": sparse([[-1], [0]])}, RuntimeError, "index that is not from 0 to 2"),
+    ],
+)
+def test_errors_of_masks_and_patterns(function, changes, error, message):
+    with pytest.raises(error, match=message):
+        function(**arguments(**changes))
+
+
+@pytest.mark.parametrize("starts", [[0, 2, 1, 2], [1, 1, 2, 2], [0, 1, 2, 9], [0, 0, 0, 1]])
+def test_sparse_rows_that_do_not_follow_each_other(device, starts):
+    parts = torch.tensor(starts), torch.tensor([0, 1]), torch.zeros(2)
+    matrix = torch.sparse_csr_tensor(*(x.to(device) for x in parts), (3, 3), check_invariants=False)
+    with pytest.raises(RuntimeError, match="transitions .* must rise from 0 to its 2 entries"):
+        tt.viterbi(torch.zeros(2, 4, 3, device=device), matrix)
+
+
+@pytest.mark.parametrize(
+    ("offsets", "error", "message"),
+    [
+        ([0, 1, 0], ValueError, "no offset twice"),
+        ([0.5], TypeError, "a sequence of integers"),
+        (2, TypeError, "a sequence of integers"),
+        (torch.zeros(2), RuntimeError, "integer dtype"),
+        (torch.zeros(1, 1).long(), RuntimeError, "must be a vector"),
+    ],
+)
+def test_errors_of_offsets(offsets, error, message):
+    with pytest.raises(error, match=f"offsets .*{message}"):
+        tt.Banded(torch.zeros(2, 3), offsets)
+
+
+@pytest.mark.parametrize(
+    ("function", "changes", "error", "message"),
+    [
+        (tt.viterbi, {"k": 0}, ValueError, "k is 0"),
+        (tt.viterbi, {"k": 1.5}, TypeError, "k is"),
+        (tt.sample_paths, {"n": -1}, ValueError, "n is -1"),
+        (tt.sample_paths, {"generator": 0}, TypeError, "must be a torch.Generator"),
+        (tt.path_score, {"paths": torch.zeros(2, 4)}, RuntimeError, "integer dtype"),
+        (tt.path_score, {"paths": torch.zeros(4).long()}, RuntimeError, r"end with \[2, 4\]"),
+        (tt.path_score, {"paths": torch.full((2, 4), 3)}, ValueError, "paths holds 3"),
+        (tt.path_score, {"paths": -torch.eye(2, 4).long()}, ValueError, "paths holds -1"),
+    ],
+)
+def test_errors_of_single_functions(function, changes, error, message):
+    with pytest.raises(error, match=message):
+        function(**arguments(**changes))
