@@ -6,7 +6,7 @@ STRESS_SLICES = $(wildcard $(addprefix tests/stress/test_,differential.py bad_in
 CPU_TESTS = -k "not compile" $(STRESS_SLICES) $(patsubst %,tests/%.py, \
 	$(addprefix matmul/test_,products cpu pruning addmm out reduce gradients errors) \
 	$(addprefix matmul/test_log_,product narrow_cpu) \
-	$(addprefix chain/test_,log_partition viterbi viterbi_errors) \
+	$(addprefix chain/test_,log_partition viterbi errors enumeration patterns alignment operators) \
 	$(addprefix network/test_,networks log_networks counting sampling planner slicing) \
 	$(addprefix network/test_,k_best spectrum sum_times checkpoints) \
 	$(addprefix dtw/test_,dtw dtw_errors) \
@@ -27,6 +27,10 @@ QUICK_CPU_TESTS = $(STRESS_SLICES) $(addprefix tests/, \
 	matmul/test_log_narrow_cpu.py::test_layouts \
 	chain/test_log_partition.py::test_every_code_path \
 	chain/test_viterbi.py::test_every_kernel \
+	chain/test_patterns.py::test_best_paths_are_those_of_the_dense_matrix \
+	chain/test_enumeration.py \
+	chain/test_alignment.py::test_every_kernel_follows_viterbi_even_in_ties \
+	chain/test_operators.py::test_malformed_arguments_raise_or_stay_in_range \
 	paths/test_routes.py \
 	dtw/test_dtw.py::test_every_instruction_set \
 	dtw/test_dtw.py::test_second_derivatives_across_strips \

@@ -86,7 +86,9 @@ def _compiled(loop: Callable[..., np.ndarray]) -> Callable[..., Tensor]:
 
 def _timed(case: SequenceCase, aligners: dict[str, Callable], scores: Tensor) -> Record:
     """The check is in float64, since the peers drift in float32."""
-    check_all_agree({name: functools.partial(f, scores.double()) for name, f in aligners.items()}, 0)
+    check_all_agree(
+        {name: functools.partial(f, scores.double()) for name, f in aligners.items()}, 0
+    )
     calls = {name: functools.partial(f, scores) for name, f in aligners.items()}
     for call in calls.values():
         call()  # The first may compile it.
@@ -114,7 +116,10 @@ def monotonic(shape: tuple[int, int, int], device: str) -> Record:
     case = SequenceCase(shape, "monotonic")
     weights = case.tensors(device)[0]
     if device == "cpu" and find_spec("numba"):
-        aligners = {OURS: lambda x: tt.monotonic_align(x).paths, COMPILED_LOOP: _compiled(monotonic_loop)}
+        aligners = {
+            OURS: lambda x: tt.monotonic_align(x).paths,
+            COMPILED_LOOP: _compiled(monotonic_loop),
+        }
     else:
         aligners = {OURS: lambda x: tt.monotonic_align(x).scores, LOOP: monotonic_scores}
     return _timed(case, aligners, weights)

@@ -34,7 +34,8 @@ def as_integers(name: str, given: Any) -> Tensor:
         elif is_array:  # A copy has no negative stride, and can be written to.
             numbers = torch.as_tensor(given.copy(), device="cpu")
         else:
-            numbers = torch.tensor(given, dtype=None if given else torch.int64, device="cpu")
+            numbers = torch.tensor(given, device="cpu")
+            numbers = numbers if numbers.numel() else numbers.long()
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must hold integers that fit int64, but: {error}") from None
     check_dense(name, numbers)

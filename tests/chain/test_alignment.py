@@ -75,7 +75,10 @@ def test_monotonic_alignment_is_the_best_of_all_segmentations(device, shape, kin
 @pytest.mark.parametrize("shape", SIZES, ids=str)
 def test_every_kernel_follows_viterbi_even_in_ties(device, dtype, shape):
     for kind in "normal", "ties":
-        transcripts, weights = make_transcripts(shape, kind, dtype), make_weights(shape, kind, dtype)
+        transcripts, weights = (
+            make_transcripts(shape, kind, dtype),
+            make_weights(shape, kind, dtype),
+        )
         expected = forced_by_dense_viterbi(*transcripts), monotonic_by_dense_viterbi(*weights)
         for path in [{"isa": isa} for isa in OPS._cpu_isas()] if device == "cpu" else [{}]:
             with forcing(device, path):

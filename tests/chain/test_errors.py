@@ -131,7 +131,7 @@ def test_errors_of_masks_and_patterns(function, changes, error, message):
 def test_sparse_rows_that_do_not_follow_each_other(device, starts):
     parts = torch.tensor(starts), torch.tensor([0, 1]), torch.zeros(2)
     matrix = torch.sparse_csr_tensor(*(x.to(device) for x in parts), (3, 3), check_invariants=False)
-    with pytest.raises(RuntimeError, match="transitions .* must rise from 0 to its 2 entries"):
+    with pytest.raises(RuntimeError, match=r"transitions .* must rise from 0 to its 2 entries"):
         tt.viterbi(torch.zeros(2, 4, 3, device=device), matrix)
 
 

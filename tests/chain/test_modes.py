@@ -26,8 +26,9 @@ def every_score(emissions, dense, initial):
         marks = torch.zeros(len(paths), 4, 3, dtype=torch.float64)
         marks[:, times] = torch.nn.functional.one_hot(paths, 3).double()
         marks, paths = marks.to(emissions.device), paths.to(emissions.device)
-        moves = dense.flatten()[paths[:, :-1] * 3 + paths[:, 1:]].sum(1)
-        yield (marks * emissions[i]).sum((1, 2)) + moves + initial[paths[:, 0]], marks
+        moves = dense.flatten().expand(len(paths), -1).gather(1, paths[:, :-1] * 3 + paths[:, 1:])
+        first = initial.gather(0, paths[:, 0])
+        yield (marks * emissions[i]).sum((1, 2)) + moves.sum(1) + first, marks
 
 
 DEFINITIONS = {
@@ -45,7 +46,12 @@ FUNCTIONS = {
 @pytest.mark.parametrize("mode", EVERY_MODE)
 @pytest.mark.parametrize(
     ("name", "form"),
-    [("marginals", "dense"), ("marginals", "gaps"), ("log_partition", "falling"), ("k_best", "gaps")],
+    [
+        ("marginals", "dense"),
+        ("marginals", "gaps"),
+        ("log_partition", "falling"),
+        ("k_best", "gaps"),
+    ],
 )
 def test_every_mode_of_differentiation(device, mode, name, form):
     given = moved(make_patterned((2, 4, 3), form, dtype=torch.float64), device)
@@ -55,10 +61,14 @@ def test_every_mode_of_differentiation(device, mode, name, form):
 
     def ours(initial, emissions, scores):
         emissions = emissions.reshape(-1, 2, 4, 3).sum(0)
-        return FUNCTIONS[name](emissions, in_form(scores, form, 3), initial=initial, mask=MASK).sin()
+        return FUNCTIONS[name](
+            emissions, in_form(scores, form, 3), initial=initial, mask=MASK
+        ).sin()
 
     def defined(initial, emissions, scores):
-        each = every_score(emissions.reshape(-1, 2, 4, 3).sum(0), as_dense(scores, form, 3), initial)
+        each = every_score(
+            emissions.reshape(-1, 2, 4, 3).sum(0), as_dense(scores, form, 3), initial
+        )
         return torch.stack([DEFINITIONS[name](*x) for x in each]).sin()
 
     torch.testing.assert_close(EVERY_MODE[mode](ours, inputs), EVERY_MODE[mode](defined, inputs))
@@ -67,7 +77,9 @@ def test_every_mode_of_differentiation(device, mode, name, form):
 @pytest.mark.parametrize("sharing", ["shared", "by_batch", "by_both"])
 @pytest.mark.parametrize("form", ["dense", "band", "gaps"])
 def test_vmap_over_any_arguments(device, form, sharing):
-    samples = [make_patterned((2, 4, 3), form, sharing, "normal", torch.float64, i) for i in range(3)]
+    samples = [
+        make_patterned((2, 4, 3), form, sharing, "normal", torch.float64, i) for i in range(3)
+    ]
     stacks = [
         torch.stack([x[name] for x in samples], -1).nan_to_num().to(device)
         for name in ("emissions", "transitions", "final")
@@ -158,7 +170,9 @@ def test_compile(device, model, dynamic):
 def test_export(device, model):
     example, inputs = model.inputs(3, 10, device), model.inputs(5, 15, device)
     sizes = [[torch.export.Dim.AUTO] * x.dim() for x in example]
-    torch.export.save(torch.export.export(model, example, dynamic_shapes=sizes), file := io.BytesIO())
+    torch.export.save(
+        torch.export.export(model, example, dynamic_shapes=sizes), file := io.BytesIO()
+    )
     torch.testing.assert_close(step(torch.export.load(file).module(), inputs), step(model, inputs))
 
 
@@ -201,7 +215,9 @@ def test_a_default_device_and_dtype_change_nothing(device, model):
 @each_model
 def test_deterministic_mode_repeats_itself(device, model, either_mode):
     inputs = model.inputs(40, 60, device)
-    compare = assert_same if torch.are_deterministic_algorithms_enabled() else torch.testing.assert_close
+    compare = (
+        assert_same if torch.are_deterministic_algorithms_enabled() else torch.testing.assert_close
+    )
     compare(step(model, inputs), step(model, inputs))
 
 
@@ -240,13 +256,17 @@ def test_tangents_of_forbidden_entries_may_be_nan(device):
     tangents = tuple(x.where(x != 0, math.nan) for x in clean)
 
     def ours(emissions, transitions, initial, final):
-        return tt.log_partition(emissions, transitions, initial=initial, final=final, lengths=lengths)
+        return tt.log_partition(
+            emissions, transitions, initial=initial, final=final, lengths=lengths
+        )
 
     expected = func.jvp(lambda *x: textbook_sum(*x, lengths), tuple(tensors), clean)
     torch.testing.assert_close(func.jvp(ours, tuple(tensors), tangents), expected)
 
 
-NAMES = "Banded viterbi path_score log_partition marginals sample_paths forced_align monotonic_align"
+NAMES = (
+    "Banded viterbi path_score log_partition marginals sample_paths forced_align monotonic_align"
+)
 
 
 @pytest.mark.parametrize("public", [*(getattr(tt, x) for x in NAMES.split()), tt.nn.CRF])

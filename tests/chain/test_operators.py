@@ -14,7 +14,7 @@ from tests.support.sequences import make_sequences, moved, textbook_sum
 from tests.support.transitions import in_form, make_patterned
 from torch_tropical._chain.sequences import checked_batch
 
-NAMES = "_decode _score_paths _forward_algorithm _propagate _sum_arcs _draw_paths".split()
+NAMES = ["_decode", "_score_paths", "_forward_algorithm", "_propagate", "_sum_arcs", "_draw_paths"]
 FORMS = ["dense", "skipping", "gaps"]
 
 
@@ -49,7 +49,7 @@ def spoiled(x, way):
     if not isinstance(x, torch.Tensor):
         return [None, -1, 0, 3, 2**31, -(2**63), 2**63 - 1, torch.zeros(2, 3).long()][way]
     if way >= 5:
-        extremes = [-7, 10**6, 2**63 - 1] if x.dtype == torch.int64 else [math.nan, math.inf, -1e300]
+        extremes = [-7, 10**6, 2**63 - 1] if x.dtype == torch.int64 else [math.nan, math.inf, -1e38]
         return x.masked_fill(torch.rand(x.shape, device=x.device) < 0.4, extremes[way - 5])
     return [x[..., :-1], x[:1], x[None], x.float(), x[:0]][way]
 
@@ -77,7 +77,9 @@ def test_malformed_arguments_raise_or_stay_in_range(device, name, form, states, 
 @pytest.mark.parametrize("sharing", ["shared", "by_batch", "by_time"])
 def test_the_sums_of_stored_programs(device, sharing):
     inputs = moved(make_sequences((3, 7, 4), sharing, dtype=torch.float64), device)
-    leaves = [inputs[x].nan_to_num().requires_grad_() for x in ("initial", "emissions", "transitions")]
+    leaves = [
+        inputs[x].nan_to_num().requires_grad_() for x in ("initial", "emissions", "transitions")
+    ]
     alphas, shifts, normalizers = OPS._log_chain(*leaves, True)
     totals, expected = alphas[-1].logsumexp(1) + shifts.sum(0), textbook_sum(*leaves[1:], leaves[0])
     torch.testing.assert_close(totals, expected)

@@ -1,4 +1,4 @@
-"""Banded and sparse transitions, and blocks of time, in every kernel and beside the dense matrix."""
+"""Bands, sparse transitions and blocks of time, in every kernel and beside the dense matrix."""
 
 import itertools
 import math
@@ -42,13 +42,14 @@ def test_best_paths_are_those_of_the_dense_matrix(device, shape, form):
                 assert_same(scores, expected[0])
 
 
-def derivatives(function, inputs):
-    """The totals, their gradients, and the gradients of a loss on the first of those."""
+def derivatives(function, inputs, form):
+    """The totals, their gradients, and the gradients of a loss on those."""
     inputs = {name: x.detach().requires_grad_(x.is_floating_point()) for name, x in inputs.items()}
     leaves = [x for x in inputs.values() if x.requires_grad]
     totals = function(**inputs)
     first = torch.autograd.grad(totals.sum(), leaves, create_graph=True, materialize_grads=True)
-    loss = sum(x.square().sum() for x in first[:2])
+    # PyTorch detaches the gradient that passes through the constructor of a sparse tensor.
+    loss = sum(x.square().sum() for x in first[: 1 if form == "coo" else 2])
     return totals, first, torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 
@@ -60,10 +61,10 @@ def test_sums_are_those_of_the_dense_matrix(device, shape, form):
         inputs = make_patterned(shape, form, sharing, kind, torch.float64)
         # Some steps then lie too far apart for a table of weights.
         inputs["emissions"][0, ::3] *= 300
-        expected = derivatives(on_dense(textbook_sum, form), inputs)
+        expected = derivatives(on_dense(textbook_sum, form), inputs, form)
         for path in every_path_of_chains(device):
             with forcing(device, path):
-                actual = derivatives(on_form(tt.log_partition, form), moved(inputs, device))
+                actual = derivatives(on_form(tt.log_partition, form), moved(inputs, device), form)
             torch.testing.assert_close(actual, expected, check_device=False)
 
 

@@ -8,10 +8,17 @@ import pytest
 import torch
 
 import torch_tropical as tt
+from tests.support.alignments import (
+    forced_by_dense_viterbi,
+    make_transcripts,
+    make_weights,
+    monotonic_by_dense_viterbi,
+)
 from tests.support.code_paths import (
     CUDA_BACKWARD_SHAPES,
     CUDA_PATHS,
     PRUNED_PATHS,
+    SPLITS,
     every_path_of_sums,
     forcing,
 )
@@ -27,6 +34,7 @@ from tests.support.reference import (
     assert_product_is_right,
 )
 from tests.support.sequences import assert_same, make_sequences, moved, textbook
+from tests.support.transitions import make_patterned, on_form
 from tests.support.user_semirings import LOPSIDED, LOPSIDED_SUM, assert_is_as_written, whole_numbers
 from tests.support.warping import assert_curvature_is_right, assert_warps_right, make_cost
 from torch_tropical.problems import _bound
@@ -109,6 +117,38 @@ def test_viterbi(shape, sharing):
     inputs = make_sequences(shape, sharing, kind="ties")
     inputs["emissions"][0] -= 1000  # With many states, this one takes the pass in float64 too.
     assert_same(tt.viterbi(**moved(inputs, "cuda")), textbook(**inputs))
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("form", ["dense", "skipping", "band", "gaps"])
+@pytest.mark.parametrize("shape", [(5, 19, 3), (2, 6, 20), (2, 5, 40), (3, 19, 135)], ids=str)
+def test_chains(shape, form, split):
+    inputs = make_patterned(shape, form)
+    inputs["emissions"][0, 1::3] *= 300  # Too wide for float32, and for a table of weights.
+
+    def results(device):
+        own = {name: x.detach().to(device) for name, x in inputs.items()}
+        leaves = [own[name].requires_grad_() for name in ("emissions", "transitions")]
+        marginals = on_form(tt.marginals, form)(**own)
+        return (
+            on_form(tt.viterbi, form)(**own),
+            on_form(tt.viterbi, form)(**own, k=3),
+            on_form(tt.sample_paths, form)(**own, generator=torch.Generator()),
+            torch.autograd.grad(marginals.square().sum(), leaves),
+        )
+
+    with forcing("cuda", {"split": split}):
+        torch.testing.assert_close(results("cuda"), results("cpu"), check_device=False)
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 3), (2, 170, 140)], ids=str)
+def test_alignment(shape):
+    transcripts, weights = make_transcripts(shape), make_weights(shape)
+    for function, reference, inputs in [
+        (tt.forced_align, forced_by_dense_viterbi, transcripts),
+        (tt.monotonic_align, monotonic_by_dense_viterbi, weights),
+    ]:
+        assert_same(function(*(x.cuda() for x in inputs)), reference(*inputs))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=name_of)

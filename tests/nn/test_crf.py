@@ -29,7 +29,9 @@ def make_batch(shape, device, batch_first=True, dtype=torch.float64):
 def with_gradients(layer, emissions, *others, **options):
     leaves = [emissions.detach().requires_grad_(), *layer.parameters()]
     likelihood = layer(leaves[0], *others, **options)
-    return likelihood, torch.autograd.grad(likelihood.square().sum(), leaves, materialize_grads=True)
+    return likelihood, torch.autograd.grad(
+        likelihood.square().sum(), leaves, materialize_grads=True
+    )
 
 
 @pytest.mark.parametrize("batch_first", [False, True])
@@ -40,7 +42,9 @@ def test_it_replaces_pytorch_crf(device, shape, batch_first):
     ours.load_state_dict(theirs.state_dict())
     assert list(ours.state_dict()) == list(theirs.state_dict())
     emissions, tags, mask = make_batch(shape, device, batch_first)
-    for own_mask, reduction in itertools.product([mask, None], ["none", "sum", "mean", "token_mean"]):
+    for own_mask, reduction in itertools.product(
+        [mask, None], ["none", "sum", "mean", "token_mean"]
+    ):
         # Its own default mask is of a dtype that torch.where no longer takes.
         their_mask = torch.ones_like(mask) if own_mask is None else mask
         torch.testing.assert_close(
@@ -70,7 +74,9 @@ def test_constraints_and_holes_match_all_taggings(device):
         is_allowed = ALLOWED["allowed_start"][tags[0]] & ALLOWED["allowed_end"][tags[-1]]
         if is_allowed and ALLOWED["allowed"][steps].all():
             score = layer.start_transitions[tags[0]] + layer.end_transitions[tags[-1]]
-            scores[tags] = score + layer.transitions[steps].sum() + emissions[[1, 2, 4], 0, tags].sum()
+            scores[tags] = (
+                score + layer.transitions[steps].sum() + emissions[[1, 2, 4], 0, tags].sum()
+            )
     total, expected = torch.stack(list(scores.values())).logsumexp(0), torch.zeros_like(emissions)
     for tags in itertools.product(range(3), repeat=3):
         padded = torch.tensor([[-100, *tags[:2], -100, tags[2]]], device=device).T
@@ -136,7 +142,8 @@ def test_compile(device, backend):
 
 
 def test_export(device):
-    layer, sizes = tt.nn.CRF(3, True).to(device).double(), torch.export.dims("batch", "time")
+    layer = tt.nn.CRF(3, True).to(device).double()
+    sizes = dict(enumerate(torch.export.dims("batch", "time")))
     example, inputs = make_batch((4, 6, 3), device), make_batch((5, 9, 3), device)
     program = torch.export.export(layer, tuple(example), dynamic_shapes=[sizes] * 3)
     torch.export.save(program, file := io.BytesIO())

@@ -103,7 +103,7 @@ def textbook(**inputs):
 
 
 def _log_sum(x):
-    """Along the first dimension. Unlike logsumexp, a sum of no possible terms has the gradient 0."""
+    """Along the first dimension. Unlike in logsumexp, a sum of only -inf has the gradient 0."""
     is_possible = (x != -math.inf).any(0)
     return torch.where(is_possible, torch.where(is_possible, x, 0).logsumexp(0), -math.inf)
 

@@ -38,7 +38,7 @@ def _lengths(
 def _on_host(given: Any, default: int, like: Tensor) -> Tensor | None:
     """Checked integers, of which the first dimension is the batch. None if they cannot be read."""
     if given is None:
-        return torch.full(like.shape[:1], default, device="cpu")
+        given = torch.full(like.shape[:1], default, device="cpu")
     numbers = as_integers("lengths", given)
     return numbers.to("cpu", torch.int64) if modes.can_read(numbers, like.device) else None
 
@@ -155,12 +155,10 @@ def monotonic_align(
     batch, frames, tokens = weights.shape
     lengths = _lengths("frame_lengths", frame_lengths, weights, frames)
     counts = _lengths("token_lengths", token_lengths, weights, tokens)
-    if not torch.compiler.is_compiling():
-        own_counts = _on_host(token_lengths, tokens, weights)
-        own_frames = _on_host(frame_lengths, frames, weights)
-        if own_counts is not None and own_frames is not None:
-            if modes.can_read(own_counts, weights.device):
-                _check_fit(own_counts, own_frames, "tokens")
+    own_counts = _on_host(token_lengths, tokens, weights)
+    own_frames = _on_host(frame_lengths, frames, weights)
+    if own_counts is not None and own_frames is not None:
+        _check_fit(own_counts, own_frames, "tokens")
 
     states = torch.arange(tokens, device=weights.device)[None]
     ends = tokens if counts is None else counts[:, None]

@@ -172,12 +172,13 @@ def _batched_sum_arcs(info: Any, dims: Sequence[int | None], *arguments: Any) ->
 
 
 # For each operator, where the batch lies in its own arguments and in its results.
-for _operator, _batch_dims in {
+_BATCH_DIMS: dict[Any, tuple[Any, Any]] = {
     DECODE: ((0, None), (0, 0)),
     SCORE_PATHS: ((0,), (0,) * 6),
     FORWARD_ALGORITHM: ((None,), (0, 0, *_TRELLIS_DIMS)),
     PROPAGATE: ((*_TRELLIS_DIMS, 1, 0, None), 1),
     DRAW_PATHS: ((*_TRELLIS_DIMS, 0, 0), 0),
-}.items():
+}
+for _operator, _batch_dims in _BATCH_DIMS.items():
     torch.library.register_vmap(_operator, partial(_batched, _operator, *_batch_dims))
 torch.library.register_vmap(SUM_ARCS, _batched_sum_arcs)

@@ -88,7 +88,7 @@ def _score_with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     sequences = Sequences(*arguments[: OWN_ARGUMENTS.start])
     scores, *places = modes.redispatch(SCORE_PATHS, keys, *arguments)
     if wants_derivatives(sequences):
-        scores = _Places(*places, places[1]).linked(scores, sequences)
+        scores = _Places._make([*places, places[1]]).linked(scores, sequences)
     return scores, *places
 
 
@@ -106,7 +106,7 @@ def _decode_with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any
     taken = places[1]
     if labels is not None:
         taken = labels.gather(1, taken.flatten(1)).view(taken.shape).clamp(0, columns - 1)
-    return _Places(*places, taken).linked(scores, sequences), paths
+    return _Places._make([*places, taken]).linked(scores, sequences), paths
 
 
 register_derivatives(SCORE_PATHS, _score_with_derivatives)

@@ -14,7 +14,7 @@ from torch_tropical._torch.autocast import autocast
 
 
 class Sequences(NamedTuple):
-    """The SequenceTensors of csrc/torch/sequences.h, with which every operator's arguments begin."""
+    """The SequenceTensors of csrc/torch/sequences.h, which every operator takes first."""
 
     emissions: Tensor
     transitions: Tensor
@@ -71,7 +71,7 @@ def _with_mask(sequences: Sequences, mask: Any) -> Batch:
         lengths = on_host.sum(1)
         if not lengths.all():
             raise ValueError(
-                f"mask keeps no step of sequence {int(lengths.argmin())}, but must keep at least one"
+                f"mask keeps no step of sequence {int(lengths.argmin())}, but must keep one"
             )
         if not (on_host[:, 1:] > on_host[:, :-1]).any():
             lengths = lengths.to(emissions.device, non_blocking=True)

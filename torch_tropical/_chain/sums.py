@@ -1,7 +1,5 @@
 """Sums over all paths through each of a batch of sequences, and the distribution that they give."""
 
-from typing import cast
-
 import torch
 from torch import Tensor
 
@@ -96,4 +94,4 @@ def sample_paths(
     constants = [x.detach() if isinstance(x, Tensor) else x for x in batch.sequences]
     _, endings, trellis = forward_algorithm(Sequences(*constants), True)  # type: ignore[arg-type]
     paths = call(DRAW_PATHS, *trellis.arguments(), endings, uniforms)
-    return cast(Tensor, batch.moved_back(paths, 2).transpose(0, 1).contiguous())
+    return batch.moved_back(paths, 2).transpose(0, 1).contiguous()

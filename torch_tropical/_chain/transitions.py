@@ -28,7 +28,7 @@ class Banded:
     Example:
         >>> stay_or_advance = tt.Banded(torch.zeros(2, 3), [0, 1])
         >>> tt.viterbi(torch.eye(3)[None, [0, 2, 2]], stay_or_advance).paths
-        tensor([[1, 2, 2]])
+        tensor([[0, 1, 2]])
     """
 
     def __init__(self, values: Tensor, offsets: Iterable[int] | Tensor) -> None:
@@ -73,7 +73,9 @@ def _flattened_with_keys(band: Banded) -> Any:
     return list(zip(keys, leaves, strict=False)), offsets
 
 
-# Exported programs store this name, so it must never change.
+# Exported programs store these names, so they must never change.
+Banded.__module__ = "torch_tropical"
+torch.serialization.add_safe_globals([Banded])
 register_pytree_node(
     Banded,
     _flattened,

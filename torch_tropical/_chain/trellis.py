@@ -50,7 +50,7 @@ class Trellis(NamedTuple):
         return *self.sequences, *self[1:]
 
     def where_reached(self, x: Tensor) -> Tensor:
-        """A tangent or gradient of padding or of -inf is often NaN, and would spread to all else."""
+        """A tangent or gradient of padding or of -inf is often NaN, and would spread."""
         return torch.where(self.alphas != -torch.inf, x, 0)
 
     def of_emissions(self, tangent: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ def in_both_modes(
     inputs: Sequence[Tensor | None],
     backward: Backward,
     changes_by: Callable[[Sequence[Any], int, Tensor], Sequence[Tensor]],
-    constants: Sequence[Tensor] = (),
+    constants: Sequence[Tensor | None] = (),
 ) -> Any:
     """Like PyTorch's own Autograd kernels, handles forward and reverse mode at one level.
 
