@@ -11,6 +11,7 @@ from benchmarks.check import check_equal
 from benchmarks.contenders import OURS
 from benchmarks.measure import Record
 from benchmarks.sequence_case import LOOP, SequenceCase
+from tests.support.code_paths import forcing
 
 BAND = range(-11, 12)
 MOST_STEPS_OF_LOOP = 10_000
@@ -72,8 +73,10 @@ def measure(case: SequenceCase, device: str) -> Record:
     calls = {OURS: lambda: tt.viterbi(*tensors), LOOP: lambda: plain_loop(*tensors)}
     if case.shape[1] > MOST_STEPS_OF_LOOP:
         del calls[LOOP]
-    # In float32 the loop drifts. Over a long sequence the CPU's is the quicker.
-    exact = plain_loop(*(x.to(device if LOOP in calls else "cpu", torch.float64) for x in tensors))
+        with forcing("cpu", {"split": "never"}):
+            exact = tt.viterbi(*(x.cpu() for x in tensors))
+    else:
+        exact = plain_loop(*(x.double() for x in tensors))  # In float32 the loop drifts.
     for actual, expected in zip(calls[OURS](), exact, strict=True):
         check_equal(OURS, actual, expected.to(actual.dtype))
     return case.timed({"paths": calls}, device)

@@ -264,12 +264,10 @@ def test_tangents_of_forbidden_entries_may_be_nan(device):
     torch.testing.assert_close(func.jvp(ours, tuple(tensors), tangents), expected)
 
 
-NAMES = (
-    "Banded viterbi path_score log_partition marginals sample_paths forced_align monotonic_align"
-)
+PUBLIC = [tt.Banded, tt.viterbi, tt.path_score, tt.log_partition, tt.marginals, tt.sample_paths]
 
 
-@pytest.mark.parametrize("public", [*(getattr(tt, x) for x in NAMES.split()), tt.nn.CRF])
+@pytest.mark.parametrize("public", [*PUBLIC, tt.forced_align, tt.monotonic_align, tt.nn.CRF])
 def test_the_example_in_the_docstring(public):
     names = {"torch": torch, "tt": tt}
     example = doctest.DocTestParser().get_doctest(public.__doc__, names, public.__name__, None, 0)
