@@ -52,8 +52,9 @@ template <class Value>
 TT_INLINE Value times_arc_weight(Value amount, Value alpha, Value score,
                                  const Normalizer<Value>& normalizer) {
   const Value gap = ExactSum<Value>::of(alpha, score).minus(normalizer.shift);
-  return select<Value>((amount == 0) | has_no_weights(normalizer), Value{},
-                       quick_exponential(gap) * (amount / normalizer.sum));
+  return select<Value>(
+      (amount == 0) | has_no_weights(normalizer), Value{},
+      branchless_exponential(gap) * branchless_reciprocal(normalizer.sum) * amount);
 }
 
 struct Forward : Recurrence<double> {
@@ -115,9 +116,13 @@ struct Forward : Recurrence<double> {
     using Value = typename Lanes::Value;
     auto sum = LogSum<Value>::empty();
     lanes.for_each_arc(sequences.transitions, matrix(run, step),
-                       [&](Lanes from, Value score) TT_VISITOR {
+                       [&](auto from, Value score, bool is_repeat) TT_VISITOR {
                          const auto term = ExactSum<Value>::of(from.load(before), score);
-                         if (!Lanes::all(term.high == lowest<double>())) sum.add(term);
+                         if constexpr (kArcsAtOnce > 1) {
+                           sum.add(is_repeat ? LogSum<Value>::empty().shift : term);
+                         } else if (!Lanes::all(term.high == lowest<double>())) {
+                           sum.add(term);
+                         }
                        });
     return finish(lanes, run, step, inputs, shift, sum.normalizer());
   }

@@ -34,7 +34,7 @@ struct Propagation : Recurrence<double, Direction> {
 
     // An arc's weight is its entry in the table, times this of its source and arriving() of its
     // target.
-    TT_INLINE Value leaving() const { return quick_exponential<Value>(alpha - next_shift); }
+    TT_INLINE Value leaving() const { return branchless_exponential<Value>(alpha - next_shift); }
 
     // NaN if the forward algorithm did not trust the table here, so that no sum with it is trusted.
     TT_INLINE Value arriving() const {
@@ -43,7 +43,7 @@ struct Propagation : Recurrence<double, Direction> {
           (normalizer.shift.high == expected.high) & (normalizer.shift.low == expected.low);
       const Value nan = constant<Value>(highest<double>() + lowest<double>());
       return select<Value>(has_no_weights(normalizer), Value{},
-                           select<Value>(is_tabulated, 1 / normalizer.sum, nan));
+                           select<Value>(is_tabulated, branchless_reciprocal(normalizer.sum), nan));
     }
   };
 
@@ -63,6 +63,13 @@ struct Propagation : Recurrence<double, Direction> {
       inputs.next_shift = shifts[step + 1 < all.steps ? all.count : 0];
     }
     return inputs;
+  }
+
+  TT_INLINE void for_each_address(const Run& run, Size step, int state, const auto& visit) const {
+    const Size offset = this->sequences.row(run.sequence, step) + state;
+    visit(trellis.alphas + offset);
+    visit(trellis.normalizers + offset * kNormalizerEntries);
+    if (sources != nullptr) visit(sources + offset);
   }
 
   template <class Lanes>
@@ -99,17 +106,18 @@ struct Propagation : Recurrence<double, Direction> {
     using Value = typename Lanes::Value;
     const Size row = this->sequences.row(run.sequence, step - Direction);
     Value sum = inputs.source;
-    lanes.for_each_arc(
-        this->sequences.transitions, this->matrix(run, step),
-        [&](Lanes other, Value score) TT_VISITOR {
-          if constexpr (Direction > 0) {
-            const Value alpha = other.load(trellis.alphas + row);
-            sum += times_arc_weight(other.load(before), alpha, score, inputs.normalizer);
-          } else {
-            const auto normalizer = trellis.normalizer(other, row);
-            sum += times_arc_weight(other.load(before), inputs.alpha, score, normalizer);
-          }
-        });
+    lanes.for_each_arc(this->sequences.transitions, this->matrix(run, step),
+                       [&](auto other, Value score, bool is_repeat) TT_VISITOR {
+                         const Value loaded = other.load(before);
+                         const Value amount = is_repeat ? Value{} : loaded;
+                         if constexpr (Direction > 0) {
+                           const Value alpha = other.load(trellis.alphas + row);
+                           sum += times_arc_weight(amount, alpha, score, inputs.normalizer);
+                         } else {
+                           const auto normalizer = trellis.normalizer(other, row);
+                           sum += times_arc_weight(amount, inputs.alpha, score, normalizer);
+                         }
+                       });
     return sum;
   }
 

@@ -7,6 +7,7 @@
 //   zero(), one()          the value of a state that no path reaches, and of a probe's state
 //   Inputs<Lanes>, fetch() what a step reads that does not depend on its values, so that a kernel
 //                          can load it early
+//   for_each_address()     where those lie, for a prefetch
 //   start()                the values of a sequence's first step
 //   from_arcs()            a step's values, term by term, for any pattern of transitions
 //   outgoing(), message()  what a value sends into a dense step: the first is taken with its own
@@ -30,6 +31,13 @@
 
 namespace tropical::chain {
 
+// A GPU's thread waits for each load and each operation, unless it has others to start.
+#ifdef __CUDA_ARCH__
+constexpr int kArcsAtOnce = 3;
+#else
+constexpr int kArcsAtOnce = 1;
+#endif
+
 template <class Score>
 struct OneState {
   using Value = Score;
@@ -49,7 +57,13 @@ struct OneState {
   TT_INLINE Fetched fetch(Floats all, Size row, Size stride) const {
     const Size offset = row + state * stride;
     if constexpr (is_same_v<Score, double>) {
+#ifdef __CUDA_ARCH__
+      // So would the end of a branch.
+      const auto* const words = static_cast<const unsigned*>(all.address(offset));
+      return Fetched{words[all.is_wide]} << 32 | words[0];
+#else
       if (all.is_wide) return bit_cast<Fetched>(all.as<double>()[offset]);
+#endif
     }
     return bit_cast<unsigned>(all.as<float>()[offset]);
   }
@@ -61,15 +75,21 @@ struct OneState {
     return bit_cast<float>(static_cast<unsigned>(bits));
   }
 
-  // Calls visit(the arc's source as Lanes, its score).
+  // Calls visit(the arc's source as Lanes, its score, whether it repeats the last to fill a batch).
   template <class Visit>
   TT_INLINE void for_each_arc(const Transitions& transitions, Size matrix,
                               const Visit& visit) const {
     const Arcs arcs = transitions.into(state);
     const Floats scores = transitions.scores;
-    for (int k = 0; k < arcs.count; ++k) {
-      const Arc arc = arcs[k];
-      visit(OneState{arc.from}, value_of(OneState{0}.fetch(scores, matrix + arc.entry, 0), scores));
+    for (int first = 0; first < arcs.count; first += kArcsAtOnce) {
+      Arc batch[kArcsAtOnce];
+      arcs.hoisting_test([&](const Arcs& known) TT_VISITOR {
+        for (int i = 0; i < kArcsAtOnce; ++i) batch[i] = known[min(first + i, arcs.count - 1)];
+      });
+      for (int i = 0; i < kArcsAtOnce; ++i) {
+        const Fetched score = OneState{0}.fetch(scores, matrix + batch[i].entry, 0);
+        visit(OneState{batch[i].from}, value_of(score, scores), first + i >= arcs.count);
+      }
     }
   }
 };
@@ -180,9 +200,9 @@ struct Recurrence {
     return lanes.fetch(all.scores, all.row(run.sequence, step), all.state_stride);
   }
 
-  TT_INLINE const void* emission_address(const Run& run, Size step, int state) const {
+  TT_INLINE void for_each_address(const Run& run, Size step, int state, const auto& visit) const {
     const StateScores& all = sequences.emissions;
-    return all.scores.address(all.row(run.sequence, step) + state * all.state_stride);
+    visit(all.scores.address(all.row(run.sequence, step) + state * all.state_stride));
   }
 
   template <class Lanes>

@@ -13,7 +13,7 @@ constexpr double kLeastLogWeight = -350;
 
 template <class S>
 TT_INLINE S weight_of(S log_weight) {
-  return select<S>(log_weight < kLeastLogWeight, S{}, quick_exponential(log_weight));
+  return select<S>(log_weight < kLeastLogWeight, S{}, branchless_exponential(log_weight));
 }
 
 enum class TableOf : unsigned char { kScores, kWeights, kReversedWeights };

@@ -43,6 +43,13 @@ struct Arcs {
             within(sources[listed + k], listed - 1) * stride};
   }
 
+  // Calls body(these arcs), compiled once for lists and once without. Behind a test of their own,
+  // a GPU would load each arc's score only once the one before has come.
+  template <class Body>
+  TT_INLINE auto hoisting_test(const Body& body) const {
+    return sources == nullptr ? body(Arcs{count, first, stride, nullptr}) : body(*this);
+  }
+
   static TT_INLINE Size within(Size x, Size last) { return max<Size>(min(x, last), 0); }
 };
 

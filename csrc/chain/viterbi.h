@@ -74,7 +74,7 @@ struct BestScores : Recurrence<Score> {
     using Value = typename Lanes::Value;
     Value best = constant<Value>(zero());
     lanes.for_each_arc(this->sequences.transitions, this->matrix(run, step),
-                       [&](Lanes from, Value score) TT_VISITOR {
+                       [&](Lanes from, Value score, bool /*is_repeat*/) TT_VISITOR {
                          const Value term = alpha_sum(from.load(before), score);
                          if constexpr (is_same_v<Value, Score>) {
                            Terms::merge(best, term);

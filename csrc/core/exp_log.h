@@ -111,20 +111,12 @@ TT_INLINE S series(S power, Lower... lower) {
   }
 }
 
-// For an x that cannot overflow. It has no branch and no call, so that the CPU's loops vectorize.
-// On CUDA its relative error grows with the size of x, by about one rounding for each unit.
+// For an x that cannot overflow. It has no branch and no call, so that the CPU's loops vectorize,
+// and a GPU's thread can overlap several.
 template <class S>
-TT_INLINE S quick_exponential(S x) {
+TT_INLINE S branchless_exponential(S x) {
   using Number = NumberOf<S>;
   constexpr bool kSingle = is_same_v<Number, float>;
-#ifdef __CUDA_ARCH__
-  if constexpr (kSingle) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950408889634F));
-    return x;
-  } else {
-    return exp(x);
-  }
-#else
   using Bits = typename Lanewise<S>::Bits;
   constexpr int kTerms = kSingle ? 7 : 13;
   // Adding this rounds to a whole number, and leaves it in the lowest bits.
@@ -144,6 +136,20 @@ TT_INLINE S quick_exponential(S x) {
   const Bits exponent = bit_cast<Bits>(rounded) << (kSingle ? 23 : 52);
   const S power_of_two = bit_cast<S>(bit_cast<Bits>(constant<S>(1)) + exponent);
   return select<S>(x < kLeastExponent<Number>, S{}, rest * power_of_two);
+}
+
+// Likewise. On CUDA its relative error grows with the size of x, by about a rounding for each unit.
+template <class S>
+TT_INLINE S quick_exponential(S x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (is_same_v<S, float>) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950408889634F));
+    return x;
+  } else {
+    return exp(x);
+  }
+#else
+  return branchless_exponential(x);
 #endif
 }
 
@@ -153,6 +159,20 @@ TT_INLINE S reciprocal(S x) {
   if constexpr (is_same_v<S, float>) return __fdividef(1, x);
 #endif
   return 1 / x;
+}
+
+// Of a normal number in float64. A GPU's division would branch for the others.
+template <class S>
+TT_INLINE S branchless_reciprocal(S x) {
+#ifdef __CUDA_ARCH__
+  S rough;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(rough) : "d"(x));
+  const S error = fma(-x, rough, 1.0);
+  const S better = fma(rough, fma(error, error, error), rough);
+  return fma(better, fma(-x, better, 1.0), better);
+#else
+  return 1 / x;
+#endif
 }
 
 }  // namespace tropical

@@ -65,7 +65,8 @@ struct LogSum {
     const S one = constant<S>(1);
     const S gap = term.minus(shift);
     const auto moves = gap > kSlack;
-    const S ratio = quick_exponential(select(moves, -gap, gap));
+    const S below = select(moves, -gap, gap);
+    const S ratio = is_same_v<S, double> ? branchless_exponential(below) : quick_exponential(below);
     const S kept = select<S>(moves, ratio, one);
     shift = {select(moves, term.high, shift.high), select(moves, term.low, shift.low)};
     scaled = {scaled.sum * kept, scaled.recent * kept + select<S>(moves, one, ratio) * times};

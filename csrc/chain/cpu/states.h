@@ -68,14 +68,14 @@ struct States {
     const Size to_stride = transitions.to_stride;
     if (transitions.pattern == chain::Pattern::kDense) {
       for (int from = 0, end = transitions.states; from < end; ++from) {
-        visit(States{from, from}, fetch(scores, origin + from * from_stride, to_stride));
+        visit(States{from, from}, fetch(scores, origin + from * from_stride, to_stride), false);
       }
       return;
     }
     for (int offset = transitions.highest_offset, end = transitions.lowest_offset; offset >= end;
          --offset) {
       visit(States{first - offset, last - offset},
-            fetch(scores, origin - offset * from_stride, from_stride + to_stride));
+            fetch(scores, origin - offset * from_stride, from_stride + to_stride), false);
     }
   }
 

@@ -39,6 +39,7 @@ __global__ void __launch_bounds__(kMostArcThreads)
     step_by_arcs(const __grid_constant__ ArcSteps<R> problem) {
   using Score = typename R::Score;
   using Lanes = chain::OneState<Score>;
+  constexpr int kStepsPrefetched = 5;
   extern __shared__ __align__(kVectorBytes) unsigned char arc_memory[];
   const R& recurrence = problem.recurrence;
   const int states = recurrence.sequences.states;
@@ -55,6 +56,7 @@ __global__ void __launch_bounds__(kMostArcThreads)
     const Size step = R::step_of(run, turn);
     auto inputs = upcoming;
     if (turn < run.turns) upcoming = recurrence.fetch(own, run, step + R::kDirection);
+    prefetch_inputs(recurrence, run, min(turn + kStepsPrefetched, run.turns), own.state);
     Score shift = 0;
     if (R::kLowers && turn > 0) shift = R::shift_of(BlockPeak<Score>::read(turn - 1));
     shifts_so_far += shift;

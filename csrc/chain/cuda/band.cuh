@@ -73,8 +73,7 @@ __global__ void __launch_bounds__(kMostBandThreads<Diagonals>, 1)
       if (exists(i)) row[i] = alphas.entries[i];
     });
     if (step == run.turns) return;
-    prefetch_into_l2(
-        recurrence.emission_address(run, min(step + kStepsPrefetched, run.turns), lanes(0).state));
+    prefetch_inputs(recurrence, run, min(step + kStepsPrefetched, run.turns), lanes(0).state);
     __syncthreads();
 
     const float shift = BlockPeak<float>::read(step);

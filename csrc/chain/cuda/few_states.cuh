@@ -24,10 +24,11 @@ class Lane {
   static constexpr bool kVaries = !is_same_v<Varying, void>;
   using Entry = conditional_t<kVaries, Varying, double>;
   // The steps that are fetched together. The quicker they are, the more it takes to hide the wait.
-  static constexpr int kChunk = !kTakesMaxima       ? (R::kLowers ? 1 : 2)
-                                : kVaries           ? min(8, kWarpSize / Width)
-                                : Width < kWarpSize ? 8
-                                                    : 2;
+  static constexpr int kChunk = !kTakesMaxima        ? 1
+                                : kVaries            ? min(8, kWarpSize / Width)
+                                : Width < kWarpSize  ? 8
+                                : Width == kWarpSize ? 4
+                                                     : 2;
 
  public:
   static constexpr int kLanes = kLanesOfRun<Width>;
@@ -39,6 +40,10 @@ class Lane {
     run_ = recurrence.run(has_run_ ? number : 0);
     most_turns_ = has_run_ ? run_.turns : -1;
     turns_ = lanes_.state < recurrence.sequences.states ? most_turns_ : -1;
+    const chain::StateScores& all = recurrence.sequences.emissions;
+    emission_ = {
+        all.scores.address(all.row(run_.sequence, run_.first) + state() * all.state_stride),
+        all.scores.is_wide};
     for (int distance = kLanes; distance < kWarpSize; distance *= 2) {
       most_turns_ = max(most_turns_, __shfl_xor_sync(kWholeWarp, most_turns_, distance));
     }
@@ -53,9 +58,14 @@ class Lane {
 
   static __device__ void wait() { kLanes <= kWarpSize ? __syncwarp() : __syncthreads(); }
 
-  // Returns the last value. With maxima it calls keep(step, the best predecessor).
-  template <class Keep>
-  __device__ double go_forward(const Keep& keep) {
+  // Returns the last value. With maxima it stores the best predecessor of each step after the
+  // first, a row of the states apart, unless `predecessor` is null.
+  __device__ double go_forward(unsigned char* predecessor = nullptr) {
+    const int states = recurrence_.sequences.states;
+    const Size last_kept = predecessor == nullptr ? -1 : turns_;
+    const bool stores = recurrence_.values != nullptr && run_.records();
+    const Size last_stored = stores ? turns_ - (run_.ends_sequence ? 0 : 1) : -1;
+    double* stored = recurrence_.row(run_, run_.first) + state();
     Inputs inputs[kChunk] = {};
     Inputs upcoming[kChunk] = {};
     Entry columns[kVaries ? kChunk : 1][Width];
@@ -66,21 +76,35 @@ class Lane {
       value_ = chain::first_value(recurrence_, run_, state());
       inputs[0] = recurrence_.fetch(lanes_, run_, run_.first);
     }
+    if (last_stored >= 0) *stored = value_;
     publish(0, inputs[0]);
     for (Size first = 1; first <= most_turns_; first += kChunk) {
+      const int active = turns_in_chunk(first, turns_);
+      const int keeping = turns_in_chunk(first, last_kept);
+      const int storing = turns_in_chunk(first, last_stored);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) inputs[i] = upcoming[i];
       fetch(first + kChunk, upcoming);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) {
         const Size turn = first + i;
-        const auto terms = reduce(row_of(turn - 1).messages, columns[kVaries ? i : 0]);
+        const int parity = (kChunk % 2 == 0 ? 1 + i : turn) & 1;
+        const auto terms = reduce(row_of(1 - parity).messages, columns[kVaries ? i : 0]);
         if constexpr (kVaries) {
           fetch_column(turn + kChunk, columns[i]);
           prefetch(turn + kChunk + kStepsPrefetched);
         }
-        if (is_active(turn)) advance(turn, inputs[i], terms, keep);
-        publish(turn, inputs[i]);
+        if constexpr (kTakesMaxima) {
+          const double next = recurrence_.from_table(lanes_, run_, 0, inputs[i], 0, terms.score);
+          value_ = i < active ? next : value_;
+          predecessor += states;
+          if (i < keeping) *predecessor = terms.k;
+        } else if (i < active) {
+          advance(R::step_of(run_, turn), inputs[i], terms, row_of(1 - parity).values);
+        }
+        publish(parity, inputs[i]);
+        stored += R::kDirection * recurrence_.step_stride;
+        if (i < storing) *stored = value_;
       }
     }
     if (is_active(0) && !run_.records()) {
@@ -97,35 +121,29 @@ class Lane {
   };
 
   // Turns alternate between two rows, so each needs only one barrier.
-  static __device__ Row row_of(Size turn) {
+  static __device__ Row row_of(int parity) {
     __shared__ __align__(kVectorBytes) double rows[2][kTakesMaxima ? 1 : 2][kFewStatesThreads];
     const unsigned first = threadIdx.x / kLanes * kLanes;
-    return {rows[turn & 1][0] + first, rows[turn & 1][kTakesMaxima ? 0 : 1] + first};
+    return {rows[parity][0] + first, rows[parity][kTakesMaxima ? 0 : 1] + first};
   }
 
-  template <class Terms, class Keep>
-  __device__ void advance(Size turn, const Inputs& inputs, Terms terms, const Keep& keep) {
-    const Size step = R::step_of(run_, turn);
-    if constexpr (kTakesMaxima) {
-      value_ = recurrence_.from_table(lanes_, run_, step, inputs, 0, terms.score);
-      keep(step, terms.k);
-    } else {
-      value_ = R::trusts(terms, inputs)
-                   ? recurrence_.from_table(lanes_, run_, step, inputs, shift_, terms)
-                   : from_arcs_instead(recurrence_, run_, step, state(), shift_,
-                                       row_of(turn - 1).values);
-      if constexpr (R::kLowers) shifts_so_far_ += shift_;
-    }
+  // Tests against such a count are short enough to need no branch.
+  static __device__ int turns_in_chunk(Size first, Size last) {
+    return static_cast<int>(max<Size>(min<Size>(last - first + 1, kChunk), 0));
   }
 
-  __device__ void publish(Size turn, const Inputs& inputs) {
+  __device__ void advance(Size step, const Inputs& inputs, double sum, const double* before) {
+    value_ = R::trusts(sum, inputs)
+                 ? recurrence_.from_table(lanes_, run_, step, inputs, shift_, sum)
+                 : from_arcs_instead(recurrence_, run_, step, state(), shift_, before);
+    if constexpr (R::kLowers) shifts_so_far_ += shift_;
+  }
+
+  __device__ void publish(int parity, const Inputs& inputs) {
     if constexpr (R::kLowers) shift_ = R::shift_of(peak());
-    const Row row = row_of(turn);
+    const Row row = row_of(parity);
     row.messages[state()] = R::message(R::outgoing(value_, inputs), shift_);
     if constexpr (!kTakesMaxima) row.values[state()] = value_;
-    if (recurrence_.values != nullptr && is_active(turn) && run_.owns(turn)) {
-      lanes_.store(recurrence_.row(run_, R::step_of(run_, turn)), value_);
-    }
     wait();
   }
 
@@ -148,11 +166,18 @@ class Lane {
     }
   }
 
-  __device__ void fetch(Size first, Inputs (&inputs)[kChunk]) const {
+  // Takes the chunks in order. A step of maxima is too short to work out an address from its
+  // number.
+  __device__ void fetch(Size first, Inputs (&inputs)[kChunk]) {
+    const int active = turns_in_chunk(first, turns_);
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) {
-      if (is_active(first + i)) {
+      if constexpr (kTakesMaxima) {
+        emission_.data = emission_.address(recurrence_.sequences.emissions.step_stride);
+        if (i < active) inputs[i] = {Lanes{0}.fetch(emission_, 0, 0)};
+      } else if (i < active) {
         inputs[i] = recurrence_.fetch(lanes_, run_, R::step_of(run_, first + i));
+        prefetch_inputs(recurrence_, run_, min(first + kStepsPrefetched, turns_), state());
       }
     }
   }
@@ -186,7 +211,7 @@ class Lane {
     const chain::Table& table = recurrence_.table;
     prefetch_into_l2(table.scores.template as<Entry>() + column_of(turn) +
                      state() * table.from_stride);
-    prefetch_into_l2(recurrence_.emission_address(run_, R::step_of(run_, turn), state()));
+    prefetch_inputs(recurrence_, run_, turn, state());
   }
 
   // A tournament, whose chain of dependent operations is short.
@@ -225,6 +250,7 @@ class Lane {
   Size turns_;
   Size most_turns_;
   bool has_run_;
+  chain::Floats emission_;  // The last that was fetched.
   double value_ = R::zero();
   double shift_ = 0;
   double shifts_so_far_ = 0;

@@ -3,6 +3,7 @@
 #include "chain/cuda/few_states.cuh"
 #include "chain/cuda/kernels.cuh"
 #include "chain/cuda/many_states.cuh"
+#include "chain/cuda/narrow_band.cuh"
 
 namespace tropical::cuda {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 template <class R, int Width>
 __global__ void __launch_bounds__(kFewStatesThreads)
     step_few_states(const __grid_constant__ R recurrence) {
-  Lane<R, Width>(recurrence).go_forward([](Size /*step*/, int /*predecessor*/) {});
+  Lane<R, Width>(recurrence).go_forward();
 }
 
 struct SumKernels : ChainLauncher {
@@ -30,7 +31,9 @@ struct SumKernels : ChainLauncher {
   template <class R>
   void step_through(const R& recurrence) const {
     if (!recurrence.table.exists() || !takes_table(recurrence.sequences)) {
-      launch_by_arcs(recurrence, device, stream);
+      if (!chain::chosen(overrides.table, true) || !launch_narrow_band(recurrence, stream)) {
+        launch_by_arcs(recurrence, device, stream);
+      }
     } else if (recurrence.sequences.states > kMostFewStates) {
       launch_many_states<double>(recurrence, allocate, device, stream);
     } else {

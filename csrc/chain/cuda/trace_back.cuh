@@ -103,11 +103,13 @@ __global__ void __launch_bounds__(kMostStepThreads)
     const chain::Arcs arcs = all.into(state);
     // Only NaN can lead to a state without arcs.
     if (arcs.count == 0) continue;
-    const auto term = [&](int k) -> Score {
-      const chain::Arc arc = arcs[k];
-      return alphas[arc.from] + matrix[arc.entry];
-    };
-    state = arcs[best_of_block(arcs.count, term, finalists[searches & 1]).k].from;
+    state = arcs.hoisting_test([&](const chain::Arcs& known) {
+      const auto term = [&](int k) -> Score {
+        const chain::Arc arc = known[k];
+        return alphas[arc.from] + matrix[arc.entry];
+      };
+      return known[best_of_block(known.count, term, finalists[searches & 1]).k].from;
+    });
     if (arcs.count > kWarpSize) ++searches;
   }
 

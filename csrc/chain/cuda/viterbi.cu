@@ -30,20 +30,23 @@ __device__ void go_back(const Predecessors& kept, const Lane& lane, double alpha
   const Size used = problem.conclude(run.sequence, run.length, best.score, writes);
   Size* const path = problem.paths + run.sequence * problem.steps;
   int state = best.k;
-  for (Size last = lane.most_turns(); last >= 0; last -= kChunk) {
+  for (Size first = lane.most_turns() / kChunk * kChunk; first >= 0; first -= kChunk) {
+    const auto count = static_cast<int>(max<Size>(min<Size>(used - first, kChunk), 0));
+    const int loaded = lane.is_active(0) ? count : 0;
+    const unsigned char* const own = kept.row(run.sequence, first) + lane.state();
     int predecessors[kChunk];
     unrolled<kChunk>([&](int i) {
-      const bool has_one = last - i > 0 && lane.is_active(last - i);
-      predecessors[i] = has_one ? kept.row(run.sequence, last - i)[lane.state()] : lane.state();
+      predecessors[i] = i < loaded && (i > 0 || first > 0) ? own[i * problem.states] : 0;
     });
     Lane::wait();
     unrolled<kChunk>([&](int i) { chunk[i][threadIdx.x] = predecessors[i]; });
     Lane::wait();
     if (!writes) continue;
-    unrolled<kChunk>([&](int i) {
-      if (last - i >= 0 && last - i < used) path[last - i] = state;
+#pragma unroll 4
+    for (int i = count - 1; i >= 0; --i) {
+      path[first + i] = state;
       state = chunk[i][threadIdx.x + state];
-    });
+    }
   }
   if (!lane.has_run()) return;
   for (Size step = used + lane.state(); step < problem.steps; step += Lane::kLanes) {
@@ -56,11 +59,10 @@ template <int Width, class Varying>
 __global__ void __launch_bounds__(kFewStatesThreads)
     decode_few_states(const __grid_constant__ Predecessors kept) {
   Lane<BestScores<double>, Width, Varying> lane(kept.recurrence);
+  const chain::Run& run = lane.run();
   const bool keeps = kept.predecessors != nullptr;
-  unsigned char* const own = keeps ? kept.row(lane.run().sequence, 0) + lane.state() : nullptr;
-  const double alpha = lane.go_forward([&](Size step, int predecessor) {
-    if (keeps) own[step * kept.problem.states] = predecessor;
-  });
+  const double alpha =
+      lane.go_forward(keeps ? kept.row(run.sequence, run.first) + lane.state() : nullptr);
   if (kept.recurrence.values == nullptr && keeps) go_back(kept, lane, alpha);
 }
 

@@ -92,6 +92,13 @@ void launch_items(const Body& body, Size count, void* stream) {
                 kItemBlockThreads, stream, Items<Body>{body, count});
 }
 
+template <class R>
+__device__ __forceinline__ void prefetch_inputs(const R& recurrence, const chain::Run& run,
+                                                Size turn, int state) {
+  recurrence.for_each_address(run, R::step_of(run, turn), state,
+                              [](const void* address) { prefetch_into_l2(address); });
+}
+
 // A dense kernel's rare way out, which would crowd its registers if it were inlined.
 template <class R>
 __device__ __noinline__ double from_arcs_instead(const R& recurrence, chain::Run run, Size step,
