@@ -115,15 +115,19 @@ struct Forward : Recurrence<double> {
                            double shift, const double* before) const {
     using Value = typename Lanes::Value;
     auto sum = LogSum<Value>::empty();
-    lanes.for_each_arc(sequences.transitions, matrix(run, step),
-                       [&](auto from, Value score, bool is_repeat) TT_VISITOR {
-                         const auto term = ExactSum<Value>::of(from.load(before), score);
-                         if constexpr (kArcsAtOnce > 1) {
-                           sum.add(is_repeat ? LogSum<Value>::empty().shift : term);
-                         } else if (!Lanes::all(term.high == lowest<double>())) {
-                           sum.add(term);
-                         }
-                       });
+    bool is_first = true;
+    const auto add_arc = [&](auto from, Value score, bool is_repeat) TT_VISITOR {
+      const Value loaded = from.load(before);
+      const Value alpha = is_repeat ? constant<Value>(zero()) : loaded;
+      score = is_repeat ? Value{} : score;
+      if (is_first) {
+        sum = LogSum<Value>::of_term(alpha, score);
+      } else if (kArcsAtOnce > 1 || !Lanes::all(alpha + score == zero())) {
+        sum.add(ExactSum<Value>::of(alpha, score));
+      }
+      is_first = false;
+    };
+    lanes.for_each_arc(sequences.transitions, matrix(run, step), add_arc);
     return finish(lanes, run, step, inputs, shift, sum.normalizer());
   }
 

@@ -14,7 +14,7 @@ def test_ctc_loss(device, shape):
     logits, targets, *lengths = make_transcripts(shape, dtype=torch.float64, classes=6)
     logits, targets = logits.nan_to_num().to(device).requires_grad_(), (targets % 6).to(device)
     log_probs = logits.log_softmax(2)
-    ours = -ctc_likelihood(log_probs, targets, *(x.to(device) for x in lengths))
+    ours = -ctc_likelihood(targets, *(x.to(device) for x in lengths), logits.dtype)(log_probs)
     theirs = ctc_loss(log_probs.transpose(0, 1), targets, *lengths, reduction="none")
     torch.testing.assert_close(ours, theirs)
     gradients = [torch.autograd.grad(x.sum(), logits, retain_graph=True) for x in (ours, theirs)]

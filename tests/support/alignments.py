@@ -39,19 +39,20 @@ def ctc_states(targets, blank=0):
     return labels, may_skip
 
 
-def ctc_likelihood(log_probs, targets, input_lengths, target_lengths):
-    """The sum over all alignments, as a user would write it with a band."""
+def ctc_likelihood(targets, input_lengths, target_lengths, dtype=torch.float32):
+    """The function of the log probabilities that sums over all alignments, through a band."""
     labels, may_skip = ctc_states(targets)
-    emissions = log_probs.gather(2, labels[:, None].expand(-1, log_probs.shape[1], -1))
-    band = torch.nn.functional.pad(may_skip[:, None, None].to(log_probs).log(), (0, 0, 2, 0))
-    tokens = torch.arange(1, labels.shape[1] + 1, device=labels.device) // 2
-    return tt.log_partition(
-        emissions,
-        tt.Banded(band, [0, 1, 2]),
-        initial=(torch.arange(labels.shape[1], device=labels.device) < 2).to(log_probs).log(),
-        final=(tokens == target_lengths[:, None]).to(log_probs).log(),
-        lengths=input_lengths,
-    )
+    band = torch.nn.functional.pad(may_skip[:, None, None].to(dtype).log(), (0, 0, 2, 0))
+    states = torch.arange(labels.shape[1], device=labels.device)
+    initial, final = states < 2, (states + 1) // 2 == target_lengths[:, None]
+    transitions = tt.Banded(band, [0, 1, 2])
+    options = {"initial": initial.to(dtype).log(), "final": final.to(dtype).log()}
+
+    def likelihood(log_probs):
+        emissions = log_probs.gather(2, labels[:, None].expand(-1, log_probs.shape[1], -1))
+        return tt.log_partition(emissions, transitions, **options, lengths=input_lengths)
+
+    return likelihood
 
 
 def _best_states(emissions, may_skip, spare_states):

@@ -35,12 +35,14 @@ def _lengths(
     return checked_lengths(name, given, like.shape[0], longest, like.device, least)
 
 
-def _on_host(given: Any, default: int, like: Tensor) -> Tensor | None:
-    """Checked integers, of which the first dimension is the batch. None if they cannot be read."""
-    if given is None:
-        given = torch.full(like.shape[:1], default, device="cpu")
-    numbers = as_integers("lengths", given)
-    return numbers.to("cpu", torch.int64) if modes.can_read(numbers, like.device) else None
+def _on_host(like: Tensor, *pairs: tuple[Any, int]) -> list[Tensor]:
+    """Checked integers, or for None each sequence's default. Empty unless all can be read."""
+    tensors = [
+        torch.full(like.shape[:1], default, device="cpu") if x is None else as_integers("", x)
+        for x, default in pairs
+    ]
+    can_read = all(modes.can_read(x, like.device) for x in tensors)
+    return [x.to("cpu", torch.int64) for x in tensors] if can_read else []
 
 
 def _check_fit(needed: Tensor, frames: Tensor, what: str) -> None:
@@ -105,32 +107,32 @@ def forced_align(
     longest = given.shape[1]
     lengths = _lengths("input_lengths", input_lengths, log_probs, frames)
     counts = _lengths("target_lengths", target_lengths, log_probs, longest, least=0)
-    if modes.can_read(given, log_probs.device):
-        own_counts = _on_host(target_lengths, longest, log_probs)
-        own_frames = _on_host(input_lengths, frames, log_probs)
-        if own_counts is not None and own_frames is not None:
-            _check_targets(given.to("cpu", torch.int64), own_counts, own_frames, classes, blank)
 
     # The states are the targets, with a blank before, between and after them.
-    states = torch.arange(2 * longest + 1, device=log_probs.device)
-    ends = longest if counts is None else counts[:, None]
+    states = torch.arange(2 * longest + 1, device=log_probs.device)[None]
     tokens = given.to(states)
-    tokens = torch.where((states[:longest] < ends) & (tokens != blank), tokens, -1)
+    is_unused = tokens == blank
+    if counts is not None:
+        is_unused = is_unused | (states[:, :longest] >= counts[:, None])
+    tokens = tokens.masked_fill(is_unused, -1)
     labels = pad(pad(tokens[..., None], (1, 0), value=blank).flatten(1), (0, 1), value=blank)
     may_skip = labels != labels.roll(2, 1)
     band = pad(_only(may_skip, log_probs)[:, None, None], (0, 0, 2, 0))
-    initial = _only(states < 2, log_probs)[None]
-    final = _only((states[None] + 1) // 2 == ends, log_probs)
+    initial = _only(states < 2, log_probs)
+    ends = 2 * longest if counts is None else 2 * counts[:, None]
+    final = _only((states == ends) | (states == ends - 1), log_probs)
     sequences = Sequences(log_probs.detach(), band, initial, final, lengths, first_offset=0)
     paths = call(DECODE, *sequences, labels, 1)[1][:, 0]
 
-    is_aligned = paths >= 0
+    is_left_out = paths < 0
     found = labels.gather(1, paths.clamp(min=0))
     scores = log_probs.gather(2, found.clamp(0, classes - 1)[..., None])[..., 0]
     dtype = torch.int32 if given.dtype == torch.int32 else torch.int64
-    return LabelsAndScores(
-        torch.where(is_aligned, found, -1).to(dtype), torch.where(is_aligned, scores, 0)
-    )
+    results = found.masked_fill(is_left_out, -1).to(dtype), scores.masked_fill(is_left_out, 0)
+    # The checks come last, so that the kernels need not wait for them.
+    if read := _on_host(log_probs, (given, 0), (target_lengths, longest), (input_lengths, frames)):
+        _check_targets(read[0], read[1], read[2], classes, blank)
+    return LabelsAndScores(*results)
 
 
 def monotonic_align(
@@ -155,10 +157,8 @@ def monotonic_align(
     batch, frames, tokens = weights.shape
     lengths = _lengths("frame_lengths", frame_lengths, weights, frames)
     counts = _lengths("token_lengths", token_lengths, weights, tokens)
-    own_counts = _on_host(token_lengths, tokens, weights)
-    own_frames = _on_host(frame_lengths, frames, weights)
-    if own_counts is not None and own_frames is not None:
-        _check_fit(own_counts, own_frames, "tokens")
+    if read := _on_host(weights, (token_lengths, tokens), (frame_lengths, frames)):
+        _check_fit(read[0], read[1], "tokens")
 
     states = torch.arange(tokens, device=weights.device)[None]
     ends = tokens if counts is None else counts[:, None]

@@ -17,7 +17,7 @@ from torch_tropical._torch.autograd import in_both_modes
 from torch_tropical._torch.library import register_derivatives
 
 
-class _Places(NamedTuple):
+class Places(NamedTuple):
     """What each path takes. See PathScoring in csrc/chain/paths.h."""
 
     last_states: Tensor  # (batch, paths)
@@ -50,34 +50,41 @@ class _Places(NamedTuple):
             is_taken = self.takes_state[..., :1]
         return torch.where(is_taken, taken, 0).sum(2, dtype=torch.float64)
 
-    def of_transitions(self, grad: Tensor, transitions: Tensor) -> Tensor:
-        amounts = torch.where(self.takes_entry, grad[..., None], 0).reshape(-1)
-        # An entry that many steps take would drift in float32. The others may be very many.
-        is_shared = transitions.shape[0] == 1 or transitions.shape[1] == 1
-        amounts = amounts.to(torch.float64 if is_shared else widened_dtype(transitions.dtype))
-        sums = amounts.new_zeros(transitions.numel())
-        if transitions.numel() > 0:
-            sums = sums.scatter_add(0, self.entries.reshape(-1), amounts)
-        return sums.view(transitions.shape)
+    def add_gradients(self, grad: Tensor, sums: Sequence[Tensor | None]) -> None:
+        """Adds in place to the gradient of each of the four scores that is given one.
+
+        Those of the initial and final scores have a row for each sequence.
+        """
+        grad, zero = grad[..., None], grad.new_zeros(())
+        amounts = torch.where(self.takes_state, grad, zero)
+        of_emissions, of_transitions = sums[:2]
+        if of_emissions is not None:
+            of_emissions.scatter_add_(2, self.columns.mT, amounts.mT.to(of_emissions.dtype))
+        if of_transitions is not None and of_transitions.numel() > 0:
+            of_arcs = torch.where(self.takes_entry, grad, zero).to(of_transitions.dtype)
+            of_transitions.view(-1).scatter_add_(0, self.entries.reshape(-1), of_arcs.reshape(-1))
+        for position in 2, 3:
+            if (own := sums[position]) is not None:
+                ends = self.ends(position)
+                ends = torch.zeros_like(ends) if own.shape[1] == 1 else ends
+                own.scatter_add_(1, ends, amounts[..., 0].to(own.dtype))
 
 
 def _backward(grad: Tensor, saved: Sequence[Any], wanted: Sequence[bool]) -> list[Tensor | None]:
-    places, inputs = _Places(*saved[:-4]), saved[-4:]
-    gradients: list[Tensor | None] = [None] * 4
-    amounts = torch.where(places.takes_state, grad[..., None], 0)
-    if wanted[0]:
-        own = amounts.to(widened_dtype(inputs[0].dtype)).transpose(1, 2)
-        columns = places.columns.transpose(1, 2)
-        gradients[0] = own.new_zeros(inputs[0].shape).scatter_add(2, columns, own)
-    if wanted[1]:
-        gradients[1] = places.of_transitions(grad, inputs[1])
-    for position in 2, 3:
-        if wanted[position]:
-            ends, states = places.ends(position), inputs[position].shape[1]
-            own = amounts[..., 0].double()
-            ends = torch.zeros_like(ends) if states == 1 else ends
-            gradients[position] = own.new_zeros(ends.shape[0], states).scatter_add(1, ends, own)
-    return gradients
+    places, inputs = Places(*saved[:-4]), saved[-4:]
+    # Under vmap the sums must be mapped if either the gradient or the path is.
+    like = grad[:, :0] + places.last_states[:, :0]
+
+    def zeros(position: int, x: Tensor) -> Tensor:
+        if position > 1:
+            return like.new_zeros(grad.shape[0], x.shape[1], dtype=torch.float64)
+        # An entry that many steps take would drift in float32. The others may be very many.
+        is_shared = position == 1 and (x.shape[0] == 1 or x.shape[1] == 1)
+        return like.new_zeros(x.shape, dtype=torch.float64 if is_shared else widened_dtype(x.dtype))
+
+    sums = [zeros(i, x) if wanted[i] else None for i, x in enumerate(inputs)]
+    places.add_gradients(grad, sums)
+    return sums
 
 
 def wants_derivatives(sequences: Sequences) -> bool:
@@ -88,7 +95,7 @@ def _score_with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     sequences = Sequences(*arguments[: OWN_ARGUMENTS.start])
     scores, *places = modes.redispatch(SCORE_PATHS, keys, *arguments)
     if wants_derivatives(sequences):
-        scores = _Places._make([*places, places[1]]).linked(scores, sequences)
+        scores = Places._make([*places, places[1]]).linked(scores, sequences)
     return scores, *places
 
 
@@ -106,7 +113,7 @@ def _decode_with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any
     taken = places[1]
     if labels is not None:
         taken = labels.gather(1, taken.flatten(1)).view(taken.shape).clamp(0, columns - 1)
-    return _Places._make([*places, taken]).linked(scores, sequences), paths
+    return Places._make([*places, taken]).linked(scores, sequences), paths
 
 
 register_derivatives(SCORE_PATHS, _score_with_derivatives)

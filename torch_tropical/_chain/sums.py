@@ -6,6 +6,7 @@ from torch import Tensor
 from torch_tropical._arguments import as_count, wrong_type
 from torch_tropical._chain.operators import DRAW_PATHS, call
 from torch_tropical._chain.sequences import Sequences, checked_batch
+from torch_tropical._chain.totals import totals_of
 from torch_tropical._chain.transitions import Banded
 from torch_tropical._chain.trellis import forward_algorithm
 from torch_tropical._lengths import Lengths
@@ -30,7 +31,7 @@ def log_partition(
         tensor([8.])
     """
     sequences = checked_batch(emissions, transitions, initial, final, lengths, mask).sequences
-    return forward_algorithm(sequences, False)[0].to(sequences.emissions.dtype)
+    return totals_of(sequences).to(sequences.emissions.dtype)
 
 
 def marginals(

@@ -1,14 +1,15 @@
 """The best paths through each of a batch of sequences, and the scores of given ones."""
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_tropical._arguments import as_count, check_tensor
 from torch_tropical._chain.operators import DECODE, SCORE_PATHS, call
-from torch_tropical._chain.sequences import Batch, checked_batch
+from torch_tropical._chain.path_derivatives import Places
+from torch_tropical._chain.sequences import Batch, Sequences, checked_batch
 from torch_tropical._chain.transitions import Banded
 from torch_tropical._lengths import Lengths, as_integers
 from torch_tropical._torch import modes
@@ -96,25 +97,31 @@ def path_score(
         tensor([4.])
     """
     batch = checked_batch(emissions, transitions, initial, final, lengths, mask)
-    return scores_in_float64(batch, "paths", paths, True).to(batch.sequences.emissions.dtype)
+    scores = scored_paths(batch.sequences, checked_paths("paths", paths, batch), "paths", True)[0]
+    return scores.T.reshape(paths.shape[:-1]).to(batch.sequences.emissions.dtype)
 
 
-def scores_in_float64(batch: Batch, name: str, paths: Tensor, may_be_absent: bool) -> Tensor:
+def checked_paths(name: str, paths: Tensor, batch: Batch) -> Tensor:
+    """As the operators take them: (batch, paths, time)."""
     emissions = batch.sequences.emissions
-    count, time, states = emissions.shape
     check_tensor(name, paths)
-    if as_integers(name, paths).shape[-2:] != (count, time):
+    if as_integers(name, paths).shape[-2:] != emissions.shape[:2]:
         raise RuntimeError(
-            f"{name} has shape {list(paths.shape)}, but must end with {[count, time]}"
+            f"{name} has shape {list(paths.shape)}, but must end with {list(emissions.shape[:2])}"
         )
     own = paths.to(emissions.device, torch.int64)
-    own = own[:, None] if own.dim() == 2 else own.flatten(0, -3).transpose(0, 1)
-    own = batch.moved(own, 2)
-    scores = call(SCORE_PATHS, *batch.sequences, own)[0]
+    return batch.moved(own[:, None] if own.dim() == 2 else own.flatten(0, -3).transpose(0, 1), 2)
+
+
+def scored_paths(
+    sequences: Sequences, paths: Tensor, name: str, may_be_absent: bool
+) -> tuple[Tensor, Places]:
+    """Their scores in float64, and what they take. An absent path holds only -1."""
+    scores, *places = call(SCORE_PATHS, *sequences, paths)
     # A state out of range leaves no finite score, so only then are the paths looked at.
     if modes.can_read(scores, scores.device) and not math.isfinite(scores.detach().sum()):
-        _check_states(name, own, batch.sequences.lengths, states, may_be_absent)
-    return cast(Tensor, scores.T.reshape(paths.shape[:-1]))
+        _check_states(name, paths, sequences.lengths, sequences.emissions.shape[2], may_be_absent)
+    return scores, Places._make([*places, places[1]])
 
 
 def _check_states(

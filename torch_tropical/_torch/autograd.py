@@ -131,12 +131,12 @@ def suits_kernels(grad: Tensor) -> bool:
 
 
 def recomputed_gradients(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool], grad: Tensor
+    function: Callable[..., Tensor], inputs: Sequence[Any], wanted: Sequence[bool], grad: Tensor
 ) -> list[Tensor | None]:
     """The gradients of the wanted inputs, through a function that repeats the forward pass."""
     with torch.enable_grad():
         # One input may be the same as another, or come from it.
-        views = [x.view_as(x) for x in inputs]
+        views: list[Any] = [x if x is None else x.view_as(x) for x in inputs]
         value = function(*views)
     sources = [x for x, is_wanted in zip(views, wanted, strict=True) if is_wanted]
     gradients = iter(

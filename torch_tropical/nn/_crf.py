@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch_tropical._arguments import as_count, check_choice, check_dense, check_flag
 from torch_tropical._chain.sequences import checked_batch
 from torch_tropical._chain.sums import marginals
-from torch_tropical._chain.trellis import forward_algorithm
-from torch_tropical._chain.viterbi import scores_in_float64, viterbi
+from torch_tropical._chain.totals import totals_of
+from torch_tropical._chain.viterbi import checked_paths, viterbi
 from torch_tropical._torch.modes import uncompiled
 
 Reduction = Literal["none", "sum", "mean", "token_mean"]
@@ -96,9 +96,8 @@ class CRF(nn.Module):
         check_choice("reduction", reduction, ("none", "sum", "mean", "token_mean"))
         scores, transitions, initial, final, kept = self._arguments(emissions, mask)
         batch = checked_batch(scores, transitions, initial, final, None, kept)
-        of_tags = scores_in_float64(batch, "tags", self._by_batch("tags", tags, emissions), False)
-        likelihoods = of_tags - forward_algorithm(batch.sequences, False)[0]
-        likelihoods = likelihoods.masked_fill(of_tags == -torch.inf, -torch.inf)
+        paths = checked_paths("tags", self._by_batch("tags", tags, emissions), batch)
+        likelihoods = totals_of(batch.sequences, paths)
         if reduction == "token_mean":
             likelihoods = likelihoods.sum() / (tags.numel() if kept is None else kept.sum())
         elif reduction != "none":

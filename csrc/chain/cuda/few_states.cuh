@@ -89,11 +89,13 @@ class Lane {
       for (int i = 0; i < kChunk; ++i) {
         const Size turn = first + i;
         const int parity = (kChunk % 2 == 0 ? 1 + i : turn) & 1;
-        const auto terms = reduce(row_of(1 - parity).messages, columns[kVaries ? i : 0]);
+        double column[Width];
+        unrolled<Width>([&](int from) { column[from] = columns[kVaries ? i : 0][from]; });
         if constexpr (kVaries) {
           fetch_column(turn + kChunk, columns[i]);
           prefetch(turn + kChunk + kStepsPrefetched);
         }
+        const auto terms = reduce(row_of(1 - parity).messages, column);
         if constexpr (kTakesMaxima) {
           const double next = recurrence_.from_table(lanes_, run_, 0, inputs[i], 0, terms.score);
           value_ = i < active ? next : value_;
@@ -193,8 +195,8 @@ class Lane {
     const int rows = is_active(turn) ? table.states : 0;
     const auto load = [&](const auto* entries) {
 #pragma unroll
-      for (int from = 0; from < Width; ++from) {
-        column[from] = from < rows ? entries[from * table.from_stride] : 0;
+      for (int from = 0; from < Width; ++from, entries += table.from_stride) {
+        column[from] = from < rows ? *entries : 0;
       }
     };
     if (!kVaries && kTakesMaxima && !table.scores.is_wide) {
@@ -216,7 +218,7 @@ class Lane {
 
   // A tournament, whose chain of dependent operations is short.
   template <int First = 0, int Count = Width>
-  static __device__ auto reduce(const double* messages, const Entry (&column)[Width]) {
+  static __device__ auto reduce(const double* messages, const double (&column)[Width]) {
     if constexpr (Count == 2) {
       const auto [earlier, later] = load_vector(messages + First).entries;
       if constexpr (kTakesMaxima) {

@@ -51,6 +51,8 @@ class StepBlock {
     columns_ = plan.column_warps * kWarpSize;
     split_ = threadIdx.x / columns_;
     state_ = static_cast<int>(task - group * plan.tiles) * columns_ + threadIdx.x % columns_;
+    column_ = table.scores.template as<T>() + table.matrix(family_, 1) +
+              table.entry(0, min(state_, sequences_.states - 1));
   }
 
   // The longest of the group's sequences.
@@ -209,8 +211,8 @@ class StepBlock {
     const int share = problem_.plan.rows_per_split;
     const int end = min(rows, (split_ + 1) * share);
     int row = split_ * share;
-    const T* entry = table.scores.template as<T>() + table.matrix(family_, R::later(step)) +
-                     table.entry(first + row, min(state_, sequences_.states - 1));
+    const T* entry =
+        column_ + (R::later(step) - 1) * table.step_stride + (first + row) * table.from_stride;
     for (; row + kRowsInFlight <= end; row += kRowsInFlight) {
       reduce<kRowsInFlight>(row, entry, reduced);
     }
@@ -243,6 +245,7 @@ class StepBlock {
   const R& recurrence_;
   const chain::Sequences& sequences_;
   Scores* shared_;
+  const T* column_;
   Size first_sequence_;
   unsigned family_;
   int state_;
