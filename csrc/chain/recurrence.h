@@ -244,6 +244,8 @@ struct Alone {
   static TT_INLINE void wait() {}
   static TT_INLINE bool any(bool mine) { return mine; }
   static TT_INLINE double sum(double mine) { return mine; }
+  // The CPU gives all teams that share such a sum to one thread.
+  static TT_INLINE void add(double& shared, double amount) { shared += amount; }
   static TT_INLINE Winner<double> best(Winner<double> mine) { return mine; }
 };
 

@@ -2,7 +2,8 @@
 //   Overrides overrides
 //   take<T>(sizes...)                  gives scratch memory
 //   fill_with_zeros(data, count)
-//   for_each(body, items, work)        calls body(item). `work` counts the terms of one item
+//   for_each(body, items, work)        calls body(item). `work` counts the terms of one item, and
+//                                      with 0 the CPU takes one thread
 //   for_each_team(body, items, work)   calls body(team, item)
 //   step_through(recurrence)           takes all its runs, and find_transfers its probes
 //   repays_table(sequences), repays_time_blocks(sequences), enough_teams()
@@ -10,17 +11,18 @@
 
 #include <variant>
 
-#include "chain/alignment.h"
+#include "chain/gradients.h"
 #include "chain/k_best.h"
 #include "chain/paths.h"
 #include "chain/propagation.h"
 #include "chain/time_blocks.h"
+#include "chain/transcripts.h"
 #include "platform/host.h"
 
 namespace tropical::chain {
 
 using Task = std::variant<Decoding, Partition, Propagation<1>, Propagation<-1>, ArcSums, Sampling,
-                          PathScoring>;
+                          PathScoring, GradientSeeds, GradientResults, Transcripts, Labeling>;
 
 struct Overrides {
   std::optional<When> table;  // Without one, even dense transitions go arc by arc.
@@ -107,6 +109,28 @@ template <class Kernels>
 void run(const PathScoring& task, Kernels& kernels) {
   const Sequences& all = task.sequences;
   kernels.for_each_team(task, all.count * task.paths_per_sequence, 32 * real(all.steps));
+}
+
+template <class Kernels>
+void run(const GradientSeeds& task, Kernels& kernels) {
+  kernels.for_each_team(task, task.sequences.count, task.sequences.states);
+}
+
+template <class Kernels>
+void run(const GradientResults& task, Kernels& kernels) {
+  const Sequences& all = task.sequences;
+  const bool shares_sums = task.tags != nullptr && task.of_arcs != nullptr;
+  kernels.for_each_team(task, all.steps * all.count, shares_sums ? 0 : all.states);
+}
+
+template <class Kernels>
+void run(const Transcripts& task, Kernels& kernels) {
+  kernels.for_each(task, task.count * task.states, 1);
+}
+
+template <class Kernels>
+void run(const Labeling& task, Kernels& kernels) {
+  kernels.for_each(task, task.problem.count * task.problem.steps, 1);
 }
 
 // The rest is what the devices' ways of decoding have in common.

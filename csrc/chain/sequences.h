@@ -8,6 +8,14 @@ namespace tropical::chain {
 // Sums and differences of two states must fit an int.
 constexpr Size kMostStates = Size{1} << 29;
 
+TT_INLINE void store_rounded(void* floats, Dtype dtype, Size offset, double value) {
+  const auto single = static_cast<float>(value);
+  if (dtype == Dtype::kFloat64) static_cast<double*>(floats)[offset] = value;
+  if (dtype == Dtype::kFloat32) static_cast<float*>(floats)[offset] = single;
+  if (dtype == Dtype::kFloat16) static_cast<Float16*>(floats)[offset] = narrow<Float16>(single);
+  if (dtype == Dtype::kBFloat16) static_cast<BFloat16*>(floats)[offset] = narrow<BFloat16>(single);
+}
+
 // A score for each state, by sequence and step. Null data stands for zeros.
 struct StateScores {
   Floats scores;

@@ -181,15 +181,7 @@ struct Decoding : Sequences {
   TT_INLINE Size conclude(Size result, Size length, double best, bool writes) const {
     // Adding 0 turns -0 into 0, since processors differ in which is the larger.
     const double score = length == 0 ? highest<double>() + lowest<double>() : best + 0;
-    if (writes) {
-      const auto single = static_cast<float>(score);
-      if (dtype == Dtype::kFloat64) static_cast<double*>(scores)[result] = score;
-      if (dtype == Dtype::kFloat32) static_cast<float*>(scores)[result] = single;
-      if (dtype == Dtype::kFloat16) static_cast<Float16*>(scores)[result] = narrow<Float16>(single);
-      if (dtype == Dtype::kBFloat16) {
-        static_cast<BFloat16*>(scores)[result] = narrow<BFloat16>(single);
-      }
-    }
+    if (writes) store_rounded(scores, dtype, result, score);
     return score == lowest<double>() ? 0 : length;
   }
 

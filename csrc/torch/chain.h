@@ -13,8 +13,7 @@ namespace tropical::ops {
   const Tensor &emissions, const Tensor &transitions, const OptionalTensor &initial, \
       const OptionalTensor &final, const OptionalTensor &lengths,                    \
       std::optional<int64_t> first_offset, const OptionalTensor &arcs
-#define TT_SEQUENCE_TENSORS \
-  SequenceTensors { emissions, transitions, initial, final, lengths, first_offset, arcs }
+#define TT_SEQUENCE_ARGUMENTS emissions, transitions, initial, final, lengths, first_offset, arcs
 
 // A table is the chains' way of factoring a sum, and blocks of time are their split.
 inline chain::Overrides chain_overrides(const Setting& sums, const Setting& split) {
@@ -35,27 +34,17 @@ void run_on_sequences(const Tensor& emissions, const chain::Task& task) {
   Backend(emissions, "emissions is").run_chain(task);
 }
 
-// Returns scores (batch, k) and paths (batch, k, time). See chain::Decoding for the labels.
+// Returns scores (batch, k) and paths (batch, k, time).
 template <class Backend>
-std::tuple<Tensor, Tensor> decode(TT_SEQUENCE_PARAMETERS, const OptionalTensor& labels, int64_t k) {
-  TT_CHECK(!labels || labels->dim() == 2, "labels must have 2 dimensions");
-  CheckedSequences all(TT_SEQUENCE_TENSORS, labels ? std::optional(labels->size(1)) : std::nullopt);
+std::tuple<Tensor, Tensor> decode(TT_SEQUENCE_PARAMETERS, int64_t k) {
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
   TT_CHECK(k >= 1, "k is ", k, ", but must be 1 or more");
-  const Size* const own_labels =
-      labels ? all.contiguous<Size>(*labels, "labels", {all.count(), all.states()}) : nullptr;
   const Tensor scores = all.allocate({all.count(), k}, emissions.scalar_type());
   const Tensor paths = all.allocate({all.count(), k, all.steps()}, ScalarType::Long);
   if (all.count() == 0) return {scores, paths};
-  const chain::Decoding problem{all.plain(),
-                                k,
-                                all.dtype(),
-                                scores.mutable_data_ptr(),
-                                entries_of<Size>(paths),
-                                own_labels,
-                                emissions.size(2)};
-  TT_CHECK(!labels || (k == 1 && is_monotonic(problem.transitions)),
-           "labels need k = 1, and a band of the offsets 0 to 1 or 2 that is constant in time");
-  run_on_sequences<Backend>(emissions, problem);
+  run_on_sequences<Backend>(emissions,
+                            chain::Decoding{all.plain(), k, all.dtype(), scores.mutable_data_ptr(),
+                                            entries_of<Size>(paths), nullptr, all.states()});
   return {scores, paths};
 }
 
@@ -63,7 +52,7 @@ std::tuple<Tensor, Tensor> decode(TT_SEQUENCE_PARAMETERS, const OptionalTensor& 
 template <class Backend>
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> score_paths(TT_SEQUENCE_PARAMETERS,
                                                                        const Tensor& paths) {
-  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
   const int64_t each = paths.dim() == 3 ? paths.size(1) : 1;
   const Size* const own = all.contiguous<Size>(paths, "paths", {all.count(), each, all.steps()});
   const Tensor scores = all.allocate({all.count(), each});
@@ -88,7 +77,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> score_paths(TT_SEQUEN
 template <class Backend>
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> forward_algorithm(TT_SEQUENCE_PARAMETERS,
                                                                      bool with_weights) {
-  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
   const int64_t kept = with_weights ? all.steps() : 0;
   const Tensor totals = all.allocate({all.count()});
   const Tensor endings = all.allocate({all.count(), all.states()});
@@ -128,7 +117,7 @@ inline chain::Trellis as_trellis(CheckedSequences& all, TT_TRELLIS_PARAMETERS) {
 template <class Backend>
 Tensor propagate(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTensor& sources,
                  const OptionalTensor& last_sources, bool backward) {
-  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
   const chain::Trellis trellis = as_trellis(all, alphas, normalizers, shifts);
   TT_CHECK(backward || !last_sources, "only a backward propagation takes last_sources");
   const double* const own = of_each_state(all, sources, "sources");
@@ -188,7 +177,7 @@ inline contract::Job as_job(const chain::ArcSums& sums, const Tensor& transition
 template <class Backend>
 Tensor sum_arcs(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTensor& of_sources,
                 const OptionalTensor& of_arcs, const OptionalTensor& of_targets, int64_t onto) {
-  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
   const std::array factors{&of_sources, &of_arcs, &of_targets};
   TT_CHECK(onto >= 0 && onto < 3 && !*factors.at(onto), "onto must name an absent factor");
   const bool is_dense = !first_offset && !arcs;
@@ -221,11 +210,63 @@ Tensor sum_arcs(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTen
   return result;
 }
 
+// A whole plain backward pass: see chain/gradients.h. Tags are (batch, 1, time), and their scores
+// those of score_paths. Returns the gradients of the four scores. That of the transitions is
+// float64, or empty if not wanted. The others have the dtype of `grad`, and a row for each
+// sequence.
+template <class Backend>
+std::tuple<Tensor, Tensor, Tensor, Tensor> total_gradients(
+    TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const Tensor& endings, const Tensor& grad,
+    const OptionalTensor& tags, const OptionalTensor& tag_scores, bool want_transitions) {
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
+  const int64_t count = all.count();
+  check_widened(grad, "grad", emissions, {count});
+  TT_CHECK(tags.has_value() == tag_scores.has_value(), "tags and tag_scores go together");
+  const double* const own_endings =
+      all.contiguous<double>(endings, "endings", {count, all.states()});
+  chain::Upstream upstream{
+      .grad = {grad.const_data_ptr(), grad.scalar_type() == ScalarType::Double},
+      .grad_stride = grad.stride(0),
+      .tags = tags ? all.contiguous<Size>(*tags, "tags", {count, 1, all.steps()}) : nullptr,
+      .tag_scores =
+          tag_scores ? all.contiguous<double>(*tag_scores, "tag_scores", {count, 1}) : nullptr};
+  const Tensor seeds = all.allocate(endings.sizes());
+  if (count > 0) {
+    upstream.sequences = all.without_scores();
+    run_on_sequences<Backend>(
+        emissions, chain::GradientSeeds{upstream, own_endings, entries_of<double>(seeds)});
+  }
+  const Tensor adjoints =
+      propagate<Backend>(TT_SEQUENCE_ARGUMENTS, alphas, normalizers, shifts, {}, seeds, true);
+  const Tensor of_arcs =
+      want_transitions ? sum_arcs<Backend>(TT_SEQUENCE_ARGUMENTS, alphas, normalizers, shifts, {},
+                                           {}, adjoints, static_cast<int>(chain::Onto::kArcs))
+                       : all.allocate({0});
+
+  // Autograd would copy a gradient whose layout is not that of its leaf.
+  const Tensor of_emissions =
+      emissions.stride(0) < emissions.stride(1)
+          ? torch::stable::transpose(all.allocate(alphas.sizes(), grad.scalar_type()), 0, 1)
+          : all.allocate(emissions.sizes(), grad.scalar_type());
+  const Tensor of_initial = all.allocate(endings.sizes(), grad.scalar_type());
+  const Tensor of_final = all.allocate(endings.sizes(), grad.scalar_type());
+  if (count > 0) {
+    run_on_sequences<Backend>(
+        emissions,
+        chain::GradientResults{upstream, entries_of<double>(adjoints), all.numbering(),
+                               want_transitions ? entries_of<double>(of_arcs) : nullptr,
+                               upstream.grad.is_wide, of_emissions.mutable_data_ptr(),
+                               of_initial.mutable_data_ptr(), of_final.mutable_data_ptr(),
+                               of_emissions.stride(0), of_emissions.stride(1)});
+  }
+  return {of_emissions, of_arcs, of_initial, of_final};
+}
+
 // Takes uniform numbers from 0 to 1, (batch, samples, time), and returns paths of that shape.
 template <class Backend>
 Tensor draw_paths(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const Tensor& endings,
                   const Tensor& uniforms) {
-  CheckedSequences all(TT_SEQUENCE_TENSORS);
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
   const int64_t samples = uniforms.dim() == 3 ? uniforms.size(1) : 1;
   chain::Sampling task{
       .trellis = as_trellis(all, alphas, normalizers, shifts),

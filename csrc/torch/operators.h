@@ -5,6 +5,7 @@
 #include <string>
 #include <tuple>
 
+#include "torch/alignment.h"
 #include "torch/bound.h"
 #include "torch/chain.h"
 #include "torch/dtw.h"
@@ -31,6 +32,8 @@ class Operators {
     library.impl("_forward_algorithm", TORCH_BOX(&forward_algorithm<Backend>));
     library.impl("_propagate", TORCH_BOX(&propagate<Backend>));
     library.impl("_sum_arcs", TORCH_BOX(&sum_arcs<Backend>));
+    library.impl("_total_gradients", TORCH_BOX(&total_gradients<Backend>));
+    library.impl("_align", TORCH_BOX(&align<Backend>));
     library.impl("_draw_paths", TORCH_BOX(&draw_paths<Backend>));
     library.impl("_route_trees", TORCH_BOX(&route_trees<Backend>));
     library.impl("_dtw", TORCH_BOX(&dtw_distances<Backend>));

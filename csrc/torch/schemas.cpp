@@ -15,12 +15,18 @@ void define_chain_operators(torch::stable::detail::StableLibrary& library) {
     library.def((name + sequences + rest).c_str());
   };
   const std::string trellis = "Tensor alphas, Tensor normalizers, Tensor shifts, ";
-  define("_decode", "Tensor? labels, int k) -> (Tensor, Tensor)");
+  define("_decode", "int k) -> (Tensor, Tensor)");
   define("_score_paths", "Tensor paths) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)");
   define("_forward_algorithm", "bool with_weights) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
   define("_propagate", trellis + "Tensor? sources, Tensor? last_sources, bool backward) -> Tensor");
   define("_sum_arcs",
          trellis + "Tensor? of_sources, Tensor? of_arcs, Tensor? of_targets, int onto) -> Tensor");
+  define("_total_gradients", trellis +
+                                 "Tensor endings, Tensor grad, Tensor? tags, Tensor? tag_scores, "
+                                 "bool want_transitions) -> (Tensor, Tensor, Tensor, Tensor)");
+  library.def(
+      "_align(Tensor scores, Tensor? targets, Tensor? frame_lengths, Tensor? token_lengths, "
+      "int blank) -> Tensor");
   define("_draw_paths", trellis + "Tensor endings, Tensor uniforms) -> Tensor");
 }
 

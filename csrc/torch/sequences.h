@@ -71,15 +71,20 @@ class CheckedSequences {
   // `transitions` replaces the given ones. It has their shape, or is 1 where they repeat.
   chain::Sequences plain_with(const Tensor& transitions) {
     const Tensor emissions = widened(tensors_.emissions);
+    chain::Sequences all = without_scores();
+    all.emissions = {floats_of(emissions), stride_from_end(emissions, 2),
+                     stride_from_end(emissions, 1), stride_from_end(emissions, 0)};
+    all.transitions = described(floats_of(transitions), strides_of(transitions));
+    all.initial = end_scores(tensors_.initial);
+    all.final = end_scores(tensors_.final);
+    return all;
+  }
+
+  chain::Sequences without_scores() const {
     const OptionalTensor& lengths = tensors_.lengths;
     return {.count = count(),
             .steps = steps(),
             .states = static_cast<int>(states_),
-            .emissions = {floats_of(emissions), stride_from_end(emissions, 2),
-                          stride_from_end(emissions, 1), stride_from_end(emissions, 0)},
-            .transitions = described(floats_of(transitions), strides_of(transitions)),
-            .initial = end_scores(tensors_.initial),
-            .final = end_scores(tensors_.final),
             .lengths = lengths ? static_cast<const Size*>(lengths->const_data_ptr()) : nullptr,
             .length_stride = lengths ? stride_from_end(*lengths, 0) : 0};
   }

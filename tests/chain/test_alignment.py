@@ -83,7 +83,9 @@ def test_every_kernel_follows_viterbi_even_in_ties(device, dtype, shape):
         for path in [{"isa": isa} for isa in OPS._cpu_isas()] if device == "cpu" else [{}]:
             with forcing(device, path):
                 assert_same(tt.forced_align(*on(device, transcripts)), expected[0])
-                assert_same(tt.monotonic_align(*on(device, weights)), expected[1])
+                scores, paths = tt.monotonic_align(*on(device, weights))
+            assert_same(paths, expected[1][1])
+            torch.testing.assert_close(scores.cpu(), expected[1][0])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -9,25 +9,33 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torch_tropical as tt
+from tests.support.alignments import make_transcripts
 from tests.support.code_paths import OPS
 from tests.support.sequences import make_sequences, moved, textbook_sum
 from tests.support.transitions import in_form, make_patterned
 from torch_tropical._chain.sequences import checked_batch
 
 NAMES = ["_decode", "_score_paths", "_forward_algorithm", "_propagate", "_sum_arcs", "_draw_paths"]
+NAMES += ["_align"]
 FORMS = ["dense", "skipping", "gaps"]
 
 
 def arguments_of(name, form, device, states=3):
+    if name == "_align":
+        scores, *rest = make_transcripts((2, 5, 2), dtype=torch.float64, classes=states)
+        targets, *lengths = (x.to(device) for x in rest)
+        return [scores.nan_to_num().to(device), None if form == "dense" else targets, *lengths, 0]
     inputs = moved(make_patterned((2, 5, states), form, dtype=torch.float64), device)
     inputs["emissions"].nan_to_num_()
     inputs["transitions"] = in_form(inputs["transitions"], form, states)
     sequences = checked_batch(**inputs, mask=None).sequences
-    _, endings, *trellis = OPS._forward_algorithm(*sequences, True)
+    totals, endings, *trellis = OPS._forward_algorithm(*sequences, True)
+    scores, paths = OPS._decode(*sequences, 1)
     amounts = torch.randn_like(trellis[0])
     own = {
-        "_decode": (None, 2),
-        "_score_paths": (OPS._decode(*sequences, None, 2)[1],),
+        "_decode": (2,),
+        "_score_paths": (OPS._decode(*sequences, 2)[1],),
+        "_total_gradients": (*trellis, endings, totals, paths, scores, True),
         "_forward_algorithm": (True,),
         "_propagate": (*trellis, amounts, endings, True),
         "_sum_arcs": (*trellis, amounts, None, amounts.cos(), 1),
@@ -40,7 +48,8 @@ def arguments_of(name, form, device, states=3):
 @pytest.mark.parametrize("name", NAMES)
 def test_opcheck(device, name, form):
     arguments = arguments_of(name, form, device)
-    arguments[:2] = [x.detach().requires_grad_() for x in arguments[:2]]
+    count = 1 if name == "_align" else 2
+    arguments[:count] = [x.detach().requires_grad_() for x in arguments[:count]]
     tests = ["test_schema", "test_autograd_registration", "test_faketensor"]
     torch.library.opcheck(getattr(OPS, name), arguments, test_utils=tests)
 
@@ -56,10 +65,10 @@ def spoiled(x, way):
 
 @settings(max_examples=400)
 @given(
-    name=st.sampled_from(NAMES),
+    name=st.sampled_from([*NAMES, "_total_gradients"]),
     form=st.sampled_from(FORMS),
     states=st.sampled_from([3, 70]),
-    changes=st.lists(st.tuples(st.integers(0, 13), st.integers(0, 7)), min_size=1, max_size=2),
+    changes=st.lists(st.tuples(st.integers(0, 14), st.integers(0, 7)), min_size=1, max_size=2),
 )
 def test_malformed_arguments_raise_or_stay_in_range(device, name, form, states, changes):
     """The sanitizers watch the memory."""
@@ -68,7 +77,7 @@ def test_malformed_arguments_raise_or_stay_in_range(device, name, form, states, 
         arguments[position % len(arguments)] = spoiled(arguments[position % len(arguments)], way)
     with contextlib.suppress(RuntimeError):
         results = getattr(OPS, name)(*arguments)
-        if name in ("_decode", "_draw_paths"):
+        if name in ("_decode", "_draw_paths", "_align"):
             paths = results[1] if name == "_decode" else results
             assert ((paths >= -1) & (paths < states)).all()
     assert tt.viterbi(*(torch.ones(x, device=device) for x in [(1, 2, 1), (1, 1)])).scores == 3

@@ -47,10 +47,11 @@ def derivatives(function, inputs, form):
     inputs = {name: x.detach().requires_grad_(x.is_floating_point()) for name, x in inputs.items()}
     leaves = [x for x in inputs.values() if x.requires_grad]
     totals = function(**inputs)
+    plain = torch.autograd.grad(totals.sum(), leaves, retain_graph=True, materialize_grads=True)
     first = torch.autograd.grad(totals.sum(), leaves, create_graph=True, materialize_grads=True)
     # PyTorch detaches the gradient that passes through the constructor of a sparse tensor.
     loss = sum(x.square().sum() for x in first[: 1 if form == "coo" else 2])
-    return totals, first, torch.autograd.grad(loss, leaves, materialize_grads=True)
+    return totals, plain, first, torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 
 @pytest.mark.parametrize("form", ["dense", "skipping", "band", "gaps", "wide", "coo"])

@@ -141,6 +141,18 @@ def test_chains(shape, form, split):
         torch.testing.assert_close(results("cuda"), results("cpu"), check_device=False)
 
 
+def test_crf():
+    torch.manual_seed(0)
+    layer, emissions, tags = tt.nn.CRF(35), torch.randn(6, 3, 35), torch.randint(35, (6, 3))
+    mask = torch.arange(6)[:, None] < torch.tensor([6, 1, 4])
+
+    def gradients(device):
+        leaves = [emissions.to(device).requires_grad_(), *layer.to(device).parameters()]
+        return torch.autograd.grad(layer(leaves[0], tags.to(device), mask), leaves)
+
+    torch.testing.assert_close(gradients("cuda"), gradients("cpu"), check_device=False)
+
+
 @pytest.mark.parametrize("shape", [(3, 9, 3), (2, 170, 140)], ids=str)
 def test_alignment(shape):
     transcripts, weights = make_transcripts(shape), make_weights(shape)

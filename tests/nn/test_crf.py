@@ -117,6 +117,21 @@ def test_autocast(device):
     torch.testing.assert_close(likelihood, layer(emissions.float(), tags, mask))
 
 
+def test_gradcheck_in_every_mode(device, either_mode):
+    layer = tt.nn.CRF(3, **ALLOWED).to(device).double()
+    emissions, tags, mask = make_batch((3, 4, 3), device, batch_first=False)
+    names, others = dict(layer.named_parameters()), (tags * 0, mask.flip(0), "none")
+
+    def likelihoods(emissions, *parameters):
+        own = dict(zip(names, parameters, strict=True))
+        return func.functional_call(layer, own, (emissions, *others))
+
+    leaves = [x.detach().requires_grad_() for x in (emissions, *names.values())]
+    options = {"check_batched_grad": True, "nondet_tol": 1e-14}
+    assert torch.autograd.gradcheck(likelihoods, leaves, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(likelihoods, leaves, check_fwd_over_rev=True, **options)
+
+
 def test_gradients_of_each_sample(device):
     layer = tt.nn.CRF(4, True).to(device).double()
     tensors = [x[:, None] for x in make_batch((3, 6, 4), device)]

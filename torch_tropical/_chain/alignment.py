@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from torch_tropical._arguments import check_integer
-from torch_tropical._chain.operators import DECODE, call
-from torch_tropical._chain.sequences import Sequences, checked_steps
+from torch_tropical._chain.operators import ALIGN, call
+from torch_tropical._chain.sequences import checked_steps
 from torch_tropical._chain.viterbi import ScoresAndPaths
 from torch_tropical._lengths import Lengths, as_integers, checked_lengths
 from torch_tropical._torch import modes
@@ -67,9 +66,9 @@ def _check_targets(
     _check_fit(counts + repeats, frames, "targets and the blanks between their repeats")
 
 
-def _only(is_allowed: Tensor, like: Tensor) -> Tensor:
-    """Scores that forbid all else."""
-    return is_allowed.to(like.dtype).log()
+def _along(scores: Tensor, columns: Tensor) -> Tensor:
+    """Each frame's score in its column, or 0 where that is -1."""
+    return scores.gather(2, columns.clamp(min=0)[..., None])[..., 0].masked_fill(columns < 0, 0)
 
 
 def forced_align(
@@ -107,32 +106,15 @@ def forced_align(
     longest = given.shape[1]
     lengths = _lengths("input_lengths", input_lengths, log_probs, frames)
     counts = _lengths("target_lengths", target_lengths, log_probs, longest, least=0)
-
-    # The states are the targets, with a blank before, between and after them.
-    states = torch.arange(2 * longest + 1, device=log_probs.device)[None]
-    tokens = given.to(states)
-    is_unused = tokens == blank
-    if counts is not None:
-        is_unused = is_unused | (states[:, :longest] >= counts[:, None])
-    tokens = tokens.masked_fill(is_unused, -1)
-    labels = pad(pad(tokens[..., None], (1, 0), value=blank).flatten(1), (0, 1), value=blank)
-    may_skip = labels != labels.roll(2, 1)
-    band = pad(_only(may_skip, log_probs)[:, None, None], (0, 0, 2, 0))
-    initial = _only(states < 2, log_probs)
-    ends = 2 * longest if counts is None else 2 * counts[:, None]
-    final = _only((states == ends) | (states == ends - 1), log_probs)
-    sequences = Sequences(log_probs.detach(), band, initial, final, lengths, first_offset=0)
-    paths = call(DECODE, *sequences, labels, 1)[1][:, 0]
-
-    is_left_out = paths < 0
-    found = labels.gather(1, paths.clamp(min=0))
-    scores = log_probs.gather(2, found.clamp(0, classes - 1)[..., None])[..., 0]
-    dtype = torch.int32 if given.dtype == torch.int32 else torch.int64
-    results = found.masked_fill(is_left_out, -1).to(dtype), scores.masked_fill(is_left_out, 0)
+    tokens = given.to(log_probs.device, torch.int64)
+    labels = call(ALIGN, log_probs.detach(), tokens, lengths, counts, blank)
+    result = LabelsAndScores(
+        labels.int() if given.dtype == torch.int32 else labels, _along(log_probs, labels)
+    )
     # The checks come last, so that the kernels need not wait for them.
     if read := _on_host(log_probs, (given, 0), (target_lengths, longest), (input_lengths, frames)):
         _check_targets(read[0], read[1], read[2], classes, blank)
-    return LabelsAndScores(*results)
+    return result
 
 
 def monotonic_align(
@@ -154,17 +136,11 @@ def monotonic_align(
         tensor([[0, 0, 1]])
     """
     weights = checked_steps("weights", weights, "batch, frames, tokens")
-    batch, frames, tokens = weights.shape
+    _, frames, tokens = weights.shape
     lengths = _lengths("frame_lengths", frame_lengths, weights, frames)
     counts = _lengths("token_lengths", token_lengths, weights, tokens)
     if read := _on_host(weights, (token_lengths, tokens), (frame_lengths, frames)):
         _check_fit(read[0], read[1], "tokens")
-
-    states = torch.arange(tokens, device=weights.device)[None]
-    ends = tokens if counts is None else counts[:, None]
-    labels = states if counts is None else torch.where(states < ends, states, -1)
-    band = torch.zeros((), dtype=weights.dtype, device=weights.device).expand(1, 1, 2, tokens)
-    initial, final = _only(states == 0, weights), _only(states == ends - 1, weights)
-    sequences = Sequences(weights, band, initial, final, lengths, first_offset=0)
-    scores, paths = call(DECODE, *sequences, labels.expand(batch, tokens), 1)
-    return ScoresAndPaths(scores.squeeze(1), paths.squeeze(1))
+    paths = call(ALIGN, weights.detach(), None, lengths, counts, 0)
+    scores = _along(weights, paths).sum(1, dtype=torch.float64).to(weights.dtype)
+    return ScoresAndPaths(scores.masked_fill(paths[:, 0] < 0, -torch.inf), paths)

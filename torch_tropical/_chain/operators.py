@@ -12,13 +12,16 @@ from torch_tropical._matmul.vmap import stacked
 from torch_tropical._torch import library, modes
 from torch_tropical._torch.autocast import without_repeats
 from torch_tropical._torch.internals import is_wrapped
+from torch_tropical._torch.library import OPERATORS
 
-DECODE = library.OPERATORS._decode.default
-SCORE_PATHS = library.OPERATORS._score_paths.default
-FORWARD_ALGORITHM = library.OPERATORS._forward_algorithm.default
-PROPAGATE = library.OPERATORS._propagate.default
-SUM_ARCS = library.OPERATORS._sum_arcs.default
-DRAW_PATHS = library.OPERATORS._draw_paths.default
+DECODE = OPERATORS._decode.default
+SCORE_PATHS = OPERATORS._score_paths.default
+FORWARD_ALGORITHM = OPERATORS._forward_algorithm.default
+PROPAGATE = OPERATORS._propagate.default
+SUM_ARCS = OPERATORS._sum_arcs.default
+TOTAL_GRADIENTS = OPERATORS._total_gradients.default
+DRAW_PATHS = OPERATORS._draw_paths.default
+ALIGN = OPERATORS._align.default
 
 ONTO_SOURCES, ONTO_ARCS, ONTO_TARGETS = range(3)
 OWN_ARGUMENTS = slice(len(Sequences._fields), None)
@@ -71,11 +74,14 @@ def _fake_draw_paths(*arguments: Any) -> Any:
     return uniforms.new_empty(uniforms.shape, dtype=torch.int64)
 
 
-def _drawn_from_constants(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
-    return modes.redispatch(DRAW_PATHS, keys, *arguments)
+@torch.library.register_fake(ALIGN)
+def _fake_align(scores: Tensor, *_: Any) -> Tensor:
+    return scores.new_empty(scores.shape[:2], dtype=torch.int64)
 
 
-library.register_derivatives(DRAW_PATHS, _drawn_from_constants)
+# Their results are integers.
+for _operator in DRAW_PATHS, ALIGN:
+    library.register_derivatives(_operator, partial(modes.redispatch, _operator))
 
 
 class _LongerBatch:
@@ -173,7 +179,7 @@ def _batched_sum_arcs(info: Any, dims: Sequence[int | None], *arguments: Any) ->
 
 # For each operator, where the batch lies in its own arguments and in its results.
 _BATCH_DIMS: dict[Any, tuple[Any, Any]] = {
-    DECODE: ((0, None), (0, 0)),
+    DECODE: ((None,), (0, 0)),
     SCORE_PATHS: ((0,), (0,) * 6),
     FORWARD_ALGORITHM: ((None,), (0, 0, *_TRELLIS_DIMS)),
     PROPAGATE: ((*_TRELLIS_DIMS, 1, 0, None), 1),
@@ -182,3 +188,16 @@ _BATCH_DIMS: dict[Any, tuple[Any, Any]] = {
 for _operator, _batch_dims in _BATCH_DIMS.items():
     torch.library.register_vmap(_operator, partial(_batched, _operator, *_batch_dims))
 torch.library.register_vmap(SUM_ARCS, _batched_sum_arcs)
+
+
+@torch.library.register_vmap(ALIGN)
+def _batched_align(info: Any, dims: Sequence[int | None], *arguments: Any) -> tuple[Tensor, int]:
+    sizes = info.batch_size, stacked(arguments[0], dims[0]).shape[1]
+
+    def joined(x: Any, dim: int | None) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        x = stacked(x, dim)
+        return x.expand(*sizes, *x.shape[2:]).flatten(0, 1)
+
+    return ALIGN(*map(joined, arguments, dims)).unflatten(0, sizes), 0

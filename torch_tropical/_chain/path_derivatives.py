@@ -17,7 +17,7 @@ from torch_tropical._torch.autograd import in_both_modes
 from torch_tropical._torch.library import register_derivatives
 
 
-class Places(NamedTuple):
+class _Places(NamedTuple):
     """What each path takes. See PathScoring in csrc/chain/paths.h."""
 
     last_states: Tensor  # (batch, paths)
@@ -25,7 +25,6 @@ class Places(NamedTuple):
     takes_state: Tensor
     entries: Tensor
     takes_entry: Tensor
-    columns: Tensor  # Of the emissions.
 
     def ends(self, position: int) -> Tensor:
         return self.states[..., 0] if position == 2 else self.last_states
@@ -38,7 +37,7 @@ class Places(NamedTuple):
 
     def _gathered(self, position: int, x: Tensor) -> Tensor:
         if position == 0:
-            taken, is_taken = x.gather(2, self.columns.mT).mT, self.takes_state
+            taken, is_taken = x.gather(2, self.states.mT).mT, self.takes_state
         elif position == 1:
             if x.numel() == 0:
                 return x.sum().expand(self.last_states.shape)
@@ -50,41 +49,31 @@ class Places(NamedTuple):
             is_taken = self.takes_state[..., :1]
         return torch.where(is_taken, taken, 0).sum(2, dtype=torch.float64)
 
-    def add_gradients(self, grad: Tensor, sums: Sequence[Tensor | None]) -> None:
-        """Adds in place to the gradient of each of the four scores that is given one.
-
-        Those of the initial and final scores have a row for each sequence.
-        """
-        grad, zero = grad[..., None], grad.new_zeros(())
-        amounts = torch.where(self.takes_state, grad, zero)
-        of_emissions, of_transitions = sums[:2]
-        if of_emissions is not None:
-            of_emissions.scatter_add_(2, self.columns.mT, amounts.mT.to(of_emissions.dtype))
-        if of_transitions is not None and of_transitions.numel() > 0:
-            of_arcs = torch.where(self.takes_entry, grad, zero).to(of_transitions.dtype)
-            of_transitions.view(-1).scatter_add_(0, self.entries.reshape(-1), of_arcs.reshape(-1))
-        for position in 2, 3:
-            if (own := sums[position]) is not None:
-                ends = self.ends(position)
-                ends = torch.zeros_like(ends) if own.shape[1] == 1 else ends
-                own.scatter_add_(1, ends, amounts[..., 0].to(own.dtype))
-
 
 def _backward(grad: Tensor, saved: Sequence[Any], wanted: Sequence[bool]) -> list[Tensor | None]:
-    places, inputs = Places(*saved[:-4]), saved[-4:]
-    # Under vmap the sums must be mapped if either the gradient or the path is.
-    like = grad[:, :0] + places.last_states[:, :0]
-
-    def zeros(position: int, x: Tensor) -> Tensor:
-        if position > 1:
-            return like.new_zeros(grad.shape[0], x.shape[1], dtype=torch.float64)
+    places, inputs = _Places(*saved[:-4]), saved[-4:]
+    gradients: list[Tensor | None] = [None] * 4
+    grad, zero = grad.double()[..., None], grad.new_zeros((), dtype=torch.float64)
+    amounts = torch.where(places.takes_state, grad, zero)
+    if wanted[0]:
+        own = amounts.to(widened_dtype(inputs[0].dtype)).mT
+        gradients[0] = own.new_zeros(inputs[0].shape).scatter_add_(2, places.states.mT, own)
+    if wanted[1]:
+        shape = inputs[1].shape
+        own = torch.where(places.takes_entry, grad, zero).reshape(-1)
         # An entry that many steps take would drift in float32. The others may be very many.
-        is_shared = position == 1 and (x.shape[0] == 1 or x.shape[1] == 1)
-        return like.new_zeros(x.shape, dtype=torch.float64 if is_shared else widened_dtype(x.dtype))
-
-    sums = [zeros(i, x) if wanted[i] else None for i, x in enumerate(inputs)]
-    places.add_gradients(grad, sums)
-    return sums
+        if shape[0] != 1 and shape[1] != 1:
+            own = own.to(widened_dtype(inputs[1].dtype))
+        sums = own.new_zeros(inputs[1].numel())
+        if inputs[1].numel() > 0:
+            sums.scatter_add_(0, places.entries.reshape(-1), own)
+        gradients[1] = sums.view(shape)
+    for position in 2, 3:
+        if wanted[position]:
+            ends, states, own = places.ends(position), inputs[position].shape[1], amounts[..., 0]
+            ends = torch.zeros_like(ends) if states == 1 else ends
+            gradients[position] = own.new_zeros(ends.shape[0], states).scatter_add_(1, ends, own)
+    return gradients
 
 
 def wants_derivatives(sequences: Sequences) -> bool:
@@ -95,25 +84,19 @@ def _score_with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
     sequences = Sequences(*arguments[: OWN_ARGUMENTS.start])
     scores, *places = modes.redispatch(SCORE_PATHS, keys, *arguments)
     if wants_derivatives(sequences):
-        scores = Places._make([*places, places[1]]).linked(scores, sequences)
+        scores = _Places(*places).linked(scores, sequences)
     return scores, *places
 
 
 def _decode_with_derivatives(keys: modes.DispatchKeySet, *arguments: Any) -> Any:
-    sequences, (labels, _) = Sequences(*arguments[: OWN_ARGUMENTS.start]), arguments[OWN_ARGUMENTS]
+    sequences = Sequences(*arguments[: OWN_ARGUMENTS.start])
     scores, paths = modes.redispatch(DECODE, keys, *arguments)
     if not wants_derivatives(sequences):
         return scores, paths
     # What a path takes does not depend on the scores.
-    batch, time, columns = sequences.emissions.shape
-    shapes = (batch, time, columns if labels is None else labels.shape[1]), sequences[1].shape
     zero = torch.zeros((), device=paths.device)
-    bare = Sequences(zero.expand(shapes[0]), zero.expand(shapes[1]), None, None, *sequences[4:])
-    _, *places = call(SCORE_PATHS, *bare, paths)
-    taken = places[1]
-    if labels is not None:
-        taken = labels.gather(1, taken.flatten(1)).view(taken.shape).clamp(0, columns - 1)
-    return Places._make([*places, taken]).linked(scores, sequences), paths
+    bare = *(zero.expand(x.shape) for x in sequences[:2]), None, None, *sequences[4:]
+    return _Places(*call(SCORE_PATHS, *bare, paths)[1:]).linked(scores, sequences), paths
 
 
 register_derivatives(SCORE_PATHS, _score_with_derivatives)

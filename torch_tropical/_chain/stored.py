@@ -18,7 +18,7 @@ def _viterbi(
     final: Tensor | None,
     lengths: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    scores, paths = DECODE(*Sequences(emissions, transitions, initial, final, lengths), None, 1)
+    scores, paths = DECODE(*Sequences(emissions, transitions, initial, final, lengths), 1)
     return scores.squeeze(1), paths.squeeze(1)
 
 

@@ -11,7 +11,12 @@ from torch_tropical._arguments import check_alike, check_dense, check_tensor, wr
 from torch_tropical._lengths import as_integers
 from torch_tropical._torch import modes
 from torch_tropical._torch.autocast import autocast
-from torch_tropical._torch.internals import attribute_key, register_pytree_node
+from torch_tropical._torch.internals import (
+    attribute_key,
+    register_pytree_node,
+    stored_indices,
+    stored_values,
+)
 
 
 class Banded:
@@ -157,9 +162,10 @@ def _entries_of(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The rows, columns and values of a sparse matrix. Duplicates stay apart."""
     if matrix.layout == torch.sparse_coo:
         merged = matrix.coalesce()
-        if merged._nnz() < matrix._nnz():
-            return matrix._indices()[0], matrix._indices()[1], matrix._values()
-        return merged.indices()[0], merged.indices()[1], merged.values()
+        ends, values = merged.indices(), merged.values()
+        if not matrix.is_coalesced() and len(values) < len(stored_values(matrix)):
+            ends, values = stored_indices(matrix), stored_values(matrix)
+        return ends[0], ends[1], values
     by_rows = matrix.layout == torch.sparse_csr
     starts = matrix.crow_indices() if by_rows else matrix.ccol_indices()
     within = (matrix.col_indices() if by_rows else matrix.row_indices()).long()

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from torch_tropical._arguments import as_count, check_tensor
 from torch_tropical._chain.operators import DECODE, SCORE_PATHS, call
-from torch_tropical._chain.path_derivatives import Places
 from torch_tropical._chain.sequences import Batch, Sequences, checked_batch
 from torch_tropical._chain.transitions import Banded
 from torch_tropical._lengths import Lengths, as_integers
@@ -66,7 +65,7 @@ def viterbi(
                  [0, 1, 1]]])
     """
     batch = checked_batch(emissions, transitions, initial, final, lengths, mask)
-    scores, paths = call(DECODE, *batch.sequences, None, 1 if k is None else as_count("k", k, 1))
+    scores, paths = call(DECODE, *batch.sequences, 1 if k is None else as_count("k", k, 1))
     paths = batch.moved_back(paths, 2)
     if k is None:
         return ScoresAndPaths(scores.squeeze(1), paths.squeeze(1))
@@ -97,7 +96,7 @@ def path_score(
         tensor([4.])
     """
     batch = checked_batch(emissions, transitions, initial, final, lengths, mask)
-    scores = scored_paths(batch.sequences, checked_paths("paths", paths, batch), "paths", True)[0]
+    scores = scores_of_paths(batch.sequences, checked_paths("paths", paths, batch), "paths", True)
     return scores.T.reshape(paths.shape[:-1]).to(batch.sequences.emissions.dtype)
 
 
@@ -113,15 +112,13 @@ def checked_paths(name: str, paths: Tensor, batch: Batch) -> Tensor:
     return batch.moved(own[:, None] if own.dim() == 2 else own.flatten(0, -3).transpose(0, 1), 2)
 
 
-def scored_paths(
-    sequences: Sequences, paths: Tensor, name: str, may_be_absent: bool
-) -> tuple[Tensor, Places]:
-    """Their scores in float64, and what they take. An absent path holds only -1."""
-    scores, *places = call(SCORE_PATHS, *sequences, paths)
+def scores_of_paths(sequences: Sequences, paths: Tensor, name: str, may_be_absent: bool) -> Tensor:
+    """In float64. An absent path holds only -1."""
+    scores: Tensor = call(SCORE_PATHS, *sequences, paths)[0]
     # A state out of range leaves no finite score, so only then are the paths looked at.
-    if modes.can_read(scores, scores.device) and not math.isfinite(scores.detach().sum()):
+    if modes.can_read(scores, scores.device) and not math.isfinite(scores.detach().cpu().sum()):
         _check_states(name, paths, sequences.lengths, sequences.emissions.shape[2], may_be_absent)
-    return scores, Places._make([*places, places[1]])
+    return scores
 
 
 def _check_states(

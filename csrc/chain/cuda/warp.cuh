@@ -53,6 +53,7 @@ struct WholeWarp {
   static __device__ int size() { return kWarpSize; }
   static __device__ void wait() { __syncwarp(); }
   static __device__ bool any(bool mine) { return __any_sync(kWholeWarp, mine) != 0; }
+  static __device__ void add(double& shared, double amount) { atomicAdd(&shared, amount); }
   static __device__ Winner<double> best(Winner<double> mine) { return best_of_warp(mine); }
 
   static __device__ double sum(double mine) {
