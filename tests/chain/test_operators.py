@@ -54,6 +54,15 @@ def test_opcheck(device, name, form):
     torch.library.opcheck(getattr(OPS, name), arguments, test_utils=tests)
 
 
+@pytest.mark.parametrize("states", [3, 37, 70])
+def test_ordinary_scores_go_through_the_table(device, states):
+    """Arc by arc the results are the same, but take many times as long."""
+    emissions, transitions = (torch.randn(x).to(device) for x in [(5, 9, states), (states, states)])
+    sequences = emissions, transitions[None, None], None, None, None, None, None
+    *_, normalizers, shifts = OPS._forward_algorithm(*sequences, True)
+    assert torch.equal(normalizers[1:, ..., 0], shifts[1:, :, None] + transitions.amax(0))
+
+
 def spoiled(x, way):
     if not isinstance(x, torch.Tensor):
         return [None, -1, 0, 3, 2**31, -(2**63), 2**63 - 1, torch.zeros(2, 3).long()][way]

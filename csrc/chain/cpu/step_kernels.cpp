@@ -154,7 +154,7 @@ class Stepper {
     for (; first + (Vectors - 1) * kWidth < states_; first += Vectors * kWidth) {
       Value reduced[Members][Vectors];
       for (auto& of_member : reduced) {
-        for (Value& vector : of_member) vector = broadcast(R::zero());
+        for (Value& vector : of_member) vector = broadcast<Score>(R::Terms::empty());
       }
       const Score* row = entries + first;
       for (int from = 0; from < states_; ++from, row += row_pitch) {
