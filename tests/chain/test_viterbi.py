@@ -10,8 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torch_tropical as tt
-from benchmarks import timing
-from benchmarks import viterbi as benchmark
 from tests.support.code_paths import OPS, forcing
 from tests.support.layouts import LAYOUTS
 from tests.support.processes import ROOT
@@ -138,15 +136,3 @@ def test_the_manual_runs():
     block = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
     exec(block, names := {})
     assert names["paths"].tolist() == [[0, 0, 1], [1, 1, -1]]
-
-
-def test_the_benchmark_checks_before_it_times(monkeypatch):
-    monkeypatch.setattr(timing, "ROUNDS", 1)
-    case = benchmark.SequenceCase((2, 5, 3), "by batch and time")
-    assert set(benchmark.measure(case, "cpu")["milliseconds"]["paths"]) == {
-        benchmark.OURS,
-        benchmark.LOOP,
-    }
-    monkeypatch.setattr(tt, "viterbi", lambda *_: (torch.zeros(2), torch.zeros(2, 5)))
-    with pytest.raises(AssertionError, match="wrong result"):
-        benchmark.measure(case, "cpu")

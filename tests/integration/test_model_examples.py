@@ -1,16 +1,38 @@
-"""The max-plus network and the random field in examples/."""
+"""The max-plus network, the tagger and the aligner in examples/."""
+
+import re
+
+from matplotlib.image import imread
 
 from tests.support.processes import run_python
+
+
+def percentages(text):
+    return [float(x) for x in re.findall(r"([\d.]+)%", text)]
 
 
 def test_the_network_tells_the_spirals_apart(device):
     result = run_python("examples/max_plus_network.py", "--steps", 300, "--device", device)
     assert result.returncode == 0, result.stderr
-    assert float(result.stdout.split()[-1].removesuffix("%")) >= 97
+    assert percentages(result.stdout)[-1] >= 97
 
 
-def test_the_random_field_beats_each_point_alone(device):
+def test_the_tagger_beats_each_word_alone_and_keeps_its_constraints(device):
     result = run_python("examples/crf.py", "--steps", 100, "--device", device)
     assert result.returncode == 0, result.stderr
-    alone, field = (float(line.split()[-1][:-1]) for line in result.stdout.splitlines())
-    assert alone < 70 < 85 < field
+    alone, alone_well_formed, right, well_formed, *readings = percentages(result.stdout)
+    assert alone < 60 < 90 < right
+    assert alone_well_formed < well_formed == 100
+    assert readings == sorted(readings, reverse=True)
+    assert result.stdout.splitlines()[2].endswith("to/O New/B-LOC England/I-LOC")
+
+
+def test_the_transcript_is_aligned_and_drawn(device, tmp_path):
+    picture = tmp_path / "alignment.png"
+    arguments = "Good Night", "--output", picture, "--device", device
+    result = run_python("examples/align_transcript.py", *arguments)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("aligned: goodnight\n")
+    alone, aligned = percentages(result.stdout)
+    assert alone < 70 < 80 < aligned
+    assert imread(picture).std() > 0
