@@ -1,10 +1,9 @@
 #include "bound/relaxation.h"
 
-#include <sys/mman.h>
-
 #include <cmath>
 
 #include "bound/cpu/messages.h"
+#include "platform/cpu/huge_pages.h"
 
 namespace tropical::bound {
 namespace {
@@ -22,11 +21,8 @@ double bytes_of(const Vector<T>& items) {
 
 // In huge pages where the system has them. A pass streams through gigabytes.
 Buffer huge_array(size_t entries) {
-  constexpr size_t kHugePage = 1 << 21;
   Buffer array(Allocator<double>().allocate(entries), {entries});
-  void* start = array.get();
-  size_t bytes = entries * sizeof(double);
-  if (std::align(kHugePage, kHugePage, start, bytes)) madvise(start, bytes, MADV_HUGEPAGE);
+  cpu::prefer_huge_pages(array.get(), entries * sizeof(double));
   return array;
 }
 

@@ -9,6 +9,24 @@
 
 namespace tropical::chain {
 
+// An arc's weight is its entry in the table, times this of its source and arriving_factor() of its
+// target. Both take the shift of the target's step.
+template <class Value>
+TT_INLINE Value leaving_factor(Value alpha, double shift) {
+  return branchless_exponential<Value>(alpha - shift);
+}
+
+// NaN if the forward algorithm did not trust the table here, so that no sum with it is trusted.
+template <class Value>
+TT_INLINE Value arriving_factor(const Normalizer<Value>& normalizer, double shift, Value top) {
+  const auto expected = ExactSum<Value>::of(constant<Value>(shift), top);
+  const auto is_tabulated =
+      (normalizer.shift.high == expected.high) & (normalizer.shift.low == expected.low);
+  const Value nan = constant<Value>(highest<double>() + lowest<double>());
+  return select<Value>(has_no_weights(normalizer), Value{},
+                       select<Value>(is_tabulated, branchless_reciprocal(normalizer.sum), nan));
+}
+
 template <int Direction>
 struct Propagation : Recurrence<double, Direction> {
   using Terms = SumTimes<double>;
@@ -32,19 +50,8 @@ struct Propagation : Recurrence<double, Direction> {
     double shift;
     double next_shift;
 
-    // An arc's weight is its entry in the table, times this of its source and arriving() of its
-    // target.
-    TT_INLINE Value leaving() const { return branchless_exponential<Value>(alpha - next_shift); }
-
-    // NaN if the forward algorithm did not trust the table here, so that no sum with it is trusted.
-    TT_INLINE Value arriving() const {
-      const auto expected = ExactSum<Value>::of(constant<Value>(shift), top);
-      const auto is_tabulated =
-          (normalizer.shift.high == expected.high) & (normalizer.shift.low == expected.low);
-      const Value nan = constant<Value>(highest<double>() + lowest<double>());
-      return select<Value>(has_no_weights(normalizer), Value{},
-                           select<Value>(is_tabulated, branchless_reciprocal(normalizer.sum), nan));
-    }
+    TT_INLINE Value leaving() const { return leaving_factor(alpha, next_shift); }
+    TT_INLINE Value arriving() const { return arriving_factor(normalizer, shift, top); }
   };
 
   template <class Lanes>
@@ -155,7 +162,7 @@ struct ZeroPadding {
 enum class Onto : unsigned char { kSources, kArcs, kTargets };
 
 // Sums each arc's weight times three factors: of its source, of itself, and of its target. The
-// result takes the place of one of them. Dense transitions go to contract/ instead.
+// result takes the place of one of them. Dense transitions go to contract/, unless they fit panels.
 struct ArcSums {
   Sequences sequences;  // Their transitions are contiguous, and laid out as `of_arcs` is.
   Trellis trellis;
@@ -165,6 +172,14 @@ struct ArcSums {
   const double* of_targets;
   double* result;  // It starts as zeros.
   Size entries;    // Of all matrices together.
+
+  // Whether the CPU's kernel for dense transitions suits. A larger matrix would leave the cache.
+  bool fits_panels() const {
+    constexpr int kMostStates = 256;
+    constexpr Size kFewestUses = 16;
+    return onto == Onto::kArcs && of_arcs == nullptr && sequences.states <= kMostStates &&
+           uses_of_each_matrix(sequences) >= kFewestUses;
+  }
 
   TT_INLINE double term(Size sequence, Size step, int from, int to, Size entry) const {
     const Size source = sequences.row(sequence, step - 1) + from;
@@ -212,30 +227,56 @@ struct SumsOntoArcs : ArcSums {
   TT_INLINE Size matrices_per_family() const {
     return sequences.transitions.varies_in_time() ? sequences.steps - 1 : 1;
   }
-  TT_INLINE Size items() const {
-    return splits * sequences.families() * matrices_per_family() * tiles();
+  TT_INLINE Size shares() const { return splits * sequences.families() * matrices_per_family(); }
+  TT_INLINE Size items() const { return shares() * tiles(); }
+
+  // One split's part of the steps that use one matrix.
+  struct Share {
+    Size family;
+    Size first_step;
+    Size matrix;
+    Size begin;
+    Size end;
+    double* sums;
+  };
+
+  TT_INLINE Share share_of(Size number) const {
+    const Size split = number % splits;
+    const Size family = number / splits / matrices_per_family();
+    const Size first_step = number / splits % matrices_per_family() + 1;
+    const Size matrix = sequences.transitions.matrix(family, first_step);
+    const Size uses = sequences.transitions.sharers * (sequences.steps - 1) / matrices_per_family();
+    const Size each = ceil_div(uses, splits);
+    return {.family = family,
+            .first_step = first_step,
+            .matrix = matrix,
+            .begin = split * each,
+            .end = min(uses, (split + 1) * each),
+            .sums = result + split * entries + matrix};
+  }
+
+  struct Step {
+    Size sequence;
+    Size step;
+  };
+
+  TT_INLINE Step step_of(const Share& share, Size use) const {
+    const Size sharers = sequences.transitions.sharers;
+    return {share.family * sharers + use % sharers, share.first_step + use / sharers};
   }
 
   template <class Team>
   TT_INLINE void operator()(Team team, Size item) const {
     const Transitions& all = sequences.transitions;
-    const Size split = item / tiles() % splits;
-    const Size number = item / tiles() / splits;
-    const Size family = number / matrices_per_family();
-    const Size first_step = number % matrices_per_family() + 1;
-    const Size matrix = all.matrix(family, first_step);
-    const Size uses = all.sharers * (sequences.steps - 1) / matrices_per_family();
-    const Size share = ceil_div(uses, splits);
+    const Share share = share_of(item / tiles());
     const int first = static_cast<int>(item % tiles()) * kTile;
-    double* const sums = result + split * entries + matrix;
-    for (Size use = split * share; use < min(uses, (split + 1) * share); ++use) {
-      const Size sequence = family * all.sharers + use % all.sharers;
-      const Size step = first_step + use / all.sharers;
+    for (Size use = share.begin; use < share.end; ++use) {
+      const auto [sequence, step] = step_of(share, use);
       for (int to = first + team.rank(); to < min(first + kTile, all.states); to += team.size()) {
         const Arcs arcs = all.into(to);
         for (int k = 0; k < arcs.count; ++k) {
           const auto [from, entry] = arcs[k];
-          sums[entry] += term(sequence, step, from, to, matrix + entry);
+          share.sums[entry] += term(sequence, step, from, to, share.matrix + entry);
         }
       }
     }

@@ -6,7 +6,8 @@
 //                                      with 0 the CPU takes one thread
 //   for_each_team(body, items, work)   calls body(team, item)
 //   step_through(recurrence)           takes all its runs, and find_transfers its probes
-//   repays_table(sequences), repays_time_blocks(sequences), enough_teams()
+//   sum_onto_arcs(sums, work)          takes all items of a SumsOntoArcs, whose splits_of() it
+//   chose repays_table(sequences), repays_time_blocks(sequences)
 #pragma once
 
 #include <variant>
@@ -87,12 +88,12 @@ void run(const ArcSums& task, Kernels& kernels) {
     return kernels.for_each_team(SumsOntoStates{task}, items, work / real(items));
   }
   SumsOntoArcs sums{task, 1};
-  sums.splits = min(ceil_div(kernels.enough_teams(), sums.items()), uses_of_each_matrix(all));
+  sums.splits = min(kernels.splits_of(sums), uses_of_each_matrix(all));
   if (sums.splits > 1) {
     sums.result = kernels.template take<double>(sums.splits, task.entries);
     kernels.fill_with_zeros(sums.result, sums.splits * task.entries);
   }
-  kernels.for_each_team(sums, sums.items(), work / real(sums.items()));
+  kernels.sum_onto_arcs(sums, work);
   if (sums.splits > 1) {
     kernels.for_each_team(SumOfSplits{sums.result, sums.splits, task.entries, task.result},
                           task.entries, real(sums.splits));

@@ -195,11 +195,14 @@ Tensor sum_arcs(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTen
       .entries = transitions.numel()};
   Tensor result = all.allocate(onto_arcs ? transitions.sizes() : alphas.sizes());
   const bool has_terms = all.count() > 0 && all.steps() > 1 && transitions.numel() > 0;
-  if (!has_terms || !is_dense || !onto_arcs) torch::stable::zero_(result);
-  if (!has_terms) return result;
+  if (!has_terms) return torch::stable::zero_(result);
 
+  sums.sequences = all.without_scores();
+  sums.sequences.transitions = all.numbering();
+  const bool is_job = is_dense && !(emissions.is_cpu() && sums.fits_panels());
+  if (!is_job || !onto_arcs) torch::stable::zero_(result);
   sums.result = entries_of<double>(result);
-  if (is_dense) {
+  if (is_job) {
     const Tensor wide = all.in_dtype(transitions, ScalarType::Double);
     sums.sequences = all.plain_with(wide);
     Backend(emissions, "emissions is").run(as_job(sums, wide, all.numbering()));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "chain/sequences.h"
+#include "platform/cpu/huge_pages.h"
 #include "torch/checks.h"
 
 namespace tropical::ops {
@@ -53,7 +54,11 @@ class CheckedSequences {
   int64_t states() const { return states_; }
 
   Tensor allocate(Shape shape, ScalarType dtype = ScalarType::Double) const {
-    return ops::allocate(tensors_.emissions, shape, dtype);
+    Tensor result = ops::allocate(tensors_.emissions, shape, dtype);
+    if (result.is_cpu()) {
+      cpu::prefer_huge_pages(data_of(result), result.numel() * result.element_size());
+    }
+    return result;
   }
 
   // The data of a tensor that must have just this shape, and may have any strides.

@@ -52,7 +52,25 @@ struct ChainKernels {
     for_each([&](Size item) { body(chain::Alone{}, item); }, items, work);
   }
 
-  Size enough_teams() const { return Size{4} * host.threads; }
+  // Independent of the number of threads, so that results are too.
+  static Size splits_of(const chain::SumsOntoArcs& sums) {
+    constexpr Size kEnoughShares = 32;
+    constexpr Size kFewestUses = 512;
+    return min(ceil_div(kEnoughShares, sums.shares()),
+               ceil_div(uses_of_each_matrix(sums.sequences), kFewestUses));
+  }
+
+  void sum_onto_arcs(const chain::SumsOntoArcs& sums, double work) const {
+    if (sums.sequences.transitions.pattern != chain::Pattern::kDense) {
+      return for_each_team(sums, sums.items(), work / real(sums.items()));
+    }
+    const int workers = workers_for(sums.shares(), sums.sequences.terms());
+    const Size room = scratch_for_arc_sums(sums.sequences.states);
+    auto* const scratch = take<double>(workers, room);
+    const auto kernel = for_isa(host.isa, []<Isa I> { return &sum_onto_dense_arcs<I>; });
+    run_tasks(host, workers, sums.shares(),
+              [&](int worker, Size share) { kernel(sums, share, scratch + worker * room); });
+  }
 
   // Making a table takes as long as several steps without one.
   static bool repays_table(const chain::Sequences& sequences) {

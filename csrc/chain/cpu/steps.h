@@ -25,6 +25,16 @@ void step_through(const R& recurrence, const chain::Run* runs, int count, double
 template <Isa>
 void find_transfer(const chain::BestScores<double>& recurrence, const chain::Run& first_probe);
 
+constexpr Size kStepsInPanel = 64;
+
+TT_INLINE constexpr Size scratch_for_arc_sums(Size states) {
+  return padded_states(states) * (1 + 2 * kStepsInPanel + padded_states(states));
+}
+
+// Takes one of the task's shares. It has no factor of the arcs.
+template <Isa>
+void sum_onto_dense_arcs(const chain::SumsOntoArcs& task, Size item, double* scratch);
+
 // Fills `moves`, as chunks x pitch, and returns the last alphas, which lie in `scratch`.
 template <Isa>
 const double* align(const chain::Alignment& problem, Size sequence, unsigned* moves,

@@ -31,7 +31,13 @@ struct ChainLauncher {
     launch_items<kWarpSize>(body, items, stream);
   }
 
-  Size enough_teams() const { return Size{16} * device.multiprocessors; }
+  Size splits_of(const chain::SumsOntoArcs& sums) const {
+    return ceil_div(Size{16} * device.multiprocessors, sums.items());
+  }
+
+  void sum_onto_arcs(const chain::SumsOntoArcs& sums, double /*work*/) const {
+    for_each_team(sums, sums.items());
+  }
 };
 
 void decode(const chain::Decoding& problem, const ChainLauncher& launcher);

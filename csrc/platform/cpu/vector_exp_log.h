@@ -35,11 +35,16 @@ struct tropical::Lanewise<V> {
 
     // log(rest) = 2 atanh(ratio).
     const V ratio = (rest - 1) / (rest + 1);
-    V series = constant<V>(Number(2) / (2 * kTerms - 1));
+    const V square = ratio * ratio;
+    // Two sums of alternate terms, which do not wait for each other.
+    V sums[2];
 #pragma GCC unroll 10
-    for (int degree = 2 * kTerms - 3; degree > 0; degree -= 2) {
-      series = multiply_add(series, ratio * ratio, constant<V>(Number(2) / Number(degree)));
+    for (int term = kTerms - 1; term >= 0; --term) {
+      const V factor = constant<V>(Number(2) / Number(2 * term + 1));
+      V& sum = sums[term % 2];
+      sum = term >= kTerms - 2 ? factor : multiply_add(sum, square * square, factor);
     }
+    const V series = multiply_add(sums[1], square, sums[0]);
     return cpu::with_nan_of(x, twos * Number(0.6931471805599453) + ratio * series);
   }
 };
