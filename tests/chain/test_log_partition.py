@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -77,6 +78,33 @@ def test_every_code_path(device, sharing, shape):
     for path in every_path_of_chains(device):
         with forcing(device, path):
             assert_matches(textbook_sum, tensors, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1, 150, 3000])
+@pytest.mark.parametrize("shape", [(9, 130, 5), (3, 12, 43), (3, 7, 257)], ids=str)
+def test_steps_that_the_table_takes_beside_those_that_it_cannot(device, shape, scale):
+    *scores, lengths = tensors_on(device, shape, "shared", "forbidden", torch.float64)
+    tensors = [*(x * scale for x in scores), lengths]
+    expected = with_gradients(textbook_sum, tensors)
+    for path in every_path_of_chains(device):
+        with forcing(device, path):
+            torch.testing.assert_close(with_gradients(ours, tensors), expected)
+
+
+@pytest.mark.parametrize("special", [math.inf, math.nan, 1e300])
+@pytest.mark.parametrize("spoiled", [0, 1], ids=["emission", "transition"])
+def test_special_scores_give_shared_transitions_the_gradient_of_copies(device, spoiled, special):
+    torch.manual_seed(0)
+    scores = [torch.randn(x, dtype=torch.float64).to(device) for x in [(2, 20, 11), (11, 11)]]
+    scores[spoiled].view(-1)[47] = special
+    emissions, transitions = scores
+    copies = transitions.repeat(2, 19, 1, 1)
+    for weights in [1, 1], [0, 1]:
+        shared, each = (
+            func.vjp(partial(tt.log_partition, emissions), x)[1](emissions.new_tensor(weights))[0]
+            for x in (transitions, copies)
+        )
+        torch.testing.assert_close(shared, each.sum((0, 1)), equal_nan=True)
 
 
 def test_rounding_does_not_grow_with_the_length(device):

@@ -55,9 +55,10 @@ struct ChainKernels {
   // Independent of the number of threads, so that results are too.
   static Size splits_of(const chain::SumsOntoArcs& sums) {
     constexpr Size kEnoughShares = 32;
-    constexpr Size kFewestUses = 512;
+    // A split's own copy of the sums must cost little beside its terms.
+    const auto fewest_uses = static_cast<Size>(max(512.0, 8 * sums.sequences.transitions.arcs()));
     return min(ceil_div(kEnoughShares, sums.shares()),
-               ceil_div(uses_of_each_matrix(sums.sequences), kFewestUses));
+               ceil_div(uses_of_each_matrix(sums.sequences), fewest_uses));
   }
 
   void sum_onto_arcs(const chain::SumsOntoArcs& sums, double work) const {
