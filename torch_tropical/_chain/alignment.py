@@ -106,13 +106,14 @@ def forced_align(
     longest = given.shape[1]
     lengths = _lengths("input_lengths", input_lengths, log_probs, frames)
     counts = _lengths("target_lengths", target_lengths, log_probs, longest, least=0)
+    read = _on_host(log_probs, (given, 0), (target_lengths, longest), (input_lengths, frames))
     tokens = given.to(log_probs.device, torch.int64)
     labels = call(ALIGN, log_probs.detach(), tokens, lengths, counts, blank)
     result = LabelsAndScores(
         labels.int() if given.dtype == torch.int32 else labels, _along(log_probs, labels)
     )
-    # The checks come last, so that the kernels need not wait for them.
-    if read := _on_host(log_probs, (given, 0), (target_lengths, longest), (input_lengths, frames)):
+    # The checks come last, so that they run while the GPU aligns.
+    if read:
         _check_targets(read[0], read[1], read[2], classes, blank)
     return result
 
