@@ -1,4 +1,6 @@
 // How the generic kernels share their work among threads: pure functions of sizes and strides.
+#include <cmath>
+
 #include "contract/cuda/contract.h"
 
 namespace tropical::cuda {
@@ -57,7 +59,11 @@ Size panel_split_terms(Size terms, Size blocks, const Device& device, std::optio
   constexpr Size kBlocksPerSm = 4;
   constexpr Size kShortestSplit = 128;
   constexpr Size kUnit = 16;
-  const Size splits = min(kBlocksPerSm * device.multiprocessors / blocks, terms / kShortestSplit);
+  // One thread adds up an output's splits, and waits as long for each as a block for these terms.
+  constexpr Size kTermsPerWait = 8;
+  const auto balanced = static_cast<Size>(std::sqrt(terms / kTermsPerWait));
+  const Size splits =
+      min(min(kBlocksPerSm * device.multiprocessors / blocks, terms / kShortestSplit), balanced);
   return round_up(ceil_div(terms, with_forced(splits, terms, split)), kUnit);
 }
 
