@@ -191,3 +191,19 @@ def test_errors(changes, message):
 def test_errors_of_the_constructor(changes):
     with pytest.raises(ValueError, match=next(iter(changes))):
         tt.nn.CRF(**{"num_tags": 3} | changes)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_constraints_outlast_the_meta_device(device, assign):
+    allowed, emissions = torch.ones(9, 9).triu().bool().T, torch.randn(7, 3, 9, device=device)
+    expected = tt.nn.CRF(9, allowed=allowed, allowed_end=allowed[0]).to(device)
+    with torch.device("meta"):
+        crf = tt.nn.CRF(9, allowed=allowed, allowed_end=allowed[0].tolist())
+        without_entries = tt.nn.CRF(9, allowed=torch.ones(9, 9).bool())
+    assert crf.marginals(emissions.to("meta")).is_meta
+    (crf if assign else crf.to_empty(device=device)).load_state_dict(
+        expected.state_dict(), assign=assign
+    )
+    assert torch.equal(crf.marginals(emissions), expected.marginals(emissions))
+    with pytest.raises(RuntimeError, match="made on the meta device"):
+        without_entries.to_empty(device=device)

@@ -1,5 +1,6 @@
 """A linear-chain conditional random field."""
 
+from collections.abc import Callable
 from typing import Literal, overload
 
 import torch
@@ -13,6 +14,16 @@ from torch_tropical._chain.viterbi import checked_paths, viterbi
 from torch_tropical._torch.modes import uncompiled
 
 Reduction = Literal["none", "sum", "mean", "token_mean"]
+_CONSTRAINTS = "allowed", "allowed_start", "allowed_end"
+
+
+def _beside(scores: Tensor, constraint: Tensor) -> Tensor:
+    """On the device of the scores, unless that is the meta device, which would lose its entries."""
+    if scores.is_meta:
+        return constraint
+    if constraint.is_meta:
+        raise RuntimeError("a constraint was made on the meta device: give it device='cpu'")
+    return constraint.to(scores.device)
 
 
 class CRF(nn.Module):
@@ -59,13 +70,22 @@ class CRF(nn.Module):
 
     def _keep_constraint(self, name: str, given: Tensor | None, scores: Tensor) -> None:
         if given is not None:
-            given = torch.as_tensor(given, device=scores.device).clone()
+            device = given.device if isinstance(given, Tensor) else "cpu"
+            given = _beside(scores, torch.as_tensor(given, device=device)).clone()
             if given.dtype != torch.bool or given.shape != scores.shape:
                 raise ValueError(
                     f"{name} is {given.dtype} of shape {list(given.shape)}, but must be torch.bool "
                     f"of shape {list(scores.shape)}"
                 )
         self.register_buffer(name, given, persistent=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CRF":
+        """Keeps the constraints through to_empty, after which no state dict would restore them."""
+        constraints = {name: getattr(self, name) for name in _CONSTRAINTS}
+        super()._apply(fn, recurse)
+        for name, given in constraints.items():
+            setattr(self, name, None if given is None else _beside(self.transitions, given))
+        return self
 
     def reset_parameters(self) -> None:
         """Draws each score uniformly from -0.1 to 0.1."""
@@ -163,7 +183,9 @@ class CRF(nn.Module):
 
         def constrained(scores: Tensor, allowed: Tensor | None) -> Tensor:
             scores = scores.to(dtype)
-            return scores if allowed is None else torch.where(allowed, scores, -torch.inf)
+            if allowed is None:
+                return scores
+            return torch.where(allowed.to(scores.device), scores, -torch.inf)
 
         return (
             (emissions if self.batch_first else emissions.transpose(0, 1)).to(dtype),
