@@ -56,15 +56,22 @@ struct Transcripts {
   }
 };
 
-// A thread replaces one state of a path by its label. Only NaN leads through a forbidden state.
+// A thread replaces one state of a path by its label.
 struct Labeling {
-  Decoding problem;
+  Decoding problem;  // With scores in float64.
+  Dtype dtype;
+  double filler_if_impossible;
+  void* fillers;  // For each sequence, the score of its frames that have no label.
 
   TT_INLINE void operator()(Size item) const {
-    const Size state = problem.paths[item];
-    const Size label =
-        state < 0 ? -1 : problem.labels[item / problem.steps * problem.states + state];
-    problem.paths[item] = label >= 0 && label < problem.columns ? label : -1;
+    const Size sequence = item / problem.steps;
+    const double total = static_cast<const double*>(problem.scores)[sequence];
+    // NaN wins even through forbidden states and moves, so its path is no alignment.
+    const bool is_nan = !(total >= lowest<double>());
+    const Size state = is_nan ? -1 : problem.paths[item];
+    problem.paths[item] = state < 0 ? -1 : problem.labels[sequence * problem.states + state];
+    if (item % problem.steps != 0) return;
+    store_rounded(fillers, dtype, sequence, is_nan ? total : state < 0 ? filler_if_impossible : 0);
   }
 };
 

@@ -5,12 +5,12 @@
 
 namespace tropical::ops {
 
-// Takes scores (batch, frames, columns), and returns each frame's column, or -1. Without targets
-// (batch, tokens), the columns are the tokens.
+// Takes scores (batch, frames, columns). Returns each frame's column or -1, and for each sequence
+// the score of its frames of -1. Without targets (batch, tokens), the columns are the tokens.
 template <class Backend>
-Tensor align(const Tensor& scores, const OptionalTensor& targets,
-             const OptionalTensor& frame_lengths, const OptionalTensor& token_lengths,
-             int64_t blank) {
+std::tuple<Tensor, Tensor> align(const Tensor& scores, const OptionalTensor& targets,
+                                 const OptionalTensor& frame_lengths,
+                                 const OptionalTensor& token_lengths, int64_t blank) {
   check_readable(scores, "scores");
   TT_CHECK(scores.dim() == 3 && (!targets || targets->dim() == 2),
            "scores must have 3 dimensions, and targets 2");
@@ -39,21 +39,24 @@ Tensor align(const Tensor& scores, const OptionalTensor& targets,
       .initial = initial.mutable_data_ptr(),
       .final = final.mutable_data_ptr(),
       .band = band.mutable_data_ptr()};
-  const Tensor totals = all.allocate({count}, dtype);
+  const Tensor totals = all.allocate({count}, ScalarType::Double);
+  const Tensor fillers = all.allocate({count}, dtype);
   const Tensor paths = all.allocate({count, all.steps()}, ScalarType::Long);
-  if (count == 0) return paths;
+  if (count == 0) return {paths, fillers};
 
   run_on_sequences<Backend>(scores, transcripts);
   const chain::Decoding problem{all.plain(),
                                 1,
-                                all.dtype(),
+                                Dtype::kFloat64,
                                 totals.mutable_data_ptr(),
                                 entries_of<Size>(paths),
                                 transcripts.labels,
                                 scores.size(2)};
   run_on_sequences<Backend>(scores, problem);
-  run_on_sequences<Backend>(scores, chain::Labeling{problem});
-  return paths;
+  run_on_sequences<Backend>(scores,
+                            chain::Labeling{problem, all.dtype(), targets ? 0 : lowest<double>(),
+                                            fillers.mutable_data_ptr()});
+  return {paths, fillers};
 }
 
 }  // namespace tropical::ops

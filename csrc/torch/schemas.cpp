@@ -26,7 +26,7 @@ void define_chain_operators(torch::stable::detail::StableLibrary& library) {
                                  "bool want_transitions) -> (Tensor, Tensor, Tensor, Tensor)");
   library.def(
       "_align(Tensor scores, Tensor? targets, Tensor? frame_lengths, Tensor? token_lengths, "
-      "int blank) -> Tensor");
+      "int blank) -> (Tensor, Tensor)");
   define("_draw_paths", trellis + "Tensor endings, Tensor uniforms) -> Tensor");
 }
 

@@ -187,6 +187,21 @@ def test_what_cannot_be_read_and_does_not_fit_gets_no_path(device):
     assert paths[:, 0].tolist() == [[0, 1, -1, -1]] + [[-1] * 4] * 3
 
 
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+def test_special_scores_give_a_true_alignment_or_nan_and_none(device, dtype, special):
+    scores = torch.zeros(16, dtype=dtype).diag().fill_diagonal_(special).view(16, 4, 4).to(device)
+    labels, of_frames = tt.forced_align(scores, [[1, 2]] * 16)
+    totals, paths = tt.monotonic_align(scores[..., :3])
+    for found, total in zip(labels.tolist(), of_frames.sum(1), strict=True):
+        assert found == [-1] * 4 if total.isnan() else collapsed(found, 0) == [1, 2]
+    legal = [0, 0, 1, 2], [0, 1, 1, 2], [0, 1, 2, 2]
+    for found, total in zip(paths.tolist(), totals, strict=True):
+        assert found == [-1] * 4 if total.isnan() else found in legal
+    assert not of_frames[3::4].any()  # No state reads that class.
+    assert not of_frames[0].sum().isfinite()
+    assert not totals[0].isfinite()
+
+
 def test_nan_keeps_the_path_in_range(device):
     for seed in range(4):
         transcripts = on(device, make_transcripts((3, 150, 70), "not_finite", seed=seed))

@@ -66,9 +66,10 @@ def _check_targets(
     _check_fit(counts + repeats, frames, "targets and the blanks between their repeats")
 
 
-def _along(scores: Tensor, columns: Tensor) -> Tensor:
-    """Each frame's score in its column, or 0 where that is -1."""
-    return scores.gather(2, columns.clamp(min=0)[..., None])[..., 0].masked_fill(columns < 0, 0)
+def _along(scores: Tensor, columns: Tensor, fillers: Tensor) -> Tensor:
+    """Each frame's score in its column, or its sequence's filler where that is -1."""
+    taken = scores.gather(2, columns.clamp(min=0)[..., None]).squeeze(2)
+    return torch.where(columns < 0, fillers[:, None], taken)
 
 
 def forced_align(
@@ -108,9 +109,9 @@ def forced_align(
     counts = _lengths("target_lengths", target_lengths, log_probs, longest, least=0)
     read = _on_host(log_probs, (given, 0), (target_lengths, longest), (input_lengths, frames))
     tokens = given.to(log_probs.device, torch.int64)
-    labels = call(ALIGN, log_probs.detach(), tokens, lengths, counts, blank)
+    labels, fillers = call(ALIGN, log_probs.detach(), tokens, lengths, counts, blank)
     result = LabelsAndScores(
-        labels.int() if given.dtype == torch.int32 else labels, _along(log_probs, labels)
+        labels.int() if given.dtype == torch.int32 else labels, _along(log_probs, labels, fillers)
     )
     # The checks come last, so that they run while the GPU aligns.
     if read:
@@ -142,6 +143,6 @@ def monotonic_align(
     counts = _lengths("token_lengths", token_lengths, weights, tokens)
     if read := _on_host(weights, (token_lengths, tokens), (frame_lengths, frames)):
         _check_fit(read[0], read[1], "tokens")
-    paths = call(ALIGN, weights.detach(), None, lengths, counts, 0)
-    scores = _along(weights, paths).sum(1, dtype=torch.float64).to(weights.dtype)
-    return ScoresAndPaths(scores.masked_fill(paths[:, 0] < 0, -torch.inf), paths)
+    paths, fillers = call(ALIGN, weights.detach(), None, lengths, counts, 0)
+    scores = _along(weights, paths, fillers).sum(1, dtype=torch.float64).to(weights.dtype)
+    return ScoresAndPaths(scores, paths)

@@ -75,11 +75,11 @@ def _fake_draw_paths(*arguments: Any) -> Any:
 
 
 @torch.library.register_fake(ALIGN)
-def _fake_align(scores: Tensor, *_: Any) -> Tensor:
-    return scores.new_empty(scores.shape[:2], dtype=torch.int64)
+def _fake_align(scores: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return scores.new_empty(scores.shape[:2], dtype=torch.int64), scores.new_empty(scores.shape[:1])
 
 
-# Their results are integers.
+# Their results are integers or constants.
 for _operator in DRAW_PATHS, ALIGN:
     library.register_derivatives(_operator, partial(modes.redispatch, _operator))
 
@@ -191,7 +191,7 @@ torch.library.register_vmap(SUM_ARCS, _batched_sum_arcs)
 
 
 @torch.library.register_vmap(ALIGN)
-def _batched_align(info: Any, dims: Sequence[int | None], *arguments: Any) -> tuple[Tensor, int]:
+def _batched_align(info: Any, dims: Sequence[int | None], *arguments: Any) -> Any:
     sizes = info.batch_size, stacked(arguments[0], dims[0]).shape[1]
 
     def joined(x: Any, dim: int | None) -> Any:
@@ -200,4 +200,4 @@ def _batched_align(info: Any, dims: Sequence[int | None], *arguments: Any) -> tu
         x = stacked(x, dim)
         return x.expand(*sizes, *x.shape[2:]).flatten(0, 1)
 
-    return ALIGN(*map(joined, arguments, dims)).unflatten(0, sizes), 0
+    return tuple(x.unflatten(0, sizes) for x in ALIGN(*map(joined, arguments, dims))), (0, 0)
