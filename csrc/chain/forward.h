@@ -219,7 +219,8 @@ struct Partition {
     }
     shifts = team.sum(shifts) + (run.starts == nullptr ? 0 : run.starts[all.states]);
     const double total = shifts + top.high + logarithm(sum);
-    if (team.rank() == 0) totals[sequence] = run.length == 0 ? top.high - top.high : total;
+    const double nan = highest<double>() + lowest<double>();
+    if (team.rank() == 0) totals[sequence] = run.length == 0 ? nan : total;
   }
 };
 

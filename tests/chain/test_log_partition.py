@@ -218,3 +218,21 @@ def test_second_derivatives_of_a_single_step(device):
     transitions = torch.zeros(2, 2, device=device, requires_grad=True)
     total = tt.log_partition(transitions.new_zeros(2, 1, 2), transitions).sum()
     assert not torch.autograd.grad(total, transitions, create_graph=True)[0].any()
+
+
+@pytest.mark.parametrize("huge", [-1e30, -1e300])
+@pytest.mark.parametrize("offsets", [[-1, 0, 1], [-2, -1, 0, 1]])
+def test_steps_after_a_huge_score_keep_their_marginals(device, huge, offsets):
+    emissions = torch.tensor([[[huge, huge], [0, 5], [5, 0], [0, 5]]], dtype=torch.float64)
+    band = tt.Banded(torch.zeros(len(offsets), 2, dtype=torch.float64, device=device), offsets)
+    found = tt.marginals(emissions.to(device), band)
+    torch.testing.assert_close(found.cpu(), emissions.softmax(2))
+
+
+def test_marginals_can_be_edited_before_backward(device):
+    emissions = torch.randn(1, 4, 3, dtype=torch.float64, device=device, requires_grad=True)
+    found = tt.marginals(emissions, emissions.new_zeros(3, 3)).mul_(2)
+    gradients = [
+        torch.autograd.grad(x.square().sum(), emissions) for x in (found, 2 * emissions.softmax(2))
+    ]
+    torch.testing.assert_close(*gradients)

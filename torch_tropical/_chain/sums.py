@@ -56,8 +56,10 @@ def marginals(
     _, endings, trellis = forward_algorithm(batch.sequences, True)
     probabilities = trellis.propagated(None, True, endings).transpose(0, 1)
     dtype = batch.sequences.emissions.dtype
-    in_dtype = probabilities.to(dtype, memory_format=torch.contiguous_format).contiguous()
-    return batch.moved_back(in_dtype, 1)
+    # A backward pass reads the probabilities, so the caller must get a copy to edit.
+    copy = probabilities.requires_grad
+    in_dtype = probabilities.to(dtype, copy=copy, memory_format=torch.contiguous_format)
+    return batch.moved_back(in_dtype.contiguous(), 1)
 
 
 def sample_paths(

@@ -50,13 +50,12 @@ __global__ void __launch_bounds__(kMostStepThreads)
     rows[turn & 1][threadIdx.x] = value;
     if (threadIdx.x < all.states) lanes.store(recurrence.row(run, R::step_of(run, turn)), value);
     if (turn == run.turns) return;
-    // Without a table any shift near the peak will do.
-    if constexpr (R::kLowers) BlockPeak<float>::leave(turn, static_cast<float>(value));
+    if constexpr (R::kLowers) BlockPeak<double>::leave(turn, value);
     const auto inputs = upcoming;
     upcoming = recurrence.fetch(lanes, run, R::step_of(run, min(turn + 2, run.turns)));
     prefetch_inputs(recurrence, run, min(turn + kStepsPrefetched, run.turns), lanes.state);
     __syncthreads();
-    const double shift = R::kLowers ? R::shift_of(BlockPeak<float>::read(turn)) : 0;
+    const double shift = R::kLowers ? R::shift_of(BlockPeak<double>::read(turn)) : 0;
     value =
         recurrence.from_arcs(lanes, run, R::step_of(run, turn + 1), inputs, shift, rows[turn & 1]);
   }
