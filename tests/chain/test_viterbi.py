@@ -60,12 +60,14 @@ def test_every_kernel(device, dtype, shape):
         assert_same(tt.viterbi(**moved(inputs, device)), textbook(**inputs))
 
 
-@pytest.mark.parametrize("states", [1, 5, 31, 64, 67])
+@pytest.mark.parametrize("states", [1, 2, 5, 31, 64, 67])
 def test_every_instruction_set(states):
-    for isa, kind in itertools.product(OPS._cpu_isas(), KINDS):
-        inputs = make_sequences((3, 12, states), "by_time", kind)
-        with forcing("cpu", {"isa": isa}):
-            assert_same(tt.viterbi(**inputs), textbook(**inputs))
+    for sharing, kind in itertools.product(["shared", "by_time"], KINDS):
+        inputs = make_sequences((3, 12, states), sharing, kind)
+        expected = textbook(**inputs)
+        for isa, sums in itertools.product(OPS._cpu_isas(), ["factored", "strided"]):
+            with forcing("cpu", {"isa": isa, "sums": sums}):
+                assert_same(tt.viterbi(**inputs), expected)
 
 
 @pytest.mark.parametrize("shape", [(33, 4, 3), (303, 3, 70), (33, 3, 600)], ids=str)

@@ -68,7 +68,9 @@ struct States {
     const Size to_stride = transitions.to_stride;
     if (transitions.pattern == chain::Pattern::kDense) {
       for (int from = 0, end = transitions.states; from < end; ++from) {
-        visit(States{from, from}, fetch(scores, origin + from * from_stride, to_stride), false);
+        const Size row = origin + from * from_stride;
+        __builtin_prefetch(scores.address(row + first * to_stride + transitions.step_stride));
+        visit(States{from, from}, fetch(scores, row, to_stride), false);
       }
       return;
     }

@@ -138,8 +138,8 @@ class Stepper {
                                    before);
     };
     if (lanes.have_like_arcs(recurrence_.sequences.transitions)) return compute(lanes);
-    Score values[kWidth];
-    for (int lane = 0; lane < kWidth; ++lane) {
+    Score values[kWidth] = {compute(chain::OneState<Score>{lanes.first})};
+    for (int lane = 1; lane < kWidth; ++lane) {
       const int state = lanes.first + lane;
       values[lane] =
           state <= lanes.last ? compute(chain::OneState<Score>{state}) : values[lane - 1];
@@ -191,6 +191,27 @@ class Stepper {
   Summary summaries_[kRunsInGroup];
 };
 
+// With two states a step would mostly wait for its vector to pass through memory.
+void step_two_states(const chain::BestScores<double> recurrence, const Run& run) {
+  const chain::Table& table = recurrence.table;
+  double alphas[] = {first_value(recurrence, run, 0), first_value(recurrence, run, 1)};
+  for (Size turn = 0; run.owns(turn); ++turn) {
+    const Size step = run.first + turn;
+    for (int to = 0; to < 2; ++to) recurrence.row(run, step)[to] = alphas[to];
+    if (turn == run.turns) return;
+    const double* const entries = table.scores.as<double>() + table.matrix(run.family, step + 1);
+    const double before[] = {alphas[0], alphas[1]};
+#pragma GCC unroll 2
+    for (int to = 0; to < 2; ++to) {
+      const double terms[] = {before[0] + entries[to], before[1] + entries[table.pitch + to]};
+      double best = max(terms[0], terms[1]);
+      if (__builtin_isunordered(terms[0], terms[1])) [[unlikely]]
+        best = __builtin_nan("");
+      alphas[to] = best + recurrence.sequences.emissions.at(run.sequence, step + 1, to);
+    }
+  }
+}
+
 // Each lane is a probe, so the alphas of a few states stay in registers. States past the last
 // repeat it.
 template <int Width>
@@ -231,7 +252,7 @@ void find_transfer_in_registers(const chain::BestScores<double>& recurrence, con
 #pragma GCC unroll 8
       for (int to = 0; to < Width; ++to) alphas[to] = next[to];
     }
-    for (int probe = first; probe < min<int>(first + kLanes<double>, all.states); ++probe) {
+    for (int probe = first; probe < min<Size>(first + kLanes<double>, all.states); ++probe) {
       double* const transfer = run.transfer + probe * recurrence.block_pitch();
       // The maximum above drops NaN. This has the scan go through the block step by step.
       for (int to = 0; to < all.states; ++to) {
@@ -245,6 +266,14 @@ void find_transfer_in_registers(const chain::BestScores<double>& recurrence, con
 
 template <class R, Isa>
 void step_through(const R& recurrence, const Run* runs, int count, double* scratch) {
+  if constexpr (is_same_v<R, chain::BestScores<double>>) {
+    if (recurrence.sequences.states == 2 && recurrence.table.exists() && runs->records()) {
+      for (int i = 0; i < count; ++i) {
+        if (runs[i].turns >= 0) step_two_states(recurrence, runs[i]);
+      }
+      return;
+    }
+  }
   Stepper<R> stepper(recurrence, scratch);
   if constexpr (is_same_v<typename R::Score, double>) {
     if (recurrence.table.exists()) return stepper.template run<true>(runs, count);

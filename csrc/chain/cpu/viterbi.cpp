@@ -47,12 +47,22 @@ Size trace_back(const Decoding& problem, const chain::Transitions transitions, S
   std::fill(path + used, path + problem.steps, kNoWinner);
 
   const Size family = problem.family(sequence);
+  const bool has_four_arcs = problem.states == 2 && transitions.pattern == chain::Pattern::kDense;
   int state = last.k;
   for (Size step = used - 1; step >= 0; --step) {
     path[step] = state;
     if (step == 0) break;
     const Score* const before = alphas + (step - 1) * step_stride;
     const T* const matrix = transitions.scores.as<T>() + transitions.matrix(family, step);
+    if (has_four_arcs) {
+      // Finding both states' predecessors spares each step the wait for the one after it.
+      const auto predecessor = [&](int to) -> int {
+        const T* const column = matrix + transitions.origin + to * transitions.to_stride;
+        return beats<Score>(before[1] + column[transitions.from_stride], before[0] + column[0]);
+      };
+      state = (predecessor(0) | predecessor(1) << 1) >> state & 1;
+      continue;
+    }
     const chain::Arcs arcs = transitions.into(state);
     // Only NaN can lead to a state without arcs.
     if (arcs.count == 0) continue;
