@@ -73,20 +73,22 @@ struct BestScores : Recurrence<Score> {
                            Score shift, const Score* before) const {
     using Value = typename Lanes::Value;
     Value best = constant<Value>(zero());
-    // A CPU's maximum drops NaN. Noting that apart keeps each term from waiting for the test.
-    [[maybe_unused]] decltype(best < zero()) has_nan{};
-    lanes.for_each_arc(this->sequences.transitions, this->matrix(run, step),
-                       [&](Lanes from, Value score, bool /*is_repeat*/) TT_VISITOR {
-                         const Value term = alpha_sum(from.load(before), score);
-                         if constexpr (is_same_v<Value, Score>) {
-                           Terms::merge(best, term);
-                         } else {
-                           best = term > best ? term : best;
-                           has_nan |= !(term >= zero());
-                         }
-                       });
-    if constexpr (!is_same_v<Value, Score>)
+    const auto for_each_term = [&](const auto& visit) TT_VISITOR {
+      lanes.for_each_arc(this->sequences.transitions, this->matrix(run, step),
+                         [&](Lanes from, Value score, bool /*is_repeat*/)
+                             TT_VISITOR { visit(alpha_sum(from.load(before), score)); });
+    };
+    if constexpr (is_same_v<Value, Score>) {
+      for_each_term([&](Score term) TT_VISITOR { Terms::merge(best, term); });
+    } else {
+      // A CPU's maximum drops NaN. Noting that apart keeps each term from waiting for the test.
+      decltype(best < zero()) has_nan{};
+      for_each_term([&](Value term) TT_VISITOR {
+        best = term > best ? term : best;
+        has_nan |= !(term >= zero());
+      });
       best = has_nan ? constant<Value>(highest<Score>() + zero()) : best;
+    }
     return from_table(lanes, run, step, inputs, shift, best);
   }
 

@@ -62,7 +62,7 @@ class Aligner {
   TT_INLINE void advance(const T* emissions, int step_in_chunk) {
     // The members' copies stay in registers.
     double* const after = before_;
-    double* const before = before_ = after_;
+    const double* const before = before_ = after_;
     after_ = after;
     double* const gathered = emissions_;
     Size* const recent_moves = recent_moves_;

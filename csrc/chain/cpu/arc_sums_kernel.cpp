@@ -32,7 +32,7 @@ class ArcSummer {
       Value top = scores(0, lanes);
       for (int from = 1; from < states_; ++from) top = larger(top, scores(from, lanes));
       // No weight is a product beside a score of +inf.
-      store(tops_ + first, top < highest<double>() ? top : top - top);
+      store(tops_ + first, top < highest<double>() ? top : broadcast(__builtin_nan("")));
     }
   }
 

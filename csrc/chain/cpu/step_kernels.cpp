@@ -80,21 +80,24 @@ class Stepper {
     const Score* const before = before_ + member * pitch_;
     const Score* const terms = terms_ + member * pitch_;
     summaries_[member].shifts_so_far += summary.shift;
-    fill<HasTable>(run, member, turn, [&](Lanes lanes, const auto& inputs) TT_INLINE_LAMBDA {
-      if constexpr (HasTable) {
-        const Value reduced = load<Score>(terms + lanes.first);
-        bool is_trusted = recurrence_.trusts(reduced, inputs);
-        if constexpr (kTakesMaxima) {
-          const double* const tops = recurrence_.table.tops_of(run.family, step);
-          is_trusted = summary.is_below_infinity &&
-                       Lanes::all(load<Score>(tops + lanes.first) < highest<Score>());
-        }
-        if (is_trusted) [[likely]] {
-          return recurrence_.from_table(lanes, run, step, inputs, summary.shift, reduced);
-        }
-      }
-      return from_arcs(lanes, run, step, summary.shift, before);
-    });
+    fill<HasTable>(
+        run, member, turn, [&](Lanes lanes, [[maybe_unused]] const auto& inputs) TT_INLINE_LAMBDA {
+          if constexpr (HasTable) {
+            const Value reduced = load<Score>(terms + lanes.first);
+            const bool is_trusted = kTakesMaxima ? summary.is_below_infinity &&
+                                                       are_tops_below_infinity(lanes, run, step)
+                                                 : recurrence_.trusts(reduced, inputs);
+            if (is_trusted) [[likely]] {
+              return recurrence_.from_table(lanes, run, step, inputs, summary.shift, reduced);
+            }
+          }
+          return from_arcs(lanes, run, step, summary.shift, before);
+        });
+  }
+
+  TT_INLINE bool are_tops_below_infinity(Lanes lanes, const Run& run, Size step) const {
+    const double* const tops = recurrence_.table.tops_of(run.family, step);
+    return Lanes::all(load<double>(tops + lanes.first) < highest<double>());
   }
 
   // Stores compute(lanes, inputs) as the values of a turn, and readies the next.
@@ -102,7 +105,10 @@ class Stepper {
   TT_INLINE void fill(const Run& run, int member, Size turn, const Compute& compute) {
     const Size step = R::step_of(run, turn);
     Score* const values = after_ + member * pitch_;
+    // NOLINTBEGIN(misc-const-correctness): only some recurrences write these two.
     Score* const messages = messages_ + member * pitch_;
+    Summary& summary = summaries_[member];
+    // NOLINTEND(misc-const-correctness)
     Score* const row = run.owns(turn) ? recurrence_.row(run, step) : nullptr;
     Value peaks = broadcast(lowest<Score>());
     auto are_below_infinity = peaks < 0;
@@ -116,7 +122,6 @@ class Stepper {
       peaks = larger(value, peaks);
       are_below_infinity &= value < highest<Score>();
     }
-    Summary& summary = summaries_[member];
     if constexpr (kTakesMaxima) summary.is_below_infinity = Lanes::all(are_below_infinity);
     if constexpr (R::kLowers) {
       summary.shift = R::shift_of(reduce(peaks, larger<Value>));
