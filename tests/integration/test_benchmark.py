@@ -6,6 +6,7 @@ import torch
 
 import torch_tropical as tt
 from benchmarks import (
+    alignment,
     cases,
     contraction,
     log_semiring,
@@ -13,12 +14,12 @@ from benchmarks import (
     memory,
     plot,
     report,
+    sequence_sums,
     sweep,
     timing,
 )
 from benchmarks.case import Case
 from benchmarks.contenders import EAGER, OURS
-from benchmarks.viterbi import SequenceCase
 
 
 @pytest.fixture(autouse=True)
@@ -91,9 +92,25 @@ def test_a_network_is_checked_and_then_timed(monkeypatch):
 
 
 def test_the_log_semiring_is_checked_and_then_timed(monkeypatch):
-    case, sequences = Case((2, 9, 10, 11), "log", "wide"), SequenceCase((2, 3, 4))
-    for record in log_semiring.product(case, "cpu"), log_semiring.partition(sequences, "cpu"):
-        assert all(OURS in times for times in record["milliseconds"].values())
+    case = Case((2, 9, 10, 11), "log", "wide")
+    assert all(OURS in x for x in log_semiring.product(case, "cpu")["milliseconds"].values())
     monkeypatch.setattr(tt, "matmul", lambda a, b, _: a @ b)
     with pytest.raises(AssertionError, match="torch_tropical gave a wrong result"):
         log_semiring.product(case, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("function", "run"),
+    [
+        ("log_partition", sequence_sums.partition),
+        ("log_partition", sequence_sums.ctc),
+        ("marginals", sequence_sums.loss_on_marginals),
+        ("monotonic_align", alignment.monotonic),
+    ],
+)
+def test_sequences_are_checked_and_then_timed(monkeypatch, function, run):
+    assert all(OURS in times for times in run((1, 30, 9), "cpu")["milliseconds"].values())
+    right = getattr(tt, function)
+    monkeypatch.setattr(tt, function, lambda x, *rest, **own: right(-5 * x, *rest, **own))
+    with pytest.raises(AssertionError, match="disagree"):
+        run((1, 30, 9), "cpu")
