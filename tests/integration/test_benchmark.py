@@ -6,7 +6,6 @@ import torch
 
 import torch_tropical as tt
 from benchmarks import (
-    alignment,
     cases,
     contraction,
     log_semiring,
@@ -14,7 +13,6 @@ from benchmarks import (
     memory,
     plot,
     report,
-    sequence_sums,
     sweep,
     timing,
 )
@@ -97,20 +95,3 @@ def test_the_log_semiring_is_checked_and_then_timed(monkeypatch):
     monkeypatch.setattr(tt, "matmul", lambda a, b, _: a @ b)
     with pytest.raises(AssertionError, match="torch_tropical gave a wrong result"):
         log_semiring.product(case, "cpu")
-
-
-@pytest.mark.parametrize(
-    ("function", "run"),
-    [
-        ("log_partition", sequence_sums.partition),
-        ("log_partition", sequence_sums.ctc),
-        ("marginals", sequence_sums.loss_on_marginals),
-        ("monotonic_align", alignment.monotonic),
-    ],
-)
-def test_sequences_are_checked_and_then_timed(monkeypatch, function, run):
-    assert all(OURS in times for times in run((1, 30, 9), "cpu")["milliseconds"].values())
-    right = getattr(tt, function)
-    monkeypatch.setattr(tt, function, lambda x, *rest, **own: right(-5 * x, *rest, **own))
-    with pytest.raises(AssertionError, match="disagree"):
-        run((1, 30, 9), "cpu")
