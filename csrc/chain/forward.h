@@ -219,8 +219,7 @@ struct Partition {
     }
     shifts = team.sum(shifts) + (run.starts == nullptr ? 0 : run.starts[all.states]);
     const double total = shifts + top.high + logarithm(sum);
-    const double nan = highest<double>() + lowest<double>();
-    if (team.rank() == 0) totals[sequence] = run.length == 0 ? nan : total;
+    if (team.rank() == 0) totals[sequence] = run.length == 0 ? not_a_number<double>() : total;
   }
 };
 

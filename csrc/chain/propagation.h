@@ -22,7 +22,7 @@ TT_INLINE Value arriving_factor(const Normalizer<Value>& normalizer, double shif
   const auto expected = ExactSum<Value>::of(constant<Value>(shift), top);
   const auto is_tabulated =
       (normalizer.shift.high == expected.high) & (normalizer.shift.low == expected.low);
-  const Value nan = constant<Value>(highest<double>() + lowest<double>());
+  const Value nan = constant<Value>(not_a_number<double>());
   return select<Value>(has_no_weights(normalizer), Value{},
                        select<Value>(is_tabulated, branchless_reciprocal(normalizer.sum), nan));
 }

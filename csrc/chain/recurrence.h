@@ -39,6 +39,11 @@ constexpr int kArcsAtOnce = 1;
 #endif
 
 template <class Score>
+TT_INLINE Score not_a_number() {
+  return highest<Score>() + lowest<Score>();
+}
+
+template <class Score>
 struct OneState {
   using Value = Score;
   // The bits of an entry. On a GPU, converting it would wait for the load.

@@ -6,8 +6,8 @@
 //                                      with 0 the CPU takes one thread
 //   for_each_team(body, items, work)   calls body(team, item)
 //   step_through(recurrence)           takes all its runs, and find_transfers its probes
-//   sum_onto_arcs(sums, work)          takes all items of a SumsOntoArcs, whose splits_of() it
-//   chose repays_table(sequences), repays_time_blocks(sequences)
+//   sum_onto_arcs(sums, work)          takes all items of a SumsOntoArcs
+//   splits_of(sums), repays_table(sequences), repays_time_blocks(sequences)
 #pragma once
 
 #include <variant>

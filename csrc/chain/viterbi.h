@@ -87,7 +87,7 @@ struct BestScores : Recurrence<Score> {
         best = term > best ? term : best;
         has_nan |= !(term >= zero());
       });
-      best = has_nan ? constant<Value>(highest<Score>() + zero()) : best;
+      best = has_nan ? constant<Value>(not_a_number<Score>()) : best;
     }
     return from_table(lanes, run, step, inputs, shift, best);
   }
@@ -187,7 +187,7 @@ struct Decoding : Sequences {
   // Stores the score of a result if `writes`. Returns the length of its path, or 0 if it has none.
   TT_INLINE Size conclude(Size result, Size length, double best, bool writes) const {
     // Adding 0 turns -0 into 0, since processors differ in which is the larger.
-    const double score = length == 0 ? highest<double>() + lowest<double>() : best + 0;
+    const double score = length == 0 ? not_a_number<double>() : best + 0;
     if (writes) store_rounded(scores, dtype, result, score);
     return score == lowest<double>() ? 0 : length;
   }

@@ -87,7 +87,7 @@ def test_malformed_arguments_raise_or_stay_in_range(device, name, form, states, 
     with contextlib.suppress(RuntimeError):
         results = getattr(OPS, name)(*arguments)
         if name in ("_decode", "_draw_paths", "_align"):
-            paths = results if name == "_draw_paths" else results[name == "_decode"]
+            paths = results if name == "_draw_paths" else results[1 if name == "_decode" else 0]
             assert ((paths >= -1) & (paths < states)).all()
     assert tt.viterbi(*(torch.ones(x, device=device) for x in [(1, 2, 1), (1, 1)])).scores == 3
 

@@ -32,7 +32,8 @@ class ArcSummer {
       Value top = scores(0, lanes);
       for (int from = 1; from < states_; ++from) top = larger(top, scores(from, lanes));
       // No weight is a product beside a score of +inf.
-      store(tops_ + first, top < highest<double>() ? top : broadcast(__builtin_nan("")));
+      store(tops_ + first,
+            top < highest<double>() ? top : broadcast(chain::not_a_number<double>()));
     }
   }
 

@@ -84,10 +84,7 @@ class Stepper {
         run, member, turn, [&](Lanes lanes, [[maybe_unused]] const auto& inputs) TT_INLINE_LAMBDA {
           if constexpr (HasTable) {
             const Value reduced = load<Score>(terms + lanes.first);
-            const bool is_trusted = kTakesMaxima ? summary.is_below_infinity &&
-                                                       are_tops_below_infinity(lanes, run, step)
-                                                 : recurrence_.trusts(reduced, inputs);
-            if (is_trusted) [[likely]] {
+            if (trusts_table(lanes, run, step, summary, reduced, inputs)) [[likely]] {
               return recurrence_.from_table(lanes, run, step, inputs, summary.shift, reduced);
             }
           }
@@ -95,9 +92,12 @@ class Stepper {
         });
   }
 
-  TT_INLINE bool are_tops_below_infinity(Lanes lanes, const Run& run, Size step) const {
+  TT_INLINE bool trusts_table(Lanes lanes, const Run& run, Size step, const Summary& summary,
+                              Value reduced, const auto& inputs) const {
+    if constexpr (!kTakesMaxima) return recurrence_.trusts(reduced, inputs);
     const double* const tops = recurrence_.table.tops_of(run.family, step);
-    return Lanes::all(load<double>(tops + lanes.first) < highest<double>());
+    return summary.is_below_infinity &&
+           Lanes::all(load<double>(tops + lanes.first) < highest<double>());
   }
 
   // Stores compute(lanes, inputs) as the values of a turn, and readies the next.
@@ -125,7 +125,7 @@ class Stepper {
     if constexpr (kTakesMaxima) summary.is_below_infinity = Lanes::all(are_below_infinity);
     if constexpr (R::kLowers) {
       summary.shift = R::shift_of(reduce(peaks, larger<Value>));
-      if (kTakesMaxima && !summary.is_below_infinity) summary.shift = __builtin_nanf("");
+      if (kTakesMaxima && !summary.is_below_infinity) summary.shift = chain::not_a_number<Score>();
       for (int first = 0; HasTable && first < states_; first += kWidth) {
         store(messages + first, R::message(load<Score>(values + first), summary.shift));
       }
@@ -211,7 +211,7 @@ void step_two_states(const chain::BestScores<double> recurrence, const Run& run)
       const double terms[] = {before[0] + entries[to], before[1] + entries[table.pitch + to]};
       double best = max(terms[0], terms[1]);
       if (__builtin_isunordered(terms[0], terms[1])) [[unlikely]]
-        best = __builtin_nan("");
+        best = chain::not_a_number<double>();
       alphas[to] = best + recurrence.sequences.emissions.at(run.sequence, step + 1, to);
     }
   }
@@ -261,7 +261,8 @@ void find_transfer_in_registers(const chain::BestScores<double>& recurrence, con
       double* const transfer = run.transfer + probe * recurrence.block_pitch();
       // The maximum above drops NaN. This has the scan go through the block step by step.
       for (int to = 0; to < all.states; ++to) {
-        transfer[to] = is_below_infinity ? alphas[to][probe - first] : __builtin_nan("");
+        transfer[to] =
+            is_below_infinity ? alphas[to][probe - first] : chain::not_a_number<double>();
       }
     }
   }
