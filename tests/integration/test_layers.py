@@ -11,7 +11,7 @@ PYTHON_LAYERS = [
     ["_dtypes"],
     ["_torch"],
     ["_arguments", "_build_info"],
-    ["_lengths", "_semiring"],
+    ["_lengths", "_semiring", "_sparse"],
     ["_matmul"],
     ["_chain", "_dtw", "_paths", "network"],
     ["nn", "problems"],

@@ -9,14 +9,10 @@ from torch import Tensor
 
 from torch_tropical._arguments import check_alike, check_dense, check_tensor, wrong_type
 from torch_tropical._lengths import as_integers
+from torch_tropical._sparse.layouts import entries_of
 from torch_tropical._torch import modes
 from torch_tropical._torch.autocast import autocast
-from torch_tropical._torch.internals import (
-    attribute_key,
-    register_pytree_node,
-    stored_indices,
-    stored_values,
-)
+from torch_tropical._torch.internals import attribute_key, register_pytree_node
 
 
 class Banded:
@@ -158,29 +154,6 @@ def _by_rising_offset(values: Tensor, offsets: tuple[int, ...]) -> Tensor:
     return torch.stack([values[:, :, offsets.index(x)] for x in rising], 2)
 
 
-def _entries_of(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, columns and values of a sparse matrix. Duplicates stay apart."""
-    if matrix.layout == torch.sparse_coo:
-        merged = matrix.coalesce()
-        ends, values = merged.indices(), merged.values()
-        if not matrix.is_coalesced() and len(values) < len(stored_values(matrix)):
-            ends, values = stored_indices(matrix), stored_values(matrix)
-        return ends[0], ends[1], values
-    by_rows = matrix.layout == torch.sparse_csr
-    starts = matrix.crow_indices() if by_rows else matrix.ccol_indices()
-    within = (matrix.col_indices() if by_rows else matrix.row_indices()).long()
-    if modes.can_read(starts, starts.device):
-        on_host = starts.cpu()
-        if on_host[0] != 0 or on_host[-1] != len(within) or (on_host.diff() < 0).any():
-            raise RuntimeError(
-                f"transitions has compressed indices that must rise from 0 to its {len(within)} "
-                "entries, but do not"
-            )
-    numbers = torch.arange(len(within), dtype=starts.dtype, device=starts.device)
-    lines = torch.searchsorted(starts.contiguous(), numbers, right=True) - 1
-    return (lines, within, matrix.values()) if by_rows else (within, lines, matrix.values())
-
-
 def _sparse(matrix: Tensor, emissions: Tensor) -> Arcs:
     states = emissions.shape[2]
     if matrix.shape != (states, states) or matrix.dense_dim() > 0:
@@ -188,7 +161,7 @@ def _sparse(matrix: Tensor, emissions: Tensor) -> Arcs:
             f"transitions is sparse and has shape {list(matrix.shape)}, but must be "
             f"{[states, states]} with no dense dimension"
         )
-    sources, targets, values = _entries_of(matrix)
+    (sources, targets), values = entries_of("transitions", matrix)
     values = autocast(values)
     check_alike("transitions", values, "emissions", emissions)
     if modes.can_read(sources, emissions.device):
