@@ -18,7 +18,7 @@ from benchmarks.dtw import dtw
 from benchmarks.log_semiring import log_products
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
-from benchmarks.paths import paths
+from benchmarks.paths import paths, sources
 from benchmarks.planner import planner
 from benchmarks.pruning import pruning
 from benchmarks.sequence_sums import partitions
@@ -59,6 +59,7 @@ PARTS: dict[str, Part] = {
     "overhead": overhead,
     "sweep": without_pruning(sweep),
     "paths": paths,
+    "sources": sources,
     "viterbi": viterbi,
     "partition": partitions,
     "alignment": alignment,

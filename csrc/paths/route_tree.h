@@ -6,12 +6,7 @@
 #pragma once
 
 #include "paths/routes.h"
-
-#ifdef __CUDACC__
-#define TT_TEAM __device__
-#else
-#define TT_TEAM
-#endif
+#include "paths/team.h"
 
 namespace tropical {
 

@@ -103,7 +103,7 @@ class CpuBackend {
     cpu::run(step, host());
   }
 
-  // A Backtrack, Draw, BeamStep, SpectrumStep or dtw::Job.
+  // A Backtrack, Draw, BeamStep, SpectrumStep, SourceSearch, RouteGradient or dtw::Job.
   void run(const auto& work) const { cpu::run(work, host()); }
   static void flush() {}
 

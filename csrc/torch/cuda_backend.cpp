@@ -118,6 +118,9 @@ class CudaBackend {
     cuda::build_route_trees(routes, device_, Scratch(like_), stream_);
   }
 
+  void run(const SourceSearch& job) const { cuda::run(job, device_, Scratch(like_), stream_); }
+  void run(const RouteGradient& job) const { cuda::run(job, Scratch(like_), stream_); }
+
   void run(const dtw::Job& job) const { cuda::run(job, Scratch(like_), stream_); }
 
   // The bounded search runs on the CPU, and hands its large passes to this device.

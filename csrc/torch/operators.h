@@ -36,6 +36,8 @@ class Operators {
     library.impl("_align", TORCH_BOX(&align<Backend>));
     library.impl("_draw_paths", TORCH_BOX(&draw_paths<Backend>));
     library.impl("_route_trees", TORCH_BOX(&route_trees<Backend>));
+    library.impl("_search_from_sources", TORCH_BOX(&search_from_sources<Backend>));
+    library.impl("_route_gradient", TORCH_BOX(&route_gradient<Backend>));
     library.impl("_dtw", TORCH_BOX(&dtw_distances<Backend>));
     library.impl("_dtw_with_steps", TORCH_BOX(&dtw_with_steps<Backend>));
     library.impl("_dtw_gradient", TORCH_BOX(&dtw_gradient<Backend>));

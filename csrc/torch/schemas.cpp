@@ -60,6 +60,11 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
   define_chain_operators(m);
   m.def("_route_trees(Tensor paths, Tensor edges, Tensor choices, str semiring) -> Tensor");
   m.def(
+      "_search_from_sources(Tensor row_offsets, Tensor columns, Tensor weights, Tensor sources, "
+      "int n, bool rounds_up) -> (Tensor, Tensor, Tensor, Tensor)");
+  m.def(
+      "_route_gradient(Tensor grad, Tensor predecessors, Tensor last_edges, int edges) -> Tensor");
+  m.def(
       "_run_steps(Tensor(a!) arena, Tensor(b!) value, Tensor(c!)? states, Tensor(d!)? scores, "
       "Tensor? grad, Tensor(e!)[] gradients, Tensor[] operands, bool are_stacked, "
       "Tensor network, Tensor path, str reducer, int parameter, int planes, int levels, int "

@@ -22,7 +22,7 @@ from tests.support.code_paths import (
     every_path_of_sums,
     forcing,
 )
-from tests.support.graphs import assert_routes_are_right, random_graph
+from tests.support.graphs import assert_routes_are_right, assert_same_on_cuda, random_graph
 from tests.support.layouts import LAYOUTS
 from tests.support.log_reference import assert_log_product_is_right, log_operands
 from tests.support.networks import Net, assert_solves
@@ -181,6 +181,18 @@ def test_route_trees(weights):
     w = torch.where(w.isinf(), w, torch.tensor(weights)[torch.randint(len(weights), w.shape)])
     w = torch.minimum(w, w.T).cuda()
     assert_routes_are_right(w, *tt.shortest_paths(w), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64], ids=name_of)
+@pytest.mark.parametrize(("n", "degree"), [(70, 3), (1800, 3), (330, 330)])
+def test_paths_from_sources(dtype, n, degree):
+    """In shared memory, in global memory, and on the whole grid."""
+    signed = random_graph((n,), dtype=dtype, degree=degree)
+    for w in signed.abs(), signed:
+        assert_same_on_cuda(w, [0, n - 1])
+    signed[0, 1], signed[1, 0] = 1, -2
+    with pytest.raises(ValueError, match="has a cycle"):
+        tt.shortest_paths(signed.cuda(), [0])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=name_of)

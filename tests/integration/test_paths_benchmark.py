@@ -13,3 +13,12 @@ def test_a_graph_is_checked_and_then_timed(monkeypatch):
     monkeypatch.setattr(tt, "shortest_paths", lambda _: wrong)
     with pytest.raises(AssertionError, match="torch_tropical gave a wrong result"):
         paths.compare("small", w, "cpu")
+
+
+@pytest.mark.parametrize("maps", [1, 3])
+def test_grids_are_checked_and_then_timed(monkeypatch, maps):
+    assert "SciPy dijkstra" in report.describe(paths.compare_grids(maps, 5, "cpu"))
+    wrong = tt.shortest_paths(torch.ones(maps, 25, 25), [0])
+    monkeypatch.setattr(tt, "shortest_paths", lambda *_, **__: wrong)
+    with pytest.raises(AssertionError, match="torch_tropical gave a wrong result"):
+        paths.compare_grids(maps, 5, "cpu")

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import torch
 
+import torch_tropical as tt
 from tests.support.definition import MINIMIZING, MULTIPLY, zero_of
 
 # Weights that make no cycle beat the empty path, and whose sums and products are exact. Many cost
@@ -64,10 +65,11 @@ def route_edges(predecessors, source, target):
     return list(itertools.pairwise(vertices[::-1]))
 
 
-def assert_routes_are_right(w, distances, predecessors, tolerance=0.0):
+def assert_routes_are_right(w, distances, predecessors, tolerance=0.0, sources=None):
     """Follows all routes of one graph back to their sources, in strides that double."""
     vertices = torch.arange(len(w), device=w.device)
-    sources = vertices[:, None].expand_as(w)
+    sources = vertices if sources is None else vertices[sources]
+    sources = sources[:, None].expand_as(distances)
     has_route = (distances != zero_of("min_plus", w.dtype)) & (sources != vertices)
     assert torch.equal(predecessors.clamp(max=0), has_route.long() - 1)
     reached = torch.where(has_route, predecessors, vertices)
@@ -77,3 +79,17 @@ def assert_routes_are_right(w, distances, predecessors, tolerance=0.0):
     assert torch.equal(reached[has_route], sources[has_route])
     stated = distances[has_route].double()
     torch.testing.assert_close(lengths[has_route], stated, rtol=tolerance, atol=0)
+
+
+def assert_same_on_cuda(w, sources):
+    """The distances, the predecessors and a gradient whose sums are exact, to the last bit."""
+
+    def results(w):
+        found = tt.shortest_paths(w.requires_grad_(w.is_floating_point()), sources)
+        if not w.requires_grad:
+            return found
+        (gradient,) = torch.autograd.grad(found.distances, w, torch.ones_like(found.distances))
+        return *found, gradient.values() if gradient.is_sparse else gradient
+
+    for actual, expected in zip(results(w.cuda()), results(w.detach()), strict=True):
+        assert torch.equal(actual.cpu(), expected)

@@ -1,1 +1,1 @@
-"""Best paths between all pairs of vertices."""
+"""Best paths between all pairs of vertices, or from chosen sources."""

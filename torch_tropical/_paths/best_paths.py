@@ -60,16 +60,28 @@ def _check_entries(w: Tensor, semiring: Semiring) -> None:
         raise nan_error(semiring)
     best = semiring.best_in(torch.float64)
     if semiring.path_weight != "bottleneck" and best in (least, most):
-        raise ValueError(
-            f"w holds {best}, but {semiring.name} takes finite weights, and "
-            f"{semiring.zero} for no edge"
-        )
+        raise infinity_error(semiring)
     if semiring.path_weight == "product" and least < 0:
         raise ValueError(f"w holds {least}, but a closure in max_times takes no negative weights")
 
 
 def nan_error(semiring: Semiring) -> ValueError:
     return ValueError(f"w holds NaN, but must hold weights, and {semiring.zero} for no edge")
+
+
+def infinity_error(semiring: Semiring) -> ValueError:
+    return ValueError(
+        f"w holds {semiring.best_in(torch.float64)}, but {semiring.name} takes finite weights, and "
+        f"{semiring.zero} for no edge"
+    )
+
+
+def range_error(dtype: torch.dtype) -> ValueError | OverflowError:
+    if dtype.is_floating_point:
+        return ValueError(
+            "w has a best path whose weight overflows or underflows float64. Rescale w"
+        )
+    return OverflowError("the weight of a best path in w does not fit in int64. Use float64")
 
 
 def _may_underflow(paths: Tensor, edges: Tensor) -> bool:
@@ -131,10 +143,5 @@ def _check_saturation(paths: Tensor, edges: Tensor, semiring: Semiring) -> None:
     zero = semiring.zero_in(paths.dtype)
     reachable = unchecked_closure(edges != zero, find_path_semiring("or_and"))
     is_lost = (paths == semiring.best_in(paths.dtype)) | (reachable & (paths == zero))
-    if not (is_lost | paths.isnan()).any():
-        return
-    if paths.is_floating_point():
-        raise ValueError(
-            "w has a best path whose weight overflows or underflows float64. Rescale w"
-        )
-    raise OverflowError("the weight of a best path in w does not fit in int64. Use float64")
+    if (is_lost | paths.isnan()).any():
+        raise range_error(paths.dtype)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -25,14 +26,14 @@ def without_rounding_cycles(
     Returns both anew, with each edge worse by its rounding error. Raises if a cycle is still there.
     """
     if w.is_floating_point() and torch.float64 in semiring.dtypes:
-        edges = _worsened(w, semiring, stored_as)
+        edges = worsened(w, semiring, stored_as)
         paths = unchecked_closure(edges, semiring)
     if has_cycle(paths, semiring).any():
-        raise _cycle_error(w, edges, paths, semiring)
+        raise _closure_error(w, edges, paths, semiring)
     return paths, edges
 
 
-def _worsened(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> Tensor:
+def worsened(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> Tensor:
     """In float64, with each entry worse by its own rounding and by that of the sums it enters."""
     slack = torch.finfo(stored_as).eps / 2 + w.shape[-1].bit_length() * math.ulp(1)
     entries = w.to(torch.float64, memory_format=torch.contiguous_format)
@@ -40,25 +41,37 @@ def _worsened(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> Tensor:
     return torch.where(moved.isfinite() & (entries != semiring.zero), moved, entries)
 
 
-def _cycle_error(w: Tensor, edges: Tensor, paths: Tensor, semiring: Semiring) -> ValueError:
+def _closure_error(w: Tensor, edges: Tensor, paths: Tensor, semiring: Semiring) -> ValueError:
     batch = tuple(has_cycle(paths, semiring).nonzero()[0].tolist())
+    vertices = _find_cycle(edges[batch], semiring)
+    if not vertices:
+        return ValueError(
+            f"{_wording(batch, semiring)[0]}, or else a best path that overflows or underflows "
+            f"{dtype_name(edges.dtype)}"
+        )
+    return cycle_error(batch, vertices, w[batch][vertices[:-1], vertices[1:]], semiring)
+
+
+def cycle_error(
+    batch: Sequence[int], vertices: list[int], entries: Tensor, semiring: Semiring
+) -> ValueError:
+    """`batch` is the place of the graph, and `entries` are the weights along the cycle."""
+    claim, measure = _wording(batch, semiring)
+    route = " → ".join(map(str, vertices))
+    return ValueError(
+        f"{claim}, so no path through it is best: {route}, of {measure} {_weigh(entries, semiring)}"
+    )
+
+
+def _wording(batch: Sequence[int], semiring: Semiring) -> tuple[str, str]:
+    """That the graph has a cycle, and the word for a cycle's weight."""
     name = f"w{list(batch)}" if batch else "w"
     length = "negative length" if semiring.minimizes else "positive weight"
     kind, measure = {
         "sum": (f"of {length}", length.split()[1]),
         "product": ("whose product exceeds 1", "product"),
     }.get(semiring.path_weight, ("that beats the empty path", "weight"))
-    vertices = _find_cycle(edges[batch], semiring)
-    if not vertices:
-        return ValueError(
-            f"{name} has a cycle {kind}, or else a best path that overflows or underflows "
-            f"{dtype_name(edges.dtype)}"
-        )
-    weight = _weigh(w[batch][vertices[:-1], vertices[1:]], semiring)
-    route = " → ".join(map(str, vertices))
-    return ValueError(
-        f"{name} has a cycle {kind}, so no path through it is best: {route}, of {measure} {weight}"
-    )
+    return f"{name} has a cycle {kind}", measure
 
 
 def _weigh(entries: Tensor, semiring: Semiring) -> str:
@@ -106,6 +119,14 @@ def _find_cycle(edges: Tensor, semiring: Semiring) -> list[int]:
         if predecessors[source] >= 0:
             return _cycle_behind(source, predecessors.tolist())
     return []
+
+
+def cycle_among(predecessors: Tensor) -> list[int]:
+    """One source's predecessors must have one. It starts and ends at its lowest vertex."""
+    ancestors = predecessors
+    for _ in range(len(predecessors).bit_length()):
+        ancestors = torch.where(ancestors < 0, ancestors, ancestors[ancestors])
+    return _cycle_behind(int(ancestors[ancestors >= 0].min()), predecessors.tolist())
 
 
 def _cycle_behind(vertex: int, predecessors: list[int]) -> list[int]:

@@ -1,9 +1,9 @@
 """Derivatives of the best paths' weights, which follow the trees of predecessors.
 
-Pointer doubling walks all routes at once, in log n steps and O(n²) memory.
+Pointer doubling walks all routes at once, in log n steps and the memory of a few results.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from torch_tropical._matmul.vmap import expanded, stacked
 from torch_tropical._semiring.semiring import Semiring
-from torch_tropical._torch.autograd import link
+from torch_tropical._torch.autograd import link, suits_kernels
 from torch_tropical._torch.indexing import link_sum
 from torch_tropical._torch.internals import is_legacy_batched
-from torch_tropical._torch.modes import is_transformed
+from torch_tropical._torch.library import ROUTE_GRADIENT
+from torch_tropical._torch.modes import below_autograd, is_transformed
 
 
 def _vertices(like: Tensor) -> Tensor:
@@ -36,21 +37,31 @@ def _jumps(predecessors: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         ancestors = ancestors.gather(-1, targets)
 
 
+def _last_steps(edges: Tensor, predecessors: Tensor) -> Tensor:
+    return edges.gather(-2, predecessors.clamp(min=0))
+
+
 def sum_along_routes(
     edges: Tensor, predecessors: Tensor, add: Callable[..., Tensor] = torch.add, empty: float = 0
 ) -> Tensor:
-    sums = torch.where(predecessors >= 0, edges.gather(-2, predecessors.clamp(min=0)), empty)
+    return sum_steps(_last_steps(edges, predecessors), predecessors, add, empty)
+
+
+def sum_steps(
+    steps: Tensor, predecessors: Tensor, add: Callable[..., Tensor] = torch.add, empty: float = 0
+) -> Tensor:
+    """`steps` holds the weight of each route's last edge."""
+    sums = torch.where(predecessors >= 0, steps, empty)
     for exists, ancestors in _jumps(predecessors):
         sums = add(sums, torch.where(exists, sums.gather(-1, ancestors), empty))
     return sums
 
 
-def _spread_over_routes(pairs: Tensor, predecessors: Tensor) -> Tensor:
-    """Gives each edge the sum over the pairs whose route takes it."""
+def _sum_subtrees(pairs: Tensor, predecessors: Tensor) -> Tensor:
+    """Gives each last edge the sum over the routes from its source that take it."""
     for exists, ancestors in _jumps(predecessors):
         pairs = pairs.scatter_add(-1, ancestors, torch.where(exists, pairs, 0))
-    subtrees = torch.where(predecessors >= 0, pairs, 0)
-    return torch.zeros_like(subtrees).scatter_add(-2, predecessors.clamp(min=0), subtrees)
+    return torch.where(predecessors >= 0, pairs, 0)
 
 
 class _RouteSums(torch.autograd.Function):
@@ -58,7 +69,7 @@ class _RouteSums(torch.autograd.Function):
 
     @staticmethod
     def forward(x: Tensor, predecessors: Tensor, transposed: bool) -> Tensor:
-        return (_spread_over_routes if transposed else sum_along_routes)(x, predecessors)
+        return (_sum_subtrees if transposed else sum_steps)(x, predecessors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -93,8 +104,37 @@ def _derivative(x: Tensor, predecessors: Tensor, transposed: bool) -> Any:
 def _linked(sums: Tensor, edges: Tensor, predecessors: Tensor) -> Any:
     """The sums along the routes, which the caller has already, with their derivatives."""
     if is_transformed(edges):
-        return sums + _derivative(link_sum(edges[None], edges.isfinite(), 0), predecessors, False)
-    return link(sums, [edges], lambda grad, x, _: [_derivative(grad, x[0], True)], [predecessors])
+        return _transformed(sums, _last_steps(edges, predecessors), predecessors)
+
+    def backward(grad: Tensor, saved: Sequence[Tensor], _: Any) -> list[Tensor]:
+        subtrees = _derivative(grad, saved[0], True)
+        return [torch.zeros_like(subtrees).scatter_add(-2, saved[0].clamp(min=0), subtrees)]
+
+    return link(sums, [edges], backward, [predecessors])
+
+
+def _transformed(sums: Tensor, steps: Tensor, predecessors: Tensor) -> Tensor:
+    change: Tensor = _derivative(link_sum(steps[None], steps.isfinite(), 0), predecessors, False)
+    return sums + change
+
+
+def with_derivatives_by_last_edges(
+    sums: Tensor, weights: Tensor, predecessors: Tensor, last_edges: Tensor
+) -> Tensor:
+    """For a vector of weights, in which `last_edges` are places, or -1."""
+    if is_transformed(weights):
+        steps = torch.constant_pad_nd(weights, (1, 0)).gather(0, last_edges.flatten() + 1)
+        return _transformed(sums, steps.view_as(sums), predecessors)
+    edges = len(weights)
+
+    def backward(grad: Tensor, saved: Sequence[Tensor], _: Any) -> list[Tensor]:
+        needs_order = grad.is_cuda and torch.are_deterministic_algorithms_enabled()
+        if suits_kernels(grad) and not needs_order:
+            return [below_autograd(ROUTE_GRADIENT, grad, *saved, edges)]
+        subtrees = _derivative(grad, saved[0], True).reshape(-1)
+        return [subtrees.new_zeros(edges + 1).scatter_add(0, saved[1].flatten() + 1, subtrees)[1:]]
+
+    return link(sums, [weights], backward, [predecessors, last_edges])
 
 
 def _first_bottlenecks(w: Tensor, values: Tensor, predecessors: Tensor) -> Tensor:
@@ -123,7 +163,7 @@ def with_derivatives(values: Tensor, w: Tensor, predecessors: Tensor, semiring: 
 def with_derivatives_by_factors(values: Tensor, w: Tensor, predecessors: Tensor) -> Tensor:
     """For products that underflow. Autograd keeps log n rounds of partial products."""
     has_route = predecessors >= 0
-    products = torch.where(has_route, w.gather(-2, predecessors.clamp(min=0)), 1)
+    products = torch.where(has_route, _last_steps(w, predecessors), 1)
     ancestors = torch.where(has_route, predecessors, _vertices(w))
     for _ in range((w.shape[-1] - 1).bit_length()):
         products = products * products.gather(-1, ancestors)

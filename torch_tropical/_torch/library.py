@@ -33,6 +33,8 @@ MULTIPLY_INTO = OPERATORS._multiply_into.default
 MATMUL_BACKWARD = OPERATORS._matmul_backward.default
 LOG_PRODUCT = OPERATORS._log_product.default
 LOG_WEIGHTS = OPERATORS._log_weights.default
+SEARCH_FROM_SOURCES = OPERATORS._search_from_sources.default
+ROUTE_GRADIENT = OPERATORS._route_gradient.default
 PRODUCTS = MATMUL, MATMUL_WITH_INDICES, ADDMM, ADDMM_WITH_INDICES
 
 # Holds all that Python defines and registers.

@@ -1,4 +1,5 @@
 // Route trees on the CPU. One thread builds the whole tree of a source.
+#include "paths/cpu/one_thread.h"
 #include "paths/route_tree.h"
 #include "paths/routes.h"
 #include "platform/cpu/threads.h"
@@ -7,25 +8,6 @@ namespace tropical::cpu {
 namespace {
 
 constexpr double kVerticesPerWorker = 4096;
-
-// The team that paths/route_tree.h is written against, with a single member.
-struct OneThread {
-  static int rank() { return 0; }
-  static int size() { return 1; }
-  static void wait() {}
-  static bool any(bool mine) { return mine; }
-  static unsigned long long least(unsigned long long mine) { return mine; }
-  static void lower(int& shared, int mine) { shared = min(shared, mine); }
-
-  template <class Wanted>
-  static int collect(int count, int* list, const Wanted& wanted) {
-    int length = 0;
-    for (int i = 0; i < count; ++i) {
-      if (wanted(i)) list[length++] = i;
-    }
-    return length;
-  }
-};
 
 }  // namespace
 

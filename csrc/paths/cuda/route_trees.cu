@@ -1,4 +1,5 @@
 // Builds route trees. A block takes one source at a time, and its threads share the vertices.
+#include "paths/cuda/teams.cuh"
 #include "paths/route_tree.h"
 #include "paths/routes.h"
 #include "platform/cuda/launch.cuh"
@@ -8,37 +9,6 @@ namespace {
 
 constexpr int kMostThreads = 256;
 constexpr int kThreadsPerMultiprocessor = 1024;
-
-struct WholeBlock {
-  static __device__ int rank() { return threadIdx.x; }
-  static __device__ int size() { return blockDim.x; }
-  static __device__ void wait() { __syncthreads(); }
-  static __device__ bool any(bool mine) { return __syncthreads_or(mine) != 0; }
-  static __device__ void lower(int& shared, int mine) { atomicMin(&shared, mine); }
-
-  static __device__ unsigned long long least(unsigned long long mine) {
-    __shared__ unsigned long long smallest;
-    wait();
-    if (rank() == 0) smallest = ~0ULL;
-    wait();
-    if (mine != ~0ULL) atomicMin(&smallest, mine);
-    wait();
-    return smallest;
-  }
-
-  template <class Wanted>
-  static __device__ int collect(int count, int* list, const Wanted& wanted) {
-    __shared__ int length;
-    wait();
-    if (rank() == 0) length = 0;
-    wait();
-    for (int i = rank(); i < count; i += size()) {
-      if (wanted(i)) list[atomicAdd(&length, 1)] = i;
-    }
-    wait();
-    return length;
-  }
-};
 
 template <class Scoring>
 struct Job {
