@@ -65,10 +65,10 @@ def learn(
         schedule.step()
 
 
-def share_cheapest(guesses: Tensor, costs: Tensor, moves: Tensor) -> float:
-    """How many of the routes that the guessed costs give are truly cheapest."""
+def excess(guesses: Tensor, costs: Tensor, moves: Tensor) -> float:
+    """How much dearer the routes that the guessed costs give are than the cheapest."""
     paid = (costs * cheapest_routes(guesses, moves)).sum(1)
-    return torch.isclose(paid, crossing_costs(costs, moves)).float().mean().item()
+    return (paid / crossing_costs(costs, moves)).mean().item() - 1
 
 
 def main() -> None:
@@ -91,8 +91,8 @@ def main() -> None:
     model = torch.nn.Sequential(*layers).to(options.device)
 
     def report(when: str) -> None:
-        share = share_cheapest(model(new_colours).exp(), new_costs, moves)
-        print(f"cheapest routes on new maps {when}: {share:.1%}")
+        share = excess(model(new_colours).exp(), new_costs, moves)
+        print(f"excess cost on new maps {when} learning: {share:.1%}")
 
     report("before")
     learn(model, colours, cheapest_routes(costs, moves), moves, options.steps)

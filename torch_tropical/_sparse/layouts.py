@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_tropical._torch.internals import stored_indices, stored_values
+from torch_tropical._torch.internals import offsets_of_rows, stored_indices, stored_values
 from torch_tropical._torch.modes import can_read, records_graph
 
 LAYOUTS = torch.sparse_csr, torch.sparse_csc, torch.sparse_coo
@@ -65,29 +65,31 @@ def compressed_rows(
         rows, height = rows.add(index, alpha=height), height * size
     keys = columns.add(rows, alpha=width)
 
-    is_sorted = False
-    if can_read(indices, indices.device):
+    is_sorted, is_checked = False, can_read(indices, indices.device)
+    if is_checked:
         _check_range(name, indices, matrix.shape)
         is_sorted = bool((keys[1:] > keys[:-1]).all())
         if matrix.is_sparse and matrix.is_coalesced() and (transposed or not is_sorted):
             _check_coalesced(name, indices, matrix.shape)
     if not is_sorted:
-        keys, order = keys.sort(stable=True)
-        columns, values = columns[order], values.index_select(0, order)
-    firsts = torch.arange(0, (height + 1) * max(width, 1), max(width, 1), device=keys.device)
-    return CompressedRows(torch.searchsorted(keys, firsts), columns, values)
+        order = keys.argsort(stable=True)
+        rows, columns, values = (x.index_select(0, order) for x in (rows, columns, values))
+    if is_checked:  # This is quicker, but a row out of range would make it write out of bounds.
+        return CompressedRows(offsets_of_rows(rows, height), columns, values)
+    numbers = torch.arange(height + 1, device=rows.device)
+    return CompressedRows(torch.searchsorted(rows, numbers), columns, values)
 
 
 def entries_of(name: str, matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The int64 indices, with a row for each dimension, and the values. No range is checked."""
     if matrix.is_sparse:
-        merged = matrix.coalesce()
-        if matrix.is_coalesced() or len(merged.values()) == len(stored_values(matrix)):
-            return merged.indices(), merged.values()
-        if records_graph(matrix):
+        if not records_graph(matrix):
+            return stored_indices(matrix), stored_values(matrix)
+        merged = matrix.coalesce()  # Only then do the values have a gradient.
+        if len(stored_values(merged)) < len(stored_values(matrix)):
             _check_range(name, stored_indices(matrix), matrix.shape)
             raise _duplicates_error(name)
-        return stored_indices(matrix), stored_values(matrix)
+        return merged.indices(), merged.values()
     offsets, within, values = _as_stored(name, matrix, guards_gradient=True)
     if can_read(offsets, offsets.device):
         _check_offsets(name, offsets, len(values))
@@ -175,7 +177,9 @@ def _check_offsets(name: str, offsets: Tensor, entries: int) -> None:
 def _check_range(name: str, indices: Tensor, shape: Sequence[int]) -> None:
     if indices.numel() == 0:
         return
-    for least, most, size in zip(*torch.stack(indices.aminmax(dim=1)).tolist(), shape, strict=True):
+    # On the CPU, a reduction along one dimension would take three times as long.
+    ends = torch.stack([end for index in indices for end in index.aminmax()]).tolist()
+    for least, most, size in zip(ends[::2], ends[1::2], shape, strict=True):
         if least < 0 or most >= size:
             raise RuntimeError(f"{name} holds an index that is not from 0 to {size - 1}")
 

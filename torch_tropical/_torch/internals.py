@@ -69,6 +69,7 @@ is_alias_of = _private("torch._C._is_alias_of")  # To resize out=.
 negated_view = _private("torch._neg_view")
 stored_indices = _private("torch.Tensor._indices")  # These two are for uncoalesced sparse tensors.
 stored_values = _private("torch.Tensor._values")
+offsets_of_rows = _private("torch._convert_indices_from_coo_to_csr")
 tree_leaves = _private("torch.utils._pytree.tree_leaves")  # For define_semiring.
 copy_each = _private("torch._foreach_copy_")  # These two are for networks.
 log2_each = _private("torch._foreach_log2_")

@@ -23,26 +23,35 @@ class Heap {
   void push(int v, Key key) { rise(size_++, v, key); }
   void lower(int v, Key key) { rise(places_[v], v, key); }
 
+  int top() const { return vertices_[0]; }
+
   int pop() {
-    const int top = vertices_[0];
+    const int nearest = top();
     const Size last = --size_;
+    const Key key = keys_[last];
     Size hole = 0;
     for (Size child = 1; child < last; child = hole * kChildren + 1) {
-      // Past the end, the last node stands in. That keeps the choice free of branches.
-      const Size left = nearer(child, min(child + 1, last));
-      const Size best = nearer(left, nearer(min(child + 2, last), min(child + 3, last)));
-      if (keys_[best] >= keys_[last]) break;
+      const Size best = least_child(child, last);
+      if (keys_[best] >= key) break;
       put(hole, vertices_[best], keys_[best]);
       hole = best;
     }
-    put(hole, vertices_[last], keys_[last]);
-    return top;
+    put(hole, vertices_[last], key);
+    return nearest;
   }
 
  private:
   static constexpr Size kChildren = 4;
 
-  Size nearer(Size x, Size y) const { return keys_[y] < keys_[x] ? y : x; }
+  Size least_child(Size first, Size end) const {
+    const Key* const keys = keys_ + first;
+    if (first + kChildren > end) return std::min_element(keys, keys + (end - first)) - keys_;
+    // Compilers would turn conditions into branches, which fail half the time.
+    const auto left = static_cast<Size>(keys[1] < keys[0]);
+    const Size right = 2 + static_cast<Size>(keys[3] < keys[2]);
+    const Size mask = -static_cast<Size>(min(keys[2], keys[3]) < min(keys[0], keys[1]));
+    return first + (left ^ ((left ^ right) & mask));
+  }
 
   void put(Size place, int v, Key key) {
     keys_[place] = key;
@@ -71,7 +80,11 @@ void dijkstra(const SourceTree<T, OneThread>& tree) {
   Heap heap(tree.offers, tree.frontier, tree.roots);
   heap.push(tree.source, tree.distances[tree.source]);
   while (!heap.empty()) {
-    tree.leave(heap.pop(), 0, 1, [&](int /*u*/, int v, Size /*e*/, Key offer) {
+    const int nearest = heap.pop();
+    const Size soon = tree.offsets[heap.top()];
+    __builtin_prefetch(tree.search.columns + soon);
+    __builtin_prefetch(static_cast<const T*>(tree.search.weights) + soon);
+    tree.leave(nearest, 0, 1, [&](int /*u*/, int v, Size /*e*/, Key offer) {
       if (offer >= tree.distances[v]) return;
       tree.distances[v] == Lengths<T>::unreached() ? heap.push(v, offer) : heap.lower(v, offer);
       tree.distances[v] = offer;
