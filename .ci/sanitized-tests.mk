@@ -10,7 +10,7 @@ CPU_TESTS = -k "not compile" $(STRESS_SLICES) $(patsubst %,tests/%.py, \
 	$(addprefix network/test_,networks log_networks counting sampling planner slicing) \
 	$(addprefix network/test_,k_best spectrum sum_times checkpoints) \
 	$(addprefix dtw/test_,dtw dtw_errors) \
-	problems/test_bound paths/test_routes integration/test_stored_programs) \
+	problems/test_bound paths/test_routes paths/test_sources integration/test_stored_programs) \
 	$(addprefix tests/semiring/test_products.py::test_,every_path bit_operations vectors_and_out)
 
 # Every kernel on every instruction set, in about a minute on two cores, and the stress slices.
@@ -32,6 +32,8 @@ QUICK_CPU_TESTS = $(STRESS_SLICES) $(addprefix tests/, \
 	chain/test_alignment.py::test_every_kernel_follows_viterbi_even_in_ties \
 	chain/test_operators.py::test_malformed_arguments_raise_or_stay_in_range \
 	paths/test_routes.py \
+	paths/test_sources.py::test_negative_edges_and_free_cycles \
+	paths/test_sources.py::test_any_indices_give_a_result_or_an_error \
 	dtw/test_dtw.py::test_every_instruction_set \
 	dtw/test_dtw.py::test_second_derivatives_across_strips \
 	dtw/test_dtw_errors.py \

@@ -11,7 +11,7 @@ from learn_grid_costs import as_graphs, grid_moves
 import torch_tropical as tt
 from benchmarks.memory import peak_bytes
 from tests.support.graphs import random_graph, route_edges
-from tests.support.sparse import LAYOUTS, random_pattern, stored_as
+from tests.support.sparse import LAYOUTS, coo, random_pattern, stored_as
 
 
 def distances_from(w):
@@ -79,6 +79,25 @@ def test_double_backward_on_a_coo_leaf(device):
     torch.testing.assert_close(
         actual, curvature(w.requires_grad_(), lambda x: tt.closure(x)[[0, 3]])
     )
+
+
+def test_an_outer_transform_reaches_the_values_of_a_coo_tensor(device):
+    def outer(lengths):
+        def inner(scale):
+            w = coo([[1, 0], [2, 1]], lengths, (3, 3))
+            return (scale * tt.shortest_paths(w, [0]).distances).sum()
+
+        return torch.func.grad(inner)(lengths.new_ones(()))
+
+    assert torch.func.grad(outer)(torch.ones(2, device=device)).tolist() == [1, 2]
+
+
+def test_export_is_refused():
+    class Distances(torch.nn.Module):
+        forward = staticmethod(distances_from)
+
+    with pytest.raises(RuntimeError, match="cannot be exported"):
+        torch.export.export(Distances(), (torch.ones(4, 4),))
 
 
 def test_a_deterministic_gradient_repeats(device, either_mode):

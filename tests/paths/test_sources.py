@@ -1,5 +1,6 @@
 """Paths from chosen sources, beside SciPy and the search of all pairs."""
 
+import doctest
 import itertools
 import math
 import re
@@ -149,6 +150,12 @@ def test_nothing_to_search(device, layout, shape, sources, dtype):
     for create_graph in (True, False) if graph.requires_grad else ():
         (gradient,) = torch.autograd.grad(distances.sum(), graph, create_graph=create_graph)
         assert not (gradient if layout == "dense" else gradient.values()).any()
+
+
+def test_the_example_in_the_docstring():
+    names = {"torch": torch, "tt": tt}
+    example = doctest.DocTestParser().get_doctest(tt.shortest_paths.__doc__, names, "", None, 0)
+    assert doctest.DocTestRunner().run(example) == (0, 2)
 
 
 def test_the_meta_device():
@@ -305,6 +312,7 @@ def test_bad_sources(device, sources, error, message):
         (lambda x: coo([[0, 1], [2, 0]], x, (2, 2)), RuntimeError, "not from 0 to 1"),
         (lambda x: csr([0, 2, 2], [1, 0], x.requires_grad_(), (2, 2)), RuntimeError, "unsorted"),
         (lambda x: csr([0, 2], [0, 1], x, (1, 2)), RuntimeError, "must have shape"),
+        (lambda x: coo([[0, 1], [1, 0]], x, (3 * 10**9,) * 2), RuntimeError, "may have at most"),
         (lambda x: x.diag().to_sparse_bsr(1), RuntimeError, "accepted sparse layouts"),
         (lambda x: x.diag().bool().to_sparse(), RuntimeError, "dtype bool"),
         (lambda x: (x * math.nan).diag().to_sparse(), ValueError, "w holds NaN"),

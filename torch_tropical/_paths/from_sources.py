@@ -22,6 +22,7 @@ from torch_tropical._torch.library import SEARCH_FROM_SOURCES
 from torch_tropical._torch.modes import below_autograd, layers_of, may_be_differentiated
 
 _MIN_PLUS: Semiring = find_path_semiring("min_plus")
+_MOST_VERTICES = 2_000_000_000  # As in csrc/paths/sources.h.
 
 
 class _Flag(enum.IntEnum):
@@ -44,6 +45,10 @@ class _Trees(NamedTuple):
 
 def from_sources(w: Tensor, sources: Any) -> tuple[Tensor, Tensor]:
     """The caller has checked the layout, shape and dtype of `w`."""
+    if w.shape[-1] > _MOST_VERTICES:
+        raise RuntimeError(f"w has {w.shape[-1]} vertices, but may have at most {_MOST_VERTICES}")
+    if torch.compiler.is_exporting():
+        raise RuntimeError("shortest_paths checks its data, so it cannot be exported")
     sources = _checked_sources(sources, w)
     shape = *sources.shape, w.shape[-1]
     dtype = torch.float32 if is_autocast(w) else w.dtype
@@ -134,7 +139,7 @@ def _best_trees(
     if trees.with_cycle is not None:
         graph, source = divmod(trees.with_cycle, sources.shape[1])
         vertices = cycle_among(trees.predecessors[graph, source])
-        batch = [int(x) for x in torch.unravel_index(torch.tensor(graph), shape[:-2] or (1,))]
+        batch = [int(x) for x in torch.unravel_index(sources.new_tensor(graph), shape[:-2] or (1,))]
         entries = weights[trees.last_edges[graph, source, vertices[1:]]]
         raise cycle_error(batch[: len(shape) - 2], vertices, entries, _MIN_PLUS)
     sums = sum_steps(weights.double()[trees.last_edges], trees.predecessors)

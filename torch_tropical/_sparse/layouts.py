@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._torch.internals import offsets_of_rows, stored_indices, stored_values
-from torch_tropical._torch.modes import can_read, records_graph
+from torch_tropical._torch.modes import can_read, layers_of, records_graph
 
 LAYOUTS = torch.sparse_csr, torch.sparse_csc, torch.sparse_coo
 
@@ -83,7 +83,7 @@ def compressed_rows(
 def entries_of(name: str, matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The int64 indices, with a row for each dimension, and the values. No range is checked."""
     if matrix.is_sparse:
-        if not records_graph(matrix):
+        if not records_graph(*layers_of(matrix)):
             return stored_indices(matrix), stored_values(matrix)
         merged = matrix.coalesce()  # Only then do the values have a gradient.
         if len(stored_values(merged)) < len(stored_values(matrix)):
