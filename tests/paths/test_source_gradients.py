@@ -31,8 +31,10 @@ def test_the_gradient_follows_the_predecessors(device, either_mode, layout, n, s
         for edge in route_edges(predecessors[batch, row].tolist(), sources[batch, row], target):
             expected[batch][edge] += grad[batch, row, target]
     grad = grad.to(device).masked_fill(predecessors < 0, math.nan)
-    (gradient,) = torch.autograd.grad(distances, w, grad, create_graph=create_graph)
-    assert torch.equal(gradient.cpu(), expected)
+    # In deterministic mode on CUDA, the backward pass of PyTorch's compressed constructors fails.
+    onto = graph if layout in ("csr", "csr32", "csc") else w
+    (gradient,) = torch.autograd.grad(distances, onto, grad, create_graph=create_graph)
+    assert torch.equal(gradient.detach().cpu().to_dense(), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -79,7 +79,9 @@ def from_sources(w: Tensor, sources: Any) -> tuple[Tensor, Tensor]:
         reached = distances.masked_fill(distances == _MIN_PLUS.zero_in(torch.int64), 0)
         _MIN_PLUS.check_fit(reached, dtype, "a best path in w has weight")
         distances = _MIN_PLUS.converted(distances, dtype)
-    return distances.view(shape).to(dtype), predecessors.view(shape)
+    if len(shape) != 3:  # A needless view would be one more step of the backward pass.
+        distances, predecessors = distances.view(shape), predecessors.view(shape)
+    return distances.to(dtype), predecessors
 
 
 def _checked_sources(given: Any, w: Tensor) -> Tensor:
@@ -94,7 +96,8 @@ def _checked_sources(given: Any, w: Tensor) -> Tensor:
             f"sources has shape {list(sources.shape)}, but must have shape (..., sources), whose "
             f"leading dimensions broadcast to the batch of w, {batch}"
         )
-    return sources.to(w.device, torch.int64).expand(*batch, -1)
+    # The search waits for this copy, so the caller cannot change pinned memory beneath it.
+    return sources.expand(*batch, -1).to(w.device, torch.int64, non_blocking=w.is_cuda)
 
 
 def _edges_of(dense: Tensor) -> CompressedRows:

@@ -57,7 +57,7 @@ def compressed_rows(
     if matrix.layout == (torch.sparse_csc if transposed else torch.sparse_csr):
         return _as_stored(name, matrix, guards_gradient)
     indices, values = entries_of(name, matrix)
-    *batch, rows, columns = indices
+    *batch, rows, columns = indices.unbind()
     *batch_shape, height, width = matrix.shape
     if transposed:
         rows, columns, height, width = columns, rows, width, height
@@ -67,8 +67,9 @@ def compressed_rows(
 
     is_sorted, is_checked = False, can_read(indices, indices.device)
     if is_checked:
+        rises = (keys[1:] > keys[:-1]).all()  # Queued first, so that one wait serves both checks.
         _check_range(name, indices, matrix.shape)
-        is_sorted = bool((keys[1:] > keys[:-1]).all())
+        is_sorted = bool(rises)
         if matrix.is_sparse and matrix.is_coalesced() and (transposed or not is_sorted):
             _check_coalesced(name, indices, matrix.shape)
     if not is_sorted:
@@ -85,6 +86,8 @@ def entries_of(name: str, matrix: Tensor) -> tuple[Tensor, Tensor]:
     if matrix.is_sparse:
         if not records_graph(*layers_of(matrix)):
             return stored_indices(matrix), stored_values(matrix)
+        if matrix.is_coalesced():
+            return matrix.indices(), matrix.values()
         merged = matrix.coalesce()  # Only then do the values have a gradient.
         if len(stored_values(merged)) < len(stored_values(matrix)):
             _check_range(name, stored_indices(matrix), matrix.shape)
@@ -177,8 +180,10 @@ def _check_offsets(name: str, offsets: Tensor, entries: int) -> None:
 def _check_range(name: str, indices: Tensor, shape: Sequence[int]) -> None:
     if indices.numel() == 0:
         return
-    # On the CPU, a reduction along one dimension would take three times as long.
-    ends = torch.stack([end for index in indices for end in index.aminmax()]).tolist()
+    if indices.is_cuda:
+        ends = torch.stack(indices.aminmax(dim=1), 1).flatten().tolist()
+    else:  # Here a reduction along one dimension takes three times as long.
+        ends = [int(end) for index in indices for end in index.aminmax()]
     for least, most, size in zip(ends[::2], ends[1::2], shape, strict=True):
         if least < 0 or most >= size:
             raise RuntimeError(f"{name} holds an index that is not from 0 to {size - 1}")
