@@ -25,6 +25,7 @@ from torch_tropical.network import (
 # isort: split
 # These register with PyTorch's dispatcher.
 from torch_tropical._chain import stored as _stored  # noqa: F401
+from torch_tropical._matmul import stored as _stored_products  # noqa: F401
 from torch_tropical._matmul import vmap as _vmap  # noqa: F401
 from torch_tropical._semiring.jit import kernels as _kernels  # noqa: F401
 from torch_tropical._torch import dtensor as _dtensor  # noqa: F401

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "contract/reduction.h"
@@ -32,9 +33,22 @@ struct Job {
   const void* z;
   void* result;  // Arrays with an entry for each output are contiguous.
   bool accumulates;
+  UserTerms user;  // If it names a semiring, jit/reductions.h has the reductions.
 
   // With a and b exchanged.
   Job mirrored() const;
+};
+
+// The reduction that a user's semiring compiles in the place of a built-in one with the same data.
+struct UserReduction {
+  UserTerms terms;
+  const char* name;
+
+  // The instance of a kernel's template, as user_kernel takes it.
+  std::string instance_of(const char* kernel) const {
+    if (terms.semiring == nullptr) return {};
+    return std::string(kernel) + "<contract::" + name + "<UserScoring>>";
+  }
 };
 
 enum class Method : unsigned char { kStrided, kTiled, kFactored };

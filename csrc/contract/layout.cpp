@@ -34,6 +34,7 @@ Job Job::mirrored() const {
   job.dimensions = contract::mirrored(dimensions);
   std::swap(job.a, job.b);
   std::swap(job.x, job.y);
+  job.user = user.mirrored_if(true);
   return job;
 }
 

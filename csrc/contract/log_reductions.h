@@ -75,8 +75,8 @@ struct Repairs {
   }
 };
 
-template <class S>
-struct LogReduction : ProductReduction<LogSumExp<Scoring<Plus, S>>> {
+template <class S, class R = LogSumExp<Scoring<Plus, S>>>
+struct LogReduction : ProductReduction<R> {
   static constexpr int kArrays = kC + 1;
 
   Outputs<S> outputs;
@@ -107,9 +107,11 @@ struct WeightedOutput {
   TT_INLINE bool depends_on(S x, S y) const {
     return (weight != 0) & (!shift.makes_negligible(x, y) | !is_finite(share));
   }
+  TT_INLINE S times_weight_of(S x, S y) const { return times_weight_of(ExactSum<S>::of(x, y)); }
+
   // A weight of 0 gives 0, even where the output is NaN.
-  TT_INLINE S times_weight_of(S x, S y) const {
-    const S amount = quick_exponential(ExactSum<S>::of(x, y).minus(shift)) * share * weight;
+  TT_INLINE S times_weight_of(ExactSum<S> term) const {
+    const S amount = quick_exponential(term.minus(shift)) * share * weight;
     return select<S>(weight == 0, 0, amount);
   }
 };

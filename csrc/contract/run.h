@@ -1,6 +1,7 @@
 // Turns a job into reductions, for either device. Its Kernels have:
 //   Workspace workspace
-//   reduce(reduction, layout)          and reduce_strided, which never takes tiles
+//   reduce(reduction, layout, user)    and reduce_strided, which never takes tiles. `user` is an
+//                                      optional UserReduction
 //   copy(body, dimensions, from, to)   calls body.write(at, body.read(at)), in an order that suits
 //                                      reading the array `from` and writing `to`
 //   multiply(panels), split_terms<Real>(shape), Real<S> and kCosts<S>, for factored.h
@@ -25,9 +26,12 @@ Job with_a_widened(Job job, Kernels& kernels) {
   return job;
 }
 
+// `users` names the reduction's counterpart in a user's semiring, whose terms do not factor.
 template <class S, class Reduction, class Kernels>
-void factor_or_reduce(const Reduction& reduction, const Job& job, Roles roles, Kernels& kernels) {
+void factor_or_reduce(const Reduction& reduction, const char* users, const Job& job, Roles roles,
+                      Kernels& kernels) {
   const Layout layout(job.dimensions, roles);
+  if (job.user.semiring != nullptr) return kernels.reduce(reduction, layout, {job.user, users});
   std::optional<Factored<S, Kernels>> factored;
   try {
     if (Factored<S, Kernels>::is_worthwhile(layout, kernels)) {
@@ -55,12 +59,13 @@ void run_in_log(const Job& job, Kernels& kernels) {
                                     job.accumulates};
   if (job.kind == JobKind::kReduce) {
     const Outputs<S> outputs{{job.result, job.dtype}, normalizers, {floats(job.c), job.dtype}};
-    factor_or_reduce<S>(LogReduction<S>{{{}, {}, a, weights.b}, outputs}, job, kOntoOutputRoles,
-                        kernels);
+    factor_or_reduce<S>(LogReduction<S>{{{}, {}, a, weights.b}, outputs}, "UserLogReduction", job,
+                        kOntoOutputRoles, kernels);
   } else if (job.kind == JobKind::kOntoOutputs) {
-    factor_or_reduce<S>(OntoOutputs<S>{weights}, job, kOntoOutputRoles, kernels);
+    factor_or_reduce<S>(OntoOutputs<S>{weights}, "UserOntoOutputs", job, kOntoOutputRoles, kernels);
   } else {
-    factor_or_reduce<S>(OntoOperand<S>{weights}, job, kOntoOperandRoles, kernels);
+    factor_or_reduce<S>(OntoOperand<S>{weights}, "UserOntoOperand", job, kOntoOperandRoles,
+                        kernels);
   }
 }
 

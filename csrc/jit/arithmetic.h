@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/scoring.h"
+#include "jit/activations.h"
 
 #ifndef __CUDACC__
 #include "platform/cpu/vector_scoring.h"
@@ -117,6 +118,23 @@ class Arithmetic {
   TT_FUNCTION(log1p)
   TT_FUNCTION(sqrt)
 #undef TT_FUNCTION
+
+// Unlike a lambda's body, these are sure to be inlined.
+#define TT_ACTIVATION(name)                                           \
+  static TT_INLINE V name(V x) {                                      \
+    if constexpr (LanesOf<V>::kIsVector) {                            \
+      for (unsigned lane = 0; lane < sizeof(V) / sizeof(S); ++lane) { \
+        x[lane] = jit::name<S>(x[lane]);                              \
+      }                                                               \
+      return fit(x);                                                  \
+    } else {                                                          \
+      return fit(jit::name(x));                                       \
+    }                                                                 \
+  }
+  TT_ACTIVATION(tanh)
+  TT_ACTIVATION(sigmoid)
+  TT_ACTIVATION(softplus)
+#undef TT_ACTIVATION
 
   static TT_INLINE V pow(V x, V y) {
     return by_lanes(x, y, [](S base, S exponent) {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "contract/cpu/merge_splits.h"
+#include "contract/cpu/tasks.h"
+#include "jit/reductions.h"
 #include "matmul/cpu/along_k.h"
 #include "matmul/cpu/along_outputs.h"
 #include "matmul/cpu/gradient_tiles.h"

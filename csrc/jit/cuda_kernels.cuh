@@ -2,7 +2,8 @@
 // source, which defines UserOperation and UserScoring.
 #pragma once
 
-#include "contract/cuda/merge_splits.cuh"
+#include "contract/cuda/kernels.cuh"
+#include "jit/reductions.h"
 #include "matmul/cuda/backward.cuh"
 #include "matmul/cuda/direct.cuh"
 #include "matmul/cuda/staged.cuh"

@@ -72,9 +72,10 @@ struct LogSum {
     scaled = {scaled.sum * kept, scaled.recent * kept + select<S>(moves, one, ratio) * times};
   }
 
+  TT_INLINE void add_term(S x, S y) { add_term(ExactSum<S>::of(x, y)); }
+
   // A GPU gains from a branch: few terms lie so far above the shift that it must move.
-  TT_INLINE void add_term(S x, S y) {
-    const auto term = ExactSum<S>::of(x, y);
+  TT_INLINE void add_term(ExactSum<S> term) {
 #ifdef __CUDA_ARCH__
     constexpr S kWidestGap = 16;
     if (const S gap = ((term.high - shift.high) + term.low) - shift.low; gap <= kWidestGap) {

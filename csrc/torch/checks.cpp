@@ -141,6 +141,12 @@ void check_has_indices(const ChosenSemiring& semiring) {
   }
 }
 
+void check_shares_gradient(const ChosenSemiring& semiring) {
+  TT_CHECK(is_float(semiring.dtype) &&
+               (semiring.has_normalizers() || semiring.adds_by(DefinedSemiring::Addition::kSum)),
+           "terms have weights only for floats, in log or with add='sum' or add='logsumexp'");
+}
+
 void check_index_dtype(ScalarType index_dtype, Size k) {
   if (index_dtype == ScalarType::Long) return;
   TT_CHECK(index_dtype == ScalarType::Int || index_dtype == ScalarType::Short, "index_dtype is ",

@@ -50,20 +50,25 @@ inline ScalarType widened_dtype(const Tensor& like) {
 // How many floats a Normalizer holds.
 constexpr int64_t kNormalizerSize = 3;
 
-inline std::vector<int64_t> normalizers_shape(const Geometry& geometry) {
-  std::vector<int64_t> shape = geometry.output_shape;
-  shape.push_back(kNormalizerSize);
-  return shape;
-}
-
 struct ChosenSemiring {
+  using Addition = DefinedSemiring::Addition;
+
   int number;  // For a user's semiring, max_min or min_max: see UserTerms.
   Dtype dtype;
   const DefinedSemiring* defined = nullptr;
 
   UserTerms user() const {
     return {.semiring = defined,
-            .sums = defined && defined->addition() == DefinedSemiring::Addition::kFunction};
+            .sums = defined && !adds_by(Addition::kMax) && !adds_by(Addition::kMin)};
+  }
+
+  bool adds_by(Addition addition) const { return defined && defined->addition() == addition; }
+  bool has_normalizers() const { return number == kLog || adds_by(Addition::kLogSumExp); }
+
+  // Those of a plain sum hold no numbers, and only tell the output's shape.
+  std::vector<int64_t> normalizers_shape(std::vector<int64_t> output_shape) const {
+    output_shape.push_back(has_normalizers() ? kNormalizerSize : 0);
+    return output_shape;
   }
 };
 
@@ -77,6 +82,8 @@ Dtype check_dtype(const Tensor& a, int semiring);
 // By its name or its definition, for tensors like `a`.
 ChosenSemiring choose_semiring(const std::string& text, const Tensor& a);
 void check_has_indices(const ChosenSemiring& semiring);
+// Refuses all but floats in log, and in a user's semiring that adds by "sum" or "logsumexp".
+void check_shares_gradient(const ChosenSemiring& semiring);
 void check_index_dtype(ScalarType index_dtype, Size k);
 void check_same_dtype(const Tensor& a, const Tensor& other, const char* name);
 void check_addend(const Tensor& c, const Tensor& a, const Geometry& geometry);

@@ -56,18 +56,23 @@ class Forward {
     return {values, indices};
   }
 
-  // In the log semiring.
   std::tuple<Tensor, Tensor> values_and_normalizers() const {
+    check_shares_gradient(semiring_);
     const Tensor values = allocate(a_, geometry_.output_shape, a_.scalar_type());
-    const Tensor normalizers = allocate(a_, normalizers_shape(geometry_), widened_dtype(a_));
-    if (values.numel() > 0) write_log(values, normalizers.mutable_data_ptr());
+    const Tensor normalizers =
+        allocate(a_, semiring_.normalizers_shape(geometry_.output_shape), widened_dtype(a_));
+    if (normalizers.numel() > 0) {
+      write_log(values, normalizers.mutable_data_ptr());
+    } else {
+      write(values);
+    }
     return {values, normalizers};
   }
 
   // `values` is contiguous.
   void write(const Tensor& values, Indices indices = {}) const {
     if (values.numel() == 0) return;
-    if (semiring_.number == kLog) return write_log(values, nullptr);
+    if (semiring_.has_normalizers()) return write_log(values, nullptr);
     Product product = as_product(values, indices);
     if (product.k > 0) return Backend(a_).multiply(folded(product));
 
@@ -98,7 +103,7 @@ class Forward {
   }
 
   void write_log(const Tensor& values, void* normalizers) const {
-    if (geometry_.k == 0) return contract_in_log(values, normalizers);
+    if (geometry_.k == 0 || semiring_.defined) return contract_in_log(values, normalizers);
     Product product = folded(as_product(values, {}));
     product.unrounded = normalizers;
     try {
@@ -115,10 +120,12 @@ class Forward {
                       .b = b_.const_data_ptr(),
                       .c = c_ ? c_->const_data_ptr() : nullptr,
                       .normalizers = normalizers,
-                      .result = values.mutable_data_ptr()};
+                      .result = values.mutable_data_ptr(),
+                      .user = semiring_.user()};
     OptionalTensor zero;
     if (geometry_.k == 0) {  // As in write().
       job.a = job.b = zero.emplace(scalar(-infinity<double>(), a_.scalar_type())).const_data_ptr();
+      job.user = {};
       job.dimensions.pop_back();
       for (auto& [size, stride] : job.dimensions) {
         for (const auto array : {kA, kB, kX, kY}) stride.of[array] = 0;
@@ -243,19 +250,21 @@ std::tuple<Tensor, Tensor> matmul_backward(const Tensor& grad, const Tensor& ind
   return gradients;
 }
 
-// The private operator for all derivatives of the log product.
+// The private operator for all derivatives of a product whose terms share the gradient. A term's
+// weight is its softmax weight in log, and jit/reductions.h gives it for a user's semiring.
 //
 // It sums each term's weight, times an entry each of x, y and z, onto the shape of a, of b or of
 // the output. x is shaped like a, y like b and z like the output. An absent one holds ones, and the
 // one that is summed onto must be absent.
 template <class Backend>
-Tensor log_weights(const Tensor& normalizers, const Tensor& a, const Tensor& b,
+Tensor weigh_terms(const Tensor& normalizers, const Tensor& a, const Tensor& b,
                    const OptionalTensor& x, const OptionalTensor& y, const OptionalTensor& z,
-                   int64_t onto) {
+                   int64_t onto, const std::string& semiring) {
   constexpr int kOutputs = 2;
   const Geometry geometry = check_operands(a, b);
-  const Dtype dtype = check_dtype(a, kLog);
-  check_widened(normalizers, "normalizers", a, normalizers_shape(geometry));
+  const ChosenSemiring chosen = choose_semiring(semiring, a);
+  check_shares_gradient(chosen);
+  check_widened(normalizers, "normalizers", a, chosen.normalizers_shape(geometry.output_shape));
   const std::array<Shape, 3> shapes{a.sizes(), b.sizes(), geometry.output_shape};
   std::array sides{x, y, z};
   TT_CHECK(onto >= 0 && onto <= kOutputs && !sides.at(onto), "onto must name an absent weight");
@@ -268,12 +277,12 @@ Tensor log_weights(const Tensor& normalizers, const Tensor& a, const Tensor& b,
     weights[side] = weight->const_data_ptr();
   }
   Tensor result = sides[onto].emplace(allocate(a, shapes[onto], widened_dtype(a)));
-  if (normalizers.numel() == 0 || geometry.k == 0) return torch::stable::zero_(result);
+  if (a.numel() == 0 || b.numel() == 0) return torch::stable::zero_(result);
 
   const Tensor dense = torch::stable::contiguous(normalizers);
   const contract::Job job{
       .kind = onto == kOutputs ? contract::JobKind::kOntoOutputs : contract::JobKind::kOntoOperand,
-      .dtype = dtype,
+      .dtype = chosen.dtype,
       .dimensions =
           as_dimensions(geometry, a, b, nullptr, sides[0].value_or(a), sides[1].value_or(b)),
       .a = a.const_data_ptr(),
@@ -282,7 +291,8 @@ Tensor log_weights(const Tensor& normalizers, const Tensor& a, const Tensor& b,
       .x = weights[0],
       .y = weights[1],
       .z = weights[kOutputs],
-      .result = result.mutable_data_ptr()};
+      .result = result.mutable_data_ptr(),
+      .user = chosen.user()};
   Backend(a).run(onto == 1 ? job.mirrored() : job);
   return result;
 }

@@ -25,8 +25,8 @@ class Operators {
     library.impl("_addmm_with_indices", TORCH_BOX(&addmm_with_indices));
     library.impl("_multiply_into", TORCH_BOX(&multiply_into<Backend>));
     library.impl("_matmul_backward", TORCH_BOX(&matmul_backward<Backend>));
-    library.impl("_log_product", TORCH_BOX(&log_product));
-    library.impl("_log_weights", TORCH_BOX(&log_weights<Backend>));
+    library.impl("_sum_terms", TORCH_BOX(&sum_terms));
+    library.impl("_weigh_terms", TORCH_BOX(&weigh_terms<Backend>));
     library.impl("_decode", TORCH_BOX(&decode<Backend>));
     library.impl("_score_paths", TORCH_BOX(&score_paths<Backend>));
     library.impl("_forward_algorithm", TORCH_BOX(&forward_algorithm<Backend>));
@@ -66,9 +66,9 @@ class Operators {
     return Forward<Backend>(&c, a, b, semiring).values_and_indices(index_dtype);
   }
 
-  static std::tuple<Tensor, Tensor> log_product(const OptionalTensor& c, const Tensor& a,
-                                                const Tensor& b) {
-    return Forward<Backend>(c ? &*c : nullptr, a, b, "log").values_and_normalizers();
+  static std::tuple<Tensor, Tensor> sum_terms(const OptionalTensor& c, const Tensor& a,
+                                              const Tensor& b, const std::string& semiring) {
+    return Forward<Backend>(c ? &*c : nullptr, a, b, semiring).values_and_normalizers();
   }
 };
 

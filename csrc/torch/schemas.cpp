@@ -51,12 +51,13 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
   m.def(
       "_matmul_backward(Tensor grad, Tensor indices, Tensor a, Tensor b, str semiring, "
       "bool want_a, bool want_b, bool deterministic) -> (Tensor, Tensor)");
-  // addmm in the log semiring, or matmul without c. It also returns each output's Normalizer.
-  m.def("_log_product(Tensor? c, Tensor a, Tensor b) -> (Tensor, Tensor)");
+  // addmm, or matmul without c, where the terms share the gradient. It also returns each output's
+  // Normalizer, which is empty for a plain sum.
+  m.def("_sum_terms(Tensor? c, Tensor a, Tensor b, str semiring) -> (Tensor, Tensor)");
   // The rest are described where they are implemented. See operators.h.
   m.def(
-      "_log_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
-      "int onto) -> Tensor");
+      "_weigh_terms(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
+      "int onto, str semiring) -> Tensor");
   define_chain_operators(m);
   m.def("_route_trees(Tensor paths, Tensor edges, Tensor choices, str semiring) -> Tensor");
   m.def(

@@ -14,7 +14,7 @@ namespace tropical::ops {
 class DefinedSemiring final : public UserSemiring {
  public:
   // In the order of ADDITIONS in torch_tropical/_semiring/jit/kernels.py.
-  enum class Addition : unsigned char { kMax, kMin, kFunction };
+  enum class Addition : unsigned char { kMax, kMin, kFunction, kSum, kLogSumExp };
 
   static bool is_definition(const std::string& text) { return text.starts_with("semiring="); }
   // Refuses a damaged definition, and a dtype that the semiring does not take.

@@ -158,10 +158,10 @@ def test_export_save_and_load(device, tmp_path):
 def test_opcheck(device, dtype):
     c, a, b = (x.requires_grad_() for x in random_inputs(device, dtype=dtype))
     torch.library.opcheck(OPS.matmul, (a, b, "log"))
-    torch.library.opcheck(OPS._log_product, (c, a, b))
-    values, normalizers = OPS._log_product(c, a, b)
+    torch.library.opcheck(OPS._sum_terms, (c, a, b, "log"))
+    values, normalizers = OPS._sum_terms(c, a, b, "log")
     z = torch.randn_like(values, dtype=normalizers.dtype, requires_grad=True)
-    torch.library.opcheck(OPS._log_weights, (normalizers, a.detach(), b.detach(), None, None, z, 1))
+    torch.library.opcheck(OPS._weigh_terms, (normalizers, a, b, None, None, z, 1, "log"))
 
 
 def test_the_meta_device():

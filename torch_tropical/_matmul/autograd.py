@@ -2,7 +2,7 @@
 
 Ordinary reverse mode runs the backward kernel. Forward mode, torch.func and higher derivatives go
 through WinningTerms instead: torch.library.register_autograd would give them a silent zero.
-The log semiring has no indices, and a module of its own.
+Sums that have no winning term take their derivatives from _semiring/shared_gradient.py.
 """
 
 from collections.abc import Sequence
@@ -14,13 +14,15 @@ from torch import Tensor, int16
 
 from torch_tropical._dtypes import widened
 from torch_tropical._matmul.checks import split_semiring
-from torch_tropical._matmul.log import log_product
 from torch_tropical._matmul.winning_terms import WinningTerms
 from torch_tropical._semiring.no_gradient import without_gradient
-from torch_tropical._semiring.semiring import adds_by_function, find_semiring
+from torch_tropical._semiring.semiring import adds_by_function, find_semiring, shares_gradient
+from torch_tropical._semiring.shared_gradient import Structure
 from torch_tropical._torch import library, modes
 from torch_tropical._torch.autocast import register_autocast
 from torch_tropical._torch.autograd import HasTangentError, link, suits_kernels
+
+_DENSE = Structure(library.SUM_TERMS, library.WEIGH_TERMS)
 
 
 def narrowest_index_dtype(a: Tensor | None) -> torch.dtype:
@@ -109,8 +111,9 @@ def _values_and_indices(
 def _differentiable(
     operator: Any, keys: modes.DispatchKeySet, inputs: Any, semiring: str, records: bool
 ) -> Any:
-    if semiring == "log":
-        return log_product(keys, inputs[0] if len(inputs) == 3 else None, *inputs[-2:])[0]
+    if shares_gradient(semiring):
+        c = inputs[0] if len(inputs) == 3 else None
+        return _DENSE.sum_terms(keys, c, *inputs[-2:], semiring)[0]
     if adds_by_function(semiring):
         compute = partial(modes.redispatch, operator, keys, *inputs, semiring)
         return without_gradient(compute, inputs, semiring)
@@ -148,5 +151,5 @@ for _operator in library.MATMUL_WITH_INDICES, library.ADDMM_WITH_INDICES:
     library.register_derivatives(_operator, _values_and_indices)
 library.register_derivatives(library.MATMUL_BACKWARD, _matmul_backward)
 # As in PyTorch, autocast leaves a call with out= alone.
-for _operator in *library.PRODUCTS, library.LOG_PRODUCT:
+for _operator in *library.PRODUCTS, library.SUM_TERMS:
     register_autocast(_operator)

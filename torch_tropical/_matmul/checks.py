@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from torch_tropical._arguments import check_alike, check_dtype
-from torch_tropical._dtypes import dtype_name, widened_dtype
+from torch_tropical._dtypes import dtype_name
 from torch_tropical._semiring.semiring import adds_by_function, find_semiring
+from torch_tropical._semiring.shared_gradient import empty_normalizers, empty_weighed
 from torch_tropical._torch import library
 from torch_tropical._torch.modes import check
 
@@ -132,14 +133,10 @@ def _matmul_backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     return a.new_empty(a.shape if want_a else 0), b.new_empty(b.shape if want_b else 0)
 
 
-@torch.library.register_fake(library.LOG_PRODUCT)
-def _log_product(c: Tensor | None, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    shape = check_product(c, a, b, "log")
-    wide = widened_dtype(a.dtype)
-    return a.new_empty(shape), a.new_empty((*shape, library.NORMALIZER_SIZE), dtype=wide)
+@torch.library.register_fake(library.SUM_TERMS)
+def _sum_terms(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tuple[Tensor, Tensor]:
+    values = a.new_empty(check_product(c, a, b, semiring))
+    return values, empty_normalizers(values, semiring)
 
 
-@torch.library.register_fake(library.LOG_WEIGHTS)
-def _log_weights(normalizers: Tensor, a: Tensor, b: Tensor, *arguments: Any) -> Tensor:
-    *_, onto = arguments
-    return normalizers.new_empty((a.shape, b.shape, normalizers.shape[:-1])[onto])
+torch.library.register_fake(library.WEIGH_TERMS, empty_weighed)

@@ -13,7 +13,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from torch_tropical._matmul.checks import check_shapes, split_semiring
 from torch_tropical._semiring.semiring import find_semiring
 from torch_tropical._torch import dtensor_internals as internals
-from torch_tropical._torch.library import LOG_PRODUCT, LOG_WEIGHTS, MATMUL_BACKWARD, PRODUCTS
+from torch_tropical._torch.library import MATMUL_BACKWARD, PRODUCTS, SUM_TERMS, WEIGH_TERMS
 
 Shape = Sequence[int]
 _ALIASES = {operator: internals.alias_of(operator) for operator in PRODUCTS}
@@ -70,7 +70,7 @@ def _product_rules(shapes: Sequence[Shape], semiring: str, results: int, ranks: 
 
 def _product(schema: internals.OpSchema) -> internals.OpStrategy:
     arguments, semiring = split_semiring(schema.args_schema)
-    inputs = [x for x in arguments if x is not None]  # LOG_PRODUCT's c is optional.
+    inputs = [x for x in arguments if x is not None]  # SUM_TERMS's c is optional.
     mesh, results = inputs[-1].mesh, internals.result_count(schema.op)
     shapes = [x.shape for x in inputs]
     rules = _product_rules(shapes, semiring, results, mesh.size())
@@ -81,9 +81,9 @@ def _summed_onto(operand: Placement, output: Placement) -> Placement:
     return Partial() if operand.is_replicate() and not output.is_replicate() else operand
 
 
-def _log_weights(schema: internals.OpSchema) -> internals.OpStrategy:
+def _weigh_terms(schema: internals.OpSchema) -> internals.OpStrategy:
     arguments: Any = schema.args_schema
-    _, a, b, *weights, onto = arguments
+    _, a, b, *weights, onto, _ = arguments
     rules: list[Any] = []
     for out, left, right in _splits(a.shape, b.shape):
         sides = left, right, out
@@ -167,6 +167,6 @@ def _multiply(op_call: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 for _operator in PRODUCTS:
     internals.register_rule(_ALIASES[_operator], _product)
     internals.register_handler(_operator, _multiply)
-internals.register_rule(LOG_PRODUCT, _product)
+internals.register_rule(SUM_TERMS, _product)
 internals.register_rule(MATMUL_BACKWARD, _backward)
-internals.register_rule(LOG_WEIGHTS, _log_weights)
+internals.register_rule(WEIGH_TERMS, _weigh_terms)

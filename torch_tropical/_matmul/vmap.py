@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._matmul.checks import check_addend, check_shapes
-from torch_tropical._matmul.log import ONTO_A, ONTO_B, ONTO_OUTPUTS
+from torch_tropical._semiring.shared_gradient import ONTO_A, ONTO_B, ONTO_OUTPUTS
 from torch_tropical._torch import library
 from torch_tropical._torch.internals import add_batch_dim, is_legacy_batched, remove_batch_dim
 
@@ -72,17 +72,17 @@ def _product(
     return tuple(map(matrices.from_output, result)), (0, 0)
 
 
-def _log_product(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
+def _sum_terms(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
     first = 1 if args[0] is None else 0  # c is optional.
-    matrices, tensors = _lined_up(info.batch_size, dims[first:], args[first:])
-    values, normalizers = library.LOG_PRODUCT(*args[:first], *tensors)
+    matrices, tensors = _lined_up(info.batch_size, dims[first:3], args[first:3])
+    values, normalizers = library.SUM_TERMS(*args[:first], *tensors, args[3])
     return (matrices.from_output(values), matrices.from_output(normalizers, 1)), (0, 0)
 
 
-def _log_weights(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
+def _weigh_terms(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
     normalizers, a, b = map(stacked, args[:3], dims)
     x, y, z = (w if w is None else stacked(w, dims[3 + i]) for i, w in enumerate(args[3:6]))
-    onto = args[6]
+    onto, semiring = args[6:]
     # An operand that stays broadcast is not copied, and neither is its weight.
     size = info.batch_size
     maps_b = onto == ONTO_B or dims[2] is not None or dims[4] is not None
@@ -91,7 +91,7 @@ def _log_weights(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any
     if maps_b:
         b = expanded(b, size)
     matrices = _Matrices(a, b)
-    result = library.LOG_WEIGHTS(
+    result = library.WEIGH_TERMS(
         matrices.like_output(expanded(normalizers, size), 1),
         matrices.a,
         matrices.b,
@@ -99,6 +99,7 @@ def _log_weights(info: Any, dims: Sequence[int | None], *args: Any) -> tuple[Any
         y if y is None else y.expand(b.shape).view(matrices.b.shape),
         z if z is None else matrices.like_output(expanded(z, size)),
         onto,
+        semiring,
     )
     if onto == ONTO_OUTPUTS:
         return matrices.from_output(result), 0
@@ -138,6 +139,6 @@ def _legacy_backward(*args: Any) -> tuple[Tensor, ...]:
 for _operator in library.PRODUCTS:
     torch.library.register_vmap(_operator, partial(_product, _operator), lib=library.REGISTRATIONS)
 torch.library.register_vmap(library.MATMUL_BACKWARD, _backward, lib=library.REGISTRATIONS)
-torch.library.register_vmap(library.LOG_PRODUCT, _log_product, lib=library.REGISTRATIONS)
-torch.library.register_vmap(library.LOG_WEIGHTS, _log_weights, lib=library.REGISTRATIONS)
+torch.library.register_vmap(library.SUM_TERMS, _sum_terms, lib=library.REGISTRATIONS)
+torch.library.register_vmap(library.WEIGH_TERMS, _weigh_terms, lib=library.REGISTRATIONS)
 library.REGISTRATIONS.impl(library.MATMUL_BACKWARD, _legacy_backward, "Batched")

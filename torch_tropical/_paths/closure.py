@@ -11,7 +11,11 @@ from torch_tropical._dtypes import HALVES
 from torch_tropical._matmul.product import addmm
 from torch_tropical._paths.best_paths import best_paths
 from torch_tropical._paths.routes import with_derivatives, with_derivatives_by_factors
-from torch_tropical._paths.user_closure import user_closure, with_derivatives_by_squaring
+from torch_tropical._paths.user_closure import (
+    user_closure,
+    with_derivatives_by_doubling,
+    with_derivatives_by_squaring,
+)
 from torch_tropical._semiring.semiring import Semiring, as_text, find_path_semiring
 from torch_tropical._torch.autocast import is_autocast
 from torch_tropical._torch.autograd import beneath_transforms
@@ -71,6 +75,8 @@ def _search(
 def _linked(values: Tensor, w: Tensor, routes: Tensor, semiring: Semiring) -> Tensor:
     if not semiring.is_defined:
         return with_derivatives(values, w, routes, semiring)
+    if semiring.shares_gradient:
+        return with_derivatives_by_doubling(values, w, semiring)
     if semiring.adds_by_function:  # Adds no terms, and refuses derivatives as any product does.
         return addmm(values, w[..., :0], w[..., :0, :], semiring.text)
     return with_derivatives_by_squaring(values, w, routes, semiring)

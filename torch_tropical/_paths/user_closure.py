@@ -9,9 +9,12 @@ from torch_tropical._paths.cycles import has_cycle, without_rounding_cycles
 from torch_tropical._paths.floyd_warshall import unchecked_closure
 from torch_tropical._semiring import exactness
 from torch_tropical._semiring.semiring import Semiring
+from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical._torch.indexing import with_derivatives_of
 
 _MOST_DOUBLINGS = 64
+# A derivative of order n joins n + 1 paths, even by edges that weigh nothing.
+_DOUBLINGS_FOR_DERIVATIVES = 4
 
 
 def user_closure(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -24,7 +27,7 @@ def user_closure(w: Tensor, semiring: Semiring, stored_as: torch.dtype) -> tuple
     exactness.check_laws([w], semiring, w.shape[-1] + 1, "w")
     edges = semiring.converted(w, w.dtype if w.is_floating_point() else torch.int64)
     if semiring.adds_by_function:
-        paths = _series(edges, semiring)
+        paths, _ = _series(edges, semiring)
     else:
         paths, edges = _best(w, edges, semiring, stored_as)
     return paths if w.is_floating_point() else _narrowed(paths, w, semiring), edges
@@ -51,6 +54,20 @@ def with_derivatives_by_squaring(
     return with_derivatives_of(torch.where(values == semiring.zero, values, paths), values)
 
 
+def with_derivatives_by_doubling(values: Tensor, w: Tensor, semiring: Semiring) -> Tensor:
+    """Repeats the series, for a semiring whose terms share the gradient."""
+    (doublings,) = (0,) if w.is_meta else beneath_transforms(lambda x: _series(x, semiring)[1:], w)
+    is_loop = torch.eye(w.shape[-1], dtype=torch.bool, device=w.device)
+    sums, power = (
+        w.new_full(is_loop.shape, semiring.zero).masked_fill(is_loop, semiring.one_in(w.dtype)),
+        w,
+    )
+    for step in range(doublings + _DOUBLINGS_FOR_DERIVATIVES):
+        power = matmul(power, power, semiring.text) if step > 0 else power
+        sums = addmm(sums, power, sums, semiring.text)
+    return with_derivatives_of(sums, values)
+
+
 def _best(
     w: Tensor, edges: Tensor, semiring: Semiring, stored_as: torch.dtype
 ) -> tuple[Tensor, Tensor]:
@@ -67,11 +84,11 @@ def _best(
     return paths, edges
 
 
-def _series(edges: Tensor, semiring: Semiring) -> Tensor:
-    """Doubles the length of the paths that are summed, until longer ones change nothing."""
+def _series(edges: Tensor, semiring: Semiring) -> tuple[Tensor, int]:
+    """Doubles the length of the paths that are summed, and counts how often that changes sums."""
     marking = exactness.marking_overflow(semiring, edges.dtype)
     sums, power = edges, edges
-    for _ in range(_MOST_DOUBLINGS):
+    for doublings in range(_MOST_DOUBLINGS):
         longer, power = addmm(sums, power, sums, marking.text), matmul(power, power, marking.text)
         if exactness.has_overflowed(longer, semiring):
             if torch.float64 in semiring.dtypes:  # Tells whether it converges at all.
@@ -83,6 +100,6 @@ def _series(edges: Tensor, semiring: Semiring) -> Tensor:
         if torch.equal(longer, sums) and torch.equal(marking.add(sums, power), sums):
             loops = longer.diagonal(0, -2, -1)
             loops.copy_(semiring.add(torch.full_like(loops, semiring.one_in(edges.dtype)), loops))
-            return longer
+            return longer, doublings
         sums = longer
     raise ValueError("the sum over ever longer paths in w does not converge, so it has no closure")

@@ -2,13 +2,13 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 from torch import Tensor
 
 from torch_tropical._arguments import wrong_type
 from torch_tropical._semiring.captured import Captures
-from torch_tropical._semiring.definition import Definition
+from torch_tropical._semiring.definition import NAMED_ADDITIONS, Definition, NamedAddition
 from torch_tropical._semiring.laws import checked
 from torch_tropical._semiring.semiring import Semiring
 from torch_tropical._semiring.tracing import trace
@@ -20,7 +20,7 @@ _Function = Callable[[Tensor, Tensor], Tensor]
 @untraced
 def define_semiring(
     name: str,
-    add: Literal["max", "min"] | _Function,
+    add: NamedAddition | _Function,
     multiply: _Function,
     zero: float,
     one: float | None = None,
@@ -29,13 +29,15 @@ def define_semiring(
 
     The functions are traced once, here. They work entry by entry, and may use arithmetic,
     comparisons, ``where``, ``minimum``, ``maximum``, ``clamp``, ``abs``, ``exp``, ``log``,
-    ``sqrt``, powers and, for integers, bit operations. If they read a tensor or a NumPy array
-    and that is edited later, using the semiring is a ``RuntimeError``.
+    ``sqrt``, ``tanh``, ``sigmoid``, ``softplus``, powers and, for integers, bit operations. If they
+    read a tensor or a NumPy array and that is edited later, using the semiring is a
+    ``RuntimeError``.
 
     Args:
         name: What messages call it.
-        add: ``"max"`` or ``"min"``, which give indices and gradients, or an associative and
-            commutative function of two terms, which gives neither.
+        add: ``"max"`` or ``"min"``, which give indices and gradients; ``"sum"`` or
+            ``"logsumexp"``, which give gradients; or an associative and commutative function of
+            two terms, which gives neither.
         multiply: The term of an entry of ``a`` and one of ``b``.
         zero: The identity of ``add``, and so the sum of no terms.
         one: The identity of ``multiply``. Giving it declares that ``multiply`` is associative and
@@ -46,8 +48,10 @@ def define_semiring(
     """
     if not isinstance(name, str):
         raise wrong_type("name", name, "a str")
-    if isinstance(add, str) and add not in ("max", "min"):
-        raise ValueError(f"add is {add!r}, but must be 'max', 'min' or a function")
+    if isinstance(add, str) and add not in NAMED_ADDITIONS:
+        raise ValueError(
+            f"add is {add!r}, but must be 'max', 'min', 'sum', 'logsumexp' or a function"
+        )
     captures = Captures()
     definition = Definition(
         name,

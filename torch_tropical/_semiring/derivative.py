@@ -113,6 +113,12 @@ def _passed_back(build: Builder, grad: Term, result: Value) -> Sequence[Term | N
             return (build("div", grad, build("add", x, 1)),)
         case "sqrt":
             return (build("div", grad, build("mul", result, 2)),)
+        case "tanh":
+            return (times(build("sub", 1, build("mul", result, result))),)
+        case "sigmoid":
+            return (build("mul", times(build("sub", 1, result)), result),)
+        case "softplus":
+            return (times(build("sigmoid", x)),)
         case "where":
             return None, build("where", x, grad, 0), unless(x)
     return [None] * len(arguments)

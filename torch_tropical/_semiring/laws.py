@@ -29,10 +29,12 @@ _EXTREMA: dict[str, Literal["max", "min"]] = {
     for name in ("max", "min")
     for order in ("0_1", "1_0")
 }
+_ZEROS = {"sum": 0, "logsumexp": -math.inf}
 # The only steps of add and multiply, in semirings whose laws hold for all numbers.
 _ALWAYS_LAWFUL = {
     *((s, t) for s in ("maximum", "minimum") for t in ("add", "maximum", "minimum")),
     ("add", "mul"),
+    ("logsumexp", "add"),
     ("orbits", "andbits"),
     ("xorbits", "andbits"),
     ("andbits", "orbits"),
@@ -55,8 +57,12 @@ def checked(definition: Definition) -> Definition:
     if isinstance(definition.add, Program):
         _require(laws.of_sum(terms) for terms in laws.likely_terms())
         definition = replace(definition, add=laws.add_with_neutral_zero(definition.add))
-    else:
+    elif definition.has_winner:
         _require(laws.of_extremum())
+    elif definition.zero != (zero := _ZEROS[definition.add]):
+        raise ValueError(
+            f"zero is {definition.zero}, but the identity of add={definition.add!r} is {zero}"
+        )
     if definition.one is not None:
         one, zero = definition.one, definition.zero
         if one == zero:
@@ -69,9 +75,10 @@ def checked(definition: Definition) -> Definition:
 
 
 def is_always_lawful(definition: Definition) -> bool:
-    programs = definition.sum(torch.float64), definition.multiply
-    steps = (str(x).removeprefix("input_0~input_1~").removesuffix("_0_1") for x in programs)
-    return tuple(steps) in _ALWAYS_LAWFUL
+    multiply, add = (
+        str(x).removeprefix("input_0~input_1~").removesuffix("_0_1") for x in definition.programs
+    )
+    return ("logsumexp" if definition.add == "logsumexp" else add, multiply) in _ALWAYS_LAWFUL
 
 
 @lru_cache(maxsize=256, typed=True)

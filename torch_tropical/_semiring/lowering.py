@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch_tropical._semiring.program import Builder, Term, Value, is_truth
+from torch_tropical._semiring.program import Builder, Program, Term, Value, is_truth
 
 OWN_DTYPE = object()  # What x.dtype gives.
 _Lowering = Callable[..., Any]
@@ -73,6 +73,15 @@ def _logaddexp(build: Builder, input: Term, other: Term) -> Term:
     return build("add", build("maximum", input, other), excess)
 
 
+def _softplus(build: Builder, input: Term, beta: float = 1, threshold: float = 20) -> Term:
+    if isinstance(beta, Value) or isinstance(threshold, Value):
+        raise TypeError("beta and threshold must be numbers")
+    scaled = input if beta == 1 else build("mul", input, beta)
+    soft = build("softplus", scaled)
+    soft = soft if beta == 1 else build("div", soft, beta)
+    return build("where", build("lt", threshold, scaled), input, soft)
+
+
 def _cast(build: Builder, input: Term, dtype: Any = None) -> Term:
     if not is_truth(input) and dtype is not OWN_DTYPE:
         raise TypeError("only a comparison can be converted, as all else has the operands' dtype")
@@ -112,6 +121,9 @@ _SPELLINGS: dict[str, _Lowering] = {
     "log": _unary("log"),
     "log1p": _unary("log1p"),
     "logaddexp": _logaddexp,
+    "tanh": _unary("tanh"),
+    "sigmoid special_expit": _unary("sigmoid"),
+    "softplus": _softplus,
     "minimum min": _binary("minimum", "both"),
     "maximum max": _binary("maximum", "either"),
     "clamp clip": _clamp,
@@ -150,3 +162,9 @@ _SPELLINGS: dict[str, _Lowering] = {
 CLAMPS = "clamp", "clip", "clamp_min", "clamp_max"
 # By the name of the function, method or operator. Each takes a Builder, then PyTorch's arguments.
 LOWERINGS = {name: lowering for names, lowering in _SPELLINGS.items() for name in names.split()}
+
+
+def lowered(name: str) -> Program:
+    """PyTorch's function of two values."""
+    build = Builder()
+    return build.finish(LOWERINGS[name](build, build.input(0), build.input(1)))

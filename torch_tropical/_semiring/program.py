@@ -52,6 +52,10 @@ OPERATIONS = {
     "log": Operation(torch.log, "nn", "floats", 30),
     "log1p": Operation(torch.log1p, "nn", "floats", 30),
     "sqrt": Operation(torch.sqrt, "nn", "floats", 15),
+    "tanh": Operation(torch.tanh, "nn", "floats", 40),
+    "sigmoid": Operation(torch.sigmoid, "nn", "floats", 30),
+    # Past this threshold it is the identity, to the last digit of float64.
+    "softplus": Operation(partial(torch.nn.functional.softplus, threshold=40), "nn", "floats", 45),
     "andbits": Operation(torch.bitwise_and, "nnn", "integers"),
     "orbits": Operation(torch.bitwise_or, "nnn", "integers"),
     "xorbits": Operation(torch.bitwise_xor, "nnn", "integers"),

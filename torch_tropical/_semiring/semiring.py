@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_tropical._arguments import wrong_type
 from torch_tropical._dtypes import COMPLEX, FLOATS, INTEGERS, dtype_name, nearest
 from torch_tropical._semiring.captured import Captured
-from torch_tropical._semiring.definition import PREFIX, Definition
+from torch_tropical._semiring.definition import PREFIX, Addition, Definition
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -26,7 +26,7 @@ class Semiring:
 
     text: str  # As the operators take it: a built-in name, or a definition.
     name: str
-    addition: Literal["max", "min", "logaddexp", "sum", "function"]
+    addition: Addition
     zero: float
     one: float | None
     # How a path's edges combine. Closures and networks refuse a built-in one that is "defined".
@@ -102,7 +102,17 @@ class Semiring:
 
     @property
     def adds_by_function(self) -> bool:
-        return self.addition == "function"
+        """Whether it is a user's with no winning term. That includes "sum" and "logsumexp"."""
+        return self.is_defined and not self.has_winner
+
+    @property
+    def shares_gradient(self) -> bool:
+        """Whether all terms of an output get a part. See shared_gradient.py."""
+        return self.addition in ("sum", "logsumexp")
+
+    def differentiated(self, side: int) -> str:
+        """The semiring whose weights are the derivatives of this one's, in a (0) or in b (1)."""
+        return str(self.parsed.differentiated(side)) if self.is_defined else self.text
 
     @property
     def minimizes(self) -> bool:
@@ -204,12 +214,16 @@ def _defined(text: str) -> Semiring:
         assert derivatives is not None
         return derivatives[side](grad, left, right)
 
+    if parsed.add == "logsumexp":
+        adding: Semiring | None = LOG
+    else:
+        adding = None if parsed.adding == parsed else find_semiring(str(parsed.adding))
     return _semiring(
         *(text, parsed.name, parsed.addition, parsed.zero, parsed.one, "defined", parsed.multiply),
         gradient_to=gradient_to if derivatives else None,
         dtypes=parsed.dtypes,
         _parsed=parsed,
-        _adding=None if parsed.adding == parsed else find_semiring(str(parsed.adding)),
+        _adding=adding,
     )
 
 
@@ -225,7 +239,7 @@ BUILT_IN = {
         _built_in(
             "or_and", "max", False, True, "bottleneck", torch.logical_and, None, (torch.bool,)
         ),
-        _built_in("log", "logaddexp", -inf, 0, "sum", torch.add, None, FLOATS),
+        _built_in("log", "logsumexp", -inf, 0, "sum", torch.add, None, FLOATS),
     )
 }
 MAX_PLUS, LOG = BUILT_IN["max_plus"], BUILT_IN["log"]
@@ -260,6 +274,10 @@ def find_semiring(text: str) -> Semiring:
 
 def adds_by_function(text: str) -> bool:
     return text not in BUILT_IN and is_definition(text) and find_semiring(text).adds_by_function
+
+
+def shares_gradient(text: str) -> bool:
+    return (text in BUILT_IN or is_definition(text)) and find_semiring(text).shares_gradient
 
 
 def find_path_semiring(text: str) -> Semiring:

@@ -12,8 +12,8 @@ from torch_tropical._semiring.lowering import CLAMPS, LOWERINGS
 from torch_tropical._semiring.program import MOST_STEPS, Builder, Program, Value
 
 _SUPPORTED = (
-    "arithmetic, comparisons, where, minimum, maximum, clamp, abs, exp, log, sqrt, powers and bit "
-    "operations"
+    "arithmetic, comparisons, where, minimum, maximum, clamp, abs, exp, log, sqrt, tanh, sigmoid, "
+    "softplus, powers and bit operations"
 )
 
 

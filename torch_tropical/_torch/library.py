@@ -31,8 +31,8 @@ ADDMM = OPERATORS.addmm.default
 ADDMM_WITH_INDICES = OPERATORS._addmm_with_indices.default
 MULTIPLY_INTO = OPERATORS._multiply_into.default
 MATMUL_BACKWARD = OPERATORS._matmul_backward.default
-LOG_PRODUCT = OPERATORS._log_product.default
-LOG_WEIGHTS = OPERATORS._log_weights.default
+SUM_TERMS = OPERATORS._sum_terms.default
+WEIGH_TERMS = OPERATORS._weigh_terms.default
 PRODUCTS = MATMUL, MATMUL_WITH_INDICES, ADDMM, ADDMM_WITH_INDICES
 
 # Holds all that Python defines and registers.

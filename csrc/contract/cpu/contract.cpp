@@ -1,19 +1,13 @@
 // The CPU's generic reduction and copy, from which contract/run.h builds every job.
 #include "contract/cpu/contract.h"
-#include "contract/cpu/lanes.h"
 #include "contract/cpu/merge_splits.h"
+#include "contract/cpu/tasks.h"
 #include "contract/run.h"
 
 namespace tropical::cpu {
 namespace {
 
 constexpr double kWorkPerWorker = 1 << 13;
-
-struct RunPlan {
-  bool shares_left;  // Whether a run's results differ only in their columns.
-  Size results;      // In one run.
-  Size splits;
-};
 
 struct Kernels {
   template <class S>
@@ -26,40 +20,27 @@ struct Kernels {
   const Host& host;
 
   template <class Reduction>
-  void reduce(const Reduction& reduction, const contract::Layout& layout) {
+  void reduce(const Reduction& reduction, const contract::Layout& layout,
+              const contract::UserReduction& user = {}) {
     using State = typename Reduction::State;
     if (!reduction.has_work()) return;
-    const RunPlan plan = plan_runs(layout, sizeof(State));
+    const bool is_users = user.terms.semiring != nullptr;
+    const RunPlan plan = plan_runs(layout, sizeof(State), is_users);
     const auto space = contract::space_of<Reduction::kArrays>(plan.shares_left ? layout.in_groups()
                                                                                : layout.flat());
-    const Size columns = space.counts[contract::kColumns];
-    const Size rows = space.counts[contract::kRows];
-    const Size terms = space.counts[contract::kTerms];
-    const Size across = ceil_div(columns, plan.results);
-    const Size tasks = space.results() / columns * across * plan.splits;
+    auto* kernel = reduce_run<Reduction>;
+    if (is_users) {  // A run picks its instruction set by itself.
+      const bool in_tiles = plan.rows > 1;
+      kernel = user_kernel<decltype(reduce_run<Reduction>)>(
+          user.terms, name_of(in_tiles ? host.isa : Isa::kBaseline),
+          user.instance_of(in_tiles ? "reduce_tile" : "reduce_run").c_str());
+    }
     State* const partials =
         plan.splits == 1 ? nullptr : workspace.take<State>(plan.splits * space.results());
-    parallel_for(host, real(space.results()) * real(terms) / kWorkPerWorker, tasks, [&](Size task) {
-      const auto [number, split] = divide(task, plan.splits);
-      const Size line = number / across;
-      const Size first = number % across * plan.results;
-      const auto origin =
-          space.locate(contract::kRows, line % rows, space.locate(contract::kBatches, line / rows));
-      Run<Reduction> run(reduction, space, host.isa);
-      Cursor cursor(space, contract::kColumns, first);
-      for (Size i = first; i < min(first + plan.results, columns); ++i, cursor.advance()) {
-        run.include(origin.moved(*cursor), line * columns + i);
-      }
-      const Size first_term = terms * split / plan.splits;
-      run.fold(first_term, terms * (split + 1) / plan.splits - first_term, plan.shares_left);
-      for (int i = 0; i < run.results(); ++i) {
-        if (partials == nullptr) {
-          reduction.store(run.origin(i), run.state(i));
-        } else {
-          partials[split * space.results() + run.number(i)] = run.state(i);
-        }
-      }
-    });
+    const Tasks<Reduction> tasks{reduction, space, plan, partials, host.isa};
+    const double terms = real(space.results()) * real(space.counts[contract::kTerms]);
+    parallel_for(host, terms / kWorkPerWorker, tasks.count(),
+                 [&](Size task) { kernel(tasks, task); });
     if (partials != nullptr) {
       merge_splits(contract::SplitReduction<Reduction>{reduction, space, plan.splits, partials});
     }
@@ -75,12 +56,12 @@ struct Kernels {
     constexpr Size kPatchRows = 16;
     const contract::Entries entries(dimensions, from, to);
     const auto& space = entries.space;
-    const Size across = ceil_div(space.counts[contract::kColumns], kLanes);
+    const Size across = ceil_div(space.counts[contract::kColumns], kRunLanes);
     const Size patches = ceil_div(space.counts[contract::kRows], kPatchRows) * across;
     parallel_for(host, real(space.results()) / kWorkPerWorker, patches, [&](Size patch) {
-      const Size first_column = patch % across * kLanes;
-      const Size columns = min<Size>(kLanes, space.counts[contract::kColumns] - first_column);
-      contract::AllOffsets table[kLanes];
+      const Size first_column = patch % across * kRunLanes;
+      const Size columns = min<Size>(kRunLanes, space.counts[contract::kColumns] - first_column);
+      contract::AllOffsets table[kRunLanes];
       Cursor column(space, contract::kColumns, first_column);
       for (Size i = 0; i < columns; ++i, column.advance()) table[i] = *column;
       const Size first_row = patch / across * kPatchRows;
@@ -103,7 +84,7 @@ struct Kernels {
   }
 
   // Independent of the number of threads, so that results are too.
-  RunPlan plan_runs(const contract::Layout& layout, Size state_bytes) const {
+  RunPlan plan_runs(const contract::Layout& layout, Size state_bytes, bool has_tiles) const {
     constexpr Size kEnoughTasks = 64;
     constexpr Size kShortestSplit = 1 << 12;
     const Size terms = layout.count(contract::kTerms);
@@ -111,13 +92,16 @@ struct Kernels {
     const Size results = layout.results();
     const contract::Roles& roles = layout.roles();
     const bool along_terms =
-        terms >= Size{4} * kLanes &&
+        terms >= Size{4} * kRunLanes &&
         layout.runs_along_terms(contract::kGroups, {roles.left_source, roles.right_source});
     const bool is_forced = workspace.method && workspace.method != contract::Method::kFactored;
-    const bool is_large = min(columns, terms) >= kLanes / 4;
-    RunPlan plan{is_forced ? workspace.method == contract::Method::kTiled : is_large,
-                 min<Size>(results, along_terms ? kLanes / 8 : kLanes), 1};
-    plan.splits = min(kEnoughTasks * plan.results / results, terms / kShortestSplit);
+    const bool is_large = min(columns, terms) >= kRunLanes / 4;
+    RunPlan plan{is_forced ? workspace.method == contract::Method::kTiled : is_large, 1,
+                 min<Size>(results, along_terms ? kRunLanes / 8 : kRunLanes), 1};
+    if (has_tiles && plan.shares_left)
+      plan = {true, kMostTileRows, min<Size>(columns, kRunLanes), 1};
+    const Size rows = min(plan.rows, layout.count(contract::kRows));
+    plan.splits = min(kEnoughTasks * rows * plan.columns / results, terms * rows / kShortestSplit);
     if (!workspace.has_room(real(2 * plan.splits * results * state_bytes))) plan.splits = 1;
     if (workspace.split) plan.splits = workspace.split == When::kAlways ? 3 : 1;
     plan.splits = max<Size>(plan.splits, 1);

@@ -73,18 +73,18 @@ class Cursor {
   Size places_[contract::Space<Arrays>::kMaxRank];
 };
 
-constexpr int kLanes = 64;
+constexpr int kRunLanes = 64;
 
 template <class Reduction>
-struct Lanes {
-  StructOfArrays<typename Reduction::State, kLanes> states;
-  StructOfArrays<typename Reduction::Own, kLanes> owns;
-  StructOfArrays<typename Reduction::Left, kLanes> lefts;
-  StructOfArrays<typename Reduction::Right, kLanes> rights;
+struct RunLanes {
+  StructOfArrays<typename Reduction::State, kRunLanes> states;
+  StructOfArrays<typename Reduction::Own, kRunLanes> owns;
+  StructOfArrays<typename Reduction::Left, kRunLanes> lefts;
+  StructOfArrays<typename Reduction::Right, kRunLanes> rights;
 };
 
 template <class Reduction>
-TT_INLINE void add_in_lanes(const Reduction& reduction, Lanes<Reduction>& lanes, int count) {
+TT_INLINE void add_in_lanes(const Reduction& reduction, RunLanes<Reduction>& lanes, int count) {
   const Reduction own = reduction;  // The buffers could alias the original.
   for (int i = 0; i < count; ++i) {
     auto state = lanes.states[i];
@@ -95,18 +95,18 @@ TT_INLINE void add_in_lanes(const Reduction& reduction, Lanes<Reduction>& lanes,
 
 // Only this loop is compiled for each instruction set.
 template <class Reduction>
-using Adder = void (*)(const Reduction&, Lanes<Reduction>&, int);
+using Adder = void (*)(const Reduction&, RunLanes<Reduction>&, int);
 
 #ifdef __x86_64__
 template <class Reduction>
-[[gnu::target("avx2")]] void add_with_avx2(const Reduction& reduction, Lanes<Reduction>& lanes,
+[[gnu::target("avx2")]] void add_with_avx2(const Reduction& reduction, RunLanes<Reduction>& lanes,
                                            int count) {
   add_in_lanes(reduction, lanes, count);
 }
 
 template <class Reduction>
 [[gnu::target("avx512f,avx512dq,avx512vl,avx512bw")]] void add_with_avx512(
-    const Reduction& reduction, Lanes<Reduction>& lanes, int count) {
+    const Reduction& reduction, RunLanes<Reduction>& lanes, int count) {
   add_in_lanes(reduction, lanes, count);
 }
 #endif
@@ -117,12 +117,12 @@ Adder<Reduction> adder_for([[maybe_unused]] Isa isa) {
   if (isa != Isa::kBaseline)
     return isa == Isa::kAvx2 ? add_with_avx2<Reduction> : add_with_avx512<Reduction>;
 #endif
-  return [](const Reduction& reduction, Lanes<Reduction>& lanes, int count) {
+  return [](const Reduction& reduction, RunLanes<Reduction>& lanes, int count) {
     add_in_lanes(reduction, lanes, count);
   };
 }
 
-// Reduces up to kLanes results. Where they are fewer, a team of lanes shares the terms of each.
+// Reduces up to kRunLanes results. Where they are fewer, a team of lanes shares the terms of each.
 template <class Reduction>
 class Run {
   using At = Offsets<Reduction::kArrays>;
@@ -142,7 +142,7 @@ class Run {
     if (results_ == 0) return;
     constexpr Size kTermsPerMerge = 8;
     const auto team =
-        static_cast<int>(max<Size>(min<Size>(kLanes / results_, terms / kTermsPerMerge), 1));
+        static_cast<int>(max<Size>(min<Size>(kRunLanes / results_, terms / kTermsPerMerge), 1));
     for (int lane = 0; lane < team * results_; ++lane) {
       lanes_.owns.set(
           lane, lane < results_ ? reduction_.own(origins_[lane]) : lanes_.owns[lane - results_]);
@@ -204,9 +204,9 @@ class Run {
   const contract::Space<Reduction::kArrays>& space_;
   Adder<Reduction> add_;
   int results_ = 0;
-  Size numbers_[kLanes];
-  StructOfArrays<At, kLanes> origins_;
-  Lanes<Reduction> lanes_;
+  Size numbers_[kRunLanes];
+  StructOfArrays<At, kRunLanes> origins_;
+  RunLanes<Reduction> lanes_;
 };
 
 }  // namespace tropical::cpu

@@ -11,6 +11,11 @@ namespace {
 template <class Real>
 using RealTile = PanelTile<Real, 2, sizeof(Real) / sizeof(float), 4>;
 
+template <class Kernel>
+Kernel* chosen(Kernel* built_in, const char* name, const contract::UserReduction& user) {
+  return or_users(built_in, user.terms, user.instance_of(name).c_str());
+}
+
 struct Kernels {
   template <class S>
   using Real = S;
@@ -25,8 +30,9 @@ struct Kernels {
   void* stream;
 
   template <class Reduction>
-  void reduce(const Reduction& reduction, const contract::Layout& layout) {
-    if (!suits_tiles(layout, device, workspace)) return reduce_strided(reduction, layout);
+  void reduce(const Reduction& reduction, const contract::Layout& layout,
+              const contract::UserReduction& user = {}) {
+    if (!suits_tiles(layout, device, workspace)) return reduce_strided(reduction, layout, user);
     const TilesLaunch<Reduction> launch{
         reduction, contract::space_of<Reduction::kArrays>(layout.in_groups()),
         layout.runs_along_terms(contract::kRows, {layout.roles().left_source}),
@@ -34,17 +40,19 @@ struct Kernels {
     const Size* const counts = launch.space.counts;
     const Size tiles = counts[contract::kBatches] * ceil_div(counts[contract::kRows], kSquareSide) *
                        ceil_div(counts[contract::kColumns], kSquareSide);
-    launch_kernel(reduce_in_tiles<Reduction>, {tiles}, kSquareThreads, stream, launch);
+    launch_kernel(chosen(reduce_in_tiles<Reduction>, "reduce_in_tiles", user), {tiles},
+                  kSquareThreads, stream, launch);
   }
 
   template <class Reduction>
-  void reduce_strided(const Reduction& reduction, const contract::Layout& layout) {
+  void reduce_strided(const Reduction& reduction, const contract::Layout& layout,
+                      const contract::UserReduction& user = {}) {
     using State = typename Reduction::State;
     const StridedPlan plan = plan_strided(layout, sizeof(State), device, workspace);
     const auto space = contract::space_of<Reduction::kArrays>(layout.flat());
     if (plan.suits_short_sums) {
       const ShortLaunch<Reduction> launch{reduction, space, spread_over(space, contract::kColumns)};
-      return launch_kernel(reduce_short<Reduction>,
+      return launch_kernel(chosen(reduce_short<Reduction>, "reduce_short", user),
                            {ceil_div(launch.spread.distance, kShortThreads)}, kShortThreads, stream,
                            launch);
     }
@@ -54,10 +62,10 @@ struct Kernels {
       if (splits > 1) launch.partials = workspace.take<State>(splits * space.results());
     } catch (const OutOfMemory&) {
       if (std::exchange(workspace.split, When::kNever) == When::kNever) throw;
-      return reduce_strided(reduction, layout);
+      return reduce_strided(reduction, layout, user);
     }
-    launch_kernel(cuda::reduce_strided<Reduction>, {plan.teams.blocks(space.results()), splits},
-                  kTeamBlockThreads, stream, launch);
+    launch_kernel(chosen(cuda::reduce_strided<Reduction>, "reduce_strided", user),
+                  {plan.teams.blocks(space.results()), splits}, kTeamBlockThreads, stream, launch);
     if (splits == 1) return;
     launch_merge(contract::SplitReduction<Reduction>{reduction, space, splits, launch.partials},
                  device, stream);

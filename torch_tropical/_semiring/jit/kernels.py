@@ -16,7 +16,7 @@ from torch_tropical._semiring.jit.source import OperandOrder, source_of
 from torch_tropical._torch.library import REGISTRATIONS
 from torch_tropical._torch.modes import untraced
 
-ADDITIONS = "max", "min", "function"
+ADDITIONS = "max", "min", "function", "sum", "logsumexp"
 _ERRORS = threading.local()
 
 

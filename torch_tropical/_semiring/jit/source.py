@@ -34,20 +34,28 @@ _TAKE_WIDE_CONSTANTS = "add", "sub", "mul", "div"
 # Loops are unrolled in full up to the first cost. Past the second, a function is called.
 _LIGHT_COST = 5
 _INLINE_COST = 24
+_REDUCTION_INLINE_COST = 400  # The kernels of csrc/contract unroll little.
 
 
 def source_of(definition: Definition, dtype: torch.dtype, order: OperandOrder, header: str) -> str:
-    score = _score(definition, dtype, order)
-    members = [_function("apply", score, dtype, is_compared=definition.addition != "function")]
+    score, selects = _score(definition, dtype, order), definition.has_winner
+    wide = widened_dtype(dtype) if dtype.is_floating_point else dtype
+    # As in log, half precision is computed in float32 where the terms share the gradient.
+    shares_gradient = definition.add in ("sum", "logsumexp")
+    members = [_function("apply", score, wide if shares_gradient else dtype, is_compared=selects)]
     cost = _cost(score)
-    if isinstance(definition.add, Program):
-        wide = widened_dtype(dtype) if dtype.is_floating_point else dtype
+    if not selects:
         zero = f"jit::Arithmetic<Entry, V>::constant({_bits(definition.zero, dtype)})"
         members.append(_function("add", addition := definition.sum(dtype), wide))
         members.append(f"  template <class V> static TT_INLINE V zero() {{ return {zero}; }}")
         cost += _cost(addition)
+    if shares_gradient and dtype.is_floating_point:
+        build = Builder()
+        factor = build.finish(build.inline(definition.factor, _entries(build, order)))
+        for name, program in ("term", score), ("factor", factor):
+            members.append(_function(name, program, wide, inline_cost=_REDUCTION_INLINE_COST))
     derivatives = definition.derivatives if dtype.is_floating_point else None
-    if derivatives and definition.addition != "function":
+    if derivatives and selects:
         members.append(_function("to_left", derivatives[0], dtype, inputs=3))
         members.append(_function("to_right", derivatives[1], dtype, inputs=3))
         members.append(
@@ -56,6 +64,7 @@ def source_of(definition: Definition, dtype: torch.dtype, order: OperandOrder, h
         )
     flags = {
         "kMinimizes": definition.add == "min",
+        "kNormalizes": definition.add == "logsumexp",
         "kZeroIsNoPath": True,
         "kGradientReadsOperands": derivatives is not None,
         "kIsLight": cost <= _LIGHT_COST,
@@ -78,12 +87,17 @@ def source_of(definition: Definition, dtype: torch.dtype, order: OperandOrder, h
     )
 
 
+def _entries(build: Builder, order: OperandOrder) -> list[Value]:
+    """Those of a and of b."""
+    return [build.input(0), build.input(1)][:: -1 if order == OperandOrder.MIRRORED else 1]
+
+
 def _score(definition: Definition, dtype: torch.dtype, order: OperandOrder) -> Program:
     """From the scores of two entries to that of their term. See csrc/core/scoring.h."""
     if order == OperandOrder.FIRST_ALONE:
         return FIRST_INPUT
     build = Builder()
-    entries = [build.input(0), build.input(1)][:: -1 if order == OperandOrder.MIRRORED else 1]
+    entries = _entries(build, order)
     multiply = definition.term(dtype).rewritten(_for_values_only)
     if definition.add != "min":
         return build.finish(build.inline(multiply, entries))
@@ -142,7 +156,12 @@ def _bits(number: float, dtype: torch.dtype) -> str:
 
 
 def _function(
-    name: str, program: Program, dtype: torch.dtype, inputs: int = 2, is_compared: bool = False
+    name: str,
+    program: Program,
+    dtype: torch.dtype,
+    inputs: int = 2,
+    is_compared: bool = False,
+    inline_cost: int = _INLINE_COST,
 ) -> str:
     program = program.rewritten(_for_values_only)
 
@@ -153,7 +172,7 @@ def _function(
             return f"A::constant({_bits(as_number(step.number), own)})"
         return f"x{step.number}" if step.name == INPUT else f"v{position}"
 
-    inlining = "TT_INLINE" if _cost(program) <= _INLINE_COST else "TT_OUT_OF_LINE"
+    inlining = "TT_INLINE" if _cost(program) <= inline_cost else "TT_OUT_OF_LINE"
     parameters = ", ".join(f"V x{position}" for position in range(inputs))
     lines = [
         "  template <class V, bool ByFma = false>",
