@@ -1,5 +1,6 @@
 """The checks of arguments that several functions share, each with its one wording."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -40,6 +41,14 @@ def as_count(name: str, value: Any, least: int = 0) -> int:
     if value < least:
         raise ValueError(f"{name} is {value}, but must be {least} or more")
     return int(value)
+
+
+def as_temperature(value: Any, wanted: str = "a number") -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | numbers.Real):
+        raise wrong_type("temperature", value, wanted)
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"temperature is {value}, but must be finite and 0 or more")
+    return float(value)
 
 
 def check_choice(name: str, value: object, accepted: Sequence[str]) -> None:

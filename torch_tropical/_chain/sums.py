@@ -1,15 +1,19 @@
 """Sums over all paths through each of a batch of sequences, and the distribution that they give."""
 
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from torch_tropical._arguments import as_count, wrong_type
-from torch_tropical._chain.operators import DRAW_PATHS, call
+from torch_tropical._chain.operators import DECODE, DRAW_PATHS, call
 from torch_tropical._chain.sequences import Sequences, checked_batch
 from torch_tropical._chain.totals import totals_of
 from torch_tropical._chain.transitions import Banded
 from torch_tropical._chain.trellis import forward_algorithm
 from torch_tropical._lengths import Lengths
+from torch_tropical._semiring.temperature import Temperature, at_temperature
 
 
 def log_partition(
@@ -20,18 +24,32 @@ def log_partition(
     final: Tensor | None = None,
     lengths: Lengths = None,
     mask: Tensor | None = None,
+    temperature: Temperature = None,
 ) -> Tensor:
     """The forward algorithm: for each sequence, the log of the sum of exp(score) over all paths.
 
     The arguments are those of :func:`viterbi`. The gradient in ``emissions`` holds the probability
-    of each state at each step. An impossible sequence gives -inf, and zero gradient.
+    of each state at each step. An impossible sequence gives -inf, and zero gradient. A
+    ``temperature`` t gives ``t * log(sum(exp(score / t)))``, and at 0 the score of :func:`viterbi`.
+    It may be a tensor of one entry.
 
     Example:
         >>> tt.log_partition(torch.zeros(1, 3, 2), torch.zeros(2, 2)).exp()
         tensor([8.])
     """
     sequences = checked_batch(emissions, transitions, initial, final, lengths, mask).sequences
-    return totals_of(sequences).to(sequences.emissions.dtype)
+    totals: Tensor = at_temperature(partial(_totals, sequences), sequences[:4], temperature)
+    return totals
+
+
+def _totals(like: Sequences, *arguments: Any) -> Tensor:
+    """Takes the four kinds of scores, and a semiring."""
+    *scores, semiring = arguments
+    sequences = Sequences._make([*scores, *like[4:]])
+    if semiring == "log":
+        return totals_of(sequences).to(sequences.emissions.dtype)
+    best: Tensor = call(DECODE, *sequences, 1)[0]
+    return best.squeeze(1)
 
 
 def marginals(
@@ -42,24 +60,41 @@ def marginals(
     final: Tensor | None = None,
     lengths: Lengths = None,
     mask: Tensor | None = None,
+    temperature: Temperature = None,
 ) -> Tensor:
     """The probability of each state at each step, where a path's is proportional to exp(score).
 
     The arguments are those of :func:`viterbi`. The result is differentiable, and has the shape of
-    ``emissions``. It is 0 at the steps left out, and throughout an impossible sequence.
+    ``emissions``. It is 0 at the steps left out, and throughout an impossible sequence. A
+    ``temperature`` divides the scores, and at 0 the path of :func:`viterbi` has all probability.
 
     Example:
         >>> tt.marginals(torch.tensor([[[3.0, 1]]]).log(), torch.zeros(2, 2))
         tensor([[[0.7500, 0.2500]]])
     """
     batch = checked_batch(emissions, transitions, initial, final, lengths, mask)
-    _, endings, trellis = forward_algorithm(batch.sequences, True)
+    sequences = batch.sequences
+    _, probabilities = at_temperature(partial(_marginals, sequences), sequences[:4], temperature)
+    return batch.moved_back(probabilities, 1)
+
+
+def _marginals(like: Sequences, *arguments: Any) -> tuple[Tensor, Tensor]:
+    """Like _totals, and gives the probabilities after those."""
+    *scores, semiring = arguments
+    sequences = Sequences._make([*scores, *like[4:]])
+    emissions = sequences.emissions
+    if semiring != "log":
+        best, paths = call(DECODE, *sequences, 1)
+        is_taken = paths.mT == torch.arange(emissions.shape[2], device=paths.device)
+        # This also links them to the scores, with zero derivatives.
+        spoiled = best[..., None].isnan() & (paths.mT >= 0)
+        return best.squeeze(1), torch.where(spoiled, best[..., None], is_taken.to(best.dtype))
+    totals, endings, trellis = forward_algorithm(sequences, True)
     probabilities = trellis.propagated(None, True, endings).transpose(0, 1)
-    dtype = batch.sequences.emissions.dtype
     # A backward pass reads the probabilities, so the caller must get a copy to edit.
     copy = probabilities.requires_grad
-    in_dtype = probabilities.to(dtype, copy=copy, memory_format=torch.contiguous_format)
-    return batch.moved_back(in_dtype.contiguous(), 1)
+    in_dtype = probabilities.to(emissions.dtype, copy=copy, memory_format=torch.contiguous_format)
+    return totals, in_dtype.contiguous()
 
 
 def sample_paths(

@@ -1,12 +1,10 @@
 """The distance between two series under dynamic time warping."""
 
-import math
-import numbers
-from typing import Any, cast
+from typing import cast
 
 from torch import Tensor
 
-from torch_tropical._arguments import as_count, check_dense, check_dtype, wrong_type
+from torch_tropical._arguments import as_count, as_temperature, check_dense, check_dtype
 from torch_tropical._dtw import derivatives as _derivatives  # noqa: F401
 from torch_tropical._dtw.operators import DTW
 from torch_tropical._dtypes import FLOATS
@@ -68,15 +66,7 @@ def dtw(
         )
     if band is not None:
         band = min(as_count("band", band), _WIDEST_BAND)
-    arguments = autocast(cost), row_lengths, column_lengths, _as_temperature(temperature), band
+    arguments = autocast(cost), row_lengths, column_lengths, as_temperature(temperature), band
     if modes.can_skip_autograd(*[x for x in arguments[:3] if x is not None]):
         return cast(Tensor, modes.below_autograd(DTW, *arguments))
     return cast(Tensor, DTW(*arguments))
-
-
-def _as_temperature(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | numbers.Real):
-        raise wrong_type("temperature", value, "a number")
-    if not 0 <= float(value) < math.inf:
-        raise ValueError(f"temperature is {value}, but must be finite and 0 or more")
-    return float(value)

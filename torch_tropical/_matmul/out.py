@@ -32,6 +32,13 @@ def multiply_into(out: Tensor, c: Tensor | None, a: Tensor, b: Tensor, semiring:
     return out
 
 
+def copied_into(out: Tensor, values: Tensor) -> Tensor:
+    """Unlike copy_, by PyTorch's rules for out=."""
+    check_tensor("out", out)
+    check_alike("the product", values, "out", out)
+    return torch.mul(values, 1, out=out)
+
+
 def _unchecked_shape(a: torch.Size, b: torch.Size) -> tuple[int, ...]:
     """The product's shape, at a tenth of the cost of check_product. The operator checks later."""
     left, right = tuple(a), tuple(b)

@@ -1,5 +1,6 @@
 """The public functions of the matrix product."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +9,13 @@ from torch.overrides import is_tensor_like
 
 from torch_tropical._arguments import check_tensor, wrong_type
 from torch_tropical._matmul.autograd import link_product, narrowest_index_dtype
-from torch_tropical._matmul.out import multiply_into
+from torch_tropical._matmul.out import copied_into, multiply_into
 from torch_tropical._semiring.semiring import Semiring, adds_by_function, as_text
+from torch_tropical._semiring.temperature import (
+    Temperature,
+    at_temperature,
+    check_takes_temperature,
+)
 from torch_tropical._torch.internals import register_namedtuple, unwrap_if_dead
 from torch_tropical._torch.library import ADDMM, ADDMM_WITH_INDICES, MATMUL, MATMUL_WITH_INDICES
 from torch_tropical._torch.modes import below_autograd, can_link_directly, is_eager, records_graph
@@ -48,8 +54,23 @@ def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiri
     return operator(*inputs, semiring)
 
 
+def _tempered(
+    product: Any, inputs: Sequence[Tensor], semiring: str, temperature: Any, out: Tensor | None
+) -> Tensor:
+    check_takes_temperature(semiring)
+    for name, x in zip("cab"[-len(inputs) :], inputs, strict=True):
+        check_tensor(name, x)
+    values: Tensor = at_temperature(product, inputs, temperature)
+    return values if out is None else copied_into(out, values)
+
+
 def matmul(
-    a: Tensor, b: Tensor, semiring: str | Semiring = "max_plus", *, out: Tensor | None = None
+    a: Tensor,
+    b: Tensor,
+    semiring: str | Semiring = "max_plus",
+    *,
+    temperature: Temperature = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The tropical product: in ``max_plus``, ``c[..., i, j] = max_k a[..., i, k] + b[..., k, j]``.
 
@@ -63,9 +84,13 @@ def matmul(
         semiring: ``"max_plus"``, ``"min_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
             for floats also ``"log"``, and for bool ``"or_and"``. Or one from
             :func:`define_semiring`.
+        temperature: In ``log``, a t from 0 up gives ``t * log(sum(exp(term / t)))``, and at 0 the
+            results of ``max_plus``. It may be a tensor of one entry, and have a gradient.
         out: Where to write the result, without gradients. It must not overlap ``a`` or ``b``.
     """
     semiring = as_text(semiring)
+    if temperature is not None:
+        return _tempered(matmul, (a, b), semiring, temperature, out)
     if out is not None:
         return multiply_into(out, None, a, b, semiring)
     values: Tensor = _values(MATMUL, MATMUL_WITH_INDICES, (a, b), semiring)
@@ -78,6 +103,7 @@ def addmm(
     b: Tensor,
     semiring: str | Semiring = "max_plus",
     *,
+    temperature: Temperature = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """``c ⊕ (a ⊗ b)`` in one pass: in ``max_plus``, ``torch.maximum(c, matmul(a, b))``.
@@ -86,6 +112,8 @@ def addmm(
     ``out`` may be ``c``. The other arguments are those of :func:`matmul`.
     """
     semiring = as_text(semiring)
+    if temperature is not None:
+        return _tempered(addmm, (c, a, b), semiring, temperature, out)
     if out is not None:
         check_tensor("c", c)
         return multiply_into(out, c, a, b, semiring)

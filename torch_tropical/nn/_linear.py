@@ -1,5 +1,7 @@
 """The tropical counterpart of torch.nn.Linear."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.types import Device
@@ -7,6 +9,12 @@ from torch.types import Device
 from torch_tropical._arguments import as_count, check_flag, wrong_type
 from torch_tropical._matmul.product import addmm, matmul
 from torch_tropical._semiring.semiring import Semiring, as_text, find_semiring
+from torch_tropical._semiring.temperature import (
+    Temperature,
+    check_takes_temperature,
+    check_temperature,
+    shown_temperature,
+)
 
 # Uniform ranges of the weight and the bias, for inputs of about unit scale. Only a winning term
 # learns, so they are narrow enough for every input to win now and then.
@@ -36,6 +44,8 @@ class TropicalLinear(torch.nn.Module):
         device: The parameters' device.
         dtype: The parameters' dtype: by default PyTorch's, or bool in ``or_and``. Integer and bool
             parameters do not require gradients.
+        temperature: As in :func:`torch_tropical.matmul`. It is an attribute, which may be assigned
+            to. Only a :class:`torch.nn.Parameter` is learned, and kept in the state dict.
     """
 
     bias: torch.nn.Parameter | None
@@ -48,6 +58,8 @@ class TropicalLinear(torch.nn.Module):
         semiring: str | Semiring = "max_plus",
         device: Device = None,
         dtype: torch.dtype | None = None,
+        *,
+        temperature: Temperature = None,
     ) -> None:
         super().__init__()
         check_flag("bias", bias)
@@ -65,6 +77,10 @@ class TropicalLinear(torch.nn.Module):
         self.in_features = as_count("in_features", in_features)
         self.out_features = as_count("out_features", out_features)
         self.semiring = semiring
+        if temperature is not None:
+            check_takes_temperature(found.text)
+            check_temperature(temperature)
+        self.temperature = temperature
 
         def parameter(*shape: int) -> torch.nn.Parameter:
             entries = torch.empty(shape, device=device, dtype=dtype)
@@ -73,6 +89,11 @@ class TropicalLinear(torch.nn.Module):
         self.weight = parameter(out_features, in_features)
         self.register_parameter("bias", parameter(out_features) if bias else None)
         self.reset_parameters()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "temperature"):  # Pickles of earlier releases lack it.
+            self.temperature = None
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -87,11 +108,12 @@ class TropicalLinear(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.bias is None:
-            return matmul(x, self.weight.t(), self.semiring)
-        return addmm(self.bias, x, self.weight.t(), self.semiring)
+            return matmul(x, self.weight.t(), self.semiring, temperature=self.temperature)
+        return addmm(self.bias, x, self.weight.t(), self.semiring, temperature=self.temperature)
 
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
             f"bias={self.bias is not None}, semiring={self.semiring!r}"
+            f"{shown_temperature(self.temperature)}"
         )
