@@ -6,8 +6,15 @@ from torch_tropical._chain.alignment import LabelsAndScores, forced_align, monot
 from torch_tropical._chain.sums import log_partition, marginals, sample_paths
 from torch_tropical._chain.transitions import Banded
 from torch_tropical._chain.viterbi import ScoresAndPaths, path_score, viterbi
+from torch_tropical._conv.convolution import conv1d, conv2d, conv3d
 from torch_tropical._dtw.distances import dtw
-from torch_tropical._matmul.product import ValuesAndIndices, addmm, matmul, matmul_with_indices
+from torch_tropical._matmul.product import (
+    ValuesAndIndices,
+    addmm,
+    csr_matmul,
+    matmul,
+    matmul_with_indices,
+)
 from torch_tropical._matmul.reduce import reduce
 from torch_tropical._paths.closure import ShortestPaths, closure, shortest_paths
 from torch_tropical._semiring.define import define_semiring
@@ -47,6 +54,10 @@ __all__ = [
     "addmm",
     "build_info",
     "closure",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "csr_matmul",
     "define_semiring",
     "dtw",
     "einsum",

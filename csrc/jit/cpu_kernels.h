@@ -4,6 +4,7 @@
 
 #include "contract/cpu/merge_splits.h"
 #include "contract/cpu/tasks.h"
+#include "conv/windows.h"
 #include "jit/reductions.h"
 #include "matmul/cpu/along_k.h"
 #include "matmul/cpu/along_outputs.h"
@@ -11,6 +12,9 @@
 #include "matmul/cpu/packed/kernel.h"
 #include "matmul/split.h"
 #include "network/cpu/narrow_kernel.h"
+#include "sparse/cpu/row_kernel.h"
+#include "structured/cpu/box_kernel.h"
+#include "structured/cpu/line_kernel.h"
 
 namespace tropical::cpu {
 namespace {

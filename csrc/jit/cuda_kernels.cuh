@@ -3,6 +3,8 @@
 #pragma once
 
 #include "contract/cuda/kernels.cuh"
+#include "conv/cuda/tiles.cuh"
+#include "conv/windows.h"
 #include "jit/reductions.h"
 #include "matmul/cuda/backward.cuh"
 #include "matmul/cuda/direct.cuh"
@@ -10,6 +12,8 @@
 #include "matmul/cuda/tiled/kernel.cuh"
 #include "matmul/split.h"
 #include "network/cuda/narrow_kernels.cuh"
+#include "sparse/cuda/row_kernel.cuh"
+#include "structured/cuda/box_kernel.cuh"
 
 namespace tropical::cuda {
 

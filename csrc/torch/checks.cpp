@@ -83,11 +83,15 @@ void check_readable(const Tensor& tensor, const char* name) {
   TT_CHECK(storage_bytes > 0 || tensor.numel() == 0, name, " has no storage");
 }
 
-Geometry check_operands(const Tensor& a, const Tensor& b) {
+void check_alike(const Tensor& a, const Tensor& b) {
   check_readable(a, "a");
   check_readable(b, "b");
   check_same_device(a, b, "b");
   check_same_dtype(a, b, "b");
+}
+
+Geometry check_operands(const Tensor& a, const Tensor& b) {
+  check_alike(a, b);
   return check_shapes(a, b);
 }
 
@@ -189,6 +193,18 @@ void check_widened(const Tensor& tensor, const char* name, const Tensor& like, S
                std::ranges::equal(tensor.sizes(), shape),
            name, " must be a ", name_of(widened_dtype(like)), " tensor of shape [", joined(shape),
            "] on ", device_of(like));
+}
+
+void make_weights_contiguous(std::array<OptionalTensor, 3>& weights,
+                             const std::array<Shape, 3>& shapes, int64_t onto, const Tensor& like) {
+  TT_CHECK(onto >= 0 && onto < std::ssize(weights) && !weights.at(onto),
+           "onto must name an absent weight");
+  for (size_t side = 0; side < weights.size(); ++side) {
+    OptionalTensor& weight = weights[side];
+    if (!weight) continue;
+    check_widened(*weight, "a weight", like, shapes[side]);
+    weight = torch::stable::contiguous(*weight);
+  }
 }
 
 Size stride_from_end(const Tensor& tensor, size_t back) {

@@ -2,6 +2,7 @@
 // checks for tracing.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -73,6 +74,8 @@ struct ChosenSemiring {
 };
 
 void check_readable(const Tensor& tensor, const char* name);
+// Readable, on one device and of one dtype.
+void check_alike(const Tensor& a, const Tensor& b);
 Geometry check_operands(const Tensor& a, const Tensor& b);
 // Empty if no kernel takes the dtype.
 std::optional<Dtype> dtype_of(const Tensor& tensor);
@@ -93,5 +96,8 @@ void check_like_output(const Tensor& tensor, const char* name, const Tensor& a,
 
 // Checks the shape, the device of `like`, and the dtype widened_dtype(like).
 void check_widened(const Tensor& tensor, const char* name, const Tensor& like, Shape shape);
+// Checks the x, y and z of a sum of weights, of which the one that is summed onto must be absent.
+void make_weights_contiguous(std::array<OptionalTensor, 3>& weights,
+                             const std::array<Shape, 3>& shapes, int64_t onto, const Tensor& like);
 
 }  // namespace tropical::ops

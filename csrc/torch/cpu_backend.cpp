@@ -3,9 +3,11 @@
 
 #include "chain/cpu/chain.h"
 #include "contract/cpu/contract.h"
+#include "conv/cpu/conv.h"
 #include "dtw/cpu/wavefront.h"
 #include "matmul/cpu/multiply.h"
 #include "network/cpu/steps.h"
+#include "sparse/cpu/sparse.h"
 #include "torch/operators.h"
 #include "torch/setting.h"
 
@@ -103,7 +105,7 @@ class CpuBackend {
     cpu::run(step, host());
   }
 
-  // A Backtrack, Draw, BeamStep, SpectrumStep or dtw::Job.
+  // A Backtrack, Draw, BeamStep, SpectrumStep or dtw::Job, or any job of conv/ or sparse/.
   void run(const auto& work) const { cpu::run(work, host()); }
   static void flush() {}
 

@@ -4,9 +4,11 @@
 #include "bound/cuda/messages.h"
 #include "chain/cuda/chain.h"
 #include "contract/cuda/contract.h"
+#include "conv/cuda/conv.h"
 #include "dtw/cuda/wavefront.h"
 #include "matmul/cuda/multiply.h"
 #include "network/cuda/steps.h"
+#include "sparse/cuda/sparse.h"
 #include "torch/operators.h"
 #include "torch/setting.h"
 
@@ -106,7 +108,19 @@ class CudaBackend {
     held_.reset();
   }
 
-  // A Backtrack, Draw, BeamStep or SpectrumStep.
+  void run(const conv::Product& product) const {
+    const auto sums = settings().sums.forced<contract::Method>();
+    const When tiles = sums == contract::Method::kStrided ? When::kNever : When::kAlways;
+    cuda::run(product, sums ? std::optional(tiles) : std::nullopt, device_, stream_);
+  }
+  void run(const conv::WeightSums& sums) const {
+    cuda::run(sums, device_, Scratch(like_), stream_);
+  }
+  void run(const conv::Scatter& scatter) const { cuda::run(scatter, device_, stream_); }
+  void run(const sparse::Product& product) const { run_by_rows(product); }
+  void run(const sparse::WeightSums& sums) const { run_by_rows(sums); }
+
+  // A Backtrack, Draw, BeamStep, SpectrumStep or sparse::Scatter.
   void run(const auto& work) const { cuda::run(work, stream_); }
 
   void run_chain(const chain::Task& task) const {
@@ -138,6 +152,10 @@ class CudaBackend {
   }
 
  private:
+  void run_by_rows(const auto& job) const {
+    cuda::run(job, settings().split.forced<When>(), device_, Scratch(like_), stream_);
+  }
+
   void multiply(const Product& product, const cuda::Plan& plan) const {
     const Size bytes = cuda::scratch_bytes(product, plan);
     cuda::multiply(product, plan, device_, Scratch(like_)(bytes), stream_);

@@ -267,15 +267,8 @@ Tensor weigh_terms(const Tensor& normalizers, const Tensor& a, const Tensor& b,
   check_widened(normalizers, "normalizers", a, chosen.normalizers_shape(geometry.output_shape));
   const std::array<Shape, 3> shapes{a.sizes(), b.sizes(), geometry.output_shape};
   std::array sides{x, y, z};
-  TT_CHECK(onto >= 0 && onto <= kOutputs && !sides.at(onto), "onto must name an absent weight");
-  std::array<const void*, 3> weights{};
-  for (size_t side = 0; side < sides.size(); ++side) {
-    OptionalTensor& weight = sides[side];
-    if (!weight) continue;
-    check_widened(*weight, "a weight", a, shapes[side]);
-    weight = torch::stable::contiguous(*weight);
-    weights[side] = weight->const_data_ptr();
-  }
+  make_weights_contiguous(sides, shapes, onto, a);
+  const std::array weights{data_of(sides[0]), data_of(sides[1]), data_of(sides[kOutputs])};
   Tensor result = sides[onto].emplace(allocate(a, shapes[onto], widened_dtype(a)));
   if (a.numel() == 0 || b.numel() == 0) return torch::stable::zero_(result);
 

@@ -8,10 +8,12 @@
 #include "torch/alignment.h"
 #include "torch/bound.h"
 #include "torch/chain.h"
+#include "torch/conv.h"
 #include "torch/dtw.h"
 #include "torch/matmul.h"
 #include "torch/network.h"
 #include "torch/paths.h"
+#include "torch/sparse.h"
 
 namespace tropical::ops {
 
@@ -27,6 +29,8 @@ class Operators {
     library.impl("_matmul_backward", TORCH_BOX(&matmul_backward<Backend>));
     library.impl("_sum_terms", TORCH_BOX(&sum_terms));
     library.impl("_weigh_terms", TORCH_BOX(&weigh_terms<Backend>));
+    ConvOperators<Backend>::register_with(library);
+    SparseOperators<Backend>::register_with(library);
     library.impl("_decode", TORCH_BOX(&decode<Backend>));
     library.impl("_score_paths", TORCH_BOX(&score_paths<Backend>));
     library.impl("_forward_algorithm", TORCH_BOX(&forward_algorithm<Backend>));

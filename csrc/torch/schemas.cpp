@@ -30,6 +30,31 @@ void define_chain_operators(torch::stable::detail::StableLibrary& library) {
   define("_draw_paths", trellis + "Tensor endings, Tensor uniforms) -> Tensor");
 }
 
+// See conv.h and sparse.h, and structured.h for what they share.
+void define_structured_operators(torch::stable::detail::StableLibrary& library) {
+  const auto define = [&](const std::string& schema) { library.def(schema.c_str()); };
+  const auto define_all = [&](const std::string& name, const std::string& pattern,
+                              const char* weights) {
+    const std::string product =
+        "(Tensor? c, Tensor a, Tensor b, " + pattern + ", str semiring) -> ";
+    define(name + product + "Tensor");
+    define(name + "_with_indices" + product + "(Tensor, Tensor)");
+    define(name + "_with_normalizers" + product + "(Tensor, Tensor)");
+    define(name + "_backward(Tensor? to_a, Tensor? to_b, Tensor indices, Tensor a, Tensor b, " +
+           pattern + ") -> (Tensor, Tensor)");
+    define(name + weights +
+           "(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, int onto, "
+           "str semiring, " +
+           pattern + ") -> Tensor");
+    return product;
+  };
+  define_all("_conv", "int[] stride, int[] padding, int[] dilation, bool channels_last",
+             "_weights");
+  const std::string product =
+      define_all("_csr", "Tensor row_offsets, Tensor columns, bool sparse_is_a", "_weights_by_row");
+  define("_csr_with_columns" + product + "(Tensor, Tensor, Tensor)");
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY(torch_tropical, m) {
@@ -58,6 +83,7 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
   m.def(
       "_weigh_terms(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
       "int onto, str semiring) -> Tensor");
+  define_structured_operators(m);
   define_chain_operators(m);
   m.def("_route_trees(Tensor paths, Tensor edges, Tensor choices, str semiring) -> Tensor");
   m.def(

@@ -107,9 +107,19 @@ struct torch::stable::detail::UnboxType<std::string> {
 
 namespace tropical::ops {
 
-// A contiguous tensor on the device of `like`. Calling the allocator directly saves the
-// microseconds that torch::stable::empty spends on finding its operator.
-inline Tensor allocate(const Tensor& like, Shape shape, ScalarType dtype) {
+inline std::vector<int64_t> contiguous_strides(Shape shape) {
+  std::vector<int64_t> strides(shape.size());
+  uint64_t stride = 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    strides[dim] = static_cast<int64_t>(stride);
+    stride *= std::max<int64_t>(shape[dim], 1);
+  }
+  return strides;
+}
+
+// A tensor on the device of `like`. Calling the allocator directly saves the microseconds that
+// torch::stable::empty spends on finding its operator.
+inline Tensor allocate(const Tensor& like, Shape shape, Shape strides, ScalarType dtype) {
   using torch::stable::detail::from;
   using torch::stable::detail::to;
   const auto dtype_code = to<int32_t>(from(dtype));
@@ -118,13 +128,7 @@ inline Tensor allocate(const Tensor& like, Shape shape, ScalarType dtype) {
 
   // Counted in floating point, which cannot overflow.
   auto bytes = static_cast<double>(aoti_torch_dtype_element_size(dtype_code));
-  std::vector<int64_t> strides(shape.size());
-  uint64_t stride = 1;
-  for (size_t dim = shape.size(); dim-- > 0;) {
-    strides[dim] = static_cast<int64_t>(stride);
-    stride *= std::max<int64_t>(shape[dim], 1);
-    bytes *= static_cast<double>(shape[dim]);
-  }
+  for (const int64_t size : shape) bytes *= static_cast<double>(size);
 
   AtenTensorHandle handle = nullptr;
   const AOTITorchError status =
@@ -139,8 +143,14 @@ inline Tensor allocate(const Tensor& like, Shape shape, ScalarType dtype) {
   return Tensor(handle);
 }
 
+inline Tensor allocate(const Tensor& like, Shape shape, ScalarType dtype) {
+  return allocate(like, shape, contiguous_strides(shape), dtype);
+}
+
 // Not mutable_data_ptr(), which would copy a lazily cloned tensor.
 inline void* data_of(const Tensor& tensor) { return const_cast<void*>(tensor.const_data_ptr()); }
+
+inline void* data_of(const OptionalTensor& tensor) { return tensor ? data_of(*tensor) : nullptr; }
 
 // Each call gives a new buffer, held until the operator returns. On CUDA the allocator then keeps
 // it from any other stream, so kernels that are still queued may go on using it.

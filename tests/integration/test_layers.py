@@ -13,7 +13,7 @@ PYTHON_LAYERS = [
     ["_arguments", "_build_info"],
     ["_lengths", "_semiring", "_sparse"],
     ["_matmul"],
-    ["_chain", "_dtw", "_paths", "network"],
+    ["_chain", "_conv", "_dtw", "_paths", "network"],
     ["nn", "problems"],
     ["package"],
     ["_command"],
@@ -24,7 +24,8 @@ CPP_LAYERS = [
     ["reducers", "platform"],
     ["contract"],
     ["matmul"],
-    ["chain", "dtw", "paths", "network"],
+    ["structured"],
+    ["chain", "conv", "dtw", "paths", "network", "sparse"],
     ["bound"],
     ["jit", "torch"],
 ]

@@ -73,6 +73,13 @@ def every_path_of_chains(device_type):
     return [AUTOMATIC, *paths]
 
 
+def every_path_of_structures(device_type):
+    """On CUDA, `sums` chooses a convolution's kernel, and `split` cuts a sparse matrix's rows."""
+    if device_type == "cpu":
+        return _combinations(isa=OPS._cpu_isas())
+    return [AUTOMATIC, {"sums": "tiled", "split": "always"}, {"sums": "strided", "split": "never"}]
+
+
 def every_path(device_type, dtype):
     if device_type == "cpu":
         return [AUTOMATIC, *CPU_PATHS]

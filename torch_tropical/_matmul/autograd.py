@@ -49,6 +49,11 @@ def link_product(
     return link(values, inputs if c is None else (a, b, c), backward, saved)
 
 
+def addend_gradient(grad: Tensor, indices: Tensor, shape: torch.Size) -> Tensor:
+    won = torch.where(indices == library.ADDEND_WON, grad, 0)
+    return won if won.shape == shape else widened(won).sum_to_size(shape).to(grad.dtype)
+
+
 def _backward(
     semiring: str,
     a_shape: torch.Size,
@@ -61,9 +66,7 @@ def _backward(
     (indices, *operands), (want_a, want_b, *want_c) = saved, wanted
     grad_a = grad_b = grad_c = None
     if any(want_c):  # First, so that its temporaries are gone before the large gradients come.
-        grad_c = torch.where(indices == library.ADDEND_WON, grad, 0)
-        if grad_c.shape != c_shape:
-            grad_c = widened(grad_c).sum_to_size(c_shape).to(grad.dtype)
+        grad_c = addend_gradient(grad, indices, c_shape)
     if want_a or want_b:
         if not operands:  # Only their shapes are read.
             entry = indices.new_empty((), dtype=grad.dtype)  # A DTensor, if the indices are one.

@@ -66,7 +66,7 @@ def check_product(c: Tensor | None, a: Tensor, b: Tensor, semiring: str) -> tupl
     return shape
 
 
-def _check_has_indices(semiring: str) -> None:
+def check_has_indices(semiring: str) -> None:
     if adds_by_function(semiring):
         raise ValueError(
             "the semiring adds by a function, so it has no winning term and no indices. "
@@ -79,7 +79,7 @@ def _check_has_indices(semiring: str) -> None:
         )
 
 
-def _check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
+def check_index_dtype(index_dtype: torch.dtype, k: int) -> None:
     if index_dtype == torch.int64:
         return
     if index_dtype not in (torch.int16, torch.int32):
@@ -110,8 +110,8 @@ def _product(*arguments: Any) -> Tensor:
 def _with_indices(*arguments: Any, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
     (*_, a, _), semiring = split_semiring(arguments)
     values = _product(*arguments)
-    _check_has_indices(semiring)
-    _check_index_dtype(index_dtype, a.shape[-1])
+    check_has_indices(semiring)
+    check_index_dtype(index_dtype, a.shape[-1])
     return values, values.new_empty(values.shape, dtype=index_dtype)
 
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, strided
 from torch.overrides import is_tensor_like
 
-from torch_tropical._arguments import check_tensor, wrong_type
+from torch_tropical._arguments import check_flag, check_tensor, wrong_type
 from torch_tropical._matmul.autograd import link_product, narrowest_index_dtype
+from torch_tropical._matmul.checks import check_index_dtype
 from torch_tropical._matmul.out import copied_into, multiply_into
+from torch_tropical._matmul.sparse import multiply_csr, multiply_sparse
 from torch_tropical._semiring.semiring import Semiring, adds_by_function, as_text
 from torch_tropical._semiring.temperature import (
     Temperature,
@@ -39,6 +41,18 @@ def _check_operands(inputs: tuple[Any, ...]) -> None:
             names = "cab"[-len(inputs) :]
             name = next(name for name, y in zip(names, inputs, strict=True) if y is x)
             raise wrong_type(name, x, "a tensor")
+
+
+def _has_sparse(a: Any, b: Any) -> bool:
+    are_tensors = isinstance(a, Tensor) and isinstance(b, Tensor)
+    return are_tensors and not (a.layout is strided and b.layout is strided)
+
+
+def _sparse_values(
+    c: Tensor | None, a: Tensor, b: Tensor, semiring: str, temperature: Any, out: Tensor | None
+) -> Tensor:
+    (values,) = multiply_sparse(c, a, b, semiring, temperature=temperature)
+    return values if out is None else copied_into(out, values)
 
 
 def _values(operator: Any, with_indices: Any, inputs: tuple[Tensor, ...], semiring: str) -> Any:
@@ -80,7 +94,8 @@ def matmul(
     Args:
         a: A float, signed integer or bool tensor of shape ``(..., M, K)`` or ``(K,)``, with any
             strides.
-        b: A tensor of shape ``(..., K, N)`` or ``(K,)``, of the same dtype and device.
+        b: A tensor of shape ``(..., K, N)`` or ``(K,)``, of the same dtype and device. One of
+            the two may be sparse, and then has a term only for each entry that it stores.
         semiring: ``"max_plus"``, ``"min_plus"``, ``"max_times"``, ``"max_min"`` or ``"min_max"``;
             for floats also ``"log"``, and for bool ``"or_and"``. Or one from
             :func:`define_semiring`.
@@ -89,6 +104,8 @@ def matmul(
         out: Where to write the result, without gradients. It must not overlap ``a`` or ``b``.
     """
     semiring = as_text(semiring)
+    if _has_sparse(a, b):
+        return _sparse_values(None, a, b, semiring, temperature, out)
     if temperature is not None:
         return _tempered(matmul, (a, b), semiring, temperature, out)
     if out is not None:
@@ -112,6 +129,9 @@ def addmm(
     ``out`` may be ``c``. The other arguments are those of :func:`matmul`.
     """
     semiring = as_text(semiring)
+    if _has_sparse(a, b):
+        check_tensor("c", c)
+        return _sparse_values(c, a, b, semiring, temperature, out)
     if temperature is not None:
         return _tempered(addmm, (c, a, b), semiring, temperature, out)
     if out is not None:
@@ -138,6 +158,10 @@ def matmul_with_indices(
     _check_operands((a, b))
     if not isinstance(index_dtype, torch.dtype) and not is_tensor_like(index_dtype):
         raise wrong_type("index_dtype", index_dtype, "a torch.dtype")
+    if _has_sparse(a, b):
+        values, indices = multiply_sparse(None, a, b, semiring, with_indices=True)
+        check_index_dtype(index_dtype, a.shape[-1])
+        return ValuesAndIndices(values, indices.to(index_dtype))
     if is_eager((a, b)) and (not (records := records_graph(a, b)) or can_link_directly((a, b))):
         values, indices = below_autograd(
             MATMUL_WITH_INDICES, a, b, semiring, index_dtype=index_dtype
@@ -147,3 +171,33 @@ def matmul_with_indices(
         return ValuesAndIndices(values, indices)
     result = MATMUL_WITH_INDICES(a, b, semiring, index_dtype=index_dtype)
     return ValuesAndIndices(result[0], result[1])  # torch.fx cannot unpack with *.
+
+
+def csr_matmul(
+    row_offsets: Tensor,
+    columns: Tensor,
+    values: Tensor,
+    dense: Tensor,
+    semiring: str | Semiring = "max_plus",
+    return_indices: bool = False,
+    *,
+    temperature: Temperature = None,
+) -> Any:
+    """:func:`matmul` of a matrix in compressed rows, given as plain tensors, and a dense one.
+
+    Unlike a sparse tensor, these work under every transform and compiler.
+
+    Args:
+        row_offsets: Row i has the entries from ``row_offsets[i]`` up to ``row_offsets[i + 1]``.
+        columns: Each entry's column, in any order. Duplicates are separate terms. Like
+            ``row_offsets``, it is a vector of int32 or int64.
+        values: Each entry's weight, of shape ``(..., entries)``.
+        dense: Of shape ``(..., K, N)`` or ``(K,)``. Its batch and that of the values broadcast.
+        semiring: Any that :func:`matmul` takes.
+        return_indices: Whether to return :class:`ValuesAndIndices`, with each winner's column.
+        temperature: As in :func:`matmul`.
+    """
+    check_flag("return_indices", return_indices)
+    options = as_text(semiring), return_indices, temperature
+    results = multiply_csr(row_offsets, columns, values, dense, *options)
+    return ValuesAndIndices(*results) if return_indices else results[0]

@@ -19,6 +19,12 @@ struct Host {
   Size most_scratch_bytes = highest<Size>();
 };
 
+// The built-in kernel, or in a user's semiring the one of that name.
+template <class Kernel>
+Kernel* or_users(Kernel* built_in, const UserTerms& user, Isa isa, const std::string& name) {
+  return user.semiring ? user_kernel<Kernel>(user, name_of(isa), name.c_str()) : built_in;
+}
+
 // A thread is only worth waking for `grain` units of work, and for at least one task.
 inline int useful_workers(int threads, double work, double grain, Size tasks = highest<Size>()) {
   return static_cast<int>(min(max(1.0, min<double>(threads, work / grain)), real(tasks)));

@@ -1,0 +1,112 @@
+"""The operators of csrc/torch/conv.h under tracing, vmap and autograd."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_tropical._matmul.checks import check_has_indices
+from torch_tropical._matmul.structured import Derivatives, Operators, empty_gradients
+from torch_tropical._matmul.vmap import expanded, stacked
+from torch_tropical._matmul.winning_terms import Winners, coordinates
+from torch_tropical._semiring.shared_gradient import ONTO_B, empty_normalizers, empty_weighed
+
+CONV = Operators.named("_conv")
+Numbers = Sequence[int]
+
+
+def _empty(like: Tensor, dims: int, channels_last: bool) -> Tensor:
+    """The normalizers have one more dimension, which stays innermost."""
+    if not channels_last:
+        return like
+    order = 0, *range(2, 2 + dims), 1, *range(2 + dims, like.dim())
+    return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
+
+
+@torch.library.register_fake(CONV.values)
+def _fake_values(_c: Tensor | None, x: Tensor, weight: Tensor, *arguments: Any) -> Tensor:
+    stride, padding, dilation, channels_last, _ = arguments
+    dims = len(stride)
+    sizes = [
+        (x.shape[2 + i] + padding[i] + padding[dims + i] - dilation[i] * (taps - 1) - 1)
+        // stride[i]
+        + 1
+        for i, taps in enumerate(weight.shape[2:])
+    ]
+    return _empty(x.new_empty(x.shape[0], weight.shape[0], *sizes), dims, channels_last)
+
+
+@torch.library.register_fake(CONV.with_indices)
+def _fake_with_indices(*arguments: Any) -> tuple[Tensor, Tensor]:
+    values, weight = _fake_values(*arguments), arguments[2]
+    check_has_indices(arguments[-1])
+    is_short = math.prod(weight.shape[1:]) <= 2**15
+    indices = values.new_empty(values.shape, dtype=torch.int16 if is_short else torch.int32)
+    return values, _empty(indices, weight.dim() - 2, arguments[-2])
+
+
+@torch.library.register_fake(CONV.with_normalizers)
+def _fake_with_normalizers(*arguments: Any) -> tuple[Tensor, Tensor]:
+    values, (channels_last, semiring) = _fake_values(*arguments), arguments[-2:]
+    return values, _empty(empty_normalizers(values, semiring), values.dim() - 2, channels_last)
+
+
+@torch.library.register_fake(CONV.backward)
+def _fake_backward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    of_x, of_weight = empty_gradients(*arguments)
+    return _empty(of_x, of_x.dim() - 2, arguments[0] is not None and arguments[-1]), of_weight
+
+
+torch.library.register_fake(CONV.weights, empty_weighed)
+
+
+def _as_groups(
+    operator: Any, channel_dims: Numbers, info: Any, dims: Sequence[int | None], *arguments: Any
+) -> Any:
+    """vmap's rule: one call with more groups. Each tensor has its channels in that dimension."""
+
+    def joined(x: Tensor | None, dim: int | None, channels: int) -> Tensor | None:
+        if x is None:
+            return None
+        samples = expanded(stacked(x, dim), info.batch_size)
+        return samples.movedim(0, channels).flatten(channels, channels + 1)
+
+    count = len(channel_dims)
+    results = operator(*map(joined, arguments, dims, channel_dims), *arguments[count:])
+    dim = 0 if operator is CONV.weights and arguments[count] == ONTO_B else 1
+    if isinstance(results, Tensor):
+        return results.unflatten(dim, (info.batch_size, -1)), dim
+    return tuple(x.unflatten(dim, (info.batch_size, -1)) for x in results), (dim, dim)
+
+
+for _operator in CONV.values, CONV.with_indices, CONV.with_normalizers:
+    torch.library.register_vmap(_operator, partial(_as_groups, _operator, (0, 1, 0)))
+torch.library.register_vmap(CONV.weights, partial(_as_groups, CONV.weights, (1, 1, 0, 1, 0, 1)))
+
+
+def _find_winners(
+    indices: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    stride: Numbers,
+    padding: Numbers,
+    dilation: Numbers,
+    _channels_last: bool,
+) -> Winners:
+    won = indices >= 0
+    images, filters, *outputs = coordinates(indices.shape, 0, indices.device)
+    rest, taps, inputs = indices.clamp(min=0).long(), [], []
+    for i in reversed(range(len(outputs))):
+        size = weight.shape[2 + i]
+        rest, tap = rest // size, rest % size
+        taps.append(tap)
+        inputs.append(torch.where(won, outputs[i] * stride[i] - padding[i] + tap * dilation[i], 0))
+    groups = x.shape[1] // weight.shape[1]
+    channels = filters // (weight.shape[0] // groups) * weight.shape[1] + rest
+    return Winners(won, ((images, channels, *inputs[::-1]), (filters, rest, *taps[::-1])))
+
+
+Derivatives(CONV, _find_winners)
