@@ -14,6 +14,7 @@ from benchmarks.alignment import alignment
 from benchmarks.bounds import bounds, methods
 from benchmarks.case import Case
 from benchmarks.contraction import contraction
+from benchmarks.convolutions import convolutions
 from benchmarks.dtw import dtw
 from benchmarks.log_semiring import log_products
 from benchmarks.measure import Record
@@ -23,6 +24,7 @@ from benchmarks.planner import planner
 from benchmarks.pruning import pruning
 from benchmarks.sequence_sums import partitions
 from benchmarks.solvers import solvers
+from benchmarks.sparse import sparse_products
 from benchmarks.sweep import sweep
 from benchmarks.tasks import tasks
 from benchmarks.user_semirings import reductions, user_products
@@ -58,6 +60,8 @@ PARTS: dict[str, Part] = {
     "reduce": reductions,
     "overhead": overhead,
     "sweep": without_pruning(sweep),
+    "conv": convolutions,
+    "sparse": sparse_products,
     "paths": paths,
     "viterbi": viterbi,
     "partition": partitions,
