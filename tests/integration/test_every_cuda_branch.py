@@ -35,7 +35,15 @@ from tests.support.reference import (
 )
 from tests.support.sequences import assert_same, make_sequences, moved, textbook
 from tests.support.transitions import make_patterned, on_form
-from tests.support.user_semirings import LOPSIDED, LOPSIDED_SUM, assert_is_as_written, whole_numbers
+from tests.support.user_semirings import (
+    BENT,
+    LOPSIDED,
+    LOPSIDED_SUM,
+    SOFT,
+    assert_is_as_written,
+    assert_sum_is_as_written,
+    whole_numbers,
+)
 from tests.support.warping import assert_curvature_is_right, assert_warps_right, make_cost
 from torch_tropical.problems import _bound
 
@@ -254,6 +262,19 @@ def test_users_semirings(written, dtype):
     for path in CUDA_PATHS:
         with forcing("cuda", path):
             assert_is_as_written(written, a, b, b[0])
+
+
+@pytest.mark.parametrize("shapes", [((2, 35, 19), (19, 67)), ((3, 300), (300, 2))], ids=str)
+@pytest.mark.parametrize("written", [BENT, SOFT], ids=lambda x: x.name)
+def test_users_sums_with_gradients(written, shapes):
+    a, b, tangent = (torch.randn(x, device="cuda") for x in (*shapes, shapes[1]))
+    paths = [{"sums": sums, "split": split} for sums in ("strided", "tiled") for split in SPLITS]
+    assert_sum_is_as_written(written, a, b, b[0], paths)
+    expected = torch.func.jvp(lambda b: written.product(a, b), (b,), (tangent,))
+    for path in paths:
+        with forcing("cuda", path):
+            actual = torch.func.jvp(lambda b: tt.matmul(a, b, written.semiring), (b,), (tangent,))
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_the_bounds_messages(monkeypatch):

@@ -7,10 +7,12 @@ import torch
 
 from tests.support.processes import ROOT
 from tests.support.user_semirings import (
+    BENT,
     BITS,
     CAPPED,
     LOPSIDED,
     MANHATTAN,
+    SOFT,
     assert_is_as_written,
     whole_numbers,
 )
@@ -98,6 +100,12 @@ def test_kernels_compile(architecture):
         (MANHATTAN, torch.int64, "sm_80", "staged_product<ReducerOf<UserScoring, 0>>"),
         (MANHATTAN, torch.float16, "sm_90", USER_MERGE),
         (BITS, torch.int16, "sm_90", "fused_steps<UserScoring>"),
+        (BENT, torch.float16, "sm_90", "tiled_product<UserWords, UserTile<0, 2>>"),
+        (BENT, torch.float32, "sm_90", "reduce_in_tiles<contract::UserOntoOperand<UserScoring>>"),
+        (BENT, torch.float64, "sm_75", "reduce_short<contract::UserOntoOutputs<UserScoring>>"),
+        (SOFT, torch.float16, "sm_90", "reduce_short<contract::UserLogReduction<UserScoring>>"),
+        (SOFT, torch.float64, "sm_80", "reduce_in_tiles<contract::UserOntoOutputs<UserScoring>>"),
+        (SOFT, torch.float32, "sm_75", "reduce_strided<contract::UserOntoOperand<UserScoring>>"),
     ],
     ids=lambda x: getattr(x, "name", str(x)),
 )

@@ -64,6 +64,10 @@ INEXACT = [
     operator.mod,
     lambda x, y: torch.div(x, y, rounding_mode="floor"),
     torch.logaddexp,
+    lambda x, y: x.tanh(),
+    lambda x, y: torch.sigmoid(y),
+    lambda x, y: functional.softplus(x),
+    lambda x, y: torch.nn.Softplus(2, 3)(x) * torch.special.expit(y),
 ]
 FOR_INTEGERS = [
     lambda x, y: (x & y) + (x | 5) + (~x ^ y),
@@ -210,6 +214,22 @@ def test_the_kernels_functions_are_close_to_pytorchs(device, dtype):
     tolerance = 100 * torch.finfo(dtype).eps
     actual, expected = outer_product(multiply, dtype, device), multiply(*pairs(dtype))
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
+def test_the_activations_are_within_a_few_roundings(device, dtype):
+    functions = torch.tanh, torch.sigmoid, lambda x: functional.softplus(x, threshold=50)
+
+    def multiply(x, y):
+        return torch.where(y == 0, functions[0](x), functions[1](x).where(y == 1, functions[2](x)))
+
+    sizes = torch.cat([torch.logspace(-30, 1.9, 2000), torch.linspace(0, 3, 2000), samples(dtype)])
+    x = torch.cat([sizes, -sizes]).to(dtype)
+    semiring = tt.define_semiring("activations", "max", multiply, -INF)
+    actual = tt.matmul(x[:, None].to(device), torch.arange(3).to(device, dtype)[None], semiring)
+    expected = torch.stack([function(x.double()) for function in functions], 1).to(dtype)
+    rtol = 4 * torch.finfo(dtype).eps
+    torch.testing.assert_close(actual.cpu(), expected, rtol=rtol, atol=0, equal_nan=True)
 
 
 def test_no_integer_division_crashes(device):

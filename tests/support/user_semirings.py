@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch.nn.functional import softplus
 
 import torch_tropical as tt
+from tests.support.code_paths import AUTOMATIC, forcing
 from tests.support.reference import assert_identical
 
 INF = math.inf
@@ -30,7 +32,7 @@ class Written:
 
     @property
     def has_winner(self):
-        return isinstance(self.add, str)
+        return self.add in ("max", "min")
 
     def terms(self, a, b):
         """With k last."""
@@ -41,6 +43,8 @@ class Written:
         """Along the last dimension, which is not empty."""
         if self.has_winner:
             return (terms.max(-1) if self.add == "max" else terms.min(-1)).values
+        if self.add in ("sum", "logsumexp"):
+            return getattr(terms, self.add)(-1).to(terms.dtype)
         sums = terms.double() if terms.is_floating_point() else terms
         while (count := sums.shape[-1]) > 1:
             pairs = self.add(sums[..., : count - 1 : 2], sums[..., 1::2])
@@ -82,6 +86,10 @@ LUKASIEWICZ = Written("Łukasiewicz", "max", lambda x, y: (x + y - 1).clamp(min=
 CAPPED = Written("capped", "min", lambda x, y: (x + y).clamp(max=12), INF, 0)
 REAL = Written("real", _sum, lambda x, y: x * y, 0, 1)
 BITS = Written("bits", lambda s, t: s | t, lambda x, y: x & y, 0, -1)
+ADDER = Written("adder", "sum", lambda x, y: -_gap(x, y), 0)
+# In these two the operands do not commute, and no derivative vanishes.
+BENT = Written("bent", "sum", lambda x, y: x * torch.tanh(x - 2 * y), 0)
+SOFT = Written("soft", "logsumexp", lambda x, y: x + softplus(y) * x.sigmoid() - y * y, -INF)
 
 
 def whole_numbers(*shape, dtype=torch.float32, device="cpu", low=-9, high=10):
@@ -104,3 +112,28 @@ def assert_is_as_written(written, a, b, c=None, context=""):
         values, indices = tt.matmul_with_indices(a, b, written.semiring)
         assert_identical(values, expected, context)
         assert_identical(indices, written.indices(x, y), context)
+
+
+def with_gradients(product, inputs):
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    values = product(*leaves)
+    grad = (torch.arange(values.numel()) % 5 - 1).view(values.shape).to(values)
+    return values.detach(), *torch.autograd.grad(values, leaves, grad)
+
+
+def assert_sum_is_as_written(written, a, b, c, paths=(AUTOMATIC,)):
+    """The values and gradients of "sum" or "logsumexp". Half precision is rounded once."""
+    expected = with_gradients(written.product, [x.cpu().double() for x in (a, b, c)])
+    error = 1e-12 if a.dtype == torch.float64 else 1e-5
+    for path in paths:
+        with forcing(a.device.type, path):
+            actual = with_gradients(lambda a, b, c: tt.addmm(c, a, b, written.semiring), (a, b, c))
+        for x, exact in zip(actual, expected, strict=True):
+            assert x.dtype == a.dtype
+            torch.testing.assert_close(
+                x.cpu().double(),
+                exact,
+                rtol=error + torch.finfo(a.dtype).eps / 2,
+                atol=error * max([1, *exact.nan_to_num(0, 0, 0).abs().flatten().tolist()]),
+                msg=lambda text, path=path: f"{written.name}, {path}: {text}",
+            )

@@ -175,6 +175,8 @@ def log_semiring(mesh):
     sharded = spread(mesh, inputs, ALONG_K)
     assert_gathers_to([tt.matmul(*sharded[1:], "log")], [Eager.matmul(*inputs[1:], "log")])
     assert_gathers_to(derivatives(tt, sharded), derivatives(Eager, inputs))
+    tempered = tt.addmm(*sharded, "log", temperature=0.5)
+    assert_gathers_to([tempered], [Eager.addmm(*(2 * x for x in inputs), "log") / 2])
 
 
 def index_dtypes(mesh):

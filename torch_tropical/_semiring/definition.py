@@ -6,7 +6,7 @@ The text stands on its own, so a program that was exported with it runs in any l
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, cast
+from typing import Literal
 from urllib.parse import parse_qsl, urlencode
 
 import torch
@@ -198,7 +198,7 @@ def _fields_of(text: str) -> dict[str, str]:
 
 
 def _addition(text: str) -> NamedAddition | Program:
-    return cast(NamedAddition, text) if text in NAMED_ADDITIONS else Program.parse(text)
+    return text if text in NAMED_ADDITIONS else Program.parse(text)
 
 
 def _derivative(text: str) -> str:

@@ -53,19 +53,20 @@ class Structure:
         """The Autograd kernel, which that of another operator may call too."""
         *pattern, semiring = arguments
         inputs = (a, b) if c is None else (a, b, c)
-        is_transformed = modes.is_transformed(*inputs)
-        operands = [x.detach() if is_transformed and x is not None else x for x in (c, a, b)]
+        is_plain_sum = find_semiring(semiring).addition == "sum"
+        # The surrogate carries the derivatives of every level of torch.func, and a link only one's.
+        has_surrogate = not is_plain_sum and modes.is_transformed(*inputs)
+        operands = [x.detach() if has_surrogate and x is not None else x for x in (c, a, b)]
         values, normalizers = modes.redispatch(self._sum_terms, keys, *operands, *arguments)
-        if is_transformed or modes.records_graph(*inputs):
-            terms = _Terms(self._weigh_terms, semiring, pattern, normalizers, a, b)
-            if find_semiring(semiring).addition == "sum":
-                values = _linked_sum(values, terms, c)
-            elif is_transformed:
-                surrogate = _surrogate(terms, *inputs)
-                values = (values + (surrogate - surrogate.detach())).to(values.dtype)
-            else:
-                backward = partial(_log_backward, terms.without_tensors())
-                values = link(values, inputs, backward, (*terms.constants, *inputs))
+        terms = _Terms(self._weigh_terms, semiring, pattern, normalizers, a, b)
+        if has_surrogate:
+            surrogate = _surrogate(terms, *inputs)
+            values = (values + (surrogate - surrogate.detach())).to(values.dtype)
+        elif is_plain_sum:
+            values = _linked_sum(values, terms, c)
+        elif modes.records_graph(*inputs):
+            backward = partial(_log_backward, terms.without_tensors())
+            values = link(values, inputs, backward, (*terms.constants, *inputs))
         return values, normalizers
 
     def _weighed(self, keys: modes.DispatchKeySet, normalizers: Tensor, *arguments: Any) -> Any:
