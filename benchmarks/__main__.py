@@ -22,6 +22,7 @@ from benchmarks.paths import paths
 from benchmarks.planner import planner
 from benchmarks.pruning import pruning
 from benchmarks.sequence_sums import partitions
+from benchmarks.shared_gradients import shared_gradients
 from benchmarks.solvers import solvers
 from benchmarks.sweep import sweep
 from benchmarks.tasks import tasks
@@ -55,6 +56,7 @@ PARTS: dict[str, Part] = {
     "pruning": pruning,
     "log": log_products,
     "defined": without_pruning(user_products),
+    "soft": shared_gradients,
     "reduce": reductions,
     "overhead": overhead,
     "sweep": without_pruning(sweep),

@@ -68,7 +68,7 @@ def test_values_and_gradients_match_the_definition(device, sizes, t, absent, fun
     torch.testing.assert_close(actual, expected, rtol=1e-7, atol=1e-7)
 
 
-@pytest.mark.parametrize("t", [0.05, 3, np.float32(0.5)])
+@pytest.mark.parametrize("t", [1e-5, 0.01, 3, np.float32(0.5)])
 def test_a_large_product(device, t):
     inputs = random_inputs(device, 150, 170, 130, torch.float32)
     expected = [x.float() for x in step(by_definition, *inputs, float(t))]

@@ -14,7 +14,7 @@ import torch_tropical as tt
 from tests.support.eager import WAYS_IN, Eager, every_product, random_inputs
 from tests.support.operands import SEMIRINGS
 from tests.support.sequences import assert_same
-from tests.support.user_semirings import LOPSIDED, LOPSIDED_SUM
+from tests.support.user_semirings import BENT, LOPSIDED, LOPSIDED_SUM
 
 WHOLE = Replicate()
 # For random_inputs: the placements of c, a and b, and of the product. Rows and columns are odd.
@@ -179,6 +179,19 @@ def log_semiring(mesh):
     assert_gathers_to([tempered], [Eager.addmm(*(2 * x for x in inputs), "log") / 2])
 
 
+def a_users_sum(mesh):
+    def derivatives(product, inputs):
+        leaves = [x.detach().requires_grad_() for x in inputs]
+        values = product(*leaves)
+        return values, *torch.autograd.grad(values.sin().sum(), leaves)
+
+    inputs = random_inputs("cpu")
+    expected = derivatives(lambda c, a, b: BENT.product(a, b, c), inputs)
+    for placements in ALONG_K, *(x for x, _ in WITHOUT_COMMUNICATION):
+        sharded = spread(mesh, inputs, placements)
+        assert_gathers_to(derivatives(lambda *x: tt.addmm(*x, BENT.semiring), sharded), expected)
+
+
 def index_dtypes(mesh):
     _, a, b = spread(mesh, random_inputs("cpu"), (WHOLE, Shard(1), WHOLE))
     for dtype in torch.int64, torch.int32, torch.int16:
@@ -206,6 +219,7 @@ CHECKS = [
     users_semirings,
     any_placements,
     log_semiring,
+    a_users_sum,
     index_dtypes,
     compiled_layer,
 ]

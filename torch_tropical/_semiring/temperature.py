@@ -15,8 +15,11 @@ from torch_tropical._torch.autocast import autocast, entrywise
 Temperature = float | Tensor | None
 Operands = Sequence[Tensor | None]
 
-# Between these, a division overflows only for entries that stand for an infinity.
-_MODERATE = 2.0**-16, 2.0**16
+# A division rounds each entry, and the weights feel that 1 / t times as much. Outside this range
+# float64 is more accurate. It is often quicker too, since far fewer of its outputs need repair.
+_SUITS_FLOAT32 = 2.0**-4, 2.0**16
+# From here up, a division overflows only for those float64 entries that stand for an infinity.
+_LEAST_FOR_FLOAT64_ENTRIES = 2.0**-16
 # A temperature's gradient is a difference of sums of entry / t. Below this it is all rounding.
 _LEAST_WITH_GRADIENT = 2.0**-36
 # Lower ones count as these, so that a gradient times the temperature does not underflow.
@@ -32,7 +35,7 @@ def check_takes_temperature(semiring: str) -> None:
 
 
 def check_temperature(temperature: float | Tensor) -> float | None:
-    """Gives its value, if that can be read without waiting or being traced as a constant."""
+    """Gives the value of a number."""
     if not isinstance(temperature, Tensor):
         return as_temperature(temperature, "a number or a tensor")
     check_dense("temperature", temperature)
@@ -70,10 +73,11 @@ def at_temperature(
     if known is not None and not is_learned and known in (0, 1):
         return function(*operands, LOG.text if known else MAX_PLUS.text)
 
-    is_moderate = known is not None and _MODERATE[0] <= known <= _MODERATE[1]
-    is_extreme = known is not None and not is_moderate
+    is_extreme = known is not None and not _SUITS_FLOAT32[0] <= known <= _SUITS_FLOAT32[1]
     working = torch.float64 if is_learned or is_extreme else widened_dtype(dtype)
-    if known is not None and is_moderate and not is_learned:
+    least = _LEAST_FOR_FLOAT64_ENTRIES if dtype == torch.float64 else _LEAST[torch.float64]
+    may_be_hard = known is None or known < least
+    if known is not None and not may_be_hard and not is_learned:
         soft = _divided(function, operands, working, known)
     else:
         if isinstance(temperature, Tensor):
@@ -81,7 +85,7 @@ def at_temperature(
         else:
             given = torch.full((), known or 0, dtype=torch.float64, device=device)
         soft = _divided(function, operands, working, *_factors(given, working, is_learned))
-        if not is_moderate:
+        if may_be_hard:
             soft = _unless_hard(soft, _as_tuple(function(*operands, MAX_PLUS.text)), given)
     results = tuple(x.to(dtype) for x in soft)
     return results if len(results) > 1 else results[0]
@@ -102,6 +106,7 @@ def _dtype_and_device(operands: Operands) -> tuple[torch.dtype, torch.device]:
 
 
 def _read(temperature: Tensor, device: torch.device) -> float | None:
+    """Its value, unless the host would wait for it or a trace would keep it as a constant."""
     if not temperature.is_cpu or not modes.is_eager((temperature,)):
         return None
     constant = temperature.detach()
