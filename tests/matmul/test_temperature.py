@@ -43,7 +43,7 @@ def unread(c, a, b, t):
 def step(function, *inputs):
     leaves = [x.detach().requires_grad_() if torch.is_tensor(x) else x for x in inputs]
     values = function(*leaves)
-    grad = torch.linspace(1, 2, values.numel()).view(values.shape).to(values)
+    grad = torch.linspace(1, 2, values.numel(), device=values.device).view(values.shape).to(values)
     return values, *torch.autograd.grad(values, list(filter(torch.is_tensor, leaves)), grad)
 
 
