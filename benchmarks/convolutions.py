@@ -36,7 +36,9 @@ class WindowCase:
     def described(self) -> dict[str, object]:
         filters = f"{self.filters} filters" if self.filters else "depthwise"
         layout = f"{filters} {self.taps} x {self.taps}"
-        layout += f", stride {self.stride}" * (self.stride > 1) + ", channels last" * self.channels_last
+        layout += (
+            f", stride {self.stride}" * (self.stride > 1) + ", channels last" * self.channels_last
+        )
         names = {"semiring": self.semiring, "dtype": self.dtype, "data": "normal", "layout": layout}
         return {"shape": self.shape, **names}
 
@@ -50,7 +52,9 @@ class WindowCase:
         return x.to(memory_format=torch.channels_last) if self.channels_last else x, weight
 
 
-def _variants(depthwise: tuple[int, int, int, int], full: tuple[int, int, int, int]) -> list[WindowCase]:
+def _variants(
+    depthwise: tuple[int, int, int, int], full: tuple[int, int, int, int]
+) -> list[WindowCase]:
     options = {"stride": 2}, {"channels_last": True}, {"semiring": "max_min"}, {"semiring": "log"}
     return [
         WindowCase(*sizes, **own)

@@ -40,6 +40,8 @@ using namespace tropical;
 using namespace tropical::cuda;
 """
 USER_MERGE = "merge_splits<SplitPass<SplitProduct<UserSum, UserScoring>>>"
+USER_PRODUCT = "structured::Product<UserReducerOf<UserScoring>>"
+USER_WEIGHTS = "structured::Weights<contract::UserOntoOperand<UserScoring>>"
 KERNELS = [
     b"tiled_product<Words<Scoring<Plus, float>, true>, Tile<float, 32, 4, 2, 16, 4, 8, 7>>",
     b"tiled_product<Words<Scoring<Times, float>>, Tile<float, 32, 4, 2, 16, 4, 8, 7, 4>>",
@@ -106,13 +108,29 @@ def test_kernels_compile(architecture):
         (SOFT, torch.float16, "sm_90", "reduce_short<contract::UserLogReduction<UserScoring>>"),
         (SOFT, torch.float64, "sm_80", "reduce_in_tiles<contract::UserOntoOutputs<UserScoring>>"),
         (SOFT, torch.float32, "sm_75", "reduce_strided<contract::UserOntoOperand<UserScoring>>"),
+        (
+            LOPSIDED,
+            torch.float32,
+            "sm_75",
+            "conv::convolve_tiles<UserReducerOf<UserScoring, 1>, 8, 1>",
+        ),
+        (SOFT, torch.float16, "sm_90", "conv::convolve_tiles<UserReducerOf<UserScoring>, 1, 2>"),
+        (BITS, torch.int64, "sm_90", f"reduce_boxes<{USER_PRODUCT}, conv::OutputWindows>"),
+        (BENT, torch.float32, "sm_75", f"sparse::reduce_rows<{USER_PRODUCT}, 0, 4>"),
+        (SOFT, torch.float64, "sm_90", f"sparse::reduce_rows<{USER_WEIGHTS}, 1, 1>"),
+        (
+            BENT,
+            torch.float32,
+            "sm_90",
+            f"merge_splits<SplitBoxes<{USER_WEIGHTS}, sparse::EntryLanes>>",
+        ),
     ],
     ids=lambda x: getattr(x, "name", str(x)),
 )
 def test_users_kernels_compile(written, dtype, architecture, kernel):
     compiler, definition = Nvrtc(architecture), Definition.parse(written.semiring.definition)
     source = source_of(definition, dtype, OperandOrder.AS_WRITTEN, compiler.header)
-    assert kernel.partition("<")[0].encode() in compiler.compile(source, kernel)
+    assert kernel.partition("<")[0].rpartition(":")[2].encode() in compiler.compile(source, kernel)
 
 
 def know_only(monkeypatch, architectures):

@@ -60,7 +60,7 @@ class Case(NamedTuple):
         bias = entries((len(weight), *[1] * self.dims), 0, kind, semiring, dtype).to(device)
         return x, weight, bias if self.has_bias else None
 
-    def function(self, semiring, **options):
+    def function(self, semiring, _device=None, **options):
         def convolve(x, weight, bias=None, return_indices=False):
             bias = None if bias is None else bias.flatten()
             return FUNCTIONS[self.dims](

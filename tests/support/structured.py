@@ -125,14 +125,19 @@ def winning_gradients(table, a, b, c, semiring, grad):
     return results
 
 
-def sum_of_terms(table, a, b, c, multiply=torch.add, add="logsumexp"):
-    """In float64 on the CPU, and differentiable."""
+def _terms(table, a, b, multiply):
+    """In float64 on the CPU, and differentiable. Slots without a term hold any number."""
     present = torch.tensor(table.in_a >= 0)
     left, right = (
         torch.cat([x.cpu().double().flatten(), torch.ones(1)])[torch.tensor(at).where(present, -1)]
         for x, at in ((a, table.in_a), (b, table.in_b))
     )
-    terms = multiply(left, right).where(present, 0 if add == "sum" else -math.inf)
+    return multiply(left, right)
+
+
+def sum_of_terms(table, a, b, c, multiply=torch.add, add="logsumexp"):
+    zero = 0 if add == "sum" else -math.inf
+    terms = _terms(table, a, b, multiply).where(torch.tensor(table.in_a >= 0), zero)
     if c is not None:
         terms = torch.cat([terms, c.cpu().double().expand(terms.shape[:-1])[..., None]], -1)
     if add == "sum":
@@ -186,3 +191,25 @@ def assert_sums_are_right(function, table, a, b, c, *definition):
         torch.testing.assert_close(
             result.cpu().double(), wanted.cpu().double(), rtol=0, atol=tolerance * max(scale, 1)
         )
+
+
+def assert_wins_as_written(function, table, a, b, c, written):
+    """For a user's semiring with a winner, on finite entries."""
+    inputs = [x if x is None else x.detach().requires_grad_() for x in (a, b, c)]
+    sources = [x for x in inputs if x is not None]
+    present, sign = torch.tensor(table.in_a >= 0), 1 if written.add == "max" else -1
+    scores = (sign * _terms(table, *inputs[:2], written.multiply)).where(present, -math.inf)
+    best, slot = scores.max(-1)
+    best = best.where(present.any(-1), sign * written.zero)
+    k = torch.tensor(table.k).gather(-1, slot[..., None])[..., 0].where(present.any(-1), NO_WINNER)
+    if c is not None:
+        addend = sign * inputs[2].cpu()
+        best, k = best.where(best > addend, addend), k.where(best > addend, NO_WINNER)
+    values, indices = function(*inputs, True)
+    assert_identical(indices, k)
+    for result in values, function(a, b, c, False):
+        assert_identical(result, (sign * best).to(a.dtype))
+    grad = whole_numbers_like(values)
+    expected = torch.autograd.grad(sign * best, sources, grad.cpu().double())
+    for gradient, wanted in zip(torch.autograd.grad(values, sources, grad), expected, strict=True):
+        assert_identical(gradient, wanted)

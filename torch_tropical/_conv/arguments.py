@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torch_tropical._arguments import as_count, check_alike, check_dense, wrong_type
-from torch_tropical._torch.modes import check
+from torch_tropical._arguments import as_count, check_alike, check_dense
 
 Sizes = int | Sequence[int]
 _LONGEST_STEP = 2**30  # As in csrc/conv/convolution.h.
@@ -63,28 +62,20 @@ def check_operands(
 ) -> None:
     check_alike("x", x, "weight", weight)
     (_, inputs, *sizes), (filters, channels, *taps) = x.shape, weight.shape
-    check(
-        (inputs == channels * groups) & (filters % groups == 0),
-        lambda: (
+    if inputs != channels * groups or filters % groups != 0:
+        raise RuntimeError(
             f"with groups={groups}, a weight of shape {list(weight.shape)} needs a multiple of "
             f"{groups} filters and an x of {channels * groups} channels, but x has {inputs}"
-        ),
-    )
+        )
     for i, size in enumerate(taps):
         padded = sizes[i] + window.padding[i] + window.padding[len(taps) + i]
-        check(
-            (size > 0) & (window.dilation[i] * (size - 1) < padded),
-            lambda: (
+        if size == 0 or window.dilation[i] * (size - 1) >= padded:
+            raise RuntimeError(
                 f"the window {taps} with dilation {list(window.dilation)} must not be empty, nor "
                 f"larger than the input {sizes} with its padding"
-            ),
-        )
+            )
     if bias is not None:
-        if not isinstance(bias, Tensor):
-            raise wrong_type("bias", bias, "a tensor or None")
         check_dense("bias", bias)
         check_alike("x", x, "bias", bias)
-        check(
-            bias.dim() == 1 and bias.shape[0] == filters,
-            lambda: f"bias must have shape [{filters}], but has {list(bias.shape)}",
-        )
+        if bias.dim() != 1 or bias.shape[0] != filters:
+            raise RuntimeError(f"bias must have shape [{filters}], but has {list(bias.shape)}")

@@ -21,7 +21,7 @@ from torch_tropical._semiring.temperature import (
 from torch_tropical._sparse.layouts import CompressedRows, compressed_rows
 from torch_tropical._torch import library
 from torch_tropical._torch.autocast import autocast
-from torch_tropical._torch.modes import check
+from torch_tropical._torch.modes import uncompiled
 
 Results = tuple[Tensor, ...]  # The values, and perhaps the indices.
 
@@ -85,20 +85,20 @@ def multiply_csr(
     check_dense("dense", dense)
     values, dense = autocast(values), autocast(dense)
     _check_dtypes("values", values, "dense", dense, semiring)
-    check(
-        values.dim() > 0 and dense.dim() > 0 and values.shape[-1] == columns.shape[0],
-        lambda: (
+    if values.dim() == 0 or dense.dim() == 0 or values.shape[-1] != columns.shape[0]:
+        raise RuntimeError(
             f"values must end in a dimension of {columns.shape[0]} like columns, and dense must "
             f"have one, but their shapes are {list(values.shape)} and {list(dense.shape)}"
-        ),
-    )
-    check(row_offsets.shape[0] > 0, lambda: "row_offsets is empty, but must start with 0")
+        )
+    if row_offsets.shape[0] == 0:
+        raise RuntimeError("row_offsets is empty, but must start with 0")
     rows, is_vector = CompressedRows(row_offsets, columns, values), dense.dim() == 1
     matrices = dense.unsqueeze(-1) if is_vector else dense
     results = multiply_rows(None, rows, matrices, semiring, with_indices, temperature)
     return tuple(x.squeeze(-1) for x in results) if is_vector else results
 
 
+@uncompiled
 def multiply_sparse(
     c: Tensor | None,
     a: Tensor,
