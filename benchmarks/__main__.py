@@ -19,7 +19,7 @@ from benchmarks.dtw import dtw
 from benchmarks.log_semiring import log_products
 from benchmarks.measure import Record
 from benchmarks.overhead import overhead
-from benchmarks.paths import paths
+from benchmarks.paths import paths, sources
 from benchmarks.planner import planner
 from benchmarks.pruning import pruning
 from benchmarks.sequence_sums import partitions
@@ -65,6 +65,7 @@ PARTS: dict[str, Part] = {
     "conv": convolutions,
     "sparse": sparse_products,
     "paths": paths,
+    "sources": sources,
     "viterbi": viterbi,
     "partition": partitions,
     "alignment": alignment,

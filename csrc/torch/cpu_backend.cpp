@@ -105,7 +105,7 @@ class CpuBackend {
     cpu::run(step, host());
   }
 
-  // A Backtrack, Draw, BeamStep, SpectrumStep or dtw::Job, or any job of conv/ or sparse/.
+  // Any other job for which there is a cpu::run.
   void run(const auto& work) const { cpu::run(work, host()); }
   static void flush() {}
 
