@@ -11,15 +11,15 @@ namespace tropical::chain {
 
 // An arc's weight is its entry in the table, times this of its source and arriving_factor() of its
 // target. Both take the shift of the target's step.
-template <class Value>
-TT_INLINE Value leaving_factor(Value alpha, double shift) {
+template <class Value, class Shift>
+TT_INLINE Value leaving_factor(Value alpha, Shift shift) {
   return branchless_exponential<Value>(alpha - shift);
 }
 
 // NaN if the forward algorithm did not trust the table here, so that no sum with it is trusted.
-template <class Value>
-TT_INLINE Value arriving_factor(const Normalizer<Value>& normalizer, double shift, Value top) {
-  const auto expected = ExactSum<Value>::of(constant<Value>(shift), top);
+template <class Value, class Shift>
+TT_INLINE Value arriving_factor(const Normalizer<Value>& normalizer, Shift shift, Value top) {
+  const auto expected = ExactSum<Value>::of(shift - Value{}, top);
   const auto is_tabulated =
       (normalizer.shift.high == expected.high) & (normalizer.shift.low == expected.low);
   const Value nan = constant<Value>(not_a_number<double>());

@@ -1,4 +1,5 @@
 // Takes a recurrence through time, in vectors of states. See platform/cpu/isa.h.
+#include "chain/cpu/panels.h"
 #include "chain/cpu/states.h"
 #include "chain/cpu/steps.h"
 
@@ -196,6 +197,33 @@ class Stepper {
   Summary summaries_[kRunsInGroup];
 };
 
+// Goes from panel to panel. The stepper takes the first step, and wherever a panel is not trusted,
+// ever more steps, so that few panels are wasted.
+template <int States = 2, class R>
+void step_in_panels(const R& recurrence, const Run& run, Stepper<R>& stepper) {
+  if constexpr (States < kMostStatesInPanels) {
+    if (recurrence.sequences.states > States) {
+      return step_in_panels<States + 1>(recurrence, run, stepper);
+    }
+  }
+  Run part = run;
+  part.turns = min<Size>(run.turns, 0);
+  stepper.template run<true>(&part, 1);
+  Panel<States> panel(recurrence.table, run.family);
+  for (Size done = 0, detour = kTurnsInPanel; done < run.turns; done += part.turns) {
+    part.first = R::step_of(run, done);
+    part.starts = recurrence.row(run, part.first);
+    part.turns = min(kTurnsInPanel, run.turns - done);
+    if (panel.take(recurrence, part)) {
+      detour = kTurnsInPanel;
+    } else {
+      part.turns = min(detour, run.turns - done);
+      stepper.template run<true>(&part, 1);
+      detour *= 2;
+    }
+  }
+}
+
 // With two states a step would mostly wait for its vector to pass through memory.
 void step_two_states(const chain::BestScores<double> recurrence, const Run& run) {
   const chain::Table& table = recurrence.table;
@@ -281,6 +309,12 @@ void step_through(const R& recurrence, const Run* runs, int count, double* scrat
     }
   }
   Stepper<R> stepper(recurrence, scratch);
+  if constexpr (!R::Terms::kIdempotent) {
+    if (suits_panels(recurrence)) {
+      for (int i = 0; i < count; ++i) step_in_panels(recurrence, runs[i], stepper);
+      return;
+    }
+  }
   if constexpr (is_same_v<typename R::Score, double>) {
     if (recurrence.table.exists()) return stepper.template run<true>(runs, count);
   }
