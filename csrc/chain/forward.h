@@ -61,7 +61,8 @@ struct Forward : Recurrence<double> {
   using Terms = SumTimes<double>;
   static constexpr bool kLowers = true;
 
-  Trellis trellis;  // Its alphas are the values.
+  Trellis trellis;           // Its alphas are the values.
+  const double* checkpoint;  // Null, or count x states: the alphas of step 0, to go on from.
 
   static TT_INLINE double zero() { return lowest<double>(); }
   static TT_INLINE double one() { return 0; }
@@ -82,6 +83,7 @@ struct Forward : Recurrence<double> {
 
   template <class Lanes>
   TT_INLINE auto start(Lanes lanes, const Run& run) const {
+    if (checkpoint != nullptr) return lanes.load(checkpoint + sequences.row(run.sequence, 0));
     record(lanes, run, 0, 0, LogSum<typename Lanes::Value>::empty().normalizer());
     return initial_score(lanes, run) +
            Lanes::value_of(fetch_emission(lanes, run, 0), sequences.emissions.scores);

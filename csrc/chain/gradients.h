@@ -40,7 +40,7 @@ struct GradientSeeds : Upstream {
 // Adds the tags' share to the sums, and rounds those of the states. A team takes one step of one
 // sequence.
 struct GradientResults : Upstream {
-  const double* adjoints;  // Laid out by Sequences::row.
+  const double* adjoints;  // Laid out by Sequences::row, from the first step on.
   Transitions numbering;   // The arcs in `of_arcs`.
   double* of_arcs;         // May be null.
   bool is_wide;            // Of the next three.
@@ -49,11 +49,15 @@ struct GradientResults : Upstream {
   void* of_final;
   Size sequence_stride;
   Size step_stride;
+  Size first_step = 0;
+  Size most_steps = highest<Size>();
+
+  Size items() const { return min(sequences.steps - first_step, most_steps) * sequences.count; }
 
   template <class Team>
   TT_INLINE void operator()(Team team, Size item) const {
     const Size sequence = item % sequences.count;
-    const Size step = item / sequences.count;
+    const Size step = first_step + item / sequences.count;
     const Size length = sequences.length(sequence);
     const int tag = tag_at(sequence, step);
     const double share = of(sequence);

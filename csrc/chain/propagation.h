@@ -297,7 +297,7 @@ struct SumOfSplits {
       sum += partials[split * entries + entry];
     }
     sum = team.sum(sum);
-    if (team.rank() == 0) result[entry] = sum;
+    if (team.rank() == 0) result[entry] += sum;
   }
 };
 

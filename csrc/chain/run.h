@@ -121,7 +121,7 @@ template <class Kernels>
 void run(const GradientResults& task, Kernels& kernels) {
   const Sequences& all = task.sequences;
   const bool shares_sums = task.tags != nullptr && task.of_arcs != nullptr;
-  kernels.for_each_team(task, all.steps * all.count, shares_sums ? 0 : all.states);
+  kernels.for_each_team(task, task.items(), shares_sums ? 0 : all.states);
 }
 
 template <class Kernels>

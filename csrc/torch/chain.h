@@ -172,6 +172,13 @@ inline contract::Job as_job(const chain::ArcSums& sums, const Tensor& transition
   return sums.onto == chain::Onto::kArcs ? job.mirrored() : job;
 }
 
+inline void check_own_states(const CheckedSequences& all, const Tensor& transitions,
+                             std::optional<int64_t> first_offset, const OptionalTensor& arcs) {
+  TT_CHECK(arcs || (transitions.size(3) == all.states() &&
+                    (first_offset || transitions.size(2) == all.states())),
+           "transitions has shape ", shape_of(transitions), ", but must not broadcast its states");
+}
+
 // See chain::ArcSums. `of_arcs` has the shape of the transitions, in which no size of states may
 // be 1. The factor that is summed onto must be absent.
 template <class Backend>
@@ -181,9 +188,7 @@ Tensor sum_arcs(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTen
   const std::array factors{&of_sources, &of_arcs, &of_targets};
   TT_CHECK(onto >= 0 && onto < 3 && !*factors.at(onto), "onto must name an absent factor");
   const bool is_dense = !first_offset && !arcs;
-  TT_CHECK(arcs || (transitions.size(3) == all.states() &&
-                    (!is_dense || transitions.size(2) == all.states())),
-           "transitions has shape ", shape_of(transitions), ", but must not broadcast its states");
+  check_own_states(all, transitions, first_offset, arcs);
   const std::vector<int64_t> shape(transitions.sizes().begin(), transitions.sizes().end());
   const bool onto_arcs = static_cast<chain::Onto>(onto) == chain::Onto::kArcs;
   chain::ArcSums sums{
@@ -213,15 +218,21 @@ Tensor sum_arcs(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const OptionalTen
   return result;
 }
 
-// A whole plain backward pass: see chain/gradients.h. Tags are (batch, 1, time), and their scores
-// those of score_paths. Returns the gradients of the four scores. That of the transitions is
-// float64, or empty if not wanted. The others have the dtype of `grad`, and a row for each
-// sequence.
+// Tags are (batch, 1, time), and their scores those of score_paths.
+#define TT_UPSTREAM_PARAMETERS                                           \
+  const Tensor &endings, const Tensor &grad, const OptionalTensor &tags, \
+      const OptionalTensor &tag_scores, bool want_transitions
+
+// The gradients of the four scores. That of the transitions is float64, or empty if not wanted. The
+// others have the dtype of `grad`, and a row for each sequence.
+using FourGradients = std::tuple<Tensor, Tensor, Tensor, Tensor>;
+
+// The start of a plain backward pass, with the result of its chain::GradientSeeds.
 template <class Backend>
-std::tuple<Tensor, Tensor, Tensor, Tensor> total_gradients(
-    TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS, const Tensor& endings, const Tensor& grad,
-    const OptionalTensor& tags, const OptionalTensor& tag_scores, bool want_transitions) {
-  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
+std::pair<chain::Upstream, Tensor> seeded(CheckedSequences& all, const Tensor& emissions,
+                                          const Tensor& endings, const Tensor& grad,
+                                          const OptionalTensor& tags,
+                                          const OptionalTensor& tag_scores) {
   const int64_t count = all.count();
   check_widened(grad, "grad", emissions, {count});
   TT_CHECK(tags.has_value() == tag_scores.has_value(), "tags and tag_scores go together");
@@ -239,30 +250,47 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> total_gradients(
     run_on_sequences<Backend>(
         emissions, chain::GradientSeeds{upstream, own_endings, entries_of<double>(seeds)});
   }
+  return {upstream, seeds};
+}
+
+// Its end: a task that lacks only its adjoints, and the tensors that it fills.
+inline std::pair<chain::GradientResults, FourGradients> results_of(CheckedSequences& all,
+                                                                   const Tensor& emissions,
+                                                                   const Tensor& grad,
+                                                                   const chain::Upstream& upstream,
+                                                                   const Tensor& of_arcs) {
+  const ScalarType dtype = grad.scalar_type();
+  // Autograd would copy a gradient whose layout is not that of its leaf.
+  const Tensor of_emissions =
+      emissions.stride(0) < emissions.stride(1)
+          ? torch::stable::transpose(all.allocate({all.steps(), all.count(), all.states()}, dtype),
+                                     0, 1)
+          : all.allocate(emissions.sizes(), dtype);
+  const Tensor of_initial = all.allocate({all.count(), all.states()}, dtype);
+  const Tensor of_final = all.allocate(of_initial.sizes(), dtype);
+  return {{upstream, nullptr, all.count() > 0 ? all.numbering() : chain::Transitions{},
+           of_arcs.numel() > 0 ? entries_of<double>(of_arcs) : nullptr, upstream.grad.is_wide,
+           of_emissions.mutable_data_ptr(), of_initial.mutable_data_ptr(),
+           of_final.mutable_data_ptr(), of_emissions.stride(0), of_emissions.stride(1)},
+          {of_emissions, of_arcs, of_initial, of_final}};
+}
+
+// A whole plain backward pass: see chain/gradients.h.
+template <class Backend>
+FourGradients total_gradients(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS,
+                              TT_UPSTREAM_PARAMETERS) {
+  CheckedSequences all({TT_SEQUENCE_ARGUMENTS});
+  const auto [upstream, seeds] = seeded<Backend>(all, emissions, endings, grad, tags, tag_scores);
   const Tensor adjoints =
       propagate<Backend>(TT_SEQUENCE_ARGUMENTS, alphas, normalizers, shifts, {}, seeds, true);
   const Tensor of_arcs =
       want_transitions ? sum_arcs<Backend>(TT_SEQUENCE_ARGUMENTS, alphas, normalizers, shifts, {},
                                            {}, adjoints, static_cast<int>(chain::Onto::kArcs))
                        : all.allocate({0});
-
-  // Autograd would copy a gradient whose layout is not that of its leaf.
-  const Tensor of_emissions =
-      emissions.stride(0) < emissions.stride(1)
-          ? torch::stable::transpose(all.allocate(alphas.sizes(), grad.scalar_type()), 0, 1)
-          : all.allocate(emissions.sizes(), grad.scalar_type());
-  const Tensor of_initial = all.allocate(endings.sizes(), grad.scalar_type());
-  const Tensor of_final = all.allocate(endings.sizes(), grad.scalar_type());
-  if (count > 0) {
-    run_on_sequences<Backend>(
-        emissions,
-        chain::GradientResults{upstream, entries_of<double>(adjoints), all.numbering(),
-                               want_transitions ? entries_of<double>(of_arcs) : nullptr,
-                               upstream.grad.is_wide, of_emissions.mutable_data_ptr(),
-                               of_initial.mutable_data_ptr(), of_final.mutable_data_ptr(),
-                               of_emissions.stride(0), of_emissions.stride(1)});
-  }
-  return {of_emissions, of_arcs, of_initial, of_final};
+  auto [task, gradients] = results_of(all, emissions, grad, upstream, of_arcs);
+  task.adjoints = entries_of<double>(adjoints);
+  if (all.count() > 0) run_on_sequences<Backend>(emissions, task);
+  return gradients;
 }
 
 // Takes uniform numbers from 0 to 1, (batch, samples, time), and returns paths of that shape.

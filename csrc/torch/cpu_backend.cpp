@@ -6,6 +6,7 @@
 #include "dtw/cpu/wavefront.h"
 #include "matmul/cpu/multiply.h"
 #include "network/cpu/steps.h"
+#include "torch/checkpoints.h"
 #include "torch/operators.h"
 #include "torch/setting.h"
 
@@ -138,7 +139,11 @@ void force_cpu(const std::string& setting, const std::string& value) {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) {
+  Operators<CpuBackend>::register_with(m);
+  m.impl("_checkpoints", TORCH_BOX(&checkpoints<CpuBackend>));
+  m.impl("_gradients_from_checkpoints", TORCH_BOX(&gradients_from_checkpoints<CpuBackend>));
+}
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   define(m, "_cpu_isas() -> str[]", TORCH_BOX(&cpu_isas));

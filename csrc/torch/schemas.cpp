@@ -21,9 +21,12 @@ void define_chain_operators(torch::stable::detail::StableLibrary& library) {
   define("_propagate", trellis + "Tensor? sources, Tensor? last_sources, bool backward) -> Tensor");
   define("_sum_arcs",
          trellis + "Tensor? of_sources, Tensor? of_arcs, Tensor? of_targets, int onto) -> Tensor");
-  define("_total_gradients", trellis +
-                                 "Tensor endings, Tensor grad, Tensor? tags, Tensor? tag_scores, "
-                                 "bool want_transitions) -> (Tensor, Tensor, Tensor, Tensor)");
+  const std::string upstream =
+      "Tensor endings, Tensor grad, Tensor? tags, Tensor? tag_scores, bool want_transitions) -> "
+      "(Tensor, Tensor, Tensor, Tensor)";
+  define("_total_gradients", trellis + upstream);
+  define("_checkpoints", "int interval) -> (Tensor, Tensor, Tensor)");
+  define("_gradients_from_checkpoints", "int interval, Tensor alphas, " + upstream);
   library.def(
       "_align(Tensor scores, Tensor? targets, Tensor? frame_lengths, Tensor? token_lengths, "
       "int blank) -> (Tensor, Tensor)");

@@ -32,7 +32,10 @@ def arguments_of(name, form, device, states=3):
     totals, endings, *trellis = OPS._forward_algorithm(*sequences, True)
     scores, paths = OPS._decode(*sequences, 1)
     amounts = torch.randn_like(trellis[0])
+    if name == "_gradients_from_checkpoints":
+        return [*sequences, 2, trellis[0][::2], endings, totals, paths, scores, True]
     own = {
+        "_checkpoints": (2,),
         "_decode": (2,),
         "_score_paths": (OPS._decode(*sequences, 2)[1],),
         "_total_gradients": (*trellis, endings, totals, paths, scores, True),
@@ -74,7 +77,9 @@ def spoiled(x, way):
 
 @settings(max_examples=400)
 @given(
-    name=st.sampled_from([*NAMES, "_total_gradients"]),
+    name=st.sampled_from(
+        [*NAMES, "_total_gradients", "_checkpoints", "_gradients_from_checkpoints"]
+    ),
     form=st.sampled_from(FORMS),
     states=st.sampled_from([3, 70]),
     changes=st.lists(st.tuples(st.integers(0, 14), st.integers(0, 7)), min_size=1, max_size=2),

@@ -20,6 +20,8 @@ FORWARD_ALGORITHM = OPERATORS._forward_algorithm.default
 PROPAGATE = OPERATORS._propagate.default
 SUM_ARCS = OPERATORS._sum_arcs.default
 TOTAL_GRADIENTS = OPERATORS._total_gradients.default
+CHECKPOINTS = OPERATORS._checkpoints.default
+GRADIENTS_FROM_CHECKPOINTS = OPERATORS._gradients_from_checkpoints.default
 DRAW_PATHS = OPERATORS._draw_paths.default
 ALIGN = OPERATORS._align.default
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_tropical._chain.operators import TOTAL_GRADIENTS
+from torch_tropical._chain.operators import CHECKPOINTS, GRADIENTS_FROM_CHECKPOINTS, TOTAL_GRADIENTS
 from torch_tropical._chain.sequences import Sequences
 from torch_tropical._chain.trellis import forward_algorithm
 from torch_tropical._chain.viterbi import scores_of_paths
@@ -33,26 +33,46 @@ def totals_of(sequences: Sequences, tags: Tensor | None = None) -> Tensor:
         and not torch.is_inference_mode_enabled()
     ):
         return _forward(sequences, tags, False)[0]
+    interval = checkpoint_interval(sequences)
     with torch.no_grad():
-        result, kept = _forward(sequences, tags, True)
+        result, kept = _forward(sequences, tags, True, interval)
     saved = *sequences[:5], sequences.arcs, tags, *kept
-    return link(result, sequences[:4], partial(_backward, sequences.first_offset), saved)
+    return link(result, sequences[:4], partial(_backward, sequences.first_offset, interval), saved)
+
+
+def checkpoint_interval(sequences: Sequences) -> int:
+    """The steps between the checkpoints of csrc/chain/cpu/checkpoints.h, or 0 for none."""
+    batch, time, states = sequences.emissions.shape
+    _, matrices, diagonals, _ = sequences.transitions.shape
+    # Only so few arcs are quicker to redo than to store. Few states may go in blocks of time.
+    is_narrow_band = sequences.first_offset is not None and diagonals <= 7 and states > 32
+    if not (is_narrow_band and matrices == 1 and batch > 0 and sequences.emissions.is_cpu):
+        return 0
+    interval = max(2**17 // (batch * states), 16)  # A window should stay in the cache.
+    return interval if time >= 8 * interval else 0
 
 
 def _forward(
-    sequences: Sequences, tags: Tensor | None, with_weights: bool
+    sequences: Sequences, tags: Tensor | None, with_weights: bool, interval: int = 0
 ) -> tuple[Tensor, tuple[Any, ...]]:
     of_tags = None if tags is None else scores_of_paths(sequences, tags, "tags", False)
-    totals, endings, trellis = forward_algorithm(sequences, with_weights)
+    if interval:
+        totals, endings, *tensors = modes.below_autograd(CHECKPOINTS, *sequences, interval)
+    else:
+        totals, endings, (sequences, *tensors) = forward_algorithm(sequences, with_weights)
     if of_tags is not None:
         own = of_tags.squeeze(1)
         totals = torch.where(own == -torch.inf, own, own - totals)
-    kept = trellis.sequences.transitions, *trellis[1:], endings, of_tags
+    kept = sequences.transitions, *tensors, endings, of_tags
     return totals.to(widened_dtype(sequences.emissions.dtype)), kept
 
 
 def _backward(
-    first_offset: int | None, grad: Tensor, saved: Sequence[Any], wanted: Sequence[bool]
+    first_offset: int | None,
+    interval: int,
+    grad: Tensor,
+    saved: Sequence[Any],
+    wanted: Sequence[bool],
 ) -> Sequence[Tensor | None]:
     *scores, lengths, arcs, tags = saved[:7]
     transitions, *trellis, endings, of_tags = saved[7:]
@@ -67,7 +87,9 @@ def _backward(
         return recomputed_gradients(again, scores, wanted, grad)
 
     sequences = scores[0], transitions, None, None, *rest
-    gradients = modes.below_autograd(
-        TOTAL_GRADIENTS, *sequences, *trellis, endings, grad, tags, of_tags, wanted[1]
-    )
+    own = *trellis, endings, grad, tags, of_tags, wanted[1]
+    if interval:
+        gradients = modes.below_autograd(GRADIENTS_FROM_CHECKPOINTS, *sequences, interval, *own)
+    else:
+        gradients = modes.below_autograd(TOTAL_GRADIENTS, *sequences, *own)
     return [x if is_wanted else None for x, is_wanted in zip(gradients, wanted, strict=True)]

@@ -11,14 +11,17 @@
 namespace tropical::cpu {
 namespace {
 
-constexpr int kMostStatesInPanels = 8;
+// With more, a batch is quicker in vectors of states.
+constexpr int kMostStatesInPanels = kLanes<double> > 2 ? 6 : 3;
 constexpr Size kTurnsInPanel = 64;
 
 template <class R>
 bool suits_panels(const R& recurrence) {
+  constexpr Size kFewestSteps = 24;
   const chain::Sequences& all = recurrence.sequences;
-  return all.states >= 2 && all.states <= kMostStatesInPanels && recurrence.table.exists() &&
-         !recurrence.table.varies_in_time() && recurrence.blocks.count == 1;
+  return all.states >= 2 && all.states <= kMostStatesInPanels && all.steps >= kFewestSteps &&
+         recurrence.table.exists() && !recurrence.table.varies_in_time() &&
+         recurrence.blocks.count == 1;
 }
 
 // Lanes that hold one state in consecutive turns. Rows are given for turn 0.
@@ -48,7 +51,8 @@ class Panel {
     const double* const entries = table.scores.as<double>() + table.matrix(family, 1);
     for (int to = 0; to < Count; ++to) {
       tops_[to] = table.tops_of(family, 1)[to];
-      for (int from = 0; from < Count; ++from) weights_[from][to] = entries[from * table.pitch + to];
+      for (int from = 0; from < Count; ++from)
+        weights_[from][to] = entries[from * table.pitch + to];
     }
   }
 
@@ -131,8 +135,9 @@ class Panel {
     for (int state = 0; state < Count; ++state) {
       alphas_[state][0] = run.starts[state];
       for (int first = 0; first < turns; first += kWidth) {
-        const Value emission = Lanes::from(first, turns).fetch(
-            emissions.scores, row + state * emissions.state_stride, emissions.step_stride);
+        const Value emission = Lanes::from(first, turns)
+                                   .fetch(emissions.scores, row + state * emissions.state_stride,
+                                          emissions.step_stride);
         store(alphas_[state] + first + 1, emission + tops_[state]);
       }
     }
@@ -197,6 +202,7 @@ class Panel {
       const Value shift = weigh(sums);
       lanes.turns.store(forward.trellis.shifts + (run.first + 1) * all.count + run.sequence, shift,
                         all.count);
+      if (forward.trellis.normalizers == nullptr) continue;
       multiply(sums);
       for (int state = 0; state < Count; ++state) {
         is_trusted &= trusts(sums[state], state);

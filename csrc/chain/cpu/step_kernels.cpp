@@ -88,6 +88,11 @@ class Stepper {
             if (trusts_table(lanes, run, step, summary, reduced, inputs)) [[likely]] {
               return recurrence_.from_table(lanes, run, step, inputs, summary.shift, reduced);
             }
+          } else if (const Lanes full{lanes.first, lanes.first + kWidth - 1};
+                     full.lie_within_band(recurrence_.sequences.transitions)) [[likely]] {
+            // Here the compiler knows that no lane is spare.
+            return recurrence_.from_arcs(full, run, step, recurrence_.fetch(full, run, step),
+                                         summary.shift, before);
           }
           return from_arcs(lanes, run, step, summary.shift, before);
         });
@@ -143,12 +148,16 @@ class Stepper {
       return recurrence_.from_arcs(some, run, step, recurrence_.fetch(some, run, step), shift,
                                    before);
     };
-    if (lanes.have_like_arcs(recurrence_.sequences.transitions)) return compute(lanes);
-    Score values[kWidth] = {compute(chain::OneState<Score>{lanes.first})};
-    for (int lane = 1; lane < kWidth; ++lane) {
+    const Lanes alike = lanes.with_like_arcs(recurrence_.sequences.transitions);
+    Value together{};
+    if (max(alike.first, lanes.first) <= min(alike.last, lanes.last)) together = compute(alike);
+    if (alike.first == lanes.first && alike.last == lanes.last) return together;
+    Score values[kWidth];
+    for (int lane = 0; lane < kWidth; ++lane) {
       const int state = lanes.first + lane;
-      values[lane] =
-          state <= lanes.last ? compute(chain::OneState<Score>{state}) : values[lane - 1];
+      values[lane] = state > lanes.last   ? values[lane - 1]
+                     : alike.holds(state) ? together[state - alike.first]
+                                          : compute(chain::OneState<Score>{state});
     }
     return load<Score>(values);
   }
