@@ -153,11 +153,13 @@ class Stepper {
     if (max(alike.first, lanes.first) <= min(alike.last, lanes.last)) together = compute(alike);
     if (alike.first == lanes.first && alike.last == lanes.last) return together;
     Score values[kWidth];
+    Score value = 0;  // Spare lanes repeat the last.
     for (int lane = 0; lane < kWidth; ++lane) {
-      const int state = lanes.first + lane;
-      values[lane] = state > lanes.last   ? values[lane - 1]
-                     : alike.holds(state) ? together[state - alike.first]
-                                          : compute(chain::OneState<Score>{state});
+      if (const int state = lanes.first + lane; state <= lanes.last) {
+        value = alike.holds(state) ? together[(state - alike.first) & (kWidth - 1)]
+                                   : compute(chain::OneState<Score>{state});
+      }
+      values[lane] = value;
     }
     return load<Score>(values);
   }
