@@ -254,18 +254,18 @@ std::pair<chain::Upstream, Tensor> seeded(CheckedSequences& all, const Tensor& e
 }
 
 // Its end: a task that lacks only its adjoints, and the tensors that it fills.
-inline std::pair<chain::GradientResults, FourGradients> results_of(CheckedSequences& all,
-                                                                   const Tensor& emissions,
-                                                                   const Tensor& grad,
-                                                                   const chain::Upstream& upstream,
-                                                                   const Tensor& of_arcs) {
+inline std::pair<chain::GradientResults, FourGradients> results_of(
+    CheckedSequences& all, const Tensor& emissions, const Tensor& grad,
+    const chain::Upstream& upstream, const Tensor& of_arcs, bool in_huge_pages) {
   const ScalarType dtype = grad.scalar_type();
+  const auto large = [&](Shape shape) {
+    return in_huge_pages ? all.allocate(shape, dtype) : allocate(emissions, shape, dtype);
+  };
   // Autograd would copy a gradient whose layout is not that of its leaf.
   const Tensor of_emissions =
       emissions.stride(0) < emissions.stride(1)
-          ? torch::stable::transpose(all.allocate({all.steps(), all.count(), all.states()}, dtype),
-                                     0, 1)
-          : all.allocate(emissions.sizes(), dtype);
+          ? torch::stable::transpose(large({all.steps(), all.count(), all.states()}), 0, 1)
+          : large(emissions.sizes());
   const Tensor of_initial = all.allocate({all.count(), all.states()}, dtype);
   const Tensor of_final = all.allocate(of_initial.sizes(), dtype);
   return {{upstream, nullptr, all.count() > 0 ? all.numbering() : chain::Transitions{},
@@ -287,7 +287,7 @@ FourGradients total_gradients(TT_SEQUENCE_PARAMETERS, TT_TRELLIS_PARAMETERS,
       want_transitions ? sum_arcs<Backend>(TT_SEQUENCE_ARGUMENTS, alphas, normalizers, shifts, {},
                                            {}, adjoints, static_cast<int>(chain::Onto::kArcs))
                        : all.allocate({0});
-  auto [task, gradients] = results_of(all, emissions, grad, upstream, of_arcs);
+  auto [task, gradients] = results_of(all, emissions, grad, upstream, of_arcs, true);
   task.adjoints = entries_of<double>(adjoints);
   if (all.count() > 0) run_on_sequences<Backend>(emissions, task);
   return gradients;

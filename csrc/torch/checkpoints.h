@@ -49,7 +49,9 @@ FourGradients gradients_from_checkpoints(TT_SEQUENCE_PARAMETERS, int64_t interva
   } else {
     upstream.sequences = all.plain();
   }
-  const auto [task, gradients] = results_of(all, emissions, grad, upstream, of_arcs);
+  // Beside a band's sums small pages cost little. A virtual machine may hand its free huge ones
+  // back to the host, and take half as long as those sums to get them again.
+  const auto [task, gradients] = results_of(all, emissions, grad, upstream, of_arcs, false);
   cpu::run(task, of_arcs.numel(), entries_of<double>(seeds), checkpoints, backend.host());
   return gradients;
 }
