@@ -1,4 +1,5 @@
 // Takes a recurrence through time, in vectors of states. See platform/cpu/isa.h.
+#include "chain/cpu/panels.h"
 #include "chain/cpu/states.h"
 #include "chain/cpu/steps.h"
 
@@ -87,6 +88,11 @@ class Stepper {
             if (trusts_table(lanes, run, step, summary, reduced, inputs)) [[likely]] {
               return recurrence_.from_table(lanes, run, step, inputs, summary.shift, reduced);
             }
+          } else if (const Lanes full{lanes.first, lanes.first + kWidth - 1};
+                     full.lie_within_band(recurrence_.sequences.transitions)) [[likely]] {
+            // Here the compiler knows that no lane is spare.
+            return recurrence_.from_arcs(full, run, step, recurrence_.fetch(full, run, step),
+                                         summary.shift, before);
           }
           return from_arcs(lanes, run, step, summary.shift, before);
         });
@@ -142,12 +148,18 @@ class Stepper {
       return recurrence_.from_arcs(some, run, step, recurrence_.fetch(some, run, step), shift,
                                    before);
     };
-    if (lanes.have_like_arcs(recurrence_.sequences.transitions)) return compute(lanes);
-    Score values[kWidth] = {compute(chain::OneState<Score>{lanes.first})};
-    for (int lane = 1; lane < kWidth; ++lane) {
-      const int state = lanes.first + lane;
-      values[lane] =
-          state <= lanes.last ? compute(chain::OneState<Score>{state}) : values[lane - 1];
+    const Lanes alike = lanes.with_like_arcs(recurrence_.sequences.transitions);
+    Value together{};
+    if (max(alike.first, lanes.first) <= min(alike.last, lanes.last)) together = compute(alike);
+    if (alike.first == lanes.first && alike.last == lanes.last) return together;
+    Score values[kWidth];
+    Score value = 0;  // Spare lanes repeat the last.
+    for (int lane = 0; lane < kWidth; ++lane) {
+      if (const int state = lanes.first + lane; state <= lanes.last) {
+        value = alike.holds(state) ? together[(state - alike.first) & (kWidth - 1)]
+                                   : compute(chain::OneState<Score>{state});
+      }
+      values[lane] = value;
     }
     return load<Score>(values);
   }
@@ -195,6 +207,33 @@ class Stepper {
   Score* terms_;
   Summary summaries_[kRunsInGroup];
 };
+
+// Goes from panel to panel. The stepper takes the first step, and wherever a panel is not trusted,
+// ever more steps, so that few panels are wasted.
+template <int States = 2, class R>
+void step_in_panels(const R& recurrence, const Run& run, Stepper<R>& stepper) {
+  if constexpr (States < kMostStatesInPanels) {
+    if (recurrence.sequences.states > States) {
+      return step_in_panels<States + 1>(recurrence, run, stepper);
+    }
+  }
+  Run part = run;
+  part.turns = min<Size>(run.turns, 0);
+  stepper.template run<true>(&part, 1);
+  Panel<States> panel(recurrence.table, run.family);
+  for (Size done = 0, detour = kTurnsInPanel; done < run.turns; done += part.turns) {
+    part.first = R::step_of(run, done);
+    part.starts = recurrence.row(run, part.first);
+    part.turns = min(kTurnsInPanel, run.turns - done);
+    if (panel.take(recurrence, part)) {
+      detour = kTurnsInPanel;
+    } else {
+      part.turns = min(detour, run.turns - done);
+      stepper.template run<true>(&part, 1);
+      detour *= 2;
+    }
+  }
+}
 
 // With two states a step would mostly wait for its vector to pass through memory.
 void step_two_states(const chain::BestScores<double> recurrence, const Run& run) {
@@ -281,6 +320,12 @@ void step_through(const R& recurrence, const Run* runs, int count, double* scrat
     }
   }
   Stepper<R> stepper(recurrence, scratch);
+  if constexpr (!R::Terms::kIdempotent) {
+    if (suits_panels(recurrence)) {
+      for (int i = 0; i < count; ++i) step_in_panels(recurrence, runs[i], stepper);
+      return;
+    }
+  }
   if constexpr (is_same_v<typename R::Score, double>) {
     if (recurrence.table.exists()) return stepper.template run<true>(runs, count);
   }
