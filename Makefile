@@ -19,6 +19,7 @@ ANALYZER_NODES = 75000
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 	--kernel-name kns=tropical
 SANITIZED_TESTS = -m pytest -q tests/integration/test_every_cuda_branch.py
+MALFORMED_TESTS = tests/stress/test_bad_indices.py tests/structured/test_malformed.py
 TORCH_VERSIONS = 2.13.0 2.14.1
 # What depends on PyTorch's own internals, and so on its version.
 MODES_TESTS = tests/torch $(wildcard tests/*/test_*modes.py tests/integration/test_stored_*.py) \
@@ -67,7 +68,7 @@ benchmark: build
 	$(PYTHON) -m benchmarks
 
 sanitize: build
-	$(SANITIZER) --tool memcheck $(PYTHON) $(SANITIZED_TESTS) tests/stress/test_bad_indices.py -m cuda
+	$(SANITIZER) --tool memcheck $(PYTHON) $(SANITIZED_TESTS) $(MALFORMED_TESTS) -m cuda
 	$(SANITIZER) --tool racecheck $(PYTHON) $(SANITIZED_TESTS)
 
 sanitize-cpu: $(ENVIRONMENT)

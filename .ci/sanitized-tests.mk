@@ -10,6 +10,7 @@ CPU_TESTS = -k "not compile" $(STRESS_SLICES) $(patsubst %,tests/%.py, \
 	$(addprefix network/test_,networks log_networks counting sampling planner slicing) \
 	$(addprefix network/test_,k_best spectrum sum_times checkpoints) \
 	$(addprefix dtw/test_,dtw dtw_errors) \
+	$(addprefix structured/test_,conv conv_errors csr_matmul malformed sparse_tensors) \
 	problems/test_bound paths/test_routes paths/test_sources integration/test_stored_programs) \
 	$(addprefix tests/semiring/test_products.py::test_,every_path bit_operations vectors_and_out)
 
@@ -37,6 +38,11 @@ QUICK_CPU_TESTS = $(STRESS_SLICES) $(addprefix tests/, \
 	dtw/test_dtw.py::test_every_instruction_set \
 	dtw/test_dtw.py::test_second_derivatives_across_strips \
 	dtw/test_dtw_errors.py \
+	$(patsubst %,structured/test_%.py::test_values_indices_and_gradients_match_the_definition, \
+		conv csr_matmul) \
+	$(patsubst %,structured/test_%.py::test_log_matches_the_definition,conv csr_matmul) \
+	structured/test_conv.py::test_outputs_without_terms_are_the_zero_or_the_bias \
+	structured/test_malformed.py \
 	problems/test_bound.py::test_every_instruction_set_and_number_of_threads \
 	problems/test_bound.py::test_few_models_of_each_kind \
 	problems/test_bound.py::test_malformed_arguments_raise \

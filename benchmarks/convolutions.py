@@ -1,4 +1,4 @@
-"""Convolutions in max_plus, beside unfolding, torch.compile, kornia and the ordinary convolution."""
+"""Convolutions beside unfolding, torch.compile, kornia and the ordinary convolution."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -51,9 +51,15 @@ struct Point {
   Size channel;
   Size along[kAxes];
 
-  TT_INLINE Size offset(const Point& strides) const {
-    return image * strides.image + channel * strides.channel + along[0] * strides.along[0] +
-           along[1] * strides.along[1] + along[2] * strides.along[2];
+  TT_INLINE Size offset(const Point& strides) const { return offset_in<Size>(strides); }
+
+  // A GPU takes four times as long in 64 bits as in 32.
+  template <class Integer>
+  TT_INLINE Integer offset_in(const Point& strides) const {
+    const auto times = [](Size x, Size y) { return Integer(x) * Integer(y); };
+    return times(image, strides.image) + times(channel, strides.channel) +
+           times(along[0], strides.along[0]) + times(along[1], strides.along[1]) +
+           times(along[2], strides.along[2]);
   }
 };
 
@@ -72,6 +78,17 @@ struct Convolution {
   TT_INLINE Size terms() const { return channels * window(); }
   TT_INLINE Size positions() const { return axes[0].outputs * axes[1].outputs * axes[2].outputs; }
   TT_INLINE Size outputs() const { return images * groups * filters * positions(); }
+
+  TT_INLINE Point last_input() const {
+    return {images - 1,
+            groups * channels - 1,
+            {axes[0].inputs - 1, axes[1].inputs - 1, axes[2].inputs - 1}};
+  }
+  TT_INLINE Point last_output() const {
+    return {images - 1,
+            groups * filters - 1,
+            {axes[0].outputs - 1, axes[1].outputs - 1, axes[2].outputs - 1}};
+  }
 
   TT_INLINE Size k_of(Size channel, const Size (&taps)[kAxes]) const {
     return ((channel * axes[2].taps + taps[2]) * axes[1].taps + taps[1]) * axes[0].taps + taps[0];

@@ -5,22 +5,26 @@
 
 namespace tropical::conv {
 
+// The convolution must have terms, and an Integer must hold every offset.
+template <class Integer>
 class Winners {
  public:
-  // The convolution must have terms.
   explicit TT_INLINE Winners(const Scatter& scatter)
-      : scatter_(scatter), terms_(scatter.convolution.terms()) {
+      : scatter_(scatter),
+        terms_(static_cast<int>(scatter.convolution.terms())),
+        last_input_(scatter.convolution.last_input().offset(scatter.convolution.input_strides)) {
     for (int i = 0; i < kAxes; ++i) {
       taps_[i] = BasicDivisor<int>(static_cast<int>(scatter.convolution.axes[i].taps));
-      outputs_[i] = Divisor(scatter.convolution.axes[i].outputs);
+      outputs_[i] =
+          BasicDivisor<Integer>(static_cast<Integer>(scatter.convolution.axes[i].outputs));
     }
   }
 
   TT_INLINE const Scatter& scatter() const { return scatter_; }
-  TT_INLINE Size terms() const { return terms_; }
+  TT_INLINE int terms() const { return terms_; }
 
   // A channel's outputs are numbered through the positions, and then through the images.
-  TT_INLINE Point output(Size channel, Size number) const {
+  TT_INLINE Point output(Integer channel, Integer number) const {
     Point output{.channel = channel};
     TT_UNROLL
     for (int i = 0; i < kAxes; ++i) {
@@ -34,41 +38,55 @@ class Winners {
 
   // kNoWinner unless it is in range.
   TT_INLINE int k_of(const Point& output) const {
-    const Size offset = output.offset(scatter_.convolution.output_strides);
-    const Size k = structured::number_at(scatter_.arrays.indices, offset);
+    const Size k = structured::number_at(
+        scatter_.arrays.indices, output.offset_in<Offset>(scatter_.convolution.output_strides));
     return static_cast<int>(k >= 0 && k < terms_ ? k : kNoWinner);
   }
 
   template <class S>
   TT_INLINE S amount_for_input(const Point& output) const {
-    return scatter_.arrays.a.amount<S>(output.offset(scatter_.a_amount_strides));
+    return scatter_.arrays.a.amount<S>(output.offset_in<Offset>(scatter_.a_amount_strides));
   }
   template <class S>
   TT_INLINE S amount_for_weight(const Point& output) const {
-    return scatter_.arrays.b.amount<S>(output.offset(scatter_.b_amount_strides));
+    return scatter_.arrays.b.amount<S>(output.offset_in<Offset>(scatter_.b_amount_strides));
   }
 
-  template <class S>
-  TT_INLINE void add_to_input(const Point& output, Size group, int k, S amount) const {
-    const Convolution& convolution = scatter_.convolution;
-    Point input{.image = output.image};
-    bool is_inside = true;
+  // The offset of an output's term 0 in the input, and that of term k from there. Both may wrap.
+  using Offset = Unsigned<sizeof(Integer)>;
+
+  TT_INLINE Offset window_of(const Point& output, Size group) const {
+    const Convolution& c = scatter_.convolution;
+    Point input{output.image, group * c.channels};
+    TT_UNROLL
+    for (int i = 0; i < kAxes; ++i) input.along[i] = c.axes[i].input_of(output.along[i], 0);
+    return input.offset_in<Offset>(c.input_strides);
+  }
+
+  TT_INLINE Offset within_window(int k) const {
+    Point step{};
     TT_UNROLL
     for (int i = 0; i < kAxes; ++i) {
       const auto [rest, tap] = taps_[i].divide(k);
-      input.along[i] = convolution.axes[i].input_of(output.along[i], tap);
-      is_inside = is_inside && convolution.axes[i].has(input.along[i]);
+      step.along[i] = tap * scatter_.convolution.axes[i].dilation;
       k = rest;
     }
-    input.channel = group * convolution.channels + k;
-    if (is_inside) scatter_.arrays.a.add(input.offset(convolution.input_strides), amount);
+    step.channel = k;
+    return step.offset_in<Offset>(scatter_.convolution.input_strides);
+  }
+
+  // No product gives the index of a term in the padding, but even that stays inside the gradient.
+  template <class S>
+  TT_INLINE void add_to_input(Offset offset, S amount) const {
+    if (offset <= last_input_) scatter_.arrays.a.add(offset, amount);
   }
 
  private:
   Scatter scatter_;
-  Size terms_;
+  int terms_;
+  Offset last_input_;
   BasicDivisor<int> taps_[kAxes];
-  Divisor outputs_[kAxes];
+  BasicDivisor<Integer> outputs_[kAxes];
 };
 
 }  // namespace tropical::conv

@@ -52,6 +52,8 @@ class SmallDivisor {
  public:
   explicit TT_INLINE SmallDivisor(int value) : value_(value), magic_((1U << 31) / value + 1) {}
 
+  TT_INLINE int value() const { return value_; }
+
   TT_INLINE Division<int> divide(int number) const {
     const auto quotient =
         static_cast<int>(static_cast<unsigned long long>(2U * number) * magic_ >> 32);

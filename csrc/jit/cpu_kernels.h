@@ -13,6 +13,7 @@
 #include "matmul/split.h"
 #include "network/cpu/narrow_kernel.h"
 #include "sparse/cpu/row_kernel.h"
+#include "sparse/entry_lanes.h"
 #include "structured/cpu/box_kernel.h"
 #include "structured/cpu/line_kernel.h"
 

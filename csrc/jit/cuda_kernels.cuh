@@ -13,6 +13,7 @@
 #include "matmul/split.h"
 #include "network/cuda/narrow_kernels.cuh"
 #include "sparse/cuda/row_kernel.cuh"
+#include "sparse/entry_lanes.h"
 #include "structured/cuda/box_kernel.cuh"
 
 namespace tropical::cuda {

@@ -15,10 +15,12 @@ namespace tropical {
 template <class Operation>
 constexpr bool kNormalizes = requires { requires Operation::kNormalizes; };
 
-// The reducer of any user's semiring. ReducerOf adds logarithms in pairs, and has no Normalizer.
+// The reducer of any user's semiring, for a kernel in which one thread may take many terms.
 template <class Scoring, bool WithIndex = false>
-using UserReducerOf = conditional_t<kNormalizes<typename Scoring::Operation>,
-                                    UserLogSumExp<Scoring>, ReducerOf<Scoring, WithIndex>>;
+using UserReducerOf =
+    conditional_t<kNormalizes<typename Scoring::Operation>, UserLogSumExp<Scoring>,
+                  conditional_t<kSums<typename Scoring::Operation>, CascadedUserSum<Scoring>,
+                                ReducerOf<Scoring, WithIndex>>>;
 
 namespace contract {
 

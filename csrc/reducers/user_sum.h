@@ -46,6 +46,7 @@ struct CascadedUserSum : UserSum<Scoring> {
   static TT_INLINE void include(State& sum, Value x) { sum.group = Scoring::add(sum.group, x); }
   static TT_INLINE Value score(const State& sum) { return Scoring::add(sum.total, sum.group); }
   static TT_INLINE Value unrounded(const State& sum) { return score(sum); }
+  TT_INLINE auto store(const State& sum) const { return this->scoring.from_score(score(sum)); }
 };
 
 }  // namespace tropical

@@ -1,6 +1,6 @@
 // A sparse matrix in compressed rows, times a dense one, as plain data. `a` holds the sparse values
 // and `b` the dense entries, whichever comes first in the product. An output's index is the number
-// of its winning entry.
+// of its winning entry. Of equal terms that of the lowest column wins, and then the first entry.
 #pragma once
 
 #include "reducers/best_with_index.h"
@@ -11,8 +11,9 @@ namespace tropical::sparse {
 using structured::Interval;
 using structured::Place;
 
-// So that a column and an entry each fit in half of a Size.
-constexpr Size kMostEntries = highest<int>();
+// So that entries fit the indices of BestWithIndex, with room above them. Rows and columns have the
+// same limit.
+constexpr Size kMostEntries = 2'000'000'000;
 
 // The offsets and columns come from the caller, and may hold anything.
 struct Pattern {
@@ -44,9 +45,9 @@ struct Pattern {
   }
 
   // Some row, even if the offsets are unsound.
-  TT_INLINE Size row_of(Size batch, Size entry) const {
-    Size low = 0;
-    for (Size count = rows; count > 1; count -= count / 2) {
+  TT_INLINE int row_of(Size batch, Size entry) const {
+    int low = 0;
+    for (auto count = static_cast<int>(rows); count > 1; count -= count / 2) {
       if (offset(batch, low + count / 2) <= entry) low += count / 2;
     }
     return low;
@@ -65,11 +66,6 @@ struct Layout {
   Size dense_pitch;
   Size addend_strides[3];  // Of batches, rows and lanes.
 
-  // Of equal terms that of the lowest column wins, and then the first entry.
-  static TT_INLINE Size rank_of(Size column, Size entry) { return column << 32 | entry; }
-  static TT_INLINE Size entry_of(Size rank) { return rank & kMostEntries; }
-  static TT_INLINE Size column_of(Size rank) { return rank >> 32; }
-
   // With Transposed, the pattern's rows are those of the dense operand, which is then `a`.
   template <bool Transposed = false>
   TT_INLINE Place place(Size batch, Size row, Size entry, Size column, Size lane) const {
@@ -80,7 +76,7 @@ struct Layout {
         Transposed ? dense : value, Transposed ? value : dense,
         (batch * outputs_down + output_row) * width + lane,
         batch * addend_strides[0] + output_row * addend_strides[1] + lane * addend_strides[2],
-        rank_of(column, entry));
+        entry);
   }
 };
 

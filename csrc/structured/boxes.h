@@ -10,6 +10,7 @@
 //   kIsAlongTerms     whether memory runs along a result's terms, and not from result to result
 #pragma once
 
+#include "reducers/best_with_index.h"
 #include "structured/arrays.h"
 
 namespace tropical::structured {
@@ -20,8 +21,9 @@ struct Box {
   Place corner;
   Size counts[kBoxRank];
 
-  TT_INLINE bool has_terms() const {
-    return counts[0] > 0 && counts[1] > 0 && counts[2] > 0 && counts[3] > 0;
+  TT_INLINE Size first_k() const {
+    const bool has_terms = counts[0] > 0 && counts[1] > 0 && counts[2] > 0 && counts[3] > 0;
+    return has_terms ? corner[kIndex] : kNoWinner;
   }
 };
 

@@ -1,5 +1,5 @@
 // The reductions of structured products. They are those of contract/reduction.h, but a kernel makes
-// them from plain Arrays, and tells `store` whether the result had any terms.
+// them from plain Arrays, and tells `store` the lowest k of the result's terms, or kNoWinner.
 #pragma once
 
 #include "contract/log_reductions.h"
@@ -19,62 +19,65 @@ TT_INLINE Reducer reducer_for(const ProductArrays& product) {
 template <class Operation>
 constexpr bool kEmptyIsZero = is_same_v<Operation, Plus> || is_same_v<Operation, Min>;
 
-// Completes an output's state, before it is stored. Where no term beat the empty state, that holds
-// neither the winner nor perhaps the zero: first_k() gives the lowest k, or kNoWinner without
-// terms.
+// Where no term beat the empty state, that holds neither the winner nor perhaps the zero. first_k()
+// gives the lowest k of the output's terms, or kNoWinner if it has none.
 template <class Reducer, class FirstK>
-TT_INLINE void complete(const Reducer& reducer, const ProductArrays& product, Size addend_offset,
-                        typename Reducer::State& state, const FirstK& first_k) {
+TT_INLINE void complete_if_empty(const Reducer& reducer, const ProductArrays& product,
+                                 typename Reducer::State& state, const FirstK& first_k) {
   using Entry = typename Reducer::Entry;
-  if constexpr (Reducer::kIdempotent) {
-    if (auto score = Reducer::score(state); score == Reducer::score(Reducer::empty())) {
-      const Size k = first_k();
-      if (k == kNoWinner && product.zero > lowest<Entry>() && product.zero < highest<Entry>()) {
-        score = reducer.read(narrow<Entry>(static_cast<Widened<Entry>>(product.zero)));
-      }
-      if constexpr (kHasIndex<Reducer>) {
-        state = {score, static_cast<typename Reducer::Index>(k)};
-      } else {
-        state = score;
-      }
+  if constexpr (Reducer::kIdempotent &&
+                !kEmptyIsZero<typename decltype(reducer.scoring)::Operation>) {
+    auto score = Reducer::score(state);
+    if (score != Reducer::score(Reducer::empty())) return;
+    const auto k = static_cast<int>(first_k());
+    if (k == kNoWinner && product.zero > lowest<Entry>() && product.zero < highest<Entry>()) {
+      score = reducer.read(narrow<Entry>(static_cast<Widened<Entry>>(product.zero)));
+    }
+    if constexpr (kHasIndex<Reducer>) {
+      state = {score, k};
+    } else {
+      state = score;
     }
   }
-  if (const auto* const addend = static_cast<const Entry*>(product.addend)) {
+}
+
+// Stores the state of all terms of one output.
+template <class Reducer, class FirstK>
+TT_INLINE void store_output(const Reducer& reducer, const ProductArrays& product, Size offset,
+                            Size addend_offset, typename Reducer::State state,
+                            const FirstK& first_k) {
+  complete_if_empty(reducer, product, state, first_k);
+  if (const auto* const addend = static_cast<const typename Reducer::Entry*>(product.addend)) {
     reducer.include(state, reducer.read(addend[addend_offset]));
   }
+  store_each(reducer, product.to, offset, [&](const auto& store) { store(0, state, true); });
 }
 
-template <class Reducer>
-TT_INLINE void store_one(const Reducer& reducer, const Destination& to, Size offset,
-                         const typename Reducer::State& state) {
-  store_each(reducer, to, offset, [&](const auto& store) { store(0, state, true); });
-}
-
-// BestWithIndex for terms that come in any order, and whose first k need not be 0.
-template <class Scoring>
-struct BestInAnyOrder : BestWithIndex<WithIndexType<Scoring, Size>> {
-  using Value = typename Scoring::Score;
-  using State = Winner<Value, Size>;
-
-  static TT_INLINE State empty() { return {Scoring::start(), highest<Size>()}; }
-
-  TT_INLINE void add(State& best, Value x, Value y, Size k) const {
-    best = better_of(best, {this->scoring.term(x, y), k});
+// Like reducer.add. Rounding keeps the order of terms, so without indices half precision can leave
+// it until the result is stored.
+template <class Reducer, class Value>
+TT_INLINE void add_unrounded(const Reducer& reducer, typename Reducer::State& state, Value x,
+                             Value y, int k) {
+  using Operation = typename decltype(reducer.scoring)::Operation;
+  if constexpr (Reducer::kIdempotent && !kHasIndex<Reducer> && kIsHalf<typename Reducer::Entry>) {
+    Reducer::merge(state, Operation::apply(x, y));
+  } else {
+    reducer.add(state, x, y, k);
   }
-};
+}
 
-// Reduces the terms of each output.
+// Reduces the terms of each output, which must come in the order of their k.
 template <class R>
 struct Product : contract::ReductionDefaults {
   using Arrays = ProductArrays;
-  using Reducer = conditional_t<kHasIndex<R>, BestInAnyOrder<decltype(R::scoring)>, R>;
+  using Reducer = R;
   using Entry = typename R::Entry;
-  using State = typename Reducer::State;
+  using State = typename R::State;
   using Left = typename R::Value;
 
   struct Right {
     Left value;
-    Size k;
+    int k;
   };
 
   const Arrays& arrays;
@@ -84,18 +87,16 @@ struct Product : contract::ReductionDefaults {
       : arrays(product), reducer(reducer_for<Reducer>(product)) {}
 
   TT_INLINE Left left(const Place& at) const { return read(arrays.a, at[kA]); }
-  TT_INLINE Right right(const Place& at) const { return {read(arrays.b, at[kB]), at[kIndex]}; }
-
-  TT_INLINE void add(State& state, Own /*own*/, Left x, const Right& y) const {
-    reducer.add(state, x, y.value, y.k);
+  TT_INLINE Right right(const Place& at) const {
+    return {read(arrays.b, at[kB]), static_cast<int>(at[kIndex])};
   }
 
-  TT_INLINE void store(const Place& at, State state, bool has_terms) const {
-    complete(reducer, arrays, at[kC], state, [&] {
-      if constexpr (kHasIndex<R>) return has_terms ? state.k : kNoWinner;
-      return has_terms ? 0 : kNoWinner;
-    });
-    store_one(reducer, arrays.to, at[kOutput], state);
+  TT_INLINE void add(State& state, Own /*own*/, Left x, const Right& y) const {
+    add_unrounded(reducer, state, x, y.value, y.k);
+  }
+
+  TT_INLINE void store(const Place& at, const State& state, Size first_k) const {
+    store_output(reducer, arrays, at[kOutput], at[kC], state, [&] { return first_k; });
   }
 
  private:
@@ -119,7 +120,7 @@ struct Weights : Sum {
     set(this->result, arrays.result);
   }
 
-  TT_INLINE void store(const Place& at, const typename Sum::State& sum, bool /*has_terms*/) const {
+  TT_INLINE void store(const Place& at, const typename Sum::State& sum, Size /*first_k*/) const {
     Sum::store(at, sum);
   }
 

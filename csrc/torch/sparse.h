@@ -35,9 +35,9 @@ class CompressedRows {
     const Size inner = dense_.size(rank - 1);
     const Size entries = values_.size(rank - 1);
     TT_CHECK(!transposed_from || rows == inner, "the transpose must have a row for each dense one");
-    TT_CHECK(std::max({entries, inner, transposed_from.value_or(0)}) <= sparse::kMostEntries,
+    TT_CHECK(std::max({entries, rows, inner, transposed_from.value_or(0)}) <= sparse::kMostEntries,
              "a sparse matrix may have at most ", sparse::kMostEntries,
-             " entries, and as many columns");
+             " entries, and as many rows and columns");
     TT_CHECK(entries == 0 || (rows > 0 && inner > 0), "a sparse matrix of ", rows, " rows and ",
              inner, " columns cannot have entries");
     layout_ = {.pattern = {rows, transposed_from.value_or(inner), entries, as_indices(row_offsets_),

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import torch_tropical as tt
+from tests.support import convolutions, sparse_matrices
 from tests.support.alignments import (
     forced_by_dense_viterbi,
     make_transcripts,
@@ -19,6 +20,7 @@ from tests.support.code_paths import (
     CUDA_PATHS,
     PRUNED_PATHS,
     SPLITS,
+    every_path_of_structures,
     every_path_of_sums,
     forcing,
 )
@@ -34,6 +36,7 @@ from tests.support.reference import (
     assert_product_is_right,
 )
 from tests.support.sequences import assert_same, make_sequences, moved, textbook
+from tests.support.structured import assert_sums_are_right, assert_winners_are_right
 from tests.support.transitions import make_patterned, on_form
 from tests.support.user_semirings import (
     BENT,
@@ -287,6 +290,32 @@ def test_users_sums_with_gradients(written, shapes):
         with forcing("cuda", path):
             actual = torch.func.jvp(lambda b: tt.matmul(a, b, written.semiring), (b,), (tangent,))
         torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=name_of)
+@pytest.mark.parametrize(
+    "case",
+    [
+        convolutions.Case((2, 2, 5, 12), (2, 1, 3, 9), padding="same", has_bias=True),
+        convolutions.Case((3, 4, 3, 5, 7), (9, 4, 2, 2, 3), (1, 2, 2), 1),
+        convolutions.Case((1, 1, 73, 90), (1, 1, 72, 87)),
+        convolutions.Case((1, 300, 2, 9), (4, 300, 2, 2), padding=1),
+        convolutions.Case((1, 1, 9000), (1, 1, 2)),
+        sparse_matrices.Case([3, 0, 70, 1, 9], 9, 8, "shuffled", values_batch=(2,)),
+        sparse_matrices.Case([2, 17000, 0], 30, 1, index_dtype=torch.int32),
+        sparse_matrices.Case([5, 600], 30, 37),
+    ],
+)
+def test_convolutions_and_sparse_products(case, dtype):
+    table = case.table()
+    for path in every_path_of_structures("cuda"):
+        with forcing("cuda", path):
+            for semiring, kind in ("min_plus", "late_nan"), ("max_times", "ties"):
+                operands = case.operands(kind, semiring, dtype, "cuda")
+                function = case.function(semiring, "cuda")
+                assert_winners_are_right(function, table, *operands, semiring, dtype.itemsize > 2)
+            operands = case.operands("normal", "log", dtype, "cuda")
+            assert_sums_are_right(case.function("log", "cuda"), table, *operands)
 
 
 def test_the_bounds_messages(monkeypatch):

@@ -1,4 +1,4 @@
-"""The max-plus network, the tagger and the aligner in examples/."""
+"""The examples that train or run a model."""
 
 import re
 
@@ -36,3 +36,20 @@ def test_the_transcript_is_aligned_and_drawn(device, tmp_path):
     alone, aligned = percentages(result.stdout)
     assert alone < 70 < 80 < aligned
     assert imread(picture).std() > 0
+
+
+def test_the_structuring_element_is_learned_and_drawn(device, tmp_path):
+    arguments = (
+        "--pairs",
+        2,
+        "--steps",
+        100,
+        "--output",
+        tmp_path / "element.png",
+        "--device",
+        device,
+    )
+    result = run_python("examples/learn_structuring_element.py", *arguments)
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout.splitlines()[0].rpartition(" ")[2]) < 0.1
+    assert imread(tmp_path / "element.png").std() > 0

@@ -36,7 +36,9 @@ def test_a_layer_is_its_function_with_pytorchs_parameters(device, dims):
 
 
 @pytest.mark.parametrize(
-    "semiring", ["max_plus", "min_plus", "max_times", "max_min", "min_max", "log", ADDER], ids=str
+    "semiring",
+    ["max_plus", "min_plus", "max_times", "max_min", "min_max", "log", ADDER],
+    ids=lambda x: getattr(x, "name", x),
 )
 def test_a_new_layer_learns_what_another_computes(semiring):
     torch.manual_seed(0)
@@ -45,9 +47,7 @@ def test_a_new_layer_learns_what_another_computes(semiring):
     x = torch.randn(8, 2, 12, 12)
     target = teacher(x).detach()
     before = final_loss(student, x, target, 1, 0)
-    assert (student.weight.grad != 0).float().mean() > (
-        0.1 if "min_m" in str(semiring) or "x_min" in str(semiring) else 0.9
-    )
+    assert student.weight.grad.count_nonzero() == student.weight.numel()
     assert final_loss(student, x, target, 120, 0.03) < before / 20
 
 

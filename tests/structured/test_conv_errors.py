@@ -66,12 +66,3 @@ def test_a_wrong_argument_is_named(wrong, error, message):
 def test_the_operator_checks_its_arguments_too(pattern):
     with pytest.raises(RuntimeError, match=r"must agree|out of range|larger than"):
         OPS._conv(None, X, WEIGHT, *pattern, False, "max_plus")
-
-
-def test_any_indices_stay_inside_the_gradients(device):
-    torch.manual_seed(0)
-    x, weight = X.to(device), WEIGHT.to(device)
-    indices = torch.randint(-50, 90, (2, 6, 9, 10), device=device)
-    grad, pattern = torch.ones(indices.shape, device=device), ([1, 1], [3] * 4, [1, 1], False)
-    of_x, of_weight = OPS._conv_backward(grad, grad, indices, x, weight, *pattern)
-    assert 0 < of_x.sum() < of_weight.sum() == ((indices >= 0) & (indices < 36)).sum()

@@ -107,10 +107,12 @@ def test_the_gradient_has_the_operands_layout_and_pattern(device, layout, batch)
     mask = random_mask(x.shape, layout).to(device)
     for order in 1, -1:
         sparse, filled = masked(x, mask, layout).requires_grad_(), x.where(mask, -math.inf)
-        for leaf in sparse, filled.requires_grad_():
-            tt.matmul(*(leaf, dense)[::order]).sum().backward()
-        assert (sparse.grad.layout, sparse.grad._nnz()) == (layout, sparse._nnz())
-        assert torch.equal(sparse.grad.to_dense(), filled.grad)
+        ours, expected = (
+            torch.autograd.grad(tt.matmul(*(leaf, dense)[::order]).sum(), leaf)[0]
+            for leaf in (sparse, filled.requires_grad_())
+        )
+        assert (ours.layout, ours._nnz()) == (layout, sparse._nnz())
+        assert torch.equal(ours.to_dense(), expected)
 
 
 def test_duplicates_are_parallel_edges(device):

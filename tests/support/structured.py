@@ -3,6 +3,7 @@
 Absent and padded terms are left out, not filled in. It shares no code with the package.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ def row_table(row_offsets, columns, values_shape, dense_shape):
     offsets, columns = row_offsets.tolist(), columns.tolist()
     rows = [
         sorted(range(begin, end), key=columns.__getitem__)
-        for begin, end in zip(offsets, offsets[1:], strict=False)
+        for begin, end in itertools.pairwise(offsets)
     ]
     entries = np.full((len(rows), max(map(len, rows), default=0)), -1)
     for row, own in zip(entries, rows, strict=True):

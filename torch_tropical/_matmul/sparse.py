@@ -183,8 +183,10 @@ def _check_dtypes(name: str, values: Tensor, dense_name: str, dense: Tensor, tex
     check_dtype(f"{name} and {dense_name} have", dense.dtype, semiring.name, semiring.dtypes)
 
 
-def _csr_matmul(*arguments: Any) -> Tensor:
-    return multiply_csr(*arguments[:4], *(arguments[4:] or ["max_plus"]), False)[0]
+def _csr_matmul(
+    row_offsets: Tensor, columns: Tensor, values: Tensor, dense: Tensor, semiring: str = "max_plus"
+) -> Tensor:
+    return multiply_csr(row_offsets, columns, values, dense, semiring, False)[0]
 
 
 def _csr_matmul_with_indices(*arguments: Any) -> Results:

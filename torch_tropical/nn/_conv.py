@@ -1,6 +1,8 @@
 """The tropical counterparts of torch.nn.Conv1d, Conv2d and Conv3d."""
 
+import math
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import ClassVar
 
 import torch
@@ -10,9 +12,9 @@ from torch.types import Device
 from torch_tropical._arguments import as_count
 from torch_tropical._conv.arguments import Sizes, as_sizes, as_window
 from torch_tropical._conv.convolution import conv1d, conv2d, conv3d
-from torch_tropical._semiring.semiring import Semiring
+from torch_tropical._semiring.semiring import Semiring, as_text
 from torch_tropical._semiring.temperature import Temperature
-from torch_tropical.nn._layer import TropicalLayer
+from torch_tropical.nn._layer import Ranges, TropicalLayer
 
 _FUNCTIONS: dict[int, Callable[..., Tensor]] = {1: conv1d, 2: conv2d, 3: conv3d}
 
@@ -53,6 +55,18 @@ class _TropicalConv(TropicalLayer):
         self.kernel_size, self.stride, self.dilation = taps, window.stride, window.dilation
         self.padding = padding if isinstance(padding, str) else window.padding[: self._DIMS]
 
+    def _initial_ranges(self) -> Ranges:
+        """A filter has many terms, of which a wide range would let only a few ever win."""
+        terms = math.prod(self.weight.shape[1:])
+        peak = NormalDist().inv_cdf(1 - 1 / (terms + 2))  # About the largest input of a window.
+        of_weight, of_bias = super()._initial_ranges()
+        narrowed = {
+            "max_times": (0.75, 1.0),
+            "max_min": (peak - 0.25, peak + 0.25),
+            "min_max": (-peak - 0.25, -peak + 0.25),
+        }
+        return narrowed.get(as_text(self.semiring), of_weight), of_bias
+
     def forward(self, x: Tensor) -> Tensor:
         window = self.stride, self.padding, self.dilation, self.groups
         return _FUNCTIONS[self._DIMS](
@@ -76,8 +90,8 @@ class TropicalConv1d(_TropicalConv):
 class TropicalConv2d(_TropicalConv):
     """:func:`torch_tropical.conv2d` with a learned weight and bias.
 
-    The sizes and ``groups`` are as in :class:`torch.nn.Conv2d`. The other arguments, and the
-    parameters' initial values, are as in :class:`TropicalLinear`: the bias is a threshold.
+    The sizes and ``groups`` are as in :class:`torch.nn.Conv2d`. The other arguments are as in
+    :class:`TropicalLinear`: the bias is a threshold. Every weight starts with a chance to win.
     """
 
     _DIMS = 2

@@ -15,6 +15,7 @@ from torch_tropical._semiring.temperature import (
     shown_temperature,
 )
 
+Ranges = tuple[tuple[float, float], tuple[float, float]]
 # Uniform ranges of the weight and the bias, for inputs of about unit scale. Only a winning term
 # learns, so they are narrow enough for every input to win now and then.
 _INITIAL_RANGES = {
@@ -75,9 +76,12 @@ class TropicalLayer(torch.nn.Module):
         if not hasattr(self, "temperature"):  # Pickles of earlier releases lack it.
             self.temperature = None
 
+    def _initial_ranges(self) -> Ranges:
+        return _INITIAL_RANGES.get(as_text(self.semiring), _RANGES_OF_OTHERS)
+
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        ranges = _INITIAL_RANGES.get(as_text(self.semiring), _RANGES_OF_OTHERS)
+        ranges = self._initial_ranges()
         for parameter, (low, high) in zip((self.weight, self.bias), ranges, strict=True):
             if parameter is None:
                 continue

@@ -10,7 +10,7 @@ namespace {
 template <class S>
 void scatter_amounts(const conv::Scatter& scatter, const Host& host) {
   constexpr double kOutputsPerWorker = 1 << 13;
-  const conv::Winners winners(scatter);
+  const conv::Winners<Size> winners(scatter);
   const conv::Convolution& c = scatter.convolution;
   const double grains = real(c.outputs()) / kOutputsPerWorker;
   const auto for_each_winner = [&](Size channel, Size image, const auto& visit) {
@@ -28,7 +28,8 @@ void scatter_amounts(const conv::Scatter& scatter, const Host& host) {
       const Size group = task % c.groups;
       for (Size channel = group * c.filters; channel < (group + 1) * c.filters; ++channel) {
         for_each_winner(channel, task / c.groups, [&](const conv::Point& output, int k) {
-          winners.add_to_input(output, group, k, winners.amount_for_input<S>(output));
+          winners.add_to_input(winners.window_of(output, group) + winners.within_window(k),
+                               winners.amount_for_input<S>(output));
         });
       }
     });

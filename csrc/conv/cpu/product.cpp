@@ -91,14 +91,14 @@ class RowTasks {
     auto* const present = reinterpret_cast<Interval*>(scratch + staged_bytes_);
     const Size outputs = min(span_, columns_.outputs - output.along[0]);
     stage(output, group, outputs, scratch, present);
-    LineTerms terms{.entries = scratch,
-                    .starts = {starts, sizeof(Size)},
-                    .pitch = 1,
-                    .k = {0, convolution_.terms()},
-                    .present = present,
-                    .outputs = outputs,
-                    .output_stride = convolution_.output_strides.along[0],
-                    .addend_stride = convolution_.addend_strides.along[0]};
+    Lines terms{.entries = scratch,
+                .starts = {starts, sizeof(Size)},
+                .pitch = 1,
+                .k = {0, convolution_.terms()},
+                .present = present,
+                .outputs = outputs,
+                .output_stride = convolution_.output_strides.along[0],
+                .addend_stride = convolution_.addend_strides.along[0]};
     for (Size f = first_filter; f < min(first_filter + filters_, convolution_.filters); ++f) {
       output.channel = group * convolution_.filters + f;
       terms.factors =

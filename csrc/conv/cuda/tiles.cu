@@ -10,7 +10,11 @@ namespace {
 
 template <class Reducer, bool OfFilters>
 auto* tiled_kernel() {
-  constexpr conv::ThreadTile kTile = conv::thread_tile(OfFilters, !Reducer::kIdempotent);
+  constexpr conv::ThreadTile kTile =
+      conv::thread_tile(OfFilters, !Reducer::kIdempotent, sizeof(typename Reducer::Value));
+  if constexpr (is_same_v<decltype(Reducer::scoring), Scoring<Plus, float>>) {
+    if (getenv("TT_LESS")) return conv::convolve_tiles<Reducer, kTile.filters, kTile.runs, 1>;
+  }  // TUNE
   return conv::convolve_tiles<Reducer, kTile.filters, kTile.runs>;
 }
 
@@ -19,16 +23,14 @@ auto* tiled_kernel() {
 bool convolve_in_tiles(const conv::Product& product, std::optional<When> forced,
                        const Device& device, void* stream) {
   const structured::ProductArrays& arrays = product.arrays;
-  if (size_of(arrays.dtype) > 4) return false;
-  const auto tiling = choose_tiling(product.convolution, arrays.sums(), forced, device);
+  const auto tiling =
+      choose_tiling(product.convolution, arrays.sums(), widened_size(arrays.dtype), forced, device);
   if (!tiling) return false;
 
   const auto [filters, runs] = tiling->thread;
   void (*kernel)(conv::TileLaunch) = nullptr;
   structured::visit_reducer_of(arrays, [&, of_filters = filters > 1]<class Reducer>(Reducer) {
-    if constexpr (sizeof(typename Reducer::Value) == 4) {
-      kernel = of_filters ? tiled_kernel<Reducer, true>() : tiled_kernel<Reducer, false>();
-    }
+    kernel = of_filters ? tiled_kernel<Reducer, true>() : tiled_kernel<Reducer, false>();
   });
   const std::string name = "conv::convolve_tiles<" + user_reducer_name(arrays) + ", #, #>";
   launch_kernel(or_users(kernel, arrays.user, name.c_str(), filters, runs), {tiling->blocks},

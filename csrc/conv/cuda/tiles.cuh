@@ -13,6 +13,12 @@ struct TileLaunch {
   Tiling tiling;
 };
 
+// Few outputs need it, so it stays out of the unrolled code.
+inline __device__ __noinline__ int first_k_of(const Convolution& convolution, int column, int row,
+                                              int depth) {
+  return convolution.first_k({.along = {column, row, depth}});
+}
+
 template <class Reducer, int Filters, int Runs>
 class TileThread {
   using Entry = typename Reducer::Entry;
@@ -20,6 +26,8 @@ class TileThread {
   using State = typename Reducer::State;
   using Scores = cuda::Vector<Score, kRunLength>;
   using Weights = cuda::Vector<Score, Filters>;
+
+  static constexpr int kVectorsInFlight = sizeof(Score) == 4 ? 5 : 2;
 
   // A run's place in the block.
   struct Run {
@@ -49,7 +57,7 @@ class TileThread {
       rest = outer;
       return place;
     };
-    first_filter_ = Size{take(0)} * tiling_.filters.value();
+    first_filter_ = Size{take(0)} * tiling_.filters;
     first_column_ = take(1) * tiling_.runs.value() * kRunLength;
     first_row_ = take(2) * tiling_.rows.value();
     depth_ = take(3);
@@ -66,7 +74,7 @@ class TileThread {
     for_each_state([&](int r, int f, int j) { states[r][f][j] = Reducer::empty(); });
     const int planes = convolution_.channels * convolution_.axes[2].taps;
     const int rows = convolution_.axes[1].taps;
-    const bool has_filters = own_filter_ < tiling_.filters.value();
+    const bool has_filters = own_filter_ < tiling_.filters;
     for (int plane = 0; plane < planes; plane += tiling_.slab_planes) {
       for (int row = 0; row < rows; row += tiling_.slab_rows) {
         const Slab slab{plane, min(tiling_.slab_planes, planes - plane), row,
@@ -122,64 +130,81 @@ class TileThread {
   // What the padding holds, although it counts only if no term with it can win.
   static __device__ Score padding() { return lowest<Entry>(); }
 
+  // From the block's first image and channel. It may wrap where the place lies outside the tensor.
+  static __device__ unsigned near_offset(const Point& strides, int image, int channel, int column,
+                                         int row, int depth) {
+    return Point{image, channel, {column, row, depth}}.offset_in<unsigned>(strides);
+  }
+
   __device__ __forceinline__ void stage_inputs(const Slab& slab) const {
-    constexpr int kInFlight = 4;
     const Point& strides = convolution_.input_strides;
-    const Entry* const corner = static_cast<const Entry*>(arrays_.a) +
-                                first_image_ * strides.image +
-                                group_ * convolution_.channels * strides.channel;
+    const Entry* const corner =
+        cuda::pinned_pointer(static_cast<const Entry*>(arrays_.a) +
+                             Point{first_image_, group_ * convolution_.channels}.offset(strides));
     const int images = min<Size>(convolution_.images - first_image_, tiling_.images);
-    const int count = slab.planes * tiling_.plane_entries() / kRunLength;
-#pragma unroll 1
-    for (int first = threadIdx.x; first < count; first += kInFlight * blockDim.x) {
-      Scores scores[kInFlight];
-      cuda::unrolled<kInFlight>([&](int i) {
-        const int number = first + i * blockDim.x;
-        const auto [line, vector] = tiling_.staged_vectors.divide(number);
-        const auto [picture, staged_row] = tiling_.staged_rows.divide(line);
-        const auto [plane, image] = tiling_.staged_images.divide(picture);
-        const auto [channel, depth_tap] = tiling_.depth_taps.divide(slab.first_plane + plane);
-        const int depth = input_of(2, depth_, depth_tap);
-        const int row = input_of(1, first_row_, slab.first_row) + staged_row;
-        const int column = input_of(0, first_column_, 0) + vector * kRunLength;
-        const bool has_line = number < count && image < images && has(2, depth) && has(1, row);
-        const Entry* const source =
-            corner + Point{image, channel, {column, row, depth}}.offset(strides);
-        cuda::unrolled<kRunLength>([&](int j) {
-          scores[i].entries[j] =
-              has_line && has(0, column + j)
-                  ? reducer_.read(cuda::load_read_only(source + j * strides.along[0]))
-                  : padding();
-        });
+    const int top = input_of(1, first_row_, slab.first_row);
+    const int left = input_of(0, first_column_, 0);
+    const auto load = [&](int number) {
+      const auto [line, vector] = tiling_.staged_vectors.divide(number);
+      const auto [picture, staged_row] = tiling_.staged_rows.divide(line);
+      const auto [plane, image] = tiling_.staged_images.divide(picture);
+      const auto [channel, depth_tap] = tiling_.depth_taps.divide(slab.first_plane + plane);
+      const int depth = input_of(2, depth_, depth_tap);
+      const int row = top + staged_row;
+      const int column = left + vector * kRunLength;
+      const bool has_line = (image < images) & has(2, depth) & has(1, row);
+      const unsigned offset = near_offset(strides, image, channel, column, row, depth);
+      Scores scores;
+      cuda::unrolled<kRunLength>([&](int j) {
+        const Entry* const entry = corner + (offset + j * unsigned(strides.along[0]));
+        scores.entries[j] =
+            has_line & has(0, column + j) ? reducer_.read(cuda::load_read_only(entry)) : padding();
       });
-      cuda::unrolled<kInFlight>([&](int i) {
-        const int number = first + i * blockDim.x;
-        if (number < count) reinterpret_cast<Scores*>(inputs_)[number] = scores[i];
-      });
-    }
+      return scores;
+    };
+    copy<kVectorsInFlight>(slab.planes * tiling_.plane_entries() / kRunLength, load,
+                           [&](int number, const Scores& scores) {
+                             reinterpret_cast<Scores*>(inputs_)[number] = scores;
+                           });
   }
 
   // They lie term by term, with the filters innermost. Returns whether a term in the padding could
   // count, as with a weight of NaN, or a negative one in max_times.
   __device__ __forceinline__ bool stage_weights(const Slab& slab) const {
-    const Size terms = convolution_.terms();
-    const Entry* const corner = static_cast<const Entry*>(arrays_.b) +
-                                (group_ * convolution_.filters + first_filter_) * terms +
-                                first_k(slab);
-    const int last = min<Size>(convolution_.filters - first_filter_, tiling_.filters.value()) - 1;
-    const int count = slab.planes * slab.rows * taps(0) * tiling_.filters.value();
+    const Entry* const corner = cuda::pinned_pointer(
+        static_cast<const Entry*>(arrays_.b) +
+        (group_ * convolution_.filters + first_filter_) * tiling_.terms + first_k(slab));
+    const int last_filter = min<Size>(convolution_.filters - first_filter_, tiling_.filters) - 1;
+    const int last_k = slab.planes * slab.rows * taps(0) - 1;
     bool padding_counts = false;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      const auto [k, filter] = tiling_.filters.divide(i);
-      const Score weight =
-          reducer_.read(cuda::load_read_only(corner + min(filter, last) * terms + k));
-      weights_[i] = weight;
-      if constexpr (Reducer::kIdempotent) {
-        padding_counts |= reducer_.scoring.term(padding(), weight) != padding();
-      }
-    }
+    const auto load = [&](int number) {
+      const auto [filter, k] = tiling_.slab_terms.divide(number);
+      const unsigned offset = min(filter, last_filter) * tiling_.terms + min(k, last_k);
+      return reducer_.read(cuda::load_read_only(corner + offset));
+    };
+    copy<Runs == 1 ? 8 : 1>(
+        tiling_.filters * tiling_.slab_terms.value(), load, [&](int number, Score weight) {
+          const auto [filter, k] = tiling_.slab_terms.divide(number);
+          weights_[k * tiling_.weight_pitch + filter] = weight;
+          if constexpr (Reducer::kIdempotent) {
+            padding_counts |= reducer_.scoring.term(padding(), weight) != padding();
+          }
+        });
     return padding_counts && tiling_.is_padded;
+  }
+
+  // The block calls store(number, load(number)) for each number below `count`.
+  template <int InFlight, class Load, class Store>
+  static __device__ __forceinline__ void copy(int count, const Load& load, const Store& store) {
+#pragma unroll 1
+    for (int first = threadIdx.x; first < count; first += InFlight * blockDim.x) {
+      const auto number = [&](int i) { return min<int>(first + i * blockDim.x, count - 1); };
+      decltype(load(0)) loaded[InFlight];
+      cuda::unrolled<InFlight>([&](int i) { loaded[i] = load(number(i)); });
+      cuda::unrolled<InFlight>([&](int i) {
+        if (i == 0 || first + i * blockDim.x < count) store(number(i), loaded[i]);
+      });
+    }
   }
 
   __device__ int first_k(const Slab& slab) const {
@@ -224,9 +249,9 @@ class TileThread {
           const auto weight = *reinterpret_cast<const Weights*>(weights);
           for_each_state([&](int r, int f, int j) {
             const Score x = (tap + j < kRunLength ? near : far)[r].entries[(tap + j) % kRunLength];
-            reducer_.add(states[r][f][j], x, weight.entries[f], k);
+            structured::add_unrounded(reducer_, states[r][f][j], x, weight.entries[f], k);
           });
-          weights += tiling_.filters.value();
+          weights += tiling_.weight_pitch;
           ++k;
           if (first + tap + 1 == columns) return false;
         }
@@ -252,7 +277,7 @@ class TileThread {
       const bool has_plane =
           has(2, input_of(2, depth_, tiling_.depth_taps.divide(plane).remainder));
 #pragma unroll 1
-      for (int tap = 0; tap < taps(0); ++tap, ++k, weights += tiling_.filters.value()) {
+      for (int tap = 0; tap < taps(0); ++tap, ++k, weights += tiling_.weight_pitch) {
         const auto weight = *reinterpret_cast<const Weights*>(weights);
         cuda::unrolled<Runs>([&](int r) {
           const bool has_row = has_plane && has(1, input_of(1, first_row_ + runs[r].row, row));
@@ -261,8 +286,9 @@ class TileThread {
           cuda::unrolled<kRunLength>([&](int j) {
             const Score input = x[j * step];
             if (!has_row || !has(0, column + j * step)) return;
-            cuda::unrolled<Filters>(
-                [&](int f) { reducer_.add(states[r][f][j], input, weight.entries[f], k); });
+            cuda::unrolled<Filters>([&](int f) {
+              structured::add_unrounded(reducer_, states[r][f][j], input, weight.entries[f], k);
+            });
           });
         });
         if (kSettles<Reducer> && (k + 1) % kTermsBetweenSettling == 0) {
@@ -272,68 +298,61 @@ class TileThread {
     });
   }
 
-  // The loop is rolled to keep the kernel small, so the states move up as it goes.
   __device__ __forceinline__ void store(State (&states)[Runs][Filters][kRunLength]) const {
-#pragma unroll 1
-    for (int i = 0; i < Runs * Filters; ++i) {
-      const Run run = run_of(i / Filters);
-      const Size filter = first_filter_ + own_filter_ + i % Filters;
-      const Point first{first_image_ + run.image,
-                        group_ * convolution_.filters + filter,
-                        {first_column_ + run.column, first_row_ + run.row, depth_}};
-      if (run.image < tiling_.images && first.image < convolution_.images &&
-          filter < convolution_.filters && first.along[1] < convolution_.axes[1].outputs) {
-        store_run(first, states[0][0]);
-      }
-      cuda::unrolled<(Runs * Filters - 1) * kRunLength>([&](int number) {
-        const int to = number / kRunLength;
-        const int j = number % kRunLength;
-        states[to / Filters][to % Filters][j] = states[(to + 1) / Filters][(to + 1) % Filters][j];
+    const Point corner{first_image_, group_ * convolution_.filters + first_filter_};
+    const int images = min<Size>(convolution_.images - first_image_, tiling_.images);
+    const int filters =
+        min<Size>(convolution_.filters - first_filter_, tiling_.filters) - own_filter_;
+    const int step = column_step();
+    Run runs[Runs];
+    int columns[Runs];  // From the run's first to the end of its row.
+    cuda::unrolled<Runs>([&](int r) {
+      const auto [column, row, image] = run_of(r);
+      runs[r] = {first_column_ + column, first_row_ + row, image};
+      const bool has_run = (image < images) & (runs[r].row < int(convolution_.axes[1].outputs));
+      columns[r] = has_run ? int(convolution_.axes[0].outputs) - runs[r].column : 0;
+    });
+    const auto exists = [&](int r, int f, int j) {
+      return (f < filters) & (j * step < columns[r]);
+    };
+    const auto offset = [&](const Point& strides, int r, int f, int j) {
+      return near_offset(strides, runs[r].image, own_filter_ + f, runs[r].column + j * step,
+                         runs[r].row, depth_);
+    };
+
+    for_each_state([&](int r, int f, int j) {
+      structured::complete_if_empty(reducer_, arrays_, states[r][f][j], [&] {
+        return first_k_of(convolution_, runs[r].column + j * step, runs[r].row, depth_);
+      });
+    });
+    if (arrays_.addend != nullptr) {
+      const Point& strides = convolution_.addend_strides;
+      const Entry* const addend =
+          cuda::pinned_pointer(static_cast<const Entry*>(arrays_.addend) + corner.offset(strides));
+      for_each_state([&](int r, int f, int j) {
+        const Entry entry = addend[exists(r, f, j) ? offset(strides, r, f, j) : 0];
+        reducer_.include(states[r][f][j], reducer_.read(entry));
       });
     }
-  }
 
-  __device__ __forceinline__ void store_run(const Point& first, State (&run)[kRunLength]) const {
-    const Size offset = first.offset(convolution_.output_strides);
-    const Size addend_offset = first.offset(convolution_.addend_strides);
-    const int step = column_step();
-    const int columns = convolution_.axes[0].outputs - first.along[0];
-    if constexpr (Reducer::kIdempotent) {
-      bool is_whole = step == 1 && convolution_.output_strides.along[0] == 1 &&
-                      columns >= kRunLength && offset % kRunLength == 0;
-      using Operation = typename decltype(reducer_.scoring)::Operation;
-      if constexpr (!structured::kEmptyIsZero<Operation>) {
-        for (const State& state : run) is_whole = is_whole && Reducer::score(state) != padding();
-      }
-      if (is_whole) return store_vectors(offset, addend_offset, run);
-    }
-#pragma unroll 1
-    for (int column = 0; column < min(columns, kRunLength * step); column += step) {
-      structured::complete(reducer_, arrays_,
-                           addend_offset + column * convolution_.addend_strides.along[0], run[0],
-                           [&] {
-                             Point output = first;
-                             output.along[0] += column;
-                             return convolution_.first_k(output);
-                           });
-      structured::store_one(reducer_, arrays_.to,
-                            offset + column * convolution_.output_strides.along[0], run[0]);
-      cuda::unrolled<kRunLength - 1>([&](int j) { run[j] = run[j + 1]; });
-    }
-  }
-
-  __device__ __forceinline__ void store_vectors(Size offset, Size addend_offset,
-                                                State (&run)[kRunLength]) const {
-    if (const auto* const addend = static_cast<const Entry*>(arrays_.addend)) {
-      cuda::unrolled<kRunLength>([&](int j) {
-        const Entry entry = addend[addend_offset + j * convolution_.addend_strides.along[0]];
-        reducer_.include(run[j], reducer_.read(entry));
+    const Point& strides = convolution_.output_strides;
+    const Size origin = corner.offset(strides);
+    if (!Reducer::kIdempotent || !tiling_.stores_vectors) {
+      return store_each(reducer_, arrays_.to, origin, [&](const auto& store) {
+        for_each_state([&](int r, int f, int j) {
+          store(offset(strides, r, f, j), states[r][f][j], exists(r, f, j));
+        });
       });
     }
     const auto write = [&]<class T>(T* array, const auto& entry_of) {
-      cuda::Vector<T, kRunLength> vector;
-      cuda::unrolled<kRunLength>([&](int j) { vector.entries[j] = entry_of(run[j]); });
-      *reinterpret_cast<decltype(vector)*>(array + offset) = vector;
+      array = cuda::pinned_pointer(array + origin);
+      cuda::unrolled<Runs * Filters>([&](int i) {
+        const int r = i / Filters;
+        const int f = i % Filters;
+        cuda::Vector<T, kRunLength> vector;
+        cuda::unrolled<kRunLength>([&](int j) { vector.entries[j] = entry_of(states[r][f][j]); });
+        if (exists(r, f, 0)) cuda::store_vector(array + offset(strides, r, f, 0), vector);
+      });
     };
     write(static_cast<Entry*>(arrays_.to.values),
           [&](State state) { return reducer_.store(state); });
@@ -362,8 +381,18 @@ class TileThread {
   int member_;
 };
 
+// Blocks hide each other's staging, so it takes as many as its states and inputs leave registers
+// for.
 template <class Reducer, int Filters, int Runs>
-__global__ void __launch_bounds__(kTileThreads, 2)
+TT_INLINE constexpr int resident_tiles() {
+  constexpr Size kBytes =
+      Filters * sizeof(typename Reducer::State) + 2 * sizeof(typename Reducer::Value);
+  constexpr Size kRegisters = Runs * kRunLength * kBytes / sizeof(int);
+  return kRegisters <= 48 ? 4 : kRegisters <= 64 ? 3 : 2;
+}
+
+template <class Reducer, int Filters, int Runs, int Less = 0>
+__global__ void __launch_bounds__(kTileThreads, resident_tiles<Reducer, Filters, Runs>() - Less)
     convolve_tiles(const __grid_constant__ TileLaunch launch) {
   extern __shared__ __align__(32) unsigned char staged_slab[];
   TileThread<Reducer, Filters, Runs>(launch,

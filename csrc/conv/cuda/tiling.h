@@ -17,9 +17,9 @@ struct ThreadTile {
   int runs;
 };
 
-// A sum's state takes up to four times the registers of a maximum.
-TT_INLINE constexpr ThreadTile thread_tile(bool of_filters, bool sums) {
-  const int count = (of_filters ? 8 : 4) / (sums ? 2 : 1);
+// Sums and wide scores take more registers.
+TT_INLINE constexpr ThreadTile thread_tile(bool of_filters, bool sums, Size score_bytes) {
+  const int count = (of_filters ? 8 : 4) / (sums || score_bytes > 4 ? 2 : 1);
   return of_filters ? ThreadTile{count, 1} : ThreadTile{1, count};
 }
 
@@ -30,23 +30,27 @@ struct Tiling {
   // Whether a run's outputs are neighbours, whose windows overlap in registers. If not they lie a
   // block's runs apart, so that neighbouring threads read neighbouring banks.
   bool slides;
+  bool stores_vectors;
   bool is_padded;
+  int terms;
 
   // A block's outputs. Each group of threads takes all its runs, for some of its filters.
-  IntDivisor runs;
-  IntDivisor rows;
+  SmallDivisor runs{1};
+  SmallDivisor rows{1};
   int images;
-  IntDivisor filters;
-  IntDivisor group_threads;
+  int filters;
+  SmallDivisor group_threads{1};
   int threads;
 
   // A slab is some planes, each a channel at one depth, or some rows of the window in one plane.
   int slab_planes;
   int slab_rows;
-  IntDivisor staged_vectors;  // Of a row.
-  IntDivisor staged_rows;     // Of an image.
-  IntDivisor staged_images;
+  SmallDivisor slab_terms{1};
+  SmallDivisor staged_vectors{1};  // Of a row.
+  SmallDivisor staged_rows{1};     // Of an image.
+  SmallDivisor staged_images{1};
   IntDivisor depth_taps;
+  int weight_pitch;  // From one term's staged weights to the next's.
   int shared_bytes;
 
   // How many blocks lie along the filters, columns, rows, depth and groups. The images come last.

@@ -7,8 +7,8 @@
 
 namespace tropical::conv {
 
-// Empty if the kernel that takes boxes is quicker, or no tile fits. Scores must have four bytes.
-std::optional<Tiling> choose_tiling(const Convolution& convolution, bool sums,
+// Empty if the kernel that takes boxes is quicker, or no tile fits.
+std::optional<Tiling> choose_tiling(const Convolution& convolution, bool sums, Size score_bytes,
                                     std::optional<When> forced, const cuda::Device& device);
 
 }  // namespace tropical::conv

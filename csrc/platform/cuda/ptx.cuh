@@ -32,6 +32,16 @@ __device__ __forceinline__ Vector<T> load_vector(const T* address) {
   return *reinterpret_cast<const Vector<T>*>(address);
 }
 
+// The compiler would store the entries of a conditional assignment one by one.
+template <class T, int Width>
+__device__ __forceinline__ void store_vector(T* address, const Vector<T, Width>& vector) {
+  constexpr int kBytes = sizeof vector;
+  using Word = conditional_t<(kBytes >= kVectorBytes), int4, conditional_t<kBytes == 8, int2, int>>;
+  const auto words = bit_cast<Vector<Word, kBytes / sizeof(Word)>>(vector);
+  unrolled<kBytes / sizeof(Word)>(
+      [&](int i) { __stwb(reinterpret_cast<Word*>(address) + i, words.entries[i]); });
+}
+
 template <class T>
 __device__ __forceinline__ T load_read_only(const T* address) {
   if constexpr (sizeof(T) == 1) {
@@ -62,6 +72,14 @@ __device__ __forceinline__ unsigned shared_address(const void* shared) {
 // each short loop.
 __device__ __forceinline__ unsigned pinned_address(const void* shared) {
   return __shfl_sync(kWholeWarp, shared_address(shared), threadIdx.x % kWarpSize);
+}
+
+// Likewise for global memory, where the compiler would add the offset in again for each entry.
+template <class T>
+__device__ __forceinline__ T* pinned_pointer(T* global) {
+  auto address = __cvta_generic_to_global(global);
+  asm("" : "+l"(address));
+  return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
 // Loads 8 or 16 bytes. nvcc 13.0 can hang on a pointer that is made from such an address.

@@ -1,7 +1,7 @@
-// Sums weights over the entries of some rows, a term at a time.
+// Sums weights over the entries of some rows, a term at a time. Their offsets must be sound.
 #pragma once
 
-#include "sparse/terms.h"
+#include "sparse/rows.h"
 
 namespace tropical::cpu {
 
@@ -11,12 +11,18 @@ void sum_over_rows(const structured::WeightArrays& weights, const sparse::Layout
   const Reduction reduction(weights);
   for (Size row = rows.begin; row < rows.end; ++row) {
     const structured::Interval entries = layout.pattern.entries_of(batch, row);
-    const bool has_terms = layout.pattern.is_sound(row, entries) && entries.count() > 0;
     for (Size lane = 0; lane < layout.width; ++lane) {
-      sparse::RowStates<Reduction, Transposed, 1> output{reduction, layout, batch, row, lane, 1};
-      output.clear();
-      if (has_terms) output.template add<1>(sparse::Ends::of_all(entries));
-      reduction.store(output.place(0), output.states[0], has_terms);
+      const structured::Place result = layout.place<Transposed>(batch, row, 0, 0, lane);
+      const auto own = reduction.own(result);
+      auto sum = reduction.reducer.empty();
+      for (Size entry = entries.begin; entry < entries.end; ++entry) {
+        const Size column = layout.pattern.column(batch, entry);
+        if (!layout.pattern.has_column(column)) continue;
+        const structured::Place at = layout.place<Transposed>(batch, row, entry, column, lane);
+        reduction.add(sum, own, reduction.left(at), reduction.right(at));
+        settle(reduction.reducer, sum);
+      }
+      reduction.store(result, sum, 0);
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sparse/cpu/row_kernel.h"
+#include "sparse/entry_lanes.h"
 #include "structured/cpu/boxes.h"
 #include "structured/cpu/lines.h"
 
@@ -124,8 +125,7 @@ class RowFolder {
   const Size* by_column(const Column* columns) {
     order_.resize(terms_.k.count());
     std::iota(order_.begin(), order_.end(), terms_.k.begin);
-    std::ranges::sort(order_, {},
-                      [&](Size entry) { return Layout::rank_of(columns[entry], entry); });
+    std::ranges::sort(order_, {}, [&](Size entry) { return std::pair(columns[entry], entry); });
     return order_.data();
   }
 
@@ -133,7 +133,7 @@ class RowFolder {
   const Layout& layout_;
   LineKernel* kernel_;
   Size batch_;
-  LineTerms terms_{};
+  Lines terms_{};
   Size pitch_bytes_;
   std::vector<Size> order_;
 };

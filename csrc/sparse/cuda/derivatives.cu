@@ -1,6 +1,7 @@
 // The backward kernel of a sparse product, and the sums of weights where it has no winners.
 #include "sparse/cuda/rows.cuh"
 #include "sparse/cuda/sparse.h"
+#include "sparse/entry_lanes.h"
 #include "structured/cuda/boxes.cuh"
 
 namespace tropical::cuda {

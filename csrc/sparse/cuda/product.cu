@@ -8,7 +8,7 @@ void run(const sparse::Product& product, std::optional<When> split, const Device
   structured::visit_reduction(
       product.arrays, [&]<class Reduction>(std::type_identity<Reduction>, const std::string& name) {
         // Only these dtypes repay the time to compile a second kernel.
-        constexpr bool kTakesSeveralLanes = is_same_v<typename Reduction::Left, float>;
+        constexpr bool kTakesSeveralLanes = sizeof(typename Reduction::Left) == 4;
         launch_rows<Reduction, false, kTakesSeveralLanes>(product.arrays, product.layout,
                                                           product.winning_columns, name, split,
                                                           device, allocate, stream);

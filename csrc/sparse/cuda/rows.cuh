@@ -14,8 +14,12 @@ void launch_rows(const typename Reduction::Arrays& arrays, const sparse::Layout&
                  Size* winning_columns, const std::string& name, std::optional<When> split,
                  const Device& device, const Allocate& allocate, void* stream) {
   using namespace sparse;
+  const Size address = reinterpret_cast<Size>(arrays.b) / size_of(arrays.dtype);
+  const bool has_vectors =
+      (address | layout.width | layout.dense_pitch | layout.dense_stride) % kMostLanesEach == 0;
   const Sharing sharing =
-      choose_sharing(layout, size_of(arrays.dtype), TakesSeveralLanes, split, device);
+      choose_sharing(layout, size_of(arrays.dtype),
+                     TakesSeveralLanes && has_vectors ? kMostLanesEach : 1, split, device);
   auto* kernel = reduce_rows<Reduction, Transposed, 1>;
   if constexpr (TakesSeveralLanes) {
     if (sharing.lanes_each > 1) kernel = reduce_rows<Reduction, Transposed, kMostLanesEach>;
@@ -23,20 +27,37 @@ void launch_rows(const typename Reduction::Arrays& arrays, const sparse::Layout&
   kernel = or_users(kernel, arrays.user, ("sparse::reduce_rows<" + name + ", #, #>").c_str(),
                     Transposed, sharing.lanes_each);
 
-  const Size entries = layout.pattern.entries;
-  const Size states = layout.batches * sharing.nodes_below(sharing.levels, entries) * layout.width;
+  const Size states = layout.batches * sharing.first_nodes[sharing.levels] * layout.width;
   RowLaunch<typename Reduction::Arrays> launch{
       arrays, layout, sharing, winning_columns,
       allocate(states * structured::most_state_bytes(arrays.dtype))};
   const Size slices = ceil_div(layout.width, sharing.slice_width());
-  for (; launch.level <= sharing.levels; ++launch.level) {
-    launch.items = launch.level < sharing.levels ? entries >> sharing.entry_bits(launch.level)
-                                                 : layout.pattern.rows;
-    const Size slice_blocks = ceil_div(launch.items << sharing.team_bits(), kRowThreads);
-    // Too many blocks are refused at the launch.
-    launch.slice_blocks = BasicDivisor<int>(min(slice_blocks, kMaxBlocks));
-    launch.slices = BasicDivisor<int>(min(slices, kMaxBlocks));
-    launch_kernel(kernel, {layout.batches * slices * slice_blocks}, kRowThreads, stream, launch);
+  const int threads = getenv("TT_THREADS") ? atoi(getenv("TT_THREADS")) : kRowThreads;  // TUNE
+  if constexpr (is_same_v<Reduction, structured::Product<Best<Scoring<Plus, float>>>> ||
+                is_same_v<Reduction,
+                          structured::Product<BestWithIndex<Scoring<Plus, float>>>>) {  // TUNE
+    if (getenv("TT_LESS"))
+      kernel = sharing.lanes_each > 1 ? reduce_rows<Reduction, false, 4, 6>
+                                      : reduce_rows<Reduction, false, 1, 8>;  // TUNE
+    if (getenv("TT_MORE"))
+      kernel = sharing.lanes_each > 1 ? reduce_rows<Reduction, false, 4, 10>
+                                      : reduce_rows<Reduction, false, 1, 12>;  // TUNE
+  }  // TUNE
+  for (int level = 0; level <= sharing.levels; ++level) {
+    const bool are_rows = level == sharing.levels;
+    launch.level = level;
+    launch.items =
+        are_rows ? layout.pattern.rows : layout.pattern.entries >> sharing.entry_bits(level);
+    // Most nodes span several rows, and need only be looked up. So a warp has several, if there are
+    // many.
+    const Size spare =
+        launch.items * slices * layout.batches /
+        (device.multiprocessors * (getenv("TT_WARPS") ? atoi(getenv("TT_WARPS")) : 128));
+    launch.item_bits = are_rows ? sharing.team_bits : kWarpBits - floor_log2(min<Size>(spare, 8));
+    const Size slice_blocks = ceil_div(launch.items, threads >> launch.item_bits);
+    launch.slice_blocks = BasicDivisor<int>(slice_blocks);
+    launch.slices = BasicDivisor<int>(min(slices, kMaxBlocks));  // The launch refuses more.
+    launch_kernel(kernel, {layout.batches * slices * slice_blocks}, threads, stream, launch);
   }
 }
 

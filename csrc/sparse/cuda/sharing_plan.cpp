@@ -1,51 +1,68 @@
 #include "sparse/cuda/sharing_plan.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace tropical::sparse {
-static Size tune(const char* name, Size otherwise) {  // TUNE
-  const char* value = std::getenv(name);              // TUNE
-  return value ? std::atoll(value) : otherwise;       // TUNE
+namespace {
+
+using cuda::ceil_log2;
+using cuda::floor_log2;
+
+int tune(const char* name, Size otherwise) {     // TUNE
+  const char* value = std::getenv(name);         // TUNE
+  return value ? std::atoll(value) : otherwise;  // TUNE
 }  // TUNE
 
-Sharing choose_sharing(const Layout& layout, int entry_bytes, bool takes_several_lanes,
-                       std::optional<When> split, const cuda::Device& device) {
-  using cuda::ceil_log2;
-  using cuda::floor_log2;
-  constexpr int kWarpBits = floor_log2(cuda::kWarpSize);
-  constexpr Size kEntriesEach = 4;
-  const Pattern& pattern = layout.pattern;
-
-  Sharing sharing{.lanes_each = takes_several_lanes && layout.width >= tune("TT_SEVERAL", 32)
-                                    ? kMostLanesEach
-                                    : 1};
-  sharing.across_bits = min(ceil_log2(ceil_div(layout.width, sharing.lanes_each)), kWarpBits);
-  // Slices run one after the other. A narrower one may keep its dense entries in the L2 cache.
+// Slices run one after the other. A narrower one may keep its dense entries in the L2 cache.
+int threads_across(const Layout& layout, int lanes_each, Size entry_bytes) {
   constexpr Size kCachedBytes = 16 << 20;
   constexpr Size kLeastSliceBytes = 128;
-  if (pattern.columns * kLeastSliceBytes <= kCachedBytes) {
-    while (pattern.columns * sharing.slice_width() * entry_bytes > kCachedBytes)
-      --sharing.across_bits;
-  }
-  sharing.across_bits = tune("TT_ACROSS", sharing.across_bits);
-  const Size mean = pattern.entries / pattern.rows;
-  sharing.along_bits =
-      tune("TT_ALONG", min(floor_log2(mean / kEntriesEach), kWarpBits - sharing.across_bits));
+  const Size columns = layout.pattern.columns;
+  int bits = min(ceil_log2(ceil_div(layout.width, lanes_each)), kWarpBits);
+  if (columns * kLeastSliceBytes > kCachedBytes) return bits;
+  while ((columns * lanes_each * entry_bytes << bits) > kCachedBytes) --bits;
+  return bits;
+}
 
-  if (split == When::kAlways) {
-    sharing.node_bits = sharing.fan_bits = 2;
-  } else {
-    // Nodes are longer than usual rows, unless the rows are too few to fill the device.
-    const double teams = real(Size{device.multiprocessors} * 2048 >> sharing.team_bits());
-    const double slices = real(layout.batches * ceil_div(layout.width, sharing.slice_width()));
-    const auto share = static_cast<Size>(real(pattern.entries) * slices / teams);
-    sharing.node_bits = tune("TT_NODE", max(ceil_log2(min(4 * mean, share)), 7));
-    sharing.fan_bits = tune("TT_FAN", 7);
-  }
-  // A level is not worth its launch for fewer nodes than this.
-  constexpr Size kLeastNodes = 8;
-  while (split != When::kNever &&
-         pattern.entries >> sharing.entry_bits(sharing.levels) >= kLeastNodes) {
+}  // namespace
+
+Sharing choose_sharing(const Layout& layout, int entry_bytes, int lanes_each,
+                       std::optional<When> split, const cuda::Device& device) {
+  constexpr int kLeastTeamBits = 3;
+  const Pattern& pattern = layout.pattern;
+  Sharing sharing{.lanes_each = lanes_each};
+  const int across = sharing.across_bits =
+      tune("TT_ACROSS", threads_across(layout, sharing.lanes_each, entry_bytes));
+
+  // Teams grow along their rows to read the entries in whole sectors, or to fill the device.
+  const Size mean = pattern.entries / pattern.rows;
+  const double slices = real(layout.batches * ceil_div(layout.width, sharing.slice_width()));
+  const double threads = real(device.multiprocessors * Size{2048}) / slices;
+  const int wanted =
+      max(floor_log2(static_cast<Size>(threads / real(pattern.rows))), kLeastTeamBits);
+  const int useful = across + floor_log2(mean / kEntriesInFlight);
+  sharing.team_bits = tune("TT_TEAM", max(min(min(wanted, useful), kWarpBits), across));
+  const Size team_step = Size{kEntriesInFlight} << (sharing.team_bits - across);
+  const Size warp_step = Size{kEntriesInFlight} << (kWarpBits - across);
+
+  // Nodes are longer than usual rows, unless the rows are too few to fill the device.
+  const auto share = static_cast<Size>(real(pattern.entries) * cuda::kWarpSize / threads);
+  const Size node = std::max({min(4 * mean, share), min(8 * warp_step, share), Size{256}});
+  const bool is_forced = split == When::kAlways;
+  sharing.node_bits = is_forced ? 2 : tune("TT_NODE", min(ceil_log2(node), 16));
+  sharing.fan_bits = is_forced ? 2 : 7;
+  sharing.longest_for_team =
+      tune("TT_LONGEST", min(2 * max(mean, team_step), Size{1} << sharing.node_bits));
+
+  // A level repays its launch where a warp could otherwise take this many steps.
+  const Size most_steps = is_forced ? 0 : 128;
+  for (Size below = pattern.entries;
+       split != When::kNever && below > most_steps * warp_step && sharing.levels < kMostLevels;) {
+    below = pattern.entries >> sharing.entry_bits(sharing.levels);
+    if (below == 0) break;
+    sharing.first_nodes[sharing.levels + 1] =
+        sharing.first_nodes[sharing.levels] + static_cast<int>(below);
     ++sharing.levels;
   }
   return sharing;

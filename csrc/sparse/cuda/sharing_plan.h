@@ -10,8 +10,7 @@ namespace tropical::sparse {
 
 constexpr int kMostLanesEach = 4;
 
-// `takes_several_lanes` says whether the kernel with kMostLanesEach is built for these entries.
-Sharing choose_sharing(const Layout& layout, int entry_bytes, bool takes_several_lanes,
+Sharing choose_sharing(const Layout& layout, int entry_bytes, int lanes_each,
                        std::optional<When> split, const cuda::Device& device);
 
 }  // namespace tropical::sparse

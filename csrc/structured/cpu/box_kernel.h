@@ -11,7 +11,7 @@ void reduce_boxes(const typename Reduction::Arrays& arrays, const Boxes& boxes,
   const Reduction reduction(arrays);
   for (Size result = results.begin; result < results.end; ++result) {
     const structured::Box box = boxes.box(result);
-    reduction.store(box.corner, reduce_box(reduction, box, boxes.steps), box.has_terms());
+    reduction.store(box.corner, reduce_box(reduction, box, boxes.steps), box.first_k());
   }
 }
 

@@ -1,4 +1,4 @@
-// Folds LineTerms, with an output in each lane.
+// Folds Lines, with an output in each lane.
 #pragma once
 
 #include "matmul/cpu/states.h"
@@ -22,7 +22,7 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   static constexpr Size kVectors = One::kIdempotent ? 4 : 1;
 
  public:
-  TT_INLINE LineFolder(const structured::ProductArrays& product, const LineTerms& terms)
+  TT_INLINE LineFolder(const structured::ProductArrays& product, const Lines& terms)
       : product_(product), terms_(terms) {}
 
   TT_INLINE void run() const {
@@ -140,16 +140,16 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   }
 
   TT_OUTLINE void store_output(Size output, typename One::State state) const {
-    const auto one = structured::reducer_for<One>(product_);
-    structured::complete(one, product_, addend_offset(output), state, [&] {
+    const auto first_k = [&] {
       for (Size step = 0; step < terms_.k.count(); ++step) {
         const Size k = k_at(step);
         if (terms_.present == nullptr || terms_.present[k].has(output)) return k;
       }
       return kNoWinner;
-    });
-    structured::store_one(one, product_.to, terms_.first_output + output * terms_.output_stride,
-                          state);
+    };
+    structured::store_output(structured::reducer_for<One>(product_), product_,
+                             terms_.first_output + output * terms_.output_stride,
+                             addend_offset(output), state, first_k);
   }
 
   TT_INLINE Size addend_offset(Size output) const {
@@ -157,12 +157,12 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   }
 
   const structured::ProductArrays& product_;
-  const LineTerms& terms_;
+  const Lines& terms_;
 };
 
 // A LineKernel.
 template <class Reducer>
-void fold_lines(const structured::ProductArrays& product, const LineTerms& terms) {
+void fold_lines(const structured::ProductArrays& product, const Lines& terms) {
   LineFolder<Reducer>(product, terms).run();
 }
 

@@ -9,7 +9,7 @@ namespace tropical::cpu {
 
 // Term k is the line at `entries + starts[k] * pitch`, times factors[k]. The line is the kernel's
 // left operand, whichever it is in the product.
-struct LineTerms {
+struct Lines {
   const void* entries;
   Indices starts;
   Size pitch;
@@ -26,7 +26,7 @@ struct LineTerms {
   Size addend_stride;
 };
 
-using LineKernel = void(const structured::ProductArrays& product, const LineTerms& terms);
+using LineKernel = void(const structured::ProductArrays& product, const Lines& terms);
 
 // Instantiated in line_kernels.cpp.
 template <Isa>

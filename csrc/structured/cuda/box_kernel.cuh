@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
                                       : reduction.reducer.empty();
   merge_team(teams, reduction.reducer, state);
   if (result >= boxes.results || teams.member() != 0) return;
-  if (splits == 1) return reduction.store(box.corner, state, box.has_terms());
+  if (splits == 1) return reduction.store(box.corner, state, box.first_k());
   static_cast<decltype(state)*>(partials)[blockIdx.y * boxes.results + result] = state;
 }
 
@@ -45,7 +45,7 @@ struct SplitBoxes : BoxLaunch<typename Reduction::Arrays, Boxes> {
   }
   TT_INLINE void store(Size result, const State& state) const {
     const structured::Box box = this->boxes.box(result);
-    Reduction(this->arrays).store(box.corner, state, box.has_terms());
+    Reduction(this->arrays).store(box.corner, state, box.first_k());
   }
 };
 

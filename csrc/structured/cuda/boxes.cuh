@@ -12,10 +12,13 @@ structured::Shares share_boxes(const Boxes& boxes, int most_bits, const Device& 
   constexpr Size kThreadsPerMultiprocessor = 2048;
   constexpr double kLeastTerms = 8;
   const Size room = device.multiprocessors * kThreadsPerMultiprocessor / boxes.results;
-  const auto enough =
-      static_cast<Size>(min(real(room), structured::most_terms(boxes) / kLeastTerms));
+  const double most = structured::most_terms(boxes) / kLeastTerms;
+  const auto enough = static_cast<Size>(min(real(room), most));
   structured::Shares shares{};
-  if (Boxes::kIsAlongTerms) shares.bits[0] = floor_log2(min<Size>(boxes.longest[0], kWarpSize));
+  if (Boxes::kIsAlongTerms) {
+    shares.bits[0] =
+        floor_log2(min(boxes.longest[0], static_cast<Size>(min<double>(most, kWarpSize))));
+  }
   int spare = min(floor_log2(enough), most_bits) - shares.bits[0];
   for (int axis = structured::kBoxRank; axis-- > 0 && spare > 0;) {
     const int bits = min(floor_log2(boxes.longest[axis]) - shares.bits[axis], spare);
