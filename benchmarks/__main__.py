@@ -14,6 +14,7 @@ from benchmarks.alignment import alignment
 from benchmarks.bounds import bounds, methods
 from benchmarks.case import Case
 from benchmarks.contraction import contraction
+from benchmarks.convolutions import convolutions
 from benchmarks.dtw import dtw
 from benchmarks.log_semiring import log_products
 from benchmarks.measure import Record
@@ -22,7 +23,9 @@ from benchmarks.paths import paths, sources
 from benchmarks.planner import planner
 from benchmarks.pruning import pruning
 from benchmarks.sequence_sums import partitions
+from benchmarks.shared_gradients import shared_gradients
 from benchmarks.solvers import solvers
+from benchmarks.sparse import sparse_products
 from benchmarks.sweep import sweep
 from benchmarks.tasks import tasks
 from benchmarks.user_semirings import reductions, user_products
@@ -55,9 +58,12 @@ PARTS: dict[str, Part] = {
     "pruning": pruning,
     "log": log_products,
     "defined": without_pruning(user_products),
+    "soft": shared_gradients,
     "reduce": reductions,
     "overhead": overhead,
     "sweep": without_pruning(sweep),
+    "conv": convolutions,
+    "sparse": sparse_products,
     "paths": paths,
     "sources": sources,
     "viterbi": viterbi,

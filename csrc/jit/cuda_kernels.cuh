@@ -2,13 +2,19 @@
 // source, which defines UserOperation and UserScoring.
 #pragma once
 
-#include "contract/cuda/merge_splits.cuh"
+#include "contract/cuda/kernels.cuh"
+#include "conv/cuda/tiles.cuh"
+#include "conv/windows.h"
+#include "jit/reductions.h"
 #include "matmul/cuda/backward.cuh"
 #include "matmul/cuda/direct.cuh"
 #include "matmul/cuda/staged.cuh"
 #include "matmul/cuda/tiled/kernel.cuh"
 #include "matmul/split.h"
 #include "network/cuda/narrow_kernels.cuh"
+#include "sparse/cuda/row_kernel.cuh"
+#include "sparse/entry_lanes.h"
+#include "structured/cuda/box_kernel.cuh"
 
 namespace tropical::cuda {
 

@@ -3,9 +3,12 @@
 
 #include "chain/cpu/chain.h"
 #include "contract/cpu/contract.h"
+#include "conv/cpu/conv.h"
 #include "dtw/cpu/wavefront.h"
 #include "matmul/cpu/multiply.h"
 #include "network/cpu/steps.h"
+#include "sparse/cpu/sparse.h"
+#include "torch/checkpoints.h"
 #include "torch/operators.h"
 #include "torch/setting.h"
 
@@ -103,7 +106,7 @@ class CpuBackend {
     cpu::run(step, host());
   }
 
-  // A Backtrack, Draw, BeamStep, SpectrumStep, SourceSearch, RouteGradient or dtw::Job.
+  // Any other job for which there is a cpu::run.
   void run(const auto& work) const { cpu::run(work, host()); }
   static void flush() {}
 
@@ -138,7 +141,11 @@ void force_cpu(const std::string& setting, const std::string& value) {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) { Operators<CpuBackend>::register_with(m); }
+STABLE_TORCH_LIBRARY_IMPL(torch_tropical, CPU, m) {
+  Operators<CpuBackend>::register_with(m);
+  m.impl("_checkpoints", TORCH_BOX(&checkpoints<CpuBackend>));
+  m.impl("_gradients_from_checkpoints", TORCH_BOX(&gradients_from_checkpoints<CpuBackend>));
+}
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   define(m, "_cpu_isas() -> str[]", TORCH_BOX(&cpu_isas));

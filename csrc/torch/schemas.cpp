@@ -21,13 +21,41 @@ void define_chain_operators(torch::stable::detail::StableLibrary& library) {
   define("_propagate", trellis + "Tensor? sources, Tensor? last_sources, bool backward) -> Tensor");
   define("_sum_arcs",
          trellis + "Tensor? of_sources, Tensor? of_arcs, Tensor? of_targets, int onto) -> Tensor");
-  define("_total_gradients", trellis +
-                                 "Tensor endings, Tensor grad, Tensor? tags, Tensor? tag_scores, "
-                                 "bool want_transitions) -> (Tensor, Tensor, Tensor, Tensor)");
+  const std::string upstream =
+      "Tensor endings, Tensor grad, Tensor? tags, Tensor? tag_scores, bool want_transitions) -> "
+      "(Tensor, Tensor, Tensor, Tensor)";
+  define("_total_gradients", trellis + upstream);
+  define("_checkpoints", "int interval) -> (Tensor, Tensor, Tensor)");
+  define("_gradients_from_checkpoints", "int interval, Tensor alphas, " + upstream);
   library.def(
       "_align(Tensor scores, Tensor? targets, Tensor? frame_lengths, Tensor? token_lengths, "
       "int blank) -> (Tensor, Tensor)");
   define("_draw_paths", trellis + "Tensor endings, Tensor uniforms) -> Tensor");
+}
+
+// See conv.h and sparse.h, and structured.h for what they share.
+void define_structured_operators(torch::stable::detail::StableLibrary& library) {
+  const auto define = [&](const std::string& schema) { library.def(schema.c_str()); };
+  const auto define_all = [&](const std::string& name, const std::string& pattern,
+                              const char* weights) {
+    const std::string product =
+        "(Tensor? c, Tensor a, Tensor b, " + pattern + ", str semiring) -> ";
+    define(name + product + "Tensor");
+    define(name + "_with_indices" + product + "(Tensor, Tensor)");
+    define(name + "_with_normalizers" + product + "(Tensor, Tensor)");
+    define(name + "_backward(Tensor? to_a, Tensor? to_b, Tensor indices, Tensor a, Tensor b, " +
+           pattern + ") -> (Tensor, Tensor)");
+    define(name + weights +
+           "(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, int onto, "
+           "str semiring, " +
+           pattern + ") -> Tensor");
+    return product;
+  };
+  define_all("_conv", "int[] stride, int[] padding, int[] dilation, bool channels_last",
+             "_weights");
+  const std::string product =
+      define_all("_csr", "Tensor row_offsets, Tensor columns, bool sparse_is_a", "_weights_by_row");
+  define("_csr_with_columns" + product + "(Tensor, Tensor, Tensor)");
 }
 
 }  // namespace
@@ -51,12 +79,14 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
   m.def(
       "_matmul_backward(Tensor grad, Tensor indices, Tensor a, Tensor b, str semiring, "
       "bool want_a, bool want_b, bool deterministic) -> (Tensor, Tensor)");
-  // addmm in the log semiring, or matmul without c. It also returns each output's Normalizer.
-  m.def("_log_product(Tensor? c, Tensor a, Tensor b) -> (Tensor, Tensor)");
+  // addmm, or matmul without c, where the terms share the gradient. It also returns each output's
+  // Normalizer, which is empty for a plain sum.
+  m.def("_sum_terms(Tensor? c, Tensor a, Tensor b, str semiring) -> (Tensor, Tensor)");
   // The rest are described where they are implemented. See operators.h.
   m.def(
-      "_log_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
-      "int onto) -> Tensor");
+      "_weigh_terms(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
+      "int onto, str semiring) -> Tensor");
+  define_structured_operators(m);
   define_chain_operators(m);
   m.def("_route_trees(Tensor paths, Tensor edges, Tensor choices, str semiring) -> Tensor");
   m.def(

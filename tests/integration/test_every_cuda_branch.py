@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import torch_tropical as tt
+from tests.support import convolutions, sparse_matrices
 from tests.support.alignments import (
     forced_by_dense_viterbi,
     make_transcripts,
@@ -19,6 +20,7 @@ from tests.support.code_paths import (
     CUDA_PATHS,
     PRUNED_PATHS,
     SPLITS,
+    every_path_of_structures,
     every_path_of_sums,
     forcing,
 )
@@ -34,8 +36,17 @@ from tests.support.reference import (
     assert_product_is_right,
 )
 from tests.support.sequences import assert_same, make_sequences, moved, textbook
+from tests.support.structured import assert_sums_are_right, assert_winners_are_right
 from tests.support.transitions import make_patterned, on_form
-from tests.support.user_semirings import LOPSIDED, LOPSIDED_SUM, assert_is_as_written, whole_numbers
+from tests.support.user_semirings import (
+    BENT,
+    LOPSIDED,
+    LOPSIDED_SUM,
+    SOFT,
+    assert_is_as_written,
+    assert_sum_is_as_written,
+    whole_numbers,
+)
 from tests.support.warping import assert_curvature_is_right, assert_warps_right, make_cost
 from torch_tropical.problems import _bound
 
@@ -266,6 +277,45 @@ def test_users_semirings(written, dtype):
     for path in CUDA_PATHS:
         with forcing("cuda", path):
             assert_is_as_written(written, a, b, b[0])
+
+
+@pytest.mark.parametrize("shapes", [((2, 35, 19), (19, 67)), ((3, 300), (300, 2))], ids=str)
+@pytest.mark.parametrize("written", [BENT, SOFT], ids=lambda x: x.name)
+def test_users_sums_with_gradients(written, shapes):
+    a, b, tangent = (torch.randn(x, device="cuda") for x in (*shapes, shapes[1]))
+    paths = [{"sums": sums, "split": split} for sums in ("strided", "tiled") for split in SPLITS]
+    assert_sum_is_as_written(written, a, b, b[0], paths)
+    expected = torch.func.jvp(lambda b: written.product(a, b), (b,), (tangent,))
+    for path in paths:
+        with forcing("cuda", path):
+            actual = torch.func.jvp(lambda b: tt.matmul(a, b, written.semiring), (b,), (tangent,))
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=name_of)
+@pytest.mark.parametrize(
+    "case",
+    [
+        convolutions.Case((2, 2, 5, 12), (2, 1, 3, 9), padding="same", has_bias=True),
+        convolutions.Case((3, 4, 3, 5, 7), (9, 4, 2, 2, 3), (1, 2, 2), 1),
+        convolutions.Case((1, 1, 73, 90), (1, 1, 72, 87)),
+        convolutions.Case((1, 300, 2, 9), (4, 300, 2, 2), padding=1),
+        convolutions.Case((1, 1, 9000), (1, 1, 2)),
+        sparse_matrices.Case([3, 0, 70, 1, 9], 9, 8, "shuffled", values_batch=(2,)),
+        sparse_matrices.Case([2, 17000, 0], 30, 1, index_dtype=torch.int32),
+        sparse_matrices.Case([5, 600], 30, 37),
+    ],
+)
+def test_convolutions_and_sparse_products(case, dtype):
+    table = case.table()
+    for path in every_path_of_structures("cuda"):
+        with forcing("cuda", path):
+            for semiring, kind in ("min_plus", "late_nan"), ("max_times", "ties"):
+                operands = case.operands(kind, semiring, dtype, "cuda")
+                function = case.function(semiring, "cuda")
+                assert_winners_are_right(function, table, *operands, semiring, dtype.itemsize > 2)
+            operands = case.operands("normal", "log", dtype, "cuda")
+            assert_sums_are_right(case.function("log", "cuda"), table, *operands)
 
 
 def test_the_bounds_messages(monkeypatch):
