@@ -37,7 +37,7 @@ struct Axis {
     return inside(input_of(0, tap), stride, outputs);
   }
 
- private:
+  // The i below `count` for which first + i * step is an input.
   TT_INLINE Interval inside(Size first, Size step, Size count) const {
     const bool ends_inside = first + (count - 1) * step < inputs;
     return {first >= 0 ? 0 : ceil_div(-first, step),

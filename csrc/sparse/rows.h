@@ -44,13 +44,25 @@ struct Pattern {
            (row == rows - 1 ? end == entries : end <= entries);
   }
 
-  // Some row, even if the offsets are unsound.
+  // Some row, even if the offsets are unsound. More Ways take fewer steps, each with more loads.
+  template <int Ways = 2>
   TT_INLINE int row_of(Size batch, Size entry) const {
-    int low = 0;
-    for (auto count = static_cast<int>(rows); count > 1; count -= count / 2) {
-      if (offset(batch, low + count / 2) <= entry) low += count / 2;
-    }
-    return low;
+    return row_offsets.visit([&](const auto* offsets) {
+      offsets += batch * row_offsets_stride;
+      unsigned low = 0;
+      for (auto count = static_cast<unsigned>(rows); count > 1;) {
+        const unsigned step = (count + Ways - 1) / Ways;
+        unsigned passed = 0;
+        TT_UNROLL
+        for (unsigned way = 1; way < Ways; ++way) {
+          if ((offsets[low + min(way * step, count - 1)] <= entry) & (way * step < count))
+            passed = way * step;
+        }
+        low += passed;
+        count = min(step, count - passed);
+      }
+      return static_cast<int>(low);
+    });
   }
 };
 

@@ -149,7 +149,7 @@ class ConvOperators {
     library.impl("_conv_with_indices", TORCH_BOX(&product<&Product::values_and_indices>));
     library.impl("_conv_with_normalizers", TORCH_BOX(&product<&Product::values_and_normalizers>));
     library.impl("_conv_backward", TORCH_BOX(&backward));
-    library.impl("_conv_weights", TORCH_BOX(&weights));
+    library.impl("_conv_weights_by_window", TORCH_BOX(&weights));
   }
 
  private:

@@ -52,7 +52,7 @@ void define_structured_operators(torch::stable::detail::StableLibrary& library) 
     return product;
   };
   define_all("_conv", "int[] stride, int[] padding, int[] dilation, bool channels_last",
-             "_weights");
+             "_weights_by_window");
   const std::string product =
       define_all("_csr", "Tensor row_offsets, Tensor columns, bool sparse_is_a", "_weights_by_row");
   define("_csr_with_columns" + product + "(Tensor, Tensor, Tensor)");

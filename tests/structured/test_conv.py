@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import torch_tropical as tt
 from tests.support.code_paths import every_path_of_structures, forcing
-from tests.support.convolutions import Case, cases
+from tests.support.convolutions import Case, cases, tap_by_tap
 from tests.support.operands import ALGEBRAS, FLOATS, kinds_for
 from tests.support.reference import assert_identical
-from tests.support.structured import assert_sums_are_right, assert_winners_are_right
+from tests.support.structured import assert_sums_are_right, assert_winners_are_right, best_terms
 
 # Each fills several tiles or slabs, or takes a branch that small cases miss.
 LARGE = {
@@ -65,6 +65,30 @@ def test_values_indices_and_gradients_match_the_definition(device, case, algebra
 @given(cases(), st.sampled_from(FLOATS), st.sampled_from(["normal", "half_zero", "mostly_zero"]))
 def test_log_matches_the_definition(device, case, dtype, kind):
     check_log(case, kind, dtype, device)
+
+
+@settings(max_examples=30)
+@given(cases(), st.sampled_from(FLOATS), st.sampled_from(["normal", "half_zero"]))
+def test_log_tap_by_tap(device, case, dtype, kind):
+    with tap_by_tap():
+        operands = case.operands(kind, "log", dtype, device)
+        assert_sums_are_right(case.function("log"), case.table(), *operands)
+
+
+@pytest.mark.parametrize("semiring", ["max_plus", "min_plus", "max_times"])
+@pytest.mark.parametrize("late", [None, -9.0, 0.0, 9.0, math.inf, -math.inf, math.nan])
+@pytest.mark.parametrize("offset", [-9, 9])
+def test_scores_of_one_sign_and_a_late_surprise(device, semiring, offset, late):
+    """CUDA compares such scores as integers, and the CPU has a loop for finite entries."""
+    case = Case((1, 31, 3, 37), (8, 31, 3, 3), padding=1)
+    x, weight, _ = case.operands("normal", semiring, torch.float32, device)
+    x, weight = x + offset, weight.abs() + 0.5
+    if late is not None:
+        x[0, 20, 1, 5] = x[0, 30, 2, 30] = late
+    expected = best_terms(case.table(), x, weight, None, semiring)[0]
+    for path in every_path_of_structures(device):
+        with forcing(device, path):
+            assert_identical(case.function(semiring)(x, weight), expected)
 
 
 def test_each_semiring_and_dtype_on_each_kind_of_data(device, algebra):

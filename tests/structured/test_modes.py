@@ -68,6 +68,11 @@ def test_hessians(device, case, semiring):
     torch.testing.assert_close(functional.hessian(loss, tuple(operands), vectorize=True), expected)
 
 
+def test_second_derivatives_tap_by_tap(device):
+    with convolutions.tap_by_tap():
+        test_hessians(device, CASES["conv"], "log")
+
+
 def test_vmap_over_each_operand(device, case, semiring):
     function, operands = prepared(case, semiring, device)
     functions = [function, func.grad(lambda *x: function(*x).sin().sum(), 1)]

@@ -68,6 +68,8 @@ def test_sums_and_their_gradients(device, written):
         with forcing(device, path):
             for product in products(written, device):
                 assert_sums_are_right(*product, written.multiply, written.add)
+    with convolutions.tap_by_tap():
+        assert_sums_are_right(*next(products(written, device)), written.multiply, written.add)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.int32], ids=str)

@@ -1,6 +1,7 @@
 """Convolutions to test: their sizes, their operands and their tables of terms."""
 
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 import torch_tropical as tt
 from tests.support.operands import entries
 from tests.support.structured import window_table
+from torch_tropical._conv import weights
 
 FUNCTIONS = {1: tt.conv1d, 2: tt.conv2d, 3: tt.conv3d}
 LAYOUTS = {
@@ -68,6 +70,12 @@ class Case(NamedTuple):
             )
 
         return convolve
+
+
+def tap_by_tap():
+    """A context in which even small sums of weights go through the dense product."""
+    anything = {"cpu": 1, "cuda": 1}
+    return mock.patch.multiple(weights, LEAST_CHANNELS=1, LEAST_TERMS_OF_TAP=anything)
 
 
 @st.composite

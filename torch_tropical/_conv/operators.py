@@ -8,12 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_tropical._conv.weights import sum_weights
 from torch_tropical._matmul.checks import check_has_indices
 from torch_tropical._matmul.structured import Derivatives, Operators, empty_gradients
 from torch_tropical._matmul.vmap import expanded, stacked
 from torch_tropical._matmul.winning_terms import Winners, coordinates
 from torch_tropical._semiring.shared_gradient import ONTO_B, empty_normalizers, empty_weighed
+from torch_tropical._torch import library
 
+library.REGISTRATIONS.define(
+    "_conv_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
+    "int onto, str semiring, int[] stride, int[] padding, int[] dilation, bool channels_last) "
+    "-> Tensor"
+)
+library.REGISTRATIONS.impl("_conv_weights", sum_weights, "CompositeExplicitAutograd")
 CONV = Operators.named("_conv")
 Numbers = Sequence[int]
 
@@ -60,7 +68,7 @@ def _fake_backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     return _empty(of_x, of_x.dim() - 2, arguments[0] is not None and arguments[-1]), of_weight
 
 
-torch.library.register_fake(CONV.weights, empty_weighed)
+torch.library.register_fake(CONV.weights, empty_weighed, lib=library.REGISTRATIONS)
 
 
 def _as_groups(

@@ -1,5 +1,6 @@
-// A task copies the lines of the input that one span of a row of outputs reads, and then folds them
-// for each filter of the group. A filter's terms are those lines, shifted by each tap.
+// A task copies the lines of the input under a band of outputs, and then folds them for each row of
+// the band and each filter of the group. A filter's terms are those lines, shifted by each tap.
+#include <algorithm>
 #include <cstring>
 
 #include "conv/cpu/conv.h"
@@ -13,8 +14,10 @@ using conv::Interval;
 using conv::Point;
 
 constexpr Size kWidestVector = 16;
+constexpr Size kLeastSpan = 8 * kWidestVector;
+constexpr Size kMostBandRows = 32;
 constexpr Size kStagedBytes = 1 << 17;
-constexpr double kTermsPerWorker = 1 << 17;
+constexpr double kTermsPerWorker = 1 << 18;
 
 template <class Entry>
 void gather(const char* from, Size stride, Size count, char* to) {
@@ -34,33 +37,86 @@ void copy_entries(const char* from, Size stride, Size count, Size bytes, char* t
   }
 }
 
-class RowTasks {
+// What the plain loop of lines.h needs: the zero in the padding, and no NaN or opposite infinity.
+class PlainEntries {
  public:
-  RowTasks(const conv::Product& product, const Host& host)
+  explicit PlainEntries(const structured::ProductArrays& product)
+      : is_double_(product.dtype == Dtype::kFloat64), zero_(product.zero) {}
+
+  void fill(char* entries, Size count) const {
+    is_double_
+        ? void(std::fill_n(reinterpret_cast<double*>(entries), count, zero_))
+        : void(std::fill_n(reinterpret_cast<float*>(entries), count, static_cast<float>(zero_)));
+  }
+
+  bool are_plain(const void* entries, Size count) const {
+    return is_double_ ? are_absorbed_by_zero(static_cast<const double*>(entries), count)
+                      : are_absorbed_by_zero(static_cast<const float*>(entries), count);
+  }
+
+ private:
+  template <class S>
+  bool are_absorbed_by_zero(const S* entries, Size count) const {
+    const auto zero = static_cast<S>(zero_);
+    int others = 0;
+    for (Size i = 0; i < count; ++i) others |= entries[i] + zero != zero ? 1 : 0;
+    return others == 0;
+  }
+
+  bool is_double_;
+  double zero_;
+};
+
+// Where the taps along the columns find their inputs. A line is copied once for each place within a
+// stride, and the taps read those copies shifted. Taps that lie too far apart each get their own.
+struct ColumnCopies {
+  const conv::Axis& axis;
+  bool are_shared = axis.stride <= axis.taps && axis.dilation <= kLeastSpan * axis.stride;
+
+  Size count() const { return are_shared ? axis.stride : axis.taps; }
+  Size first_input(Size copy) const { return are_shared ? copy : copy * axis.dilation; }
+  Size copy_of(Size tap) const { return are_shared ? tap * axis.dilation % axis.stride : tap; }
+  Size shift_of(Size tap) const { return are_shared ? tap * axis.dilation / axis.stride : 0; }
+};
+
+class Bands {
+ public:
+  Bands(const conv::Product& product, const Host& host)
       : arrays_(product.arrays),
         convolution_(product.convolution),
         columns_(convolution_.axes[0]),
+        rows_(convolution_.axes[1]),
+        copies_{columns_},
+        plain_(arrays_),
         kernel_(line_kernel(arrays_, true, host.isa)),
         entry_bytes_(size_of(arrays_.dtype)),
-        lines_(convolution_.terms() / columns_.taps) {
-    // Taps share a copy of their line where they overlap in it.
-    constexpr Size kLeastSpan = 4 * kWidestVector;
-    slides_ = columns_.stride == 1 && columns_.dilation <= kLeastSpan;
-    const Size copies = max<Size>(lines_ * (slides_ ? 1 : columns_.taps), 1);
-    const Size fitting = kStagedBytes / (copies * entry_bytes_) / kLeastSpan * kLeastSpan;
+        planes_(convolution_.channels * convolution_.axes[2].taps) {
+    may_be_plain_ = has_plain_loop(arrays_) &&
+                    plain_.are_plain(arrays_.b, convolution_.groups * convolution_.filters *
+                                                    convolution_.terms());
+    const Size column_bytes = max<Size>(planes_ * copies_.count(), 1) * entry_bytes_;
+    const Size fitting = kStagedBytes / (column_bytes * 2 * rows_.taps) / kLeastSpan * kLeastSpan;
     span_ = min(max(fitting, kLeastSpan), columns_.outputs);
-    reach_ = slides_ ? (columns_.taps - 1) * columns_.dilation : 0;
-    pitch_ = round_up(span_, kWidestVector) + reach_;
-    staged_bytes_ = round_up(copies * pitch_ * entry_bytes_, 64);
+    pitch_ = round_up(span_ + copies_.shift_of(columns_.taps - 1), kWidestVector) + kWidestVector;
 
+    // The rows of a band share their lines, if their windows overlap.
     const Size spans = ceil_div(columns_.outputs, span_);
-    const Size rows = convolution_.outputs() / convolution_.filters / columns_.outputs;
+    const Size all_rows = convolution_.outputs() / convolution_.filters / columns_.outputs * spans;
+    const Size enough_tasks = host.threads > 1 ? Size{4} * host.threads : 1;
+    const Size spare_lines = kStagedBytes / (column_bytes * pitch_) - rows_.taps;
+    band_ = std::min({max(spare_lines / rows_.stride, rows_.taps), rows_.outputs, kMostBandRows,
+                      ceil_div(all_rows, enough_tasks)});
+    lines_ = rows_.input_of(band_ - 1, rows_.taps - 1) + rows_.padding + 1;
+    if (lines_ >= band_ * rows_.taps) band_ = 1, lines_ = rows_.taps;
+    staged_bytes_ = round_up(column_bytes * lines_ * pitch_, 64);
+
     // Few rows are shared out by filters too.
-    const Size parts = min(ceil_div(Size{4} * host.threads, rows * spans), convolution_.filters);
-    filters_ = ceil_div(convolution_.filters, parts);
+    filters_ =
+        ceil_div(convolution_.filters, min(ceil_div(enough_tasks, all_rows), convolution_.filters));
     counts_[0] = ceil_div(convolution_.filters, filters_);
     counts_[1] = spans;
-    count_ = rows * spans * counts_[0];
+    counts_[2] = ceil_div(rows_.outputs, band_);
+    count_ = all_rows / rows_.outputs * counts_[0] * counts_[2];
   }
 
   Size count() const { return count_; }
@@ -68,11 +124,16 @@ class RowTasks {
     return staged_bytes_ + round_up(convolution_.terms() * Size{sizeof(Interval)}, 64);
   }
 
-  // Where each term's line starts among the copies.
+  // Where each term's entries start among the copies, for the band's first row.
   void list_starts(Size* starts) const {
-    for (Size k = 0; k < convolution_.terms(); ++k) {
-      const auto [line, tap] = divide(k, columns_.taps);
-      starts[k] = slides_ ? line * pitch_ + tap * columns_.dilation : k * pitch_;
+    for (Size plane = 0; plane < planes_; ++plane) {
+      for (Size row = 0; row < rows_.taps; ++row) {
+        const Size line = plane * lines_ + row * (band_ > 1 ? rows_.dilation : 1);
+        for (Size tap = 0; tap < columns_.taps; ++tap) {
+          *starts++ =
+              (line * copies_.count() + copies_.copy_of(tap)) * pitch_ + copies_.shift_of(tap);
+        }
+      }
     }
   }
 
@@ -83,103 +144,121 @@ class RowTasks {
       return digit;
     };
     const Size first_filter = take(counts_[0]) * filters_;
-    Point output{.along = {take(counts_[1]) * span_, take(convolution_.axes[1].outputs),
+    Point output{.along = {take(counts_[1]) * span_, take(counts_[2]) * band_,
                            take(convolution_.axes[2].outputs)}};
     const Size group = take(convolution_.groups);
     output.image = task;
 
-    auto* const present = reinterpret_cast<Interval*>(scratch + staged_bytes_);
-    const Size outputs = min(span_, columns_.outputs - output.along[0]);
-    stage(output, group, outputs, scratch, present);
+    const Size entries = planes_ * lines_ * copies_.count() * pitch_;
+    if (may_be_plain_) plain_.fill(scratch, entries);
+    stage(output, group, scratch);
     Lines terms{.entries = scratch,
                 .starts = {starts, sizeof(Size)},
                 .pitch = 1,
                 .k = {0, convolution_.terms()},
-                .present = present,
-                .outputs = outputs,
+                .is_padded = true,
+                .is_plain = may_be_plain_ && plain_.are_plain(scratch, entries),
+                .outputs = min(span_, columns_.outputs - output.along[0]),
                 .output_stride = convolution_.output_strides.along[0],
                 .addend_stride = convolution_.addend_strides.along[0]};
-    for (Size f = first_filter; f < min(first_filter + filters_, convolution_.filters); ++f) {
-      output.channel = group * convolution_.filters + f;
-      terms.factors =
-          static_cast<const char*>(arrays_.b) + output.channel * terms.k.end * entry_bytes_;
-      terms.first_output = output.offset(convolution_.output_strides);
-      terms.first_addend = output.offset(convolution_.addend_strides);
-      kernel_(arrays_, terms);
+    auto* const present = reinterpret_cast<Interval*>(scratch + staged_bytes_);
+    const Size row_bytes = rows_.stride * copies_.count() * pitch_ * entry_bytes_;
+    for (Size row = 0; row < band_ && output.along[1] < rows_.outputs; ++row, ++output.along[1]) {
+      terms.entries = scratch + row * row_bytes;
+      if (!terms.is_plain) terms.present = list_present(output, terms.outputs, present);
+      for (Size f = first_filter; f < min(first_filter + filters_, convolution_.filters); ++f) {
+        output.channel = group * convolution_.filters + f;
+        terms.factors =
+            static_cast<const char*>(arrays_.b) + output.channel * terms.k.end * entry_bytes_;
+        terms.first_output = output.offset(convolution_.output_strides);
+        terms.first_addend = output.offset(convolution_.addend_strides);
+        kernel_(arrays_, terms, {});
+      }
     }
   }
 
  private:
-  void stage(const Point& output, Size group, Size outputs, char* staged, Interval* present) const {
-    const auto& [columns, rows, depth] = convolution_.axes;
-    const Size first = output.along[0];
-    const auto outputs_of = [&](Size tap) {
-      const Interval all = columns_.outputs_of(tap);
-      return Interval{max<Size>(all.begin - first, 0), min(all.end - first, outputs)};
-    };
-    Point input{.image = output.image};
-    // Copies the entries `kept` of those that lie a stride apart from the tap's first input.
-    const auto copy = [&](Size tap, Interval kept) {
-      if (kept.count() > 0) {
-        input.along[0] = columns_.input_of(first + kept.begin, tap);
-        const Point& strides = convolution_.input_strides;
-        copy_entries(static_cast<const char*>(arrays_.a) + input.offset(strides) * entry_bytes_,
-                     strides.along[0] * columns_.stride, kept.count(), entry_bytes_,
-                     staged + kept.begin * entry_bytes_);
-      }
-      staged += pitch_ * entry_bytes_;
-    };
-    const Size leftmost = columns.input_of(first, 0);
-    const Interval whole{max<Size>(-leftmost, 0), min(columns.inputs - leftmost, outputs + reach_)};
-
-    for (Size channel = 0; channel < convolution_.channels; ++channel) {
-      input.channel = group * convolution_.channels + channel;
-      for (Size slice = 0; slice < depth.taps; ++slice) {
-        input.along[2] = depth.input_of(output.along[2], slice);
-        for (Size row = 0; row < rows.taps; ++row, present += columns.taps) {
-          input.along[1] = rows.input_of(output.along[1], row);
-          const bool exists = depth.has(input.along[2]) && rows.has(input.along[1]);
-          if (slides_) copy(0, exists ? whole : Interval{});
-          for (Size tap = 0; tap < columns.taps; ++tap) {
-            present[tap] = exists ? outputs_of(tap) : Interval{};
-            if (!slides_) copy(tap, present[tap]);
-          }
+  // Leaves what lies in the padding as it is.
+  void stage(const Point& output, Size group, char* staged) const {
+    const conv::Axis& depth = convolution_.axes[2];
+    const Point& strides = convolution_.input_strides;
+    const Size line_bytes = copies_.count() * pitch_ * entry_bytes_;
+    for (Size copy = 0; copy < copies_.count(); ++copy) {
+      const Size first = columns_.input_of(output.along[0], 0) + copies_.first_input(copy);
+      const Interval kept = columns_.inside(first, columns_.stride, pitch_);
+      for (Size plane = 0; plane < planes_ && kept.count() > 0; ++plane) {
+        const auto [channel, slice] = divide(plane, depth.taps);
+        Point input{
+            output.image,
+            group * convolution_.channels + channel,
+            {first + kept.begin * columns_.stride, 0, depth.input_of(output.along[2], slice)}};
+        char* to =
+            staged + plane * lines_ * line_bytes + (copy * pitch_ + kept.begin) * entry_bytes_;
+        for (Size line = 0; line < lines_; ++line, to += line_bytes) {
+          input.along[1] =
+              rows_.input_of(output.along[1], 0) + line * (band_ > 1 ? 1 : rows_.dilation);
+          if (!depth.has(input.along[2]) || !rows_.has(input.along[1])) continue;
+          copy_entries(static_cast<const char*>(arrays_.a) + input.offset(strides) * entry_bytes_,
+                       strides.along[0] * columns_.stride, kept.count(), entry_bytes_, to);
         }
       }
     }
   }
 
+  // The outputs of one row that have each term.
+  const Interval* list_present(const Point& output, Size outputs, Interval* present) const {
+    const Interval slices = convolution_.axes[2].taps_of(output.along[2]);
+    const Interval rows = rows_.taps_of(output.along[1]);
+    for (Size tap = 0; tap < columns_.taps; ++tap) {
+      const Interval of_tap =
+          columns_.inside(columns_.input_of(output.along[0], tap), columns_.stride, outputs);
+      Interval* next = present + tap;
+      for (Size channel = 0; channel < convolution_.channels; ++channel) {
+        for (Size slice = 0; slice < convolution_.axes[2].taps; ++slice) {
+          for (Size row = 0; row < rows_.taps; ++row, next += columns_.taps) {
+            *next = slices.has(slice) && rows.has(row) ? of_tap : Interval{};
+          }
+        }
+      }
+    }
+    return present;
+  }
+
   const structured::ProductArrays& arrays_;
   const Convolution& convolution_;
   const conv::Axis& columns_;
+  const conv::Axis& rows_;
+  ColumnCopies copies_;
+  PlainEntries plain_;
   LineKernel* kernel_;
   Size entry_bytes_;
-  Size lines_;
-  bool slides_;
-  Size span_;
-  Size reach_;  // Of the last tap, past the first.
+  Size planes_;  // Each is a channel at one depth.
+  bool may_be_plain_;
+  Size span_;  // A task's columns, rows and filters.
+  Size band_;
+  Size filters_;
+  Size lines_;  // Of a plane.
   Size pitch_;
   Size staged_bytes_;
-  Size filters_;
-  Size counts_[2];  // Of the parts of the filters, and of the spans.
+  Size counts_[3];  // Of the tasks along the filters, the columns and the rows.
   Size count_;
 };
 
 }  // namespace
 
 void run(const conv::Product& product, const Host& host) {
-  const RowTasks tasks(product, host);
+  const Bands bands(product, host);
   const Convolution& convolution = product.convolution;
   const double terms = real(convolution.outputs()) * real(convolution.terms() + 1);
-  const int workers = useful_workers(host.threads, terms, kTermsPerWorker, tasks.count());
+  const int workers = useful_workers(host.threads, terms, kTermsPerWorker, bands.count());
   auto* const starts = static_cast<Size*>(host.allocate(convolution.terms() * Size{sizeof(Size)}));
-  tasks.list_starts(starts);
-  const Size bytes = tasks.bytes_per_worker();
+  bands.list_starts(starts);
+  const Size bytes = bands.bytes_per_worker();
   auto* const scratch = static_cast<char*>(host.allocate(workers * bytes));
   // Lanes in the padding are computed and dropped. Stale bits there could be slow subnormals.
   std::memset(scratch, 0, workers * bytes);
-  run_tasks(host, workers, tasks.count(),
-            [&](int worker, Size task) { tasks.run(task, starts, scratch + worker * bytes); });
+  run_tasks(host, workers, bands.count(),
+            [&](int worker, Size task) { bands.run(task, starts, scratch + worker * bytes); });
 }
 
 }  // namespace tropical::cpu

@@ -1,9 +1,7 @@
 // The backward kernel of a convolution, and the sums of weights where it has no winners.
-#include <cstdlib>
 #include "conv/cuda/conv.h"
 #include "conv/windows.h"
 #include "conv/winners.h"
-#include "matmul/product.h"
 #include "platform/cuda/ptx.cuh"
 #include "structured/cuda/boxes.cuh"
 
@@ -81,6 +79,7 @@ void launch_scatter(const conv::Scatter& scatter, const Device& device, void* st
   constexpr Size kMostSharedBytes = 48 << 10;
   constexpr Size kBytesOfCopies = 32 << 10;
   constexpr Size kBlocksPerMultiprocessor = 6;
+  constexpr Size kMostBlockOutputs = 4096;
   const conv::Convolution& c = scatter.convolution;
   const Size sums_bytes = c.terms() * Size{sizeof(S)};
   const bool sums_in_shared = scatter.arrays.b.amounts != nullptr && sums_bytes <= kMostSharedBytes;
@@ -88,9 +87,8 @@ void launch_scatter(const conv::Scatter& scatter, const Device& device, void* st
       sums_in_shared ? 1 << floor_log2(min<Size>(kBytesOfCopies / sums_bytes, kWarpSize)) : 0;
 
   const Size share = c.outputs() / (device.multiprocessors * kBlocksPerMultiprocessor);
-  const Size block_outputs = round_up(
-      min(max<Size>(share, 1), getenv("TT_RUN") ? atoll(getenv("TT_RUN")) : kLongestRunningSum),
-      kInFlight * kScatterThreads);  // TUNE
+  const Size block_outputs =
+      round_up(min(max<Size>(share, 1), kMostBlockOutputs), kInFlight * kScatterThreads);
   const Size channels = c.groups * c.filters;
   // Too many channels make too many blocks, which the launch refuses.
   const auto divisor = [](Size value) { return BasicDivisor<int>(min(value, kMaxBlocks)); };

@@ -19,6 +19,14 @@ inline __device__ __noinline__ int first_k_of(const Convolution& convolution, in
   return convolution.first_k({.along = {column, row, depth}});
 }
 
+// Only the loop over several filters is bound by its maxima.
+template <class Reducer, int Filters>
+TT_INLINE constexpr bool compares_bits() {
+  using Operation = typename decltype(Reducer::scoring)::Operation;
+  return Filters > 1 && is_same_v<typename Reducer::State, float> &&
+         (is_same_v<Operation, Plus> || is_same_v<Operation, Times>);
+}
+
 template <class Reducer, int Filters, int Runs>
 class TileThread {
   using Entry = typename Reducer::Entry;
@@ -26,7 +34,10 @@ class TileThread {
   using State = typename Reducer::State;
   using Scores = cuda::Vector<Score, kRunLength>;
   using Weights = cuda::Vector<Score, Filters>;
+  using States = State[Runs][Filters][kRunLength];
+  using Operation = typename decltype(Reducer::scoring)::Operation;
 
+  static constexpr bool kComparesBits = compares_bits<Reducer, Filters>();
   static constexpr int kVectorsInFlight = sizeof(Score) == 4 ? 5 : 2;
 
   // A run's place in the block.
@@ -41,6 +52,15 @@ class TileThread {
     int planes;
     int first_row;
     int rows;
+  };
+
+  // A row of the window, within a slab.
+  struct Cursor {
+    int offset;  // Of its inputs.
+    int plane;
+    int row;
+    int k;
+    const Score* weights;
   };
 
  public:
@@ -70,7 +90,7 @@ class TileThread {
   }
 
   __device__ __forceinline__ void run() {
-    State states[Runs][Filters][kRunLength];
+    States states;
     for_each_state([&](int r, int f, int j) { states[r][f][j] = Reducer::empty(); });
     const int planes = convolution_.channels * convolution_.axes[2].taps;
     const int rows = convolution_.axes[1].taps;
@@ -85,7 +105,7 @@ class TileThread {
         if (!has_filters) continue;
         if constexpr (Reducer::kIdempotent) {
           if (tiling_.slides && !needs_masks) {
-            slide(slab, states);
+            slide_through(slab, states);
             continue;
           }
         }
@@ -109,6 +129,19 @@ class TileThread {
     return {tiling_.slides ? run * kRunLength : run, row, image};
   }
 
+  // From a run's first output to the end of its row. 0 if the run lies outside the outputs.
+  __device__ int columns_from(const Run& run) const {
+    const bool exists =
+        (run.image < images()) & (first_row_ + run.row < int(convolution_.axes[1].outputs));
+    return exists ? int(convolution_.axes[0].outputs) - first_column_ - run.column : 0;
+  }
+
+  __device__ int images() const {
+    return min<Size>(convolution_.images - first_image_, tiling_.images);
+  }
+  __device__ int filters() const {
+    return min<Size>(convolution_.filters - first_filter_, tiling_.filters);
+  }
   __device__ int column_step() const { return tiling_.slides ? 1 : tiling_.runs.value(); }
   __device__ int stride(int axis) const { return convolution_.axes[axis].stride; }
   __device__ int dilation(int axis) const { return convolution_.axes[axis].dilation; }
@@ -141,9 +174,9 @@ class TileThread {
     const Entry* const corner =
         cuda::pinned_pointer(static_cast<const Entry*>(arrays_.a) +
                              Point{first_image_, group_ * convolution_.channels}.offset(strides));
-    const int images = min<Size>(convolution_.images - first_image_, tiling_.images);
     const int top = input_of(1, first_row_, slab.first_row);
     const int left = input_of(0, first_column_, 0);
+    const Entry outside = reducer_.scoring.from_score(padding());
     const auto load = [&](int number) {
       const auto [line, vector] = tiling_.staged_vectors.divide(number);
       const auto [picture, staged_row] = tiling_.staged_rows.divide(line);
@@ -152,20 +185,26 @@ class TileThread {
       const int depth = input_of(2, depth_, depth_tap);
       const int row = top + staged_row;
       const int column = left + vector * kRunLength;
-      const bool has_line = (image < images) & has(2, depth) & has(1, row);
+      const bool has_line = (image < images()) & has(2, depth) & has(1, row);
       const unsigned offset = near_offset(strides, image, channel, column, row, depth);
-      Scores scores;
+      cuda::Vector<Entry, kRunLength> entries;
       cuda::unrolled<kRunLength>([&](int j) {
         const Entry* const entry = corner + (offset + j * unsigned(strides.along[0]));
-        scores.entries[j] =
-            has_line & has(0, column + j) ? reducer_.read(cuda::load_read_only(entry)) : padding();
+        entries.entries[j] = has_line & has(0, column + j) ? cuda::load_read_only(entry) : outside;
       });
-      return scores;
+      return entries;
     };
     copy<kVectorsInFlight>(slab.planes * tiling_.plane_entries() / kRunLength, load,
-                           [&](int number, const Scores& scores) {
-                             reinterpret_cast<Scores*>(inputs_)[number] = scores;
+                           [&](int number, const auto& entries) {
+                             reinterpret_cast<Scores*>(inputs_)[number] = scores_of(entries);
                            });
+  }
+
+  template <int Count>
+  __device__ __forceinline__ auto scores_of(const cuda::Vector<Entry, Count>& entries) const {
+    cuda::Vector<Score, Count> scores;
+    cuda::unrolled<Count>([&](int i) { scores.entries[i] = reducer_.read(entries.entries[i]); });
+    return scores;
   }
 
   // They lie term by term, with the filters innermost. Returns whether a term in the padding could
@@ -174,22 +213,32 @@ class TileThread {
     const Entry* const corner = cuda::pinned_pointer(
         static_cast<const Entry*>(arrays_.b) +
         (group_ * convolution_.filters + first_filter_) * tiling_.terms + first_k(slab));
-    const int last_filter = min<Size>(convolution_.filters - first_filter_, tiling_.filters) - 1;
+    constexpr int kAtOnce = min(Filters, kRunLength);
     const int last_k = slab.planes * slab.rows * taps(0) - 1;
-    bool padding_counts = false;
     const auto load = [&](int number) {
-      const auto [filter, k] = tiling_.slab_terms.divide(number);
-      const unsigned offset = min(filter, last_filter) * tiling_.terms + min(k, last_k);
-      return reducer_.read(cuda::load_read_only(corner + offset));
+      const auto [part, k] = tiling_.slab_terms.divide(number);
+      cuda::Vector<Entry, kAtOnce> entries;
+      cuda::unrolled<kAtOnce>([&](int i) {
+        const unsigned offset =
+            min(part * kAtOnce + i, filters() - 1) * tiling_.terms + min(k, last_k);
+        entries.entries[i] = cuda::load_read_only(corner + offset);
+      });
+      return entries;
     };
-    copy<Runs == 1 ? 8 : 1>(
-        tiling_.filters * tiling_.slab_terms.value(), load, [&](int number, Score weight) {
-          const auto [filter, k] = tiling_.slab_terms.divide(number);
-          weights_[k * tiling_.weight_pitch + filter] = weight;
-          if constexpr (Reducer::kIdempotent) {
-            padding_counts |= reducer_.scoring.term(padding(), weight) != padding();
-          }
+    bool padding_counts = false;
+    const auto store = [&](int number, const auto& entries) {
+      const auto [part, k] = tiling_.slab_terms.divide(number);
+      using Some = cuda::Vector<Score, kAtOnce>;
+      const Some weights = scores_of(entries);
+      reinterpret_cast<Some*>(weights_)[k * (tiling_.weight_pitch / kAtOnce) + part] = weights;
+      if constexpr (Reducer::kIdempotent) {
+        cuda::unrolled<kAtOnce>([&](int i) {
+          padding_counts |= reducer_.scoring.term(padding(), weights.entries[i]) != padding();
         });
+      }
+    };
+    copy<Filters == 1 ? 1 : kVectorsInFlight>(
+        tiling_.filters / kAtOnce * tiling_.slab_terms.value(), load, store);
     return padding_counts && tiling_.is_padded;
   }
 
@@ -198,12 +247,14 @@ class TileThread {
   static __device__ __forceinline__ void copy(int count, const Load& load, const Store& store) {
 #pragma unroll 1
     for (int first = threadIdx.x; first < count; first += InFlight * blockDim.x) {
-      const auto number = [&](int i) { return min<int>(first + i * blockDim.x, count - 1); };
+      const auto for_each = [&](const auto& body) {
+        cuda::unrolled<InFlight>([&](int i) {
+          if (const int number = first + i * blockDim.x; i == 0 || number < count) body(i, number);
+        });
+      };
       decltype(load(0)) loaded[InFlight];
-      cuda::unrolled<InFlight>([&](int i) { loaded[i] = load(number(i)); });
-      cuda::unrolled<InFlight>([&](int i) {
-        if (i == 0 || first + i * blockDim.x < count) store(number(i), loaded[i]);
-      });
+      for_each([&](int i, int number) { loaded[i] = load(number); });
+      for_each([&](int i, int number) { store(number, loaded[i]); });
     }
   }
 
@@ -211,109 +262,167 @@ class TileThread {
     return (slab.first_plane * taps(1) + slab.first_row) * taps(0);
   }
 
-  // Calls body(plane, row, the offset of its inputs) for each row of the window in the slab.
-  template <class Body>
-  __device__ __forceinline__ void for_each_row(const Slab& slab, const Body& body) const {
+  __device__ Cursor start_of(const Slab& slab) const {
+    return {0, slab.first_plane, slab.first_row, first_k(slab), weights_ + own_filter_};
+  }
+
+  __device__ __forceinline__ void advance(Cursor& cursor, const Slab& slab) const {
     const int row_step = dilation(1) * tiling_.pitch();
-#pragma unroll 1
-    for (int plane = 0; plane < slab.planes; ++plane) {
-      int offset = plane * tiling_.plane_entries();
-#pragma unroll 1
-      for (int row = 0; row < slab.rows; ++row, offset += row_step) {
-        body(slab.first_plane + plane, slab.first_row + row, offset);
+    const bool ends_plane = ++cursor.row == slab.first_row + slab.rows;
+    cursor.offset += ends_plane ? tiling_.plane_entries() - (slab.rows - 1) * row_step : row_step;
+    cursor.plane += ends_plane;
+    cursor.row = ends_plane ? slab.first_row : cursor.row;
+    cursor.k += taps(0);
+    cursor.weights += taps(0) * tiling_.weight_pitch;
+  }
+
+  __device__ __forceinline__ void slide_through(const Slab& slab, States& states) const {
+    Cursor cursor = start_of(slab);
+    for (int rows = slab.planes * slab.rows; rows > 0;) {
+      int count = rows;
+      if constexpr (kComparesBits) {
+        if (cursor.k > 0 && rows > 1 && slide_in_pairs(slab, cursor, rows / 2, states)) rows %= 2;
+        count = min(rows, tiling_.rows_between_votes);
       }
+      slide<1>(slab, cursor, count, states, [&](State& state, const auto& x, const auto& y, int k) {
+        structured::add_unrounded(reducer_, state, x[0], y[0], k);
+      });
+      rows -= count;
     }
   }
 
-  // Each vector of inputs is loaded once for a row of the window, and serves up to seven taps.
-  __device__ __forceinline__ void slide(const Slab& slab,
-                                        State (&states)[Runs][Filters][kRunLength]) const {
+  // Hopper has a three-input maximum for integers and none for floats, whose bits order like
+  // integers once the warp's best scores have one sign. See matmul/cuda/tiled/loops.cuh. Returns
+  // false if the rows must yet be folded. The states then hold terms that can only be beaten.
+  __device__ __forceinline__ bool slide_in_pairs(const Slab& slab, Cursor& cursor, int pairs,
+                                                 States& states) const {
+    const int columns = columns_from(run_of(0));
+    const auto all_are = [&](bool negative) {
+      int others = 0;
+      cuda::unrolled<kRunLength>([&](int j) {
+        int signs = 0;
+        cuda::unrolled<Filters>(
+            [&](int f) { signs |= bit_cast<int>(states[0][f][j]) ^ -negative; });
+        if (j < columns) others |= signs;
+      });
+      return __all_sync(__activemask(), others >= 0);
+    };
+    const auto fold = [&]<class Bits>(Cursor& from, Bits (*pick)(Bits, Bits)) {
+      slide<2>(
+          slab, from, pairs, states, [&](State& best, const auto& x, const auto& y, int /*k*/) {
+            const auto term = [&](int i) { return bit_cast<Bits>(Operation::apply(x[i], y[i])); };
+            best = bit_cast<State>(pick(pick(bit_cast<Bits>(best), term(0)), term(1)));
+          });
+    };
+    if (all_are(false)) return fold(cursor, tropical::max<int>), true;
+    if (!all_are(true)) return false;
+    Cursor ahead = cursor;
+    fold(ahead, tropical::min<unsigned>);
+    if (!all_are(true)) return false;
+    cursor = ahead;
+    return true;
+  }
+
+  // Takes `count` times Rows rows of the window, and calls add(state, inputs, weights, k) with an
+  // entry of each. A vector of inputs is loaded once for a row, and serves up to seven taps.
+  template <int Rows, class Add>
+  __device__ __forceinline__ void slide(const Slab& slab, Cursor& cursor, int count, States& states,
+                                        const Add& add) const {
     const Score* starts[Runs];
     cuda::unrolled<Runs>([&](int r) { starts[r] = inputs_ + staged_offset(run_of(r)); });
-    const Score* weights = weights_ + own_filter_;
     const int columns = taps(0);
-    int k = first_k(slab);
-    for_each_row(slab, [&](int /*plane*/, int /*row*/, int offset) {
-      Scores even[Runs];
-      Scores odd[Runs];
-      const auto load = [&](Scores(&vectors)[Runs], int tap) {
-        cuda::unrolled<Runs>([&](int r) {
-          vectors[r] = *reinterpret_cast<const Scores*>(starts[r] + offset + tap);
+#pragma unroll 1
+    for (; count > 0; --count) {
+      Cursor rows[Rows];
+      cuda::unrolled<Rows>([&](int i) {
+        rows[i] = cursor;
+        advance(cursor, slab);
+      });
+      using Vectors = Scores[Rows][Runs];
+      const auto load = [&](Vectors& vectors, int tap) {
+        cuda::unrolled<Rows * Runs>([&](int i) {
+          vectors[i / Runs][i % Runs] =
+              *reinterpret_cast<const Scores*>(starts[i % Runs] + rows[i / Runs].offset + tap);
         });
       };
-      // Returns whether the row has further taps.
-      const auto take_four = [&](const Scores(&near)[Runs], Scores(&far)[Runs], int first) {
+      // Returns whether the rows have further taps.
+      const auto take_four = [&](const Vectors& near, Vectors& far, int first) {
         load(far, first + kRunLength);
 #pragma unroll
         for (int tap = 0; tap < kRunLength; ++tap) {
-          const auto weight = *reinterpret_cast<const Weights*>(weights);
-          for_each_state([&](int r, int f, int j) {
-            const Score x = (tap + j < kRunLength ? near : far)[r].entries[(tap + j) % kRunLength];
-            structured::add_unrounded(reducer_, states[r][f][j], x, weight.entries[f], k);
+          Weights weights[Rows];
+          cuda::unrolled<Rows>([&](int i) {
+            weights[i] = *reinterpret_cast<const Weights*>(rows[i].weights);
+            rows[i].weights += tiling_.weight_pitch;
           });
-          weights += tiling_.weight_pitch;
-          ++k;
+          for_each_state([&](int r, int f, int j) {
+            Score x[Rows];
+            Score y[Rows];
+            cuda::unrolled<Rows>([&](int i) {
+              x[i] = (tap + j < kRunLength ? near : far)[i][r].entries[(tap + j) % kRunLength];
+              y[i] = weights[i].entries[f];
+            });
+            add(states[r][f][j], x, y, rows[0].k + first + tap);
+          });
           if (first + tap + 1 == columns) return false;
         }
         return true;
       };
+      Vectors even;
+      Vectors odd;
       load(even, 0);
 #pragma unroll 1
       for (int tap = 0; take_four(even, odd, tap) && take_four(odd, even, tap + kRunLength);) {
         tap += 2 * kRunLength;
       }
-    });
+    }
   }
 
   // For any stride, dilation, reducer and weights: terms in the padding are left out one by one.
-  __device__ __forceinline__ void fold_masked(const Slab& slab,
-                                              State (&states)[Runs][Filters][kRunLength]) const {
+  __device__ __forceinline__ void fold_masked(const Slab& slab, States& states) const {
     Run runs[Runs];
     cuda::unrolled<Runs>([&](int r) { runs[r] = run_of(r); });
-    const Score* weights = weights_ + own_filter_;
     const int step = column_step() * stride(0);
-    int k = first_k(slab);
-    for_each_row(slab, [&](int plane, int row, int offset) {
-      const bool has_plane =
-          has(2, input_of(2, depth_, tiling_.depth_taps.divide(plane).remainder));
 #pragma unroll 1
-      for (int tap = 0; tap < taps(0); ++tap, ++k, weights += tiling_.weight_pitch) {
-        const auto weight = *reinterpret_cast<const Weights*>(weights);
+    for (Cursor at = start_of(slab); at.plane < slab.first_plane + slab.planes; advance(at, slab)) {
+      const bool has_plane =
+          has(2, input_of(2, depth_, tiling_.depth_taps.divide(at.plane).remainder));
+#pragma unroll 1
+      for (int tap = 0; tap < taps(0); ++tap) {
+        const auto weight =
+            *reinterpret_cast<const Weights*>(at.weights + tap * tiling_.weight_pitch);
         cuda::unrolled<Runs>([&](int r) {
-          const bool has_row = has_plane && has(1, input_of(1, first_row_ + runs[r].row, row));
+          const bool has_row = has_plane && has(1, input_of(1, first_row_ + runs[r].row, at.row));
           const int column = input_of(0, first_column_ + runs[r].column, tap);
-          const Score* const x = inputs_ + staged_offset(runs[r]) + offset + tap * dilation(0);
+          const Score* const x = inputs_ + staged_offset(runs[r]) + at.offset + tap * dilation(0);
           cuda::unrolled<kRunLength>([&](int j) {
             const Score input = x[j * step];
             if (!has_row || !has(0, column + j * step)) return;
             cuda::unrolled<Filters>([&](int f) {
-              structured::add_unrounded(reducer_, states[r][f][j], input, weight.entries[f], k);
+              structured::add_unrounded(reducer_, states[r][f][j], input, weight.entries[f],
+                                        at.k + tap);
             });
           });
         });
-        if (kSettles<Reducer> && (k + 1) % kTermsBetweenSettling == 0) {
+        if (kSettles<Reducer> && (at.k + tap + 1) % kTermsBetweenSettling == 0) {
           for_each_state([&](int r, int f, int j) { settle(reducer_, states[r][f][j]); });
         }
       }
-    });
+    }
   }
 
-  __device__ __forceinline__ void store(State (&states)[Runs][Filters][kRunLength]) const {
+  __device__ __forceinline__ void store(States& states) const {
     const Point corner{first_image_, group_ * convolution_.filters + first_filter_};
-    const int images = min<Size>(convolution_.images - first_image_, tiling_.images);
-    const int filters =
-        min<Size>(convolution_.filters - first_filter_, tiling_.filters) - own_filter_;
     const int step = column_step();
     Run runs[Runs];
-    int columns[Runs];  // From the run's first to the end of its row.
+    int columns[Runs];
     cuda::unrolled<Runs>([&](int r) {
-      const auto [column, row, image] = run_of(r);
-      runs[r] = {first_column_ + column, first_row_ + row, image};
-      const bool has_run = (image < images) & (runs[r].row < int(convolution_.axes[1].outputs));
-      columns[r] = has_run ? int(convolution_.axes[0].outputs) - runs[r].column : 0;
+      const Run run = run_of(r);
+      runs[r] = {first_column_ + run.column, first_row_ + run.row, run.image};
+      columns[r] = columns_from(run);
     });
     const auto exists = [&](int r, int f, int j) {
-      return (f < filters) & (j * step < columns[r]);
+      return (own_filter_ + f < filters()) & (j * step < columns[r]);
     };
     const auto offset = [&](const Point& strides, int r, int f, int j) {
       return near_offset(strides, runs[r].image, own_filter_ + f, runs[r].column + j * step,
@@ -388,7 +497,7 @@ TT_INLINE constexpr int resident_tiles() {
   constexpr Size kBytes =
       Filters * sizeof(typename Reducer::State) + 2 * sizeof(typename Reducer::Value);
   constexpr Size kRegisters = Runs * kRunLength * kBytes / sizeof(int);
-  return kRegisters <= 48 ? 4 : kRegisters <= 64 ? 3 : 2;
+  return kRegisters <= 48 && !compares_bits<Reducer, Filters>() ? 4 : kRegisters <= 64 ? 3 : 2;
 }
 
 template <class Reducer, int Filters, int Runs, int Less = 0>

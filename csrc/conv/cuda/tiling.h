@@ -33,6 +33,7 @@ struct Tiling {
   bool stores_vectors;
   bool is_padded;
   int terms;
+  int rows_between_votes;  // Of the window, before a warp asks again if its scores have one sign.
 
   // A block's outputs. Each group of threads takes all its runs, for some of its filters.
   SmallDivisor runs{1};

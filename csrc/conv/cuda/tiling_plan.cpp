@@ -48,10 +48,12 @@ bool has_small_offsets(const Convolution& c, Size images, Size filters) {
 std::optional<Tiling> tiling_for(const Convolution& c, bool sums, Size score_bytes,
                                  int most_threads) {
   const auto& [columns, rows, depth] = c.axes;
-  Tiling tiling{.thread = thread_tile(c.filters >= 4, sums, score_bytes),
-                .slides = !sums && columns.stride == 1 && columns.dilation == 1,
-                .is_padded = columns.is_padded() || rows.is_padded() || depth.is_padded(),
-                .terms = static_cast<int>(c.terms())};
+  Tiling tiling{
+      .thread = thread_tile(c.filters >= 4, sums, score_bytes),
+      .slides = !sums && columns.stride == 1 && columns.dilation == 1,
+      .is_padded = columns.is_padded() || rows.is_padded() || depth.is_padded(),
+      .terms = static_cast<int>(c.terms()),
+      .rows_between_votes = static_cast<int>(2 * ceil_div(tune("TT_VOTE", 12), columns.taps))};
   tiling.stores_vectors =
       tiling.slides && c.output_strides.along[0] == 1 && columns.outputs % kRunLength == 0;
   const Size all_groups = ceil_div(c.filters, tiling.thread.filters);
@@ -89,7 +91,7 @@ std::optional<Tiling> tiling_for(const Convolution& c, bool sums, Size score_byt
   }
   const auto bytes = static_cast<Size>(plane_bytes(slab_rows));
   const Size planes = balanced(c.channels * depth.taps,
-                               slab_rows < rows.taps ? 1 : (tune("TT_SLAB", 32) << 10) / bytes);
+                               slab_rows < rows.taps ? 1 : (tune("TT_SLAB", 47) << 10) / bytes);
 
   if (!has_small_offsets(c, images, filters)) return std::nullopt;
 

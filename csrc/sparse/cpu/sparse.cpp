@@ -58,85 +58,106 @@ void for_each_part(const Layout& layout, double grain, const Host& host,
 class RowFolder {
  public:
   RowFolder(const sparse::Product& product, LineKernel* kernel, Size batch)
-      : product_(product), layout_(product.layout), kernel_(kernel), batch_(batch) {
-    const auto moved = [](const void* data, Size bytes) {
-      return const_cast<char*>(static_cast<const char*>(data)) + bytes;
-    };
-    const Size bytes = size_of(product.arrays.dtype);
-    const auto [columns, column_bytes] = layout_.pattern.column_numbers;
-    terms_ = {
-        .entries = moved(product.arrays.b, batch * layout_.dense_stride * bytes),
-        .starts = {moved(columns, batch * layout_.pattern.column_numbers_stride * column_bytes),
-                   column_bytes},
-        .pitch = layout_.dense_pitch,
-        .factors = moved(product.arrays.a, batch * layout_.values_stride * bytes),
-        .outputs = layout_.width,
-        .output_stride = 1,
-        .addend_stride = layout_.addend_strides[2]};
-    pitch_bytes_ = layout_.dense_pitch * bytes;
-  }
+      : product_(product),
+        layout_(product.layout),
+        pattern_(layout_.pattern),
+        kernel_(kernel),
+        batch_(batch) {}
 
   // Returns false, having done nothing, if a column is out of range.
-  template <class Column>
-  bool fold(const Column* columns, Size row) {
-    terms_.k = layout_.pattern.entries_of(batch_, row);
-    const Column* const begin = columns + terms_.k.begin;
-    const Column* const end = columns + terms_.k.end;
-    bool are_inside = true;
-    for (const Column* column = begin; column < end; ++column) {
-      are_inside &= layout_.pattern.has_column(*column);
-    }
-    if (!are_inside) return false;
-    prefetch_lines(columns);
-    const bool has_winners = product_.arrays.to.indices.data != nullptr;
-    terms_.order = has_winners && !std::is_sorted(begin, end) ? by_column(columns) : nullptr;
-
-    const structured::Place first = layout_.place(batch_, row, 0, 0, 0);
-    terms_.first_output = first[kOutput];
-    terms_.first_addend = first[kC];
-    kernel_(product_.arrays, terms_);
-    if (product_.winning_columns == nullptr) return true;
-    for (Size output = first[kOutput]; output < first[kOutput] + layout_.width; ++output) {
-      const Size entry = structured::number_at(product_.arrays.to.indices, output);
-      product_.winning_columns[output] = entry < 0 ? kNoWinner : columns[entry];
-    }
-    return true;
+  bool fold(Interval rows) {
+    return columns().visit([&](const auto* columns) {
+      if (!are_in_range(columns,
+                        {pattern_.offset(batch_, rows.begin), pattern_.offset(batch_, rows.end)}))
+        return false;
+      Size done = rows.begin;
+      for (Size row = rows.begin; product_.arrays.to.indices.data != nullptr && row < rows.end;
+           ++row) {
+        const Interval entries = pattern_.entries_of(batch_, row);
+        if (std::is_sorted(columns + entries.begin, columns + entries.end)) continue;
+        fold({done, row}, nullptr);
+        fold({row, row + 1}, by_column(columns, entries));
+        done = row + 1;
+      }
+      fold({done, rows.end}, nullptr);
+      if (product_.winning_columns != nullptr) write_winning_columns(columns, rows);
+      return true;
+    });
   }
-
-  const Indices& columns() const { return terms_.starts; }
 
  private:
-  // Dense rows lie anywhere, so the processor cannot foresee them.
+  static void* moved(const void* data, Size bytes) {
+    return static_cast<char*>(const_cast<void*>(data)) + bytes;
+  }
+  static Indices moved(Indices numbers, Size count) {
+    return {moved(numbers.data, count * numbers.bytes), numbers.bytes};
+  }
+  Indices columns() const {
+    return moved(pattern_.column_numbers, batch_ * pattern_.column_numbers_stride);
+  }
+
+  // Without comparisons, so that it runs in vectors.
   template <class Column>
-  void prefetch_lines(const Column* columns) const {
-    constexpr Size kAhead = 16;
-    const Size end = min(terms_.k.end + kAhead, layout_.pattern.entries);
-    const auto start = reinterpret_cast<uintptr_t>(terms_.entries);
-    for (Size entry = max(terms_.k.begin, terms_.k.end - kAhead) + kAhead; entry < end; ++entry) {
-      for (Size byte = 0; byte < min<Size>(pitch_bytes_, 256); byte += 64) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): the column is not checked yet.
-        __builtin_prefetch(
-            reinterpret_cast<void*>(start + uintptr_t(columns[entry]) * pitch_bytes_ + byte));
-      }
-    }
+  bool are_in_range(const Column* columns, Interval entries) const {
+    using Bits = Unsigned<sizeof(Column)>;
+    const auto last = static_cast<Bits>(pattern_.columns - 1);
+    Bits signs = 0;
+    for (Size entry = entries.begin; entry < entries.end; ++entry)
+      signs |= columns[entry] | (last - columns[entry]);
+    return static_cast<Column>(signs) >= 0;
+  }
+
+  void fold(Interval rows, const Size* order) const {
+    const structured::ProductArrays& arrays = product_.arrays;
+    const structured::Place first = layout_.place(batch_, rows.begin, 0, 0, 0);
+    kernel_(arrays,
+            {.entries = moved(arrays.b, first[kB] * size_of(arrays.dtype)),
+             .starts = columns(),
+             .pitch = layout_.dense_pitch,
+             .factors = moved(arrays.a, first[kA] * size_of(arrays.dtype)),
+             .order = order,
+             .outputs = layout_.width,
+             .first_output = first[kOutput],
+             .output_stride = 1,
+             .first_addend = first[kC],
+             .addend_stride = layout_.addend_strides[2]},
+            {rows.count(),
+             moved(pattern_.row_offsets, batch_ * pattern_.row_offsets_stride + rows.begin),
+             layout_.width, layout_.addend_strides[1]});
   }
 
   template <class Column>
-  const Size* by_column(const Column* columns) {
-    order_.resize(terms_.k.count());
-    std::iota(order_.begin(), order_.end(), terms_.k.begin);
+  const Size* by_column(const Column* columns, Interval entries) {
+    order_.resize(entries.count());
+    std::iota(order_.begin(), order_.end(), entries.begin);
     std::ranges::sort(order_, {}, [&](Size entry) { return std::pair(columns[entry], entry); });
     return order_.data();
   }
 
+  template <class Column>
+  void write_winning_columns(const Column* columns, Interval rows) const {
+    const Size first = layout_.place(batch_, rows.begin, 0, 0, 0)[kOutput];
+    for (Size output = first; output < first + rows.count() * layout_.width; ++output) {
+      const Size entry = structured::number_at(product_.arrays.to.indices, output);
+      product_.winning_columns[output] = entry < 0 ? kNoWinner : columns[entry];
+    }
+  }
+
   const sparse::Product& product_;
   const Layout& layout_;
+  const Pattern& pattern_;
   LineKernel* kernel_;
   Size batch_;
-  Lines terms_{};
-  Size pitch_bytes_;
   std::vector<Size> order_;
 };
+
+// The widest whose vectors a dense row fills.
+Isa isa_for(const sparse::Product& product, Isa widest) {
+  const Size bytes = product.layout.width * widened_size(product.arrays.dtype);
+  auto isa = static_cast<int>(widest);
+  while (isa > 0 && vector_bytes_of(Isa(isa)) > bytes) --isa;
+  return Isa(isa);
+}
 
 void refuse_columns(const Layout& layout) {
   const Pattern& pattern = layout.pattern;
@@ -200,15 +221,10 @@ void scatter_amounts(const sparse::Scatter& scatter, const Host& host) {
 
 void run(const sparse::Product& product, const Host& host) {
   constexpr double kTermsInTask = 1 << 17;
-  LineKernel* const kernel = line_kernel(product.arrays, false, host.isa);
+  LineKernel* const kernel = line_kernel(product.arrays, false, isa_for(product, host.isa));
   std::atomic<bool> is_sound{true};
   for_each_part(product.layout, kTermsInTask, host, [&](Size batch, Interval rows) {
-    RowFolder folder(product, kernel, batch);
-    folder.columns().visit([&](const auto* columns) {
-      for (Size row = rows.begin; row < rows.end; ++row) {
-        if (!folder.fold(columns, row)) is_sound = false;
-      }
-    });
+    if (!RowFolder(product, kernel, batch).fold(rows)) is_sound = false;
   });
   if (!is_sound) refuse_columns(product.layout);
 }

@@ -149,9 +149,11 @@ class ItemThread {
     const int member = threadIdx.x >> sharing.across_bits & (members - 1);
     // No group of 2^31 lies inside, so the launch's own level takes all that is left.
     const auto bits_at = [&](int level, int bits) { return level == launch_.level ? 31 : bits; };
-    Numbers nodes = split_off_groups(
-        item_.entries, bits_at(0, sharing.node_bits),
-        [&](Numbers entries) { add_entries(entries.begin + member, entries.end, members); });
+    Numbers nodes =
+        split_off_groups(item_.entries, bits_at(0, sharing.node_bits), [&](Numbers entries) {
+          add_entries(entries.begin + member * kEntriesInFlight, entries.end,
+                      members * kEntriesInFlight);
+        });
     for (int level = 0; nodes.begin < nodes.end; ++level) {
       nodes = split_off_groups(nodes, bits_at(level + 1, sharing.fan_bits), [&](Numbers some) {
         add_nodes(level, some.begin + member, some.end, members);
@@ -184,7 +186,8 @@ class ItemThread {
     return static_cast<State*>(launch_.partials) + number * layout_.width + first_lane_;
   }
 
-  // An entry whose column is out of range is left out, and spoils the result.
+  // Takes a few neighbouring entries at each step. One whose column is out of range is left out,
+  // and spoils the result.
   __device__ __forceinline__ void add_entries(int begin, int end, int step) {
     const auto row = access();
     const auto read = row.reader();
@@ -199,8 +202,8 @@ class ItemThread {
         for_each_lane([&](int i) { states_[i].k = begin; });
     }
 #pragma unroll 1
-    for (int first = begin; first < end; first += kEntriesInFlight * step) {
-      const auto entry = [&](int n) { return min(first + n * step, end - 1); };
+    for (int first = begin; first < end; first += step) {
+      const auto entry = [&](int n) { return min(first + n, end - 1); };
       int columns[kEntriesInFlight];
       const auto read_columns = [&](const auto* typed) {
         cuda::unrolled<kEntriesInFlight>([&](int n) {
@@ -218,7 +221,7 @@ class ItemThread {
         read(entry(n), max(columns[n], 0), lefts[n], rights[n]);
       });
       cuda::unrolled<kEntriesInFlight>([&](int n) {
-        if (first + n * step >= end || columns[n] < 0) return;
+        if (first + n >= end || columns[n] < 0) return;
         if constexpr (kHasIndex<Reducer>) {
           if (columns[n] < highest_column_) return add_out_of_order(lefts[n], rights[n]);
           highest_column_ = columns[n];
@@ -301,8 +304,8 @@ class ItemThread {
   State states_[Lanes];
 };
 
-template <class Reduction, bool Transposed, int Lanes, int Blocks = Lanes == 1 ? 10 : 8>
-__global__ void __launch_bounds__(kRowThreads, sizeof(typename Reduction::Right) > 8 ? 1 : Blocks)
+template <class Reduction, bool Transposed, int Lanes>
+__global__ void __launch_bounds__(kRowThreads, sizeof(typename Reduction::Right) > 8 ? 8 : 16)
     reduce_rows(const __grid_constant__ RowLaunch<typename Reduction::Arrays> launch) {
   const Sharing& sharing = launch.sharing;
   const Pattern& pattern = launch.layout.pattern;
@@ -311,14 +314,14 @@ __global__ void __launch_bounds__(kRowThreads, sizeof(typename Reduction::Right)
   const Size first_lane =
       slice * sharing.slice_width() + (threadIdx.x & ((1 << sharing.across_bits) - 1)) * Lanes;
 
-  Item item{.number = static_cast<int>(block * (blockDim.x >> launch.item_bits) +
+  Item item{.number = static_cast<int>(block * (kRowThreads >> launch.item_bits) +
                                        (threadIdx.x >> launch.item_bits))};
   bool is_for_team = false;
   bool is_for_warp = false;
   if (item.number < launch.items) {
     const bool is_node = launch.level < sharing.levels;
     const int bits = is_node ? sharing.entry_bits(launch.level) : 0;
-    item.row = is_node ? pattern.row_of(batch, item.number << bits) : item.number;
+    item.row = is_node ? pattern.row_of<8>(batch, item.number << bits) : item.number;
     const Interval of_row = pattern.entries_of(batch, item.row);
     item.is_sound = pattern.is_sound(item.row, of_row);
     if (is_node) {

@@ -32,32 +32,14 @@ void launch_rows(const typename Reduction::Arrays& arrays, const sparse::Layout&
       arrays, layout, sharing, winning_columns,
       allocate(states * structured::most_state_bytes(arrays.dtype))};
   const Size slices = ceil_div(layout.width, sharing.slice_width());
-  const int threads = getenv("TT_THREADS") ? atoi(getenv("TT_THREADS")) : kRowThreads;  // TUNE
-  if constexpr (is_same_v<Reduction, structured::Product<Best<Scoring<Plus, float>>>> ||
-                is_same_v<Reduction,
-                          structured::Product<BestWithIndex<Scoring<Plus, float>>>>) {  // TUNE
-    if (getenv("TT_LESS"))
-      kernel = sharing.lanes_each > 1 ? reduce_rows<Reduction, false, 4, 6>
-                                      : reduce_rows<Reduction, false, 1, 8>;  // TUNE
-    if (getenv("TT_MORE"))
-      kernel = sharing.lanes_each > 1 ? reduce_rows<Reduction, false, 4, 10>
-                                      : reduce_rows<Reduction, false, 1, 12>;  // TUNE
-  }  // TUNE
   for (int level = 0; level <= sharing.levels; ++level) {
-    const bool are_rows = level == sharing.levels;
     launch.level = level;
-    launch.items =
-        are_rows ? layout.pattern.rows : layout.pattern.entries >> sharing.entry_bits(level);
-    // Most nodes span several rows, and need only be looked up. So a warp has several, if there are
-    // many.
-    const Size spare =
-        launch.items * slices * layout.batches /
-        (device.multiprocessors * (getenv("TT_WARPS") ? atoi(getenv("TT_WARPS")) : 128));
-    launch.item_bits = are_rows ? sharing.team_bits : kWarpBits - floor_log2(min<Size>(spare, 8));
-    const Size slice_blocks = ceil_div(launch.items, threads >> launch.item_bits);
+    launch.items = sharing.items(level, layout.pattern);
+    launch.item_bits = item_bits_for(layout, sharing, level, device);
+    const Size slice_blocks = ceil_div(launch.items, kRowThreads >> launch.item_bits);
     launch.slice_blocks = BasicDivisor<int>(slice_blocks);
     launch.slices = BasicDivisor<int>(min(slices, kMaxBlocks));  // The launch refuses more.
-    launch_kernel(kernel, {layout.batches * slices * slice_blocks}, threads, stream, launch);
+    launch_kernel(kernel, {layout.batches * slices * slice_blocks}, kRowThreads, stream, launch);
   }
 }
 

@@ -13,7 +13,7 @@
 
 namespace tropical::sparse {
 
-constexpr int kRowThreads = 128;
+constexpr int kRowThreads = 64;
 constexpr int kWarpBits = cuda::floor_log2(cuda::kWarpSize);
 constexpr int kEntriesInFlight = 4;
 constexpr int kMostLevels = 4;
@@ -32,6 +32,11 @@ struct Sharing {
 
   TT_INLINE Size slice_width() const { return Size{lanes_each} << across_bits; }
   TT_INLINE int entry_bits(int level) const { return node_bits + level * fan_bits; }
+
+  // The nodes of a level. Past the last, the rows.
+  TT_INLINE Size items(int level, const Pattern& pattern) const {
+    return level < levels ? pattern.entries >> entry_bits(level) : pattern.rows;
+  }
 };
 
 // Entries, or the nodes of one level.

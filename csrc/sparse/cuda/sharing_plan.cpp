@@ -68,4 +68,17 @@ Sharing choose_sharing(const Layout& layout, int entry_bytes, int lanes_each,
   return sharing;
 }
 
+int item_bits_for(const Layout& layout, const Sharing& sharing, int level,
+                  const cuda::Device& device) {
+  if (level == sharing.levels) return sharing.team_bits;
+  // Most nodes span several rows, and need only be looked up. So a warp has several, if there are
+  // many.
+  constexpr Size kMostInWarp = 8;
+  const Size kWarpsPerMultiprocessor = tune("TT_WARPS", 64);
+  const Size nodes = sharing.items(level, layout.pattern) * layout.batches *
+                     ceil_div(layout.width, sharing.slice_width());
+  return kWarpBits -
+         floor_log2(min(nodes / (device.multiprocessors * kWarpsPerMultiprocessor), kMostInWarp));
+}
+
 }  // namespace tropical::sparse

@@ -25,19 +25,84 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   TT_INLINE LineFolder(const structured::ProductArrays& product, const Lines& terms)
       : product_(product), terms_(terms) {}
 
-  TT_INLINE void run() const {
-    if (terms_.outputs < kWidth && terms_.present == nullptr) {
+  TT_INLINE void run(const LineRuns& runs) {
+    if (runs.bounds.data == nullptr) return fold_run();
+    last_k_ = structured::number_at(runs.bounds, runs.count) - 1;
+    for (Size run = 0; run < runs.count; ++run) {
+      terms_.k = {structured::number_at(runs.bounds, run),
+                  structured::number_at(runs.bounds, run + 1)};
+      fold_run();
+      terms_.first_output += runs.output_pitch;
+      terms_.first_addend += runs.addend_pitch;
+    }
+  }
+
+ private:
+  TT_INLINE void fold_run() const {
+    if (terms_.outputs < kWidth && !terms_.is_padded) {
       for (Size output = 0; output < terms_.outputs; ++output) fold_one(output);
       return;
     }
     Size done = 0;
+    if constexpr (is_same_v<Operation, Plus> && kIsFloat<T> && is_same_v<T, S> &&
+                  One::kIdempotent) {
+      if (terms_.is_plain)
+        return minimizes(product_.semiring) ? fold_plain_run<true>() : fold_plain_run<false>();
+    }
     if constexpr (kVectors > 1) {
       for (; terms_.outputs - done > 2 * kWidth; done += kVectors * kWidth) fold<kVectors>(done);
     }
     for (; done < terms_.outputs; done += kWidth) fold<1>(done);
   }
 
- private:
+  template <bool Minimizes>
+  TT_INLINE void fold_plain_run() const {
+    constexpr Size kMost = kRegisters / 4;
+    Size done = 0;
+    for (; terms_.outputs - done > 3 * kMost / 4 * kWidth; done += kMost * kWidth)
+      fold_plain<kMost, Minimizes>(done);
+    for (; terms_.outputs - done > kMost / 4 * kWidth; done += kMost / 2 * kWidth)
+      fold_plain<kMost / 2, Minimizes>(done);
+    for (; done < terms_.outputs; done += kWidth) fold_plain<1, Minimizes>(done);
+  }
+
+  // At a ragged end the vectors overlap, and some outputs are written twice.
+  TT_INLINE Size start_of(Size first, Size vector) const {
+    return max<Size>(min(first + vector * kWidth, terms_.outputs - kWidth), 0);
+  }
+
+  template <Size Vectors, bool Minimizes>
+  TT_OUTLINE void fold_plain(Size first) const {
+    const auto* const starts = static_cast<const Size*>(terms_.starts.data);
+    const T* lines[Vectors];
+    Vector<S> best[Vectors];
+    Mask<S> winners[Vectors] = {};
+#pragma GCC unroll 8
+    for (Size v = 0; v < Vectors; ++v) {
+      lines[v] = static_cast<const T*>(terms_.entries) + start_of(first, v);
+      best[v] = broadcast(Minimizes ? highest<S>() : lowest<S>());
+    }
+    for (Size k = terms_.k.begin; k < terms_.k.end; ++k) {
+      const Size start = starts[k];
+      const Vector<S> y = broadcast(*factor(k));
+      const Mask<S> index = broadcast(static_cast<Index>(k));
+#pragma GCC unroll 8
+      for (Size v = 0; v < Vectors; ++v) {
+        const Vector<S> term = add_by_fma<1>(load<S>(lines[v] + start), y);
+        if constexpr (kHasIndex<One>)
+          winners[v] = (Minimizes ? term < best[v] : term > best[v]) ? index : winners[v];
+        best[v] = Minimizes ? smaller(term, best[v]) : larger(term, best[v]);
+      }
+    }
+    typename Lanes::State states[Vectors];
+#pragma GCC unroll 8
+    for (Size v = 0; v < Vectors; ++v) {
+      states[v] = typename Lanes::State{Minimizes ? -best[v] : best[v]};
+      if constexpr (kHasIndex<One>) states[v].k = winners[v];
+    }
+    store_vectors(first, states, Vectors);
+  }
+
   TT_INLINE Size k_at(Size step) const {
     return terms_.order == nullptr ? terms_.k.begin + step : terms_.order[step];
   }
@@ -47,19 +112,21 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   }
   TT_INLINE const T* factor(Size k) const { return static_cast<const T*>(terms_.factors) + k; }
 
+  // In all lanes at once, since the arithmetic of one would branch on its entries.
   TT_INLINE void fold_one(Size output) const {
-    const auto one = structured::reducer_for<One>(product_);
-    const Settling<One> settling(terms_.k.count());
-    auto state = One::empty();
+    const auto lanes = structured::reducer_for<Lanes>(product_);
+    const Entries<T> entries(One::kIdempotent && lanes.scoring.minimizes);
+    const Settling<Lanes> settling(terms_.k.count());
+    auto state = Lanes::empty();
     for (Size step = 0; step < terms_.k.count(); ++step) {
       const Size k = k_at(step);
-      one.add(state, one.read(line(k)[output]), one.read(*factor(k)), static_cast<Index>(k));
-      if (settling.follows(step)) settle(one, state);
+      lanes.add(state, entries.read_one(line(k) + output), entries.read_one(factor(k)),
+                broadcast(static_cast<Index>(k)));
+      if (settling.follows(step)) settle(lanes, state);
     }
-    store_output(output, state);
+    store_output(output, lane_of(rounded(state), 0));
   }
 
-  // At a ragged end the vectors overlap, and some outputs are written twice.
   template <Size Vectors>
   TT_OUTLINE void fold(Size first) const {
     const auto lanes = structured::reducer_for<Lanes>(product_);
@@ -69,7 +136,7 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
     typename Lanes::State states[Vectors];
 #pragma GCC unroll 4
     for (Size v = 0; v < Vectors; ++v) {
-      at[v] = max<Size>(min(first + v * kWidth, terms_.outputs - kWidth), 0);
+      at[v] = start_of(first, v);
       states[v] = Lanes::empty();
     }
     const structured::Interval all{at[0], min(at[Vectors - 1] + kWidth, terms_.outputs)};
@@ -79,6 +146,10 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
       const auto [begin, end] = terms_.present == nullptr ? all : terms_.present[k];
       const bool is_everywhere = begin <= all.begin && end >= all.end;
       const T* const x = line(k);
+      // The rows of a dense operand lie anywhere, so the processor cannot foresee them.
+      if (constexpr Size kAhead = 16; k + kAhead <= last_k_) {
+        for (const Size lane : at) __builtin_prefetch(line(k + kAhead) + lane);
+      }
       const Vector<S> y = entries.read_one(factor(k));
       const Mask<S> index = broadcast(static_cast<Index>(k));
       if (is_everywhere) {
@@ -97,20 +168,33 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
         for (auto& state : states) settle(lanes, state);
       }
     }
-#pragma GCC unroll 4
-    for (Size v = 0; v < Vectors; ++v) store_vector(at[v], states[v]);
+    store_vectors(first, states, Vectors);
   }
 
-  TT_OUTLINE void store_vector(Size first, typename Lanes::State state) const {
+  static TT_INLINE typename Lanes::State rounded(const typename Lanes::State& state) {
+    if constexpr (One::kIdempotent && !kHasIndex<One>)
+      return ExactTerms<Operation, T>::rounded(state);
+    return state;
+  }
+
+  static TT_INLINE typename One::State lane_of(const typename Lanes::State& state, Size lane) {
+    const auto vectors = bit_cast<NumbersOf<typename Lanes::State, Vector<S>>>(state);
+    NumbersOf<typename One::State, S> numbers;
+    for (Size i = 0; i < Size{sizeof numbers / sizeof(S)}; ++i) numbers.of[i] = vectors.of[i][lane];
+    return bit_cast<typename One::State>(numbers);
+  }
+
+  TT_OUTLINE void store_vectors(Size first, const typename Lanes::State* states, Size count) const {
+    for (Size v = 0; v < count; ++v) store_vector(start_of(first, v), rounded(states[v]));
+  }
+
+  TT_INLINE void store_vector(Size first, typename Lanes::State state) const {
     const Vector<S> start = broadcast(Scoring<Operation, T>::start());
     const auto& [values, indices, normalizers, first_k] = product_.to;
     bool is_whole = terms_.outputs >= kWidth && terms_.output_stride == 1 &&
                     terms_.addend_stride <= 1 && normalizers == nullptr;
-    if constexpr (One::kIdempotent) {
-      if constexpr (!kHasIndex<One>) state = ExactTerms<Operation, T>::rounded(state);
-      if constexpr (!structured::kEmptyIsZero<Operation>) {
-        is_whole = is_whole && equal_bits(Lanes::score(state), start) == 0;
-      }
+    if constexpr (One::kIdempotent && !structured::kEmptyIsZero<Operation>) {
+      is_whole = is_whole && equal_bits(Lanes::score(state), start) == 0;
     }
     if (!is_whole) return store_lanes(first, state);
 
@@ -129,17 +213,12 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
     }
   }
 
-  TT_INLINE void store_lanes(Size first, const typename Lanes::State& state) const {
-    const auto vectors = bit_cast<NumbersOf<typename Lanes::State, Vector<S>>>(state);
-    for (Size lane = 0; lane < min(kWidth, terms_.outputs); ++lane) {
-      NumbersOf<typename One::State, S> numbers;
-      for (Size i = 0; i < Size{sizeof numbers / sizeof(S)}; ++i)
-        numbers.of[i] = vectors.of[i][lane];
-      store_output(first + lane, bit_cast<typename One::State>(numbers));
-    }
+  TT_OUTLINE void store_lanes(Size first, typename Lanes::State state) const {
+    for (Size lane = 0; lane < min(kWidth, terms_.outputs); ++lane)
+      store_output(first + lane, lane_of(state, lane));
   }
 
-  TT_OUTLINE void store_output(Size output, typename One::State state) const {
+  TT_INLINE void store_output(Size output, typename One::State state) const {
     const auto first_k = [&] {
       for (Size step = 0; step < terms_.k.count(); ++step) {
         const Size k = k_at(step);
@@ -157,13 +236,15 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   }
 
   const structured::ProductArrays& product_;
-  const Lines& terms_;
+  Lines terms_;
+  Size last_k_ = 0;  // Of all runs, if there are several.
 };
 
 // A LineKernel.
 template <class Reducer>
-void fold_lines(const structured::ProductArrays& product, const Lines& terms) {
-  LineFolder<Reducer>(product, terms).run();
+void fold_lines(const structured::ProductArrays& product, const Lines& terms,
+                const LineRuns& runs) {
+  LineFolder<Reducer>(product, terms).run(runs);
 }
 
 }  // namespace
