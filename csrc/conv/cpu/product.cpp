@@ -58,8 +58,9 @@ class PlainEntries {
   template <class S>
   bool are_absorbed_by_zero(const S* entries, Size count) const {
     const auto zero = static_cast<S>(zero_);
-    int others = 0;
-    for (Size i = 0; i < count; ++i) others |= entries[i] + zero != zero ? 1 : 0;
+    Unsigned<sizeof(S)> others = 0;
+    for (Size i = 0; i < count; ++i)
+      others |= bit_cast<decltype(others)>(entries[i] + zero) ^ bit_cast<decltype(others)>(zero);
     return others == 0;
   }
 
@@ -97,7 +98,8 @@ class Bands {
     const Size column_bytes = max<Size>(planes_ * copies_.count(), 1) * entry_bytes_;
     const Size fitting = kStagedBytes / (column_bytes * 2 * rows_.taps) / kLeastSpan * kLeastSpan;
     span_ = min(max(fitting, kLeastSpan), columns_.outputs);
-    pitch_ = round_up(span_ + copies_.shift_of(columns_.taps - 1), kWidestVector) + kWidestVector;
+    pitch_ =
+        round_up(max(span_, kWidestVector) + copies_.shift_of(columns_.taps - 1), kWidestVector);
 
     // The rows of a band share their lines, if their windows overlap.
     const Size spans = ceil_div(columns_.outputs, span_);

@@ -12,9 +12,6 @@ template <class Reducer, bool OfFilters>
 auto* tiled_kernel() {
   constexpr conv::ThreadTile kTile =
       conv::thread_tile(OfFilters, !Reducer::kIdempotent, sizeof(typename Reducer::Value));
-  if constexpr (is_same_v<decltype(Reducer::scoring), Scoring<Plus, float>>) {
-    if (getenv("TT_LESS")) return conv::convolve_tiles<Reducer, kTile.filters, kTile.runs, 1>;
-  }  // TUNE
   return conv::convolve_tiles<Reducer, kTile.filters, kTile.runs>;
 }
 
@@ -32,6 +29,7 @@ bool convolve_in_tiles(const conv::Product& product, std::optional<When> forced,
   structured::visit_reducer_of(arrays, [&, of_filters = filters > 1]<class Reducer>(Reducer) {
     kernel = of_filters ? tiled_kernel<Reducer, true>() : tiled_kernel<Reducer, false>();
   });
+  if (tiling->shared_bytes > 48 << 10) allow_shared_bytes(kernel, device.shared_bytes);  // TUNE
   const std::string name = "conv::convolve_tiles<" + user_reducer_name(arrays) + ", #, #>";
   launch_kernel(or_users(kernel, arrays.user, name.c_str(), filters, runs), {tiling->blocks},
                 tiling->threads, stream, {arrays, product.convolution, *tiling},

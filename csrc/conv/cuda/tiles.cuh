@@ -19,14 +19,6 @@ inline __device__ __noinline__ int first_k_of(const Convolution& convolution, in
   return convolution.first_k({.along = {column, row, depth}});
 }
 
-// Only the loop over several filters is bound by its maxima.
-template <class Reducer, int Filters>
-TT_INLINE constexpr bool compares_bits() {
-  using Operation = typename decltype(Reducer::scoring)::Operation;
-  return Filters > 1 && is_same_v<typename Reducer::State, float> &&
-         (is_same_v<Operation, Plus> || is_same_v<Operation, Times>);
-}
-
 template <class Reducer, int Filters, int Runs>
 class TileThread {
   using Entry = typename Reducer::Entry;
@@ -37,8 +29,10 @@ class TileThread {
   using States = State[Runs][Filters][kRunLength];
   using Operation = typename decltype(Reducer::scoring)::Operation;
 
-  static constexpr bool kComparesBits = compares_bits<Reducer, Filters>();
-  static constexpr int kVectorsInFlight = sizeof(Score) == 4 ? 5 : 2;
+  static constexpr int kScoreBytes = sizeof(Score);
+  static constexpr bool kComparesBits =
+      is_same_v<State, float> && (is_same_v<Operation, Plus> || is_same_v<Operation, Times>);
+  static constexpr int kVectorsInFlight = sizeof(Score) == 4 ? (Filters > 1 ? 8 : 5) : 2;
 
   // A run's place in the block.
   struct Run {
@@ -60,7 +54,7 @@ class TileThread {
     int plane;
     int row;
     int k;
-    const Score* weights;
+    int weights;  // Likewise.
   };
 
  public:
@@ -84,9 +78,9 @@ class TileThread {
     group_ = take(4);
     first_image_ = Size{rest} * tiling_.images;
 
-    const auto [group, member] = tiling_.group_threads.divide(threadIdx.x);
-    own_filter_ = group * Filters;
-    member_ = member;
+    // The threads that only fill the last warp repeat the last filters, and store nothing.
+    own_filter_ = min(tiling_.group_threads.divide(threadIdx.x).quotient * Filters,
+                      tiling_.filters - Filters);
   }
 
   __device__ __forceinline__ void run() {
@@ -94,7 +88,6 @@ class TileThread {
     for_each_state([&](int r, int f, int j) { states[r][f][j] = Reducer::empty(); });
     const int planes = convolution_.channels * convolution_.axes[2].taps;
     const int rows = convolution_.axes[1].taps;
-    const bool has_filters = own_filter_ < tiling_.filters;
     for (int plane = 0; plane < planes; plane += tiling_.slab_planes) {
       for (int row = 0; row < rows; row += tiling_.slab_rows) {
         const Slab slab{plane, min(tiling_.slab_planes, planes - plane), row,
@@ -102,7 +95,6 @@ class TileThread {
         if (plane + row > 0) __syncthreads();
         stage_inputs(slab);
         const bool needs_masks = __syncthreads_or(stage_weights(slab));
-        if (!has_filters) continue;
         if constexpr (Reducer::kIdempotent) {
           if (tiling_.slides && !needs_masks) {
             slide_through(slab, states);
@@ -112,27 +104,32 @@ class TileThread {
         fold_masked(slab, states);
       }
     }
-    if (has_filters) store(states);
+    store(states);
   }
 
  private:
-  template <class Body>
+  template <int Some = Runs, class Body>
   static __device__ __forceinline__ void for_each_state(const Body& body) {
-    cuda::unrolled<Runs * Filters * kRunLength>(
+    cuda::unrolled<Some * Filters * kRunLength>(
         [&](int i) { body(i / kRunLength / Filters, i / kRunLength % Filters, i % kRunLength); });
   }
 
   // Runs past the block's last have an image that it lacks.
   __device__ Run run_of(int r) const {
-    const auto [line, run] = tiling_.runs.divide(member_ + r * tiling_.group_threads.value());
+    // Otherwise the compiler computes all that follows from it at the start, and spills that.
+    int thread = threadIdx.x;
+    asm volatile("" : "+r"(thread));
+    const int member = tiling_.group_threads.divide(thread).remainder;
+    const auto [line, run] = tiling_.runs.divide(member + r * tiling_.group_threads.value());
     const auto [image, row] = tiling_.rows.divide(line);
     return {tiling_.slides ? run * kRunLength : run, row, image};
   }
 
   // From a run's first output to the end of its row. 0 if the run lies outside the outputs.
   __device__ int columns_from(const Run& run) const {
-    const bool exists =
-        (run.image < images()) & (first_row_ + run.row < int(convolution_.axes[1].outputs));
+    const bool is_spare = threadIdx.x * Filters >= tiling_.group_threads.value() * tiling_.filters;
+    const bool exists = !is_spare & (run.image < images()) &
+                        (first_row_ + run.row < int(convolution_.axes[1].outputs));
     return exists ? int(convolution_.axes[0].outputs) - first_column_ - run.column : 0;
   }
 
@@ -237,8 +234,7 @@ class TileThread {
         });
       }
     };
-    copy<Filters == 1 ? 1 : kVectorsInFlight>(
-        tiling_.filters / kAtOnce * tiling_.slab_terms.value(), load, store);
+    copy<Filters == 1 ? 1 : 5>(tiling_.filters / kAtOnce * tiling_.slab_terms.value(), load, store);
     return padding_counts && tiling_.is_padded;
   }
 
@@ -247,14 +243,13 @@ class TileThread {
   static __device__ __forceinline__ void copy(int count, const Load& load, const Store& store) {
 #pragma unroll 1
     for (int first = threadIdx.x; first < count; first += InFlight * blockDim.x) {
-      const auto for_each = [&](const auto& body) {
-        cuda::unrolled<InFlight>([&](int i) {
-          if (const int number = first + i * blockDim.x; i == 0 || number < count) body(i, number);
-        });
-      };
+      // Past the end it loads the last again, which is quicker than a branch.
+      const auto number = [&](int i) { return min<int>(first + i * blockDim.x, count - 1); };
       decltype(load(0)) loaded[InFlight];
-      for_each([&](int i, int number) { loaded[i] = load(number); });
-      for_each([&](int i, int number) { store(number, loaded[i]); });
+      cuda::unrolled<InFlight>([&](int i) { loaded[i] = load(number(i)); });
+      cuda::unrolled<InFlight>([&](int i) {
+        if (i == 0 || first + i * blockDim.x < count) store(number(i), loaded[i]);
+      });
     }
   }
 
@@ -263,7 +258,7 @@ class TileThread {
   }
 
   __device__ Cursor start_of(const Slab& slab) const {
-    return {0, slab.first_plane, slab.first_row, first_k(slab), weights_ + own_filter_};
+    return {0, slab.first_plane, slab.first_row, first_k(slab), 0};
   }
 
   __device__ __forceinline__ void advance(Cursor& cursor, const Slab& slab) const {
@@ -278,16 +273,23 @@ class TileThread {
 
   __device__ __forceinline__ void slide_through(const Slab& slab, States& states) const {
     Cursor cursor = start_of(slab);
-    for (int rows = slab.planes * slab.rows; rows > 0;) {
-      int count = rows;
-      if constexpr (kComparesBits) {
-        if (cursor.k > 0 && rows > 1 && slide_in_pairs(slab, cursor, rows / 2, states)) rows %= 2;
-        count = min(rows, tiling_.rows_between_votes);
+    const auto slide_singly = [&](int rows) {
+      slide<1, Runs>(slab, cursor, rows, 0, states,
+                     [&](State& state, const auto& x, const auto& y, int k) {
+                       structured::add_unrounded(reducer_, state, x[0], y[0], k);
+                     });
+    };
+    int rows = slab.planes * slab.rows;
+    if constexpr (kComparesBits) {
+      while (rows > 0) {
+        const bool may_pair = rows >= 2 * tiling_.rows_between_votes;
+        if (may_pair && cursor.k > 0 && slide_in_pairs(slab, cursor, rows / 2, states)) rows %= 2;
+        const int count = may_pair ? min(rows, tiling_.rows_between_votes) : rows;
+        slide_singly(count);
+        rows -= count;
       }
-      slide<1>(slab, cursor, count, states, [&](State& state, const auto& x, const auto& y, int k) {
-        structured::add_unrounded(reducer_, state, x[0], y[0], k);
-      });
-      rows -= count;
+    } else {
+      slide_singly(rows);
     }
   }
 
@@ -296,84 +298,103 @@ class TileThread {
   // false if the rows must yet be folded. The states then hold terms that can only be beaten.
   __device__ __forceinline__ bool slide_in_pairs(const Slab& slab, Cursor& cursor, int pairs,
                                                  States& states) const {
-    const int columns = columns_from(run_of(0));
     const auto all_are = [&](bool negative) {
       int others = 0;
-      cuda::unrolled<kRunLength>([&](int j) {
-        int signs = 0;
-        cuda::unrolled<Filters>(
-            [&](int f) { signs |= bit_cast<int>(states[0][f][j]) ^ -negative; });
-        if (j < columns) others |= signs;
+      cuda::unrolled<Runs>([&](int r) {
+        const int columns = columns_from(run_of(r));
+        cuda::unrolled<kRunLength>([&](int j) {
+          int signs = 0;
+          cuda::unrolled<Filters>(
+              [&](int f) { signs |= bit_cast<int>(states[r][f][j]) ^ -negative; });
+          if (j < columns) others |= signs;
+        });
       });
-      return __all_sync(__activemask(), others >= 0);
+      return __all_sync(cuda::kWholeWarp, others >= 0);
     };
-    const auto fold = [&]<class Bits>(Cursor& from, Bits (*pick)(Bits, Bits)) {
-      slide<2>(
-          slab, from, pairs, states, [&](State& best, const auto& x, const auto& y, int /*k*/) {
-            const auto term = [&](int i) { return bit_cast<Bits>(Operation::apply(x[i], y[i])); };
-            best = bit_cast<State>(pick(pick(bit_cast<Bits>(best), term(0)), term(1)));
-          });
+    // Registers hold two rows for only two runs at a time.
+    constexpr int kRuns = min(Runs, 2);
+    Cursor ahead;
+    const auto fold = [&]<class Bits>(Bits (*pick)(Bits, Bits)) {
+      cuda::unrolled<Runs / kRuns>([&](int part) {
+        ahead = cursor;
+        slide<2, kRuns>(
+            slab, ahead, pairs, part * kRuns, states,
+            [&](State& best, const auto& x, const auto& y, int /*k*/) {
+              const auto term = [&](int i) { return bit_cast<Bits>(Operation::apply(x[i], y[i])); };
+              best = bit_cast<State>(pick(pick(bit_cast<Bits>(best), term(0)), term(1)));
+            });
+      });
     };
-    if (all_are(false)) return fold(cursor, tropical::max<int>), true;
-    if (!all_are(true)) return false;
-    Cursor ahead = cursor;
-    fold(ahead, tropical::min<unsigned>);
-    if (!all_are(true)) return false;
+    if (all_are(false)) {
+      fold(tropical::max<int>);
+    } else {
+      if (!all_are(true)) return false;
+      fold(tropical::min<unsigned>);
+      if (!all_are(true)) return false;
+    }
     cursor = ahead;
     return true;
   }
 
-  // Takes `count` times Rows rows of the window, and calls add(state, inputs, weights, k) with an
-  // entry of each. A vector of inputs is loaded once for a row, and serves up to seven taps.
-  template <int Rows, class Add>
-  __device__ __forceinline__ void slide(const Slab& slab, Cursor& cursor, int count, States& states,
-                                        const Add& add) const {
-    const Score* starts[Runs];
-    cuda::unrolled<Runs>([&](int r) { starts[r] = inputs_ + staged_offset(run_of(r)); });
-    const int columns = taps(0);
+  // Takes `count` times Rows rows of the window for Some runs, and calls add(state, inputs,
+  // weights, k) with an entry of each. A vector of inputs is loaded once for a row, and serves up
+  // to seven taps.
+  template <int Rows, int Some, class Add>
+  __device__ __forceinline__ void slide(const Slab& slab, Cursor& cursor, int count, int first_run,
+                                        States& states, const Add& add) const {
+    unsigned starts[Some];
+    cuda::unrolled<Some>([&](int r) {
+      starts[r] = cuda::pinned_address(inputs_ + staged_offset(run_of(first_run + r)));
+    });
+    const unsigned first_weights = cuda::pinned_address(weights_ + own_filter_);
 #pragma unroll 1
     for (; count > 0; --count) {
-      Cursor rows[Rows];
+      unsigned inputs[Rows][Some];
+      unsigned weights[Rows];
+      int k = cursor.k;
       cuda::unrolled<Rows>([&](int i) {
-        rows[i] = cursor;
+        cuda::unrolled<Some>(
+            [&](int r) { inputs[i][r] = starts[r] + cursor.offset * kScoreBytes; });
+        weights[i] = first_weights + cursor.weights * kScoreBytes;
         advance(cursor, slab);
       });
-      using Vectors = Scores[Rows][Runs];
-      const auto load = [&](Vectors& vectors, int tap) {
-        cuda::unrolled<Rows * Runs>([&](int i) {
-          vectors[i / Runs][i % Runs] =
-              *reinterpret_cast<const Scores*>(starts[i % Runs] + rows[i / Runs].offset + tap);
+      using Vectors = Scores[Rows][Some];
+      const auto load_next = [&](Vectors& vectors) {
+        cuda::unrolled<Rows * Some>([&](int i) {
+          vectors[i / Some][i % Some] = cuda::load_shared<Scores>(inputs[i / Some][i % Some]);
+          inputs[i / Some][i % Some] += sizeof(Scores);
         });
       };
       // Returns whether the rows have further taps.
-      const auto take_four = [&](const Vectors& near, Vectors& far, int first) {
-        load(far, first + kRunLength);
+      const auto take_four = [&](const Vectors& near, Vectors& far, int rest) {
+        load_next(far);
 #pragma unroll
-        for (int tap = 0; tap < kRunLength; ++tap) {
-          Weights weights[Rows];
+        for (int tap = 0; tap < kRunLength; ++tap, ++k) {
+          Weights of_tap[Rows];
           cuda::unrolled<Rows>([&](int i) {
-            weights[i] = *reinterpret_cast<const Weights*>(rows[i].weights);
-            rows[i].weights += tiling_.weight_pitch;
+            of_tap[i] = cuda::load_shared<Weights>(weights[i]);
+            weights[i] += tiling_.weight_pitch * kScoreBytes;
           });
-          for_each_state([&](int r, int f, int j) {
+          for_each_state<Some>([&](int r, int f, int j) {
             Score x[Rows];
             Score y[Rows];
             cuda::unrolled<Rows>([&](int i) {
               x[i] = (tap + j < kRunLength ? near : far)[i][r].entries[(tap + j) % kRunLength];
-              y[i] = weights[i].entries[f];
+              y[i] = of_tap[i].entries[f];
             });
-            add(states[r][f][j], x, y, rows[0].k + first + tap);
+            add(states[first_run + r][f][j], x, y, k);
           });
-          if (first + tap + 1 == columns) return false;
+          if (rest == tap + 1) return false;
         }
         return true;
       };
       Vectors even;
       Vectors odd;
-      load(even, 0);
+      load_next(even);
 #pragma unroll 1
-      for (int tap = 0; take_four(even, odd, tap) && take_four(odd, even, tap + kRunLength);) {
-        tap += 2 * kRunLength;
+      for (int rest = taps(0);
+           take_four(even, odd, rest) && take_four(odd, even, rest - kRunLength);) {
+        rest -= 2 * kRunLength;
       }
     }
   }
@@ -389,8 +410,8 @@ class TileThread {
           has(2, input_of(2, depth_, tiling_.depth_taps.divide(at.plane).remainder));
 #pragma unroll 1
       for (int tap = 0; tap < taps(0); ++tap) {
-        const auto weight =
-            *reinterpret_cast<const Weights*>(at.weights + tap * tiling_.weight_pitch);
+        const auto weight = *reinterpret_cast<const Weights*>(weights_ + own_filter_ + at.weights +
+                                                              tap * tiling_.weight_pitch);
         cuda::unrolled<Runs>([&](int r) {
           const bool has_row = has_plane && has(1, input_of(1, first_row_ + runs[r].row, at.row));
           const int column = input_of(0, first_column_ + runs[r].column, tap);
@@ -487,21 +508,12 @@ class TileThread {
   int depth_;
   int group_;
   int own_filter_;  // In the block.
-  int member_;
 };
 
-// Blocks hide each other's staging, so it takes as many as its states and inputs leave registers
-// for.
+// More blocks would hide each other's staging better, but only the lightest have the registers.
 template <class Reducer, int Filters, int Runs>
-TT_INLINE constexpr int resident_tiles() {
-  constexpr Size kBytes =
-      Filters * sizeof(typename Reducer::State) + 2 * sizeof(typename Reducer::Value);
-  constexpr Size kRegisters = Runs * kRunLength * kBytes / sizeof(int);
-  return kRegisters <= 48 && !compares_bits<Reducer, Filters>() ? 4 : kRegisters <= 64 ? 3 : 2;
-}
-
-template <class Reducer, int Filters, int Runs, int Less = 0>
-__global__ void __launch_bounds__(kTileThreads, resident_tiles<Reducer, Filters, Runs>() - Less)
+__global__ void __launch_bounds__(kTileThreads,
+                                  Filters == 1 && sizeof(typename Reducer::State) == 4 ? 3 : 2)
     convolve_tiles(const __grid_constant__ TileLaunch launch) {
   extern __shared__ __align__(32) unsigned char staged_slab[];
   TileThread<Reducer, Filters, Runs>(launch,

@@ -1,7 +1,10 @@
 #include "conv/cuda/tiling_plan.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <array>
+#include <cstdio>   // TUNE
+#include <cstdlib>  // TUNE
+#include <numeric>
 
 namespace tropical::conv {
 namespace {
@@ -11,7 +14,6 @@ Size tune(const char* name, Size otherwise) {    // TUNE
   return value ? std::atoll(value) : otherwise;  // TUNE
 }  // TUNE
 
-constexpr Size kMostSharedBytes = 48 << 10;
 constexpr int kLeastThreads = 64;
 
 // The shortest equal parts that are as few as parts of `most`.
@@ -44,82 +46,131 @@ bool has_small_offsets(const Convolution& c, Size images, Size filters) {
          highest<int>();
 }
 
-// With blocks of at most so many threads. Empty if not even one row of the window fits.
-std::optional<Tiling> tiling_for(const Convolution& c, bool sums, Size score_bytes,
-                                 int most_threads) {
-  const auto& [columns, rows, depth] = c.axes;
-  Tiling tiling{
-      .thread = thread_tile(c.filters >= 4, sums, score_bytes),
-      .slides = !sums && columns.stride == 1 && columns.dilation == 1,
-      .is_padded = columns.is_padded() || rows.is_padded() || depth.is_padded(),
-      .terms = static_cast<int>(c.terms()),
-      .rows_between_votes = static_cast<int>(2 * ceil_div(tune("TT_VOTE", 12), columns.taps))};
-  tiling.stores_vectors =
-      tiling.slides && c.output_strides.along[0] == 1 && columns.outputs % kRunLength == 0;
-  const Size all_groups = ceil_div(c.filters, tiling.thread.filters);
-  const Size groups =
-      balanced(all_groups, min<Size>(tune("TT_GROUPS", 4), most_threads / cuda::kWarpSize));
-  const Size filters = groups * tiling.thread.filters;
-  // The spare vector spreads a filter's weights over the banks.
-  const Size weight_pitch = filters + (filters > kRunLength ? kRunLength : 0);
-  const Size room = most_threads / groups * tiling.thread.runs;
-  const Size widest = max(tiling.thread.runs > 1 ? tune("TT_WIDE", 32) : 16, room / rows.outputs);
-  const Size runs = balanced(ceil_div(columns.outputs, kRunLength), min(widest, room));
-  const Size tile_rows = balanced(rows.outputs, room / runs);
-  const Size images = balanced(c.images, room / (runs * tile_rows));
-  const Size group_threads = ceil_div(runs * tile_rows * images, tiling.thread.runs);
+// A block's share of the outputs, and what follows from it.
+class Block {
+ public:
+  // With at most so many threads, and runs and rows of one image.
+  Block(const Convolution& c, ThreadTile thread, Size score_bytes, Size most_threads,
+        Size most_runs, Size most_rows)
+      : c_(&c), thread_(thread), score_bytes_(score_bytes) {
+    constexpr Size kMostGroups = 4;
+    const auto& [columns, rows, depth] = c.axes;
+    groups_ = balanced(ceil_div(c.filters, thread.filters),
+                       min<Size>(tune("TT_GROUPS", kMostGroups), most_threads / cuda::kWarpSize));
+    const Size room = most_threads / groups_ * thread.runs;
+    runs_ = balanced(ceil_div(columns.outputs, kRunLength),
+                     min(max(most_runs, room / rows.outputs), room));
+    rows_ = balanced(rows.outputs, min(room / runs_, most_rows));
+    images_ = balanced(c.images, room / (runs_ * rows_));
+    vectors_ = (columns.input_of(runs_ * kRunLength - 1, columns.taps - 1) + columns.padding) /
+                   kRunLength +
+               1;
+    along_ = {ceil_div(c.filters, filters()), ceil_div(columns.outputs, runs_ * kRunLength),
+              ceil_div(rows.outputs, rows_), depth.outputs, c.groups};
+    blocks_ = std::accumulate(along_.begin(), along_.end(), ceil_div(c.images, images_),
+                              std::multiplies());
+  }
 
-  const Size last_input =
-      columns.input_of(runs * kRunLength - 1, columns.taps - 1) + columns.padding;
-  const Size vectors = last_input / kRunLength + 1;
-  const auto staged_rows = [&](Size taps) {
-    return rows.input_of(tile_rows - 1, taps - 1) + rows.padding + 1;
-  };
-  const auto plane_bytes = [&](Size taps) {
-    return (real(images * staged_rows(taps)) * real(vectors * kRunLength) +
-            real(taps * columns.taps * weight_pitch)) *
-           real(score_bytes);
-  };
+  bool fits() const {
+    return plane_bytes(1) <= kRoom && blocks_ <= cuda::kMaxBlocks &&
+           has_small_offsets(*c_, images_, filters());
+  }
+
+  // In instructions of one scheduler. A block waits for the scheduler that has the most of its
+  // warps.
+  double cost(const cuda::Device& device) const {
+    constexpr Size kSchedulers = 4;
+    constexpr double kOfStagedEntry = 16;
+    constexpr double kOfThread = 600;
+    const double planes = real(c_->channels * c_->axes[2].taps);
+    const double staged = planes * plane_bytes(c_->axes[1].taps) / real(score_bytes_ * threads());
+    const double terms = real(c_->terms() * kRunLength * thread_.filters * thread_.runs);
+    const Size warps = threads() / cuda::kWarpSize;
+    // A few warps cannot hide each other's latency.
+    const Size turns =
+        max<Size>(ceil_div(warps, kSchedulers) * ceil_div(blocks_, device.multiprocessors), 2);
+    return real(turns) * (2 * terms + kOfStagedEntry * staged + kOfThread);
+  }
+
+  Tiling tiling(bool sums) const {
+    constexpr Size kTermsBetweenVotes = 24;
+    const auto& [columns, rows, depth] = c_->axes;
+    Size slab_rows = rows.taps;
+    if (plane_bytes(slab_rows) > kRoom) {
+      const double spare_rows = (kRoom - plane_bytes(1)) / (plane_bytes(2) - plane_bytes(1));
+      slab_rows = balanced(rows.taps, 1 + static_cast<Size>(spare_rows));
+    }
+    const auto bytes = static_cast<Size>(plane_bytes(slab_rows));
+    // An even number of planes lets all rows go in pairs.
+    const Size fitting = slab_rows < rows.taps ? 1 : (tune("TT_SLAB", 47) << 10) / bytes;
+    const Size all_planes = c_->channels * depth.taps;
+    const Size planes =
+        fitting < 2 ? 1 : min(2 * balanced(ceil_div(all_planes, 2), fitting / 2), all_planes);
+    const bool slides = !sums && columns.stride == 1 && columns.dilation == 1;
+    Tiling tiling{.thread = thread_,
+                  .slides = slides,
+                  .stores_vectors = slides && c_->output_strides.along[0] == 1 &&
+                                    columns.outputs % kRunLength == 0,
+                  .is_padded = columns.is_padded() || rows.is_padded() || depth.is_padded(),
+                  .terms = static_cast<int>(c_->terms()),
+                  .rows_between_votes =
+                      static_cast<int>(round_up(ceil_div(kTermsBetweenVotes, columns.taps), 2)),
+                  .runs = small(runs_),
+                  .rows = small(rows_),
+                  .images = static_cast<int>(images_),
+                  .filters = static_cast<int>(filters()),
+                  .group_threads = small(group_threads()),
+                  .threads = static_cast<int>(threads()),
+                  .slab_planes = static_cast<int>(planes),
+                  .slab_rows = static_cast<int>(slab_rows),
+                  .slab_terms = small(planes * slab_rows * columns.taps),
+                  .staged_vectors = small(vectors_),
+                  .staged_rows = small(staged_rows(slab_rows)),
+                  .staged_images = small(images_),
+                  .depth_taps = divisor(depth.taps),
+                  .weight_pitch = static_cast<int>(weight_pitch()),
+                  .shared_bytes = static_cast<int>(planes * bytes + kSpareBytes),
+                  .blocks = blocks_};
+    std::ranges::transform(along_, tiling.blocks_along, divisor);
+    if (getenv("TT_SHOW"))
+      printf("[runs %lld rows %lld images %lld groups %lld threads %lld planes %lld blocks %lld]",
+             runs_, rows_, images_, groups_, threads(), planes, blocks_),
+          fflush(stdout);  // TUNE
+    return tiling;
+  }
+
+ private:
   // The sliding loop reads up to a vector past the last row.
-  constexpr Size kSpareBytes = kRunLength * sizeof(double);
-  constexpr double kRoom = kMostSharedBytes - kSpareBytes;
-  if (plane_bytes(1) > kRoom) return std::nullopt;
-  Size slab_rows = rows.taps;
-  if (plane_bytes(slab_rows) > kRoom) {
-    const double spare_rows = (kRoom - plane_bytes(1)) / (plane_bytes(2) - plane_bytes(1));
-    slab_rows = balanced(rows.taps, 1 + static_cast<Size>(spare_rows));
-  }
-  const auto bytes = static_cast<Size>(plane_bytes(slab_rows));
-  const Size planes = balanced(c.channels * depth.taps,
-                               slab_rows < rows.taps ? 1 : (tune("TT_SLAB", 47) << 10) / bytes);
+  static constexpr Size kSpareBytes = kRunLength * sizeof(double);
+  static constexpr double kRoom = (48 << 10) - kSpareBytes;
 
-  if (!has_small_offsets(c, images, filters)) return std::nullopt;
+  Size filters() const { return groups_ * thread_.filters; }
+  Size group_threads() const { return ceil_div(runs_ * rows_ * images_, thread_.runs); }
+  Size threads() const { return round_up(groups_ * group_threads(), cuda::kWarpSize); }
+  // The spare vector spreads a filter's weights over the banks.
+  Size weight_pitch() const { return filters() + (filters() > kRunLength ? kRunLength : 0); }
 
-  tiling.runs = small(runs);
-  tiling.rows = small(tile_rows);
-  tiling.images = static_cast<int>(images);
-  tiling.filters = static_cast<int>(filters);
-  tiling.group_threads = small(group_threads);
-  tiling.threads = static_cast<int>(round_up(groups * group_threads, cuda::kWarpSize));
-  tiling.slab_planes = static_cast<int>(planes);
-  tiling.slab_rows = static_cast<int>(slab_rows);
-  tiling.staged_vectors = small(vectors);
-  tiling.staged_rows = small(staged_rows(slab_rows));
-  tiling.staged_images = small(images);
-  tiling.slab_terms = small(planes * slab_rows * columns.taps);
-  tiling.weight_pitch = static_cast<int>(weight_pitch);
-  tiling.depth_taps = divisor(depth.taps);
-  tiling.shared_bytes = static_cast<int>(planes * bytes + kSpareBytes);
-  const Size along[] = {ceil_div(c.filters, filters), ceil_div(columns.outputs, runs * kRunLength),
-                        ceil_div(rows.outputs, tile_rows), depth.outputs, c.groups};
-  tiling.blocks = ceil_div(c.images, images);
-  for (int i = 0; i < 5; ++i) {
-    tiling.blocks *= along[i];
-    if (tiling.blocks > cuda::kMaxBlocks) return std::nullopt;
-    tiling.blocks_along[i] = divisor(along[i]);
+  Size staged_rows(Size taps) const {
+    return c_->axes[1].input_of(rows_ - 1, taps - 1) + c_->axes[1].padding + 1;
   }
-  return tiling;
-}
+
+  // For so many rows of the window.
+  double plane_bytes(Size taps) const {
+    const double inputs = real(images_ * staged_rows(taps)) * real(vectors_ * kRunLength);
+    return (inputs + real(taps * c_->axes[0].taps * weight_pitch())) * real(score_bytes_);
+  }
+
+  const Convolution* c_;
+  ThreadTile thread_;
+  Size score_bytes_;
+  Size groups_;
+  Size runs_;
+  Size rows_;
+  Size images_;
+  Size vectors_;
+  std::array<Size, 5> along_;
+  Size blocks_;
+};
 
 }  // namespace
 
@@ -129,12 +180,23 @@ std::optional<Tiling> choose_tiling(const Convolution& convolution, bool sums, S
   const bool has_few_outputs = convolution.outputs() < Size{device.multiprocessors} * kTileThreads;
   if (forced ? forced == When::kNever : has_few_outputs) return std::nullopt;
   if (convolution.terms() == 0 || !has_small_axes(convolution)) return std::nullopt;
-  std::optional<Tiling> tiling;
-  for (int threads = tune("TT_THREADS", kTileThreads); threads >= kLeastThreads; threads /= 2) {
-    tiling = tiling_for(convolution, sums, score_bytes, threads);
-    if (tiling && tiling->blocks >= Size{2} * device.multiprocessors) break;
+  const ThreadTile thread = thread_tile(convolution.filters >= 4, sums, score_bytes);
+  std::optional<Block> best;
+  double least_cost = infinity<double>();
+  const auto consider = [&](Size threads, Size runs, Size rows) {
+    const Block block(convolution, thread, score_bytes, threads, runs, rows);
+    if (const double cost = block.cost(device); cost < least_cost && block.fits())
+      best = block, least_cost = cost;
+  };
+  for (Size threads = kTileThreads; threads >= kLeastThreads; threads /= 2) {
+    consider(threads, thread.runs > 1 ? 32 : 16, kTileThreads * Size{thread.runs});
   }
-  return tiling;
+  // Narrow tiles of several images fill a block, where the sides of one do not divide it.
+  for (const Size runs : {8, 4, 2}) consider(kTileThreads, runs, 8);
+  if (getenv("TT_RUNS"))
+    least_cost = 1e300,
+    consider(tune("TT_THREADS", 256), tune("TT_RUNS", 0), tune("TT_ROWS", 1024));  // TUNE
+  return best ? std::optional(best->tiling(sums)) : std::nullopt;
 }
 
 }  // namespace tropical::conv

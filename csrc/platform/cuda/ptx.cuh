@@ -82,22 +82,28 @@ __device__ __forceinline__ T* pinned_pointer(T* global) {
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
-// Loads 8 or 16 bytes. nvcc 13.0 can hang on a pointer that is made from such an address.
+// Loads 4 or 8 bytes, or whole vectors. nvcc 13.0 can hang on a pointer that is made from such an
+// address.
 template <class T>
 __device__ __forceinline__ T load_shared(unsigned address) {
-  conditional_t<sizeof(T) == kVectorBytes, int4, int2> bits;
-  if constexpr (sizeof(T) == kVectorBytes) {
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+  Vector<int, sizeof(T) / sizeof(int)> words;
+  int* const to = words.entries;
+  if constexpr (sizeof(T) == sizeof(int)) {
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(to[0]) : "r"(address) : "memory");
+  } else if constexpr (sizeof(T) == sizeof(int2)) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
                  : "r"(address)
                  : "memory");
   } else {
-    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
-                 : "=r"(bits.x), "=r"(bits.y)
-                 : "r"(address)
-                 : "memory");
+    unrolled<sizeof(T) / kVectorBytes>([&](int i) {
+      asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(to[4 * i]), "=r"(to[4 * i + 1]), "=r"(to[4 * i + 2]), "=r"(to[4 * i + 3])
+                   : "r"(address + i * kVectorBytes)
+                   : "memory");
+    });
   }
-  return bit_cast<T>(bits);
+  return bit_cast<T>(words);
 }
 
 // Before sm_80 the copy is synchronous, and the other resident blocks hide its latency.

@@ -1,18 +1,12 @@
 #include "sparse/cuda/sharing_plan.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace tropical::sparse {
 namespace {
 
 using cuda::ceil_log2;
 using cuda::floor_log2;
-
-int tune(const char* name, Size otherwise) {     // TUNE
-  const char* value = std::getenv(name);         // TUNE
-  return value ? std::atoll(value) : otherwise;  // TUNE
-}  // TUNE
 
 // Slices run one after the other. A narrower one may keep its dense entries in the L2 cache.
 int threads_across(const Layout& layout, int lanes_each, Size entry_bytes) {
@@ -32,8 +26,7 @@ Sharing choose_sharing(const Layout& layout, int entry_bytes, int lanes_each,
   constexpr int kLeastTeamBits = 3;
   const Pattern& pattern = layout.pattern;
   Sharing sharing{.lanes_each = lanes_each};
-  const int across = sharing.across_bits =
-      tune("TT_ACROSS", threads_across(layout, sharing.lanes_each, entry_bytes));
+  const int across = sharing.across_bits = threads_across(layout, sharing.lanes_each, entry_bytes);
 
   // Teams grow along their rows to read the entries in whole sectors, or to fill the device.
   const Size mean = pattern.entries / pattern.rows;
@@ -42,7 +35,7 @@ Sharing choose_sharing(const Layout& layout, int entry_bytes, int lanes_each,
   const int wanted =
       max(floor_log2(static_cast<Size>(threads / real(pattern.rows))), kLeastTeamBits);
   const int useful = across + floor_log2(mean / kEntriesInFlight);
-  sharing.team_bits = tune("TT_TEAM", max(min(min(wanted, useful), kWarpBits), across));
+  sharing.team_bits = max(min(min(wanted, useful), kWarpBits), across);
   const Size team_step = Size{kEntriesInFlight} << (sharing.team_bits - across);
   const Size warp_step = Size{kEntriesInFlight} << (kWarpBits - across);
 
@@ -50,10 +43,9 @@ Sharing choose_sharing(const Layout& layout, int entry_bytes, int lanes_each,
   const auto share = static_cast<Size>(real(pattern.entries) * cuda::kWarpSize / threads);
   const Size node = std::max({min(4 * mean, share), min(8 * warp_step, share), Size{256}});
   const bool is_forced = split == When::kAlways;
-  sharing.node_bits = is_forced ? 2 : tune("TT_NODE", min(ceil_log2(node), 16));
+  sharing.node_bits = is_forced ? 2 : min(ceil_log2(node), 16);
   sharing.fan_bits = is_forced ? 2 : 7;
-  sharing.longest_for_team =
-      tune("TT_LONGEST", min(2 * max(mean, team_step), Size{1} << sharing.node_bits));
+  sharing.longest_for_team = min(2 * max(mean, team_step), Size{1} << sharing.node_bits);
 
   // A level repays its launch where a warp could otherwise take this many steps.
   const Size most_steps = is_forced ? 0 : 128;
@@ -74,7 +66,7 @@ int item_bits_for(const Layout& layout, const Sharing& sharing, int level,
   // Most nodes span several rows, and need only be looked up. So a warp has several, if there are
   // many.
   constexpr Size kMostInWarp = 8;
-  const Size kWarpsPerMultiprocessor = tune("TT_WARPS", 64);
+  constexpr Size kWarpsPerMultiprocessor = 16;
   const Size nodes = sharing.items(level, layout.pattern) * layout.batches *
                      ceil_div(layout.width, sharing.slice_width());
   return kWarpBits -

@@ -191,8 +191,8 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   TT_INLINE void store_vector(Size first, typename Lanes::State state) const {
     const Vector<S> start = broadcast(Scoring<Operation, T>::start());
     const auto& [values, indices, normalizers, first_k] = product_.to;
-    bool is_whole = terms_.outputs >= kWidth && terms_.output_stride == 1 &&
-                    terms_.addend_stride <= 1 && normalizers == nullptr;
+    bool is_whole =
+        terms_.outputs >= kWidth && terms_.output_stride == 1 && terms_.addend_stride <= 1;
     if constexpr (One::kIdempotent && !structured::kEmptyIsZero<Operation>) {
       is_whole = is_whole && equal_bits(Lanes::score(state), start) == 0;
     }
@@ -206,6 +206,11 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
     }
     const Size offset = terms_.first_output + first;
     entries.write(static_cast<T*>(values) + offset, Lanes::score(state));
+    if constexpr (!One::kIdempotent) {
+      auto* const unrounded = static_cast<typename One::Unrounded*>(normalizers);
+      for (Size lane = 0; unrounded != nullptr && lane < kWidth; ++lane)
+        unrounded[offset + lane] = One::unrounded(lane_of(state, lane));
+    }
     if constexpr (kHasIndex<One>) {
       Mask<S> k = state.k;
       if (Operation::kZeroIsNoPath) k = state.score == start ? broadcast<Index>(kNoWinner) : k;
