@@ -104,17 +104,17 @@ def _find_winners(
     dilation: Numbers,
     _channels_last: bool,
 ) -> Winners:
-    won = indices >= 0
     images, filters, *outputs = coordinates(indices.shape, 0, indices.device)
-    rest, taps, inputs = indices.clamp(min=0).long(), [], []
-    for i in reversed(range(len(outputs))):
-        size = weight.shape[2 + i]
-        rest, tap = rest // size, rest % size
-        taps.append(tap)
-        inputs.append(torch.where(won, outputs[i] * stride[i] - padding[i] + tap * dilation[i], 0))
+    within, *taps = coordinates(weight.shape[1:], 0, indices.device)
     groups = x.shape[1] // weight.shape[1]
-    channels = filters // (weight.shape[0] // groups) * weight.shape[1] + rest
-    return Winners(won, ((images, channels, *inputs[::-1]), (filters, rest, *taps[::-1])))
+    # The flat place in x of each output's first term, and that of each term from there.
+    windows = images * x.shape[1] + filters // (weight.shape[0] // groups) * weight.shape[1]
+    for i, size in enumerate(x.shape[2:]):
+        windows = windows * size + (outputs[i] * stride[i] - padding[i])
+        within = within * size + taps[i] * dilation[i]
+    won, k = indices >= 0, indices.clamp(min=0).long()
+    in_x = torch.where(won, windows + within.flatten()[k], 0)
+    return Winners(won, ([in_x], [filters * within.numel() + k]))
 
 
 Derivatives(CONV, _find_winners)

@@ -3,6 +3,7 @@
 Slower than the kernels, but differentiable in every mode and to any order.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -20,6 +21,7 @@ class Winners(NamedTuple):
     """Which outputs have a winning term, and where its entries lie in a and in b.
 
     The places are in range for the other outputs too. Indexing never expands a broadcast operand.
+    A place has an index for each dimension, or only one into the flattened operand.
     """
 
     won: Tensor
@@ -85,7 +87,8 @@ class WinningTerms:
             return grad.new_zeros(shape) + _linked_zero(grad)
         won, places = self._winners
         sent = torch.where(won, self.sent(side, widened(grad)), 0)
-        return summed_into(shape, places[side], sent).to(grad.dtype)
+        sizes = shape if len(places[side]) > 1 else [math.prod(shape)]
+        return summed_into(sizes, places[side], sent).view(shape).to(grad.dtype)
 
     @cached_property
     def _winners(self) -> Winners:
@@ -97,8 +100,9 @@ class WinningTerms:
 
     def _gather(self, side: int) -> Tensor:
         won, places = self._winners
+        x = self._operands[side] if len(places[side]) > 1 else self._operands[side].flatten()
         # An infinity in a term that lost would turn its zero derivative into NaN.
-        return torch.where(won, picked(self._operands[side], places[side]), 0)
+        return torch.where(won, picked(x, places[side]), 0)
 
 
 def _linked_zero(x: Tensor) -> Tensor:

@@ -71,8 +71,9 @@ class RowFolder {
                         {pattern_.offset(batch_, rows.begin), pattern_.offset(batch_, rows.end)}))
         return false;
       Size done = rows.begin;
-      for (Size row = rows.begin; product_.arrays.to.indices.data != nullptr && row < rows.end;
-           ++row) {
+      const bool must_sort =
+          product_.arrays.to.indices.data != nullptr && !are_sorted(columns, rows);
+      for (Size row = rows.begin; must_sort && row < rows.end; ++row) {
         const Interval entries = pattern_.entries_of(batch_, row);
         if (std::is_sorted(columns + entries.begin, columns + entries.end)) continue;
         fold({done, row}, nullptr);
@@ -105,6 +106,24 @@ class RowFolder {
     for (Size entry = entries.begin; entry < entries.end; ++entry)
       signs |= columns[entry] | (last - columns[entry]);
     return static_cast<Column>(signs) >= 0;
+  }
+
+  // Likewise. The columns fall only where a row starts.
+  template <class Column>
+  bool are_sorted(const Column* columns, Interval rows) const {
+    using Bits = Unsigned<sizeof(Column)>;
+    const auto falls_at = [&](Size entry) {
+      return Bits(columns[entry] - columns[entry - 1]) >> (8 * sizeof(Bits) - 1);
+    };
+    const Interval all{pattern_.offset(batch_, rows.begin), pattern_.offset(batch_, rows.end)};
+    if (all.count() < 2) return true;
+    Bits falls = 0;
+    for (Size entry = all.begin + 1; entry < all.end; ++entry) falls += falls_at(entry);
+    for (Size row = rows.begin; row < rows.end; ++row) {
+      const auto [begin, end] = pattern_.entries_of(batch_, row);
+      if (begin > all.begin && begin < end) falls -= falls_at(begin);
+    }
+    return falls == 0;
   }
 
   void fold(Interval rows, const Size* order) const {
@@ -196,25 +215,20 @@ void scatter_amounts(const sparse::Scatter& scatter, const Host& host) {
       }
     }
   };
+  constexpr Size kLanesInCacheLine = 16;
   const Size rows = layout.pattern.rows;
+  const auto height = static_cast<Size>(1 + kOutputsPerWorker / real(layout.width));
+  const Size width = round_up(ceil_div(layout.width, host.threads), kLanesInCacheLine);
+  const Size of_dense = scatter.arrays.b.amounts == nullptr ? 0 : ceil_div(layout.width, width);
+  const Size parts = of_dense + (scatter.arrays.a.amounts == nullptr ? 0 : ceil_div(rows, height));
   const double grains = real(layout.batches * rows * layout.width) / kOutputsPerWorker;
-  if (scatter.arrays.a.amounts != nullptr) {
-    const auto length = static_cast<Size>(1 + kOutputsPerWorker / real(layout.width));
-    const Size parts = ceil_div(rows, length);
-    parallel_for(host, grains, layout.batches * parts, [&](Size task) {
-      const Size first = task % parts * length;
-      send(task / parts, {first, min(first + length, rows)}, {0, layout.width}, true);
-    });
-  }
-  if (scatter.arrays.b.amounts != nullptr) {
-    constexpr Size kLanesInCacheLine = 16;
-    const Size length = round_up(ceil_div(layout.width, host.threads), kLanesInCacheLine);
-    const Size parts = ceil_div(layout.width, length);
-    parallel_for(host, grains, layout.batches * parts, [&](Size task) {
-      const Size first = task % parts * length;
-      send(task / parts, {0, rows}, {first, min(first + length, layout.width)}, false);
-    });
-  }
+  parallel_for(host, grains, layout.batches * parts, [&](Size task) {
+    const auto [batch, part] = divide(task, parts);
+    if (part < of_dense)
+      return send(batch, {0, rows}, {part * width, min((part + 1) * width, layout.width)}, false);
+    const Size first = (part - of_dense) * height;
+    send(batch, {first, min(first + height, rows)}, {0, layout.width}, true);
+  });
 }
 
 }  // namespace

@@ -26,29 +26,40 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
       : product_(product), terms_(terms) {}
 
   TT_INLINE void run(const LineRuns& runs) {
-    if (runs.bounds.data == nullptr) return fold_run();
-    last_k_ = structured::number_at(runs.bounds, runs.count) - 1;
+    if (terms_.outputs >= kWidth || terms_.is_padded)
+      return for_each_run(runs, [&] { fold_run(); });
+    const auto fold_singly = [&](const auto* starts) {
+      for_each_run(runs, [&] {
+        for (Size output = 0; output < terms_.outputs; ++output) fold_one(output, starts);
+      });
+    };
+    const void* const starts = terms_.starts.data;
+    terms_.starts.bytes == sizeof(int) ? fold_singly(static_cast<const int*>(starts))
+                                       : fold_singly(static_cast<const Size*>(starts));
+  }
+
+ private:
+  template <class Fold>
+  TT_INLINE void for_each_run(const LineRuns& runs, const Fold& fold_it) {
+    const bool has_bounds = runs.bounds.data != nullptr;
+    if (has_bounds) last_k_ = structured::number_at(runs.bounds, runs.count) - 1;
     for (Size run = 0; run < runs.count; ++run) {
-      terms_.k = {structured::number_at(runs.bounds, run),
-                  structured::number_at(runs.bounds, run + 1)};
-      fold_run();
+      if (has_bounds)
+        terms_.k = {structured::number_at(runs.bounds, run),
+                    structured::number_at(runs.bounds, run + 1)};
+      fold_it();
       terms_.first_output += runs.output_pitch;
       terms_.first_addend += runs.addend_pitch;
     }
   }
 
- private:
   TT_INLINE void fold_run() const {
-    if (terms_.outputs < kWidth && !terms_.is_padded) {
-      for (Size output = 0; output < terms_.outputs; ++output) fold_one(output);
-      return;
-    }
-    Size done = 0;
     if constexpr (is_same_v<Operation, Plus> && kIsFloat<T> && is_same_v<T, S> &&
                   One::kIdempotent) {
       if (terms_.is_plain)
         return minimizes(product_.semiring) ? fold_plain_run<true>() : fold_plain_run<false>();
     }
+    Size done = 0;
     if constexpr (kVectors > 1) {
       for (; terms_.outputs - done > 2 * kWidth; done += kVectors * kWidth) fold<kVectors>(done);
     }
@@ -113,16 +124,36 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   TT_INLINE const T* factor(Size k) const { return static_cast<const T*>(terms_.factors) + k; }
 
   // In all lanes at once, since the arithmetic of one would branch on its entries.
-  TT_INLINE void fold_one(Size output) const {
+  template <class Start>
+  TT_INLINE void fold_one(Size output, const Start* starts) const {
     const auto lanes = structured::reducer_for<Lanes>(product_);
     const Entries<T> entries(One::kIdempotent && lanes.scoring.minimizes);
     const Settling<Lanes> settling(terms_.k.count());
+    const T* const lines = static_cast<const T*>(terms_.entries) + output;
+    const auto x = [&](Size k) TT_INLINE_LAMBDA {
+      return entries.read_one(lines + starts[k] * terms_.pitch);
+    };
+    const auto y = [&](Size k) TT_INLINE_LAMBDA { return entries.read_one(factor(k)); };
+    const auto index = [](Size k) TT_INLINE_LAMBDA { return broadcast(static_cast<Index>(k)); };
     auto state = Lanes::empty();
-    for (Size step = 0; step < terms_.k.count(); ++step) {
-      const Size k = k_at(step);
-      lanes.add(state, entries.read_one(line(k) + output), entries.read_one(factor(k)),
-                broadcast(static_cast<Index>(k)));
-      if (settling.follows(step)) settle(lanes, state);
+    if (One::kIdempotent && terms_.order == nullptr) {
+      // The better of two terms joins the state, which halves the chain that each step waits for.
+      for (Size k = terms_.k.begin; k < terms_.k.end; k += 2) {
+        const Size next = min(k + 1, terms_.k.end - 1);
+        auto pair = state_of_term(lanes, x(k), y(k));
+        if constexpr (kHasIndex<One>) pair.k = index(k);
+        lanes.add(pair, x(next), y(next), index(next));
+        if constexpr (kHasIndex<One>) {
+          Lanes::offer(state, pair.score, pair.k);
+        } else if constexpr (One::kIdempotent) {
+          Lanes::merge(state, pair);
+        }
+      }
+    } else {
+      for (Size step = 0; step < terms_.k.count(); ++step) {
+        lanes.add(state, x(k_at(step)), y(k_at(step)), index(k_at(step)));
+        if (settling.follows(step)) settle(lanes, state);
+      }
     }
     store_output(output, lane_of(rounded(state), 0));
   }
