@@ -29,11 +29,13 @@ bool convolve_in_tiles(const conv::Product& product, std::optional<When> forced,
   structured::visit_reducer_of(arrays, [&, of_filters = filters > 1]<class Reducer>(Reducer) {
     kernel = of_filters ? tiled_kernel<Reducer, true>() : tiled_kernel<Reducer, false>();
   });
-  if (tiling->shared_bytes > 48 << 10) allow_shared_bytes(kernel, device.shared_bytes);  // TUNE
   const std::string name = "conv::convolve_tiles<" + user_reducer_name(arrays) + ", #, #>";
-  launch_kernel(or_users(kernel, arrays.user, name.c_str(), filters, runs), {tiling->blocks},
-                tiling->threads, stream, {arrays, product.convolution, *tiling},
-                tiling->shared_bytes);
+  kernel = or_users(kernel, arrays.user, name.c_str(), filters, runs);
+  // Always the device's limit, so that one host thread cannot lower it under another's launch.
+  if (tiling->shared_bytes > conv::kUsualSharedBytes)
+    allow_shared_bytes(kernel, device.shared_bytes);
+  launch_kernel(kernel, {tiling->blocks}, tiling->threads, stream,
+                {arrays, product.convolution, *tiling}, tiling->shared_bytes);
   return true;
 }
 

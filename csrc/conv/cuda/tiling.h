@@ -11,6 +11,7 @@ namespace tropical::conv {
 
 constexpr int kRunLength = 4;
 constexpr int kTileThreads = 256;
+constexpr int kUsualSharedBytes = 48 << 10;  // A kernel has to ask for more.
 
 struct ThreadTile {
   int filters;

@@ -2,17 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>   // TUNE
-#include <cstdlib>  // TUNE
 #include <numeric>
 
 namespace tropical::conv {
 namespace {
-
-Size tune(const char* name, Size otherwise) {    // TUNE
-  const char* value = std::getenv(name);         // TUNE
-  return value ? std::atoll(value) : otherwise;  // TUNE
-}  // TUNE
 
 constexpr int kLeastThreads = 64;
 
@@ -56,7 +49,7 @@ class Block {
     constexpr Size kMostGroups = 4;
     const auto& [columns, rows, depth] = c.axes;
     groups_ = balanced(ceil_div(c.filters, thread.filters),
-                       min<Size>(tune("TT_GROUPS", kMostGroups), most_threads / cuda::kWarpSize));
+                       min(kMostGroups, most_threads / cuda::kWarpSize));
     const Size room = most_threads / groups_ * thread.runs;
     runs_ = balanced(ceil_div(columns.outputs, kRunLength),
                      min(max(most_runs, room / rows.outputs), room));
@@ -71,8 +64,8 @@ class Block {
                               std::multiplies());
   }
 
-  bool fits() const {
-    return plane_bytes(1) <= kRoom && blocks_ <= cuda::kMaxBlocks &&
+  bool fits(const cuda::Device& device) const {
+    return plane_bytes(1) <= room_on(device) && blocks_ <= cuda::kMaxBlocks &&
            has_small_offsets(*c_, images_, filters());
   }
 
@@ -92,17 +85,18 @@ class Block {
     return real(turns) * (2 * terms + kOfStagedEntry * staged + kOfThread);
   }
 
-  Tiling tiling(bool sums) const {
+  Tiling tiling(bool sums, const cuda::Device& device) const {
+    const double room = room_on(device);
     constexpr Size kTermsBetweenVotes = 24;
     const auto& [columns, rows, depth] = c_->axes;
     Size slab_rows = rows.taps;
-    if (plane_bytes(slab_rows) > kRoom) {
-      const double spare_rows = (kRoom - plane_bytes(1)) / (plane_bytes(2) - plane_bytes(1));
+    if (plane_bytes(slab_rows) > room) {
+      const double spare_rows = (room - plane_bytes(1)) / (plane_bytes(2) - plane_bytes(1));
       slab_rows = balanced(rows.taps, 1 + static_cast<Size>(spare_rows));
     }
     const auto bytes = static_cast<Size>(plane_bytes(slab_rows));
     // An even number of planes lets all rows go in pairs.
-    const Size fitting = slab_rows < rows.taps ? 1 : (tune("TT_SLAB", 47) << 10) / bytes;
+    const Size fitting = slab_rows < rows.taps ? 1 : static_cast<Size>(room) / bytes;
     const Size all_planes = c_->channels * depth.taps;
     const Size planes =
         fitting < 2 ? 1 : min(2 * balanced(ceil_div(all_planes, 2), fitting / 2), all_planes);
@@ -132,17 +126,17 @@ class Block {
                   .shared_bytes = static_cast<int>(planes * bytes + kSpareBytes),
                   .blocks = blocks_};
     std::ranges::transform(along_, tiling.blocks_along, divisor);
-    if (getenv("TT_SHOW"))
-      printf("[runs %lld rows %lld images %lld groups %lld threads %lld planes %lld blocks %lld]",
-             runs_, rows_, images_, groups_, threads(), planes, blocks_),
-          fflush(stdout);  // TUNE
     return tiling;
   }
 
  private:
   // The sliding loop reads up to a vector past the last row.
   static constexpr Size kSpareBytes = kRunLength * sizeof(double);
-  static constexpr double kRoom = (48 << 10) - kSpareBytes;
+
+  // Three blocks should fit on a multiprocessor, but a small one may hold fewer.
+  static double room_on(const cuda::Device& device) {
+    return real(std::clamp(device.shared_bytes / 3, kUsualSharedBytes, 64 << 10) - kSpareBytes);
+  }
 
   Size filters() const { return groups_ * thread_.filters; }
   Size group_threads() const { return ceil_div(runs_ * rows_ * images_, thread_.runs); }
@@ -185,18 +179,17 @@ std::optional<Tiling> choose_tiling(const Convolution& convolution, bool sums, S
   double least_cost = infinity<double>();
   const auto consider = [&](Size threads, Size runs, Size rows) {
     const Block block(convolution, thread, score_bytes, threads, runs, rows);
-    if (const double cost = block.cost(device); cost < least_cost && block.fits())
-      best = block, least_cost = cost;
+    if (const double cost = block.cost(device); cost < least_cost && block.fits(device)) {
+      best = block;
+      least_cost = cost;
+    }
   };
   for (Size threads = kTileThreads; threads >= kLeastThreads; threads /= 2) {
     consider(threads, thread.runs > 1 ? 32 : 16, kTileThreads * Size{thread.runs});
   }
   // Narrow tiles of several images fill a block, where the sides of one do not divide it.
   for (const Size runs : {8, 4, 2}) consider(kTileThreads, runs, 8);
-  if (getenv("TT_RUNS"))
-    least_cost = 1e300,
-    consider(tune("TT_THREADS", 256), tune("TT_RUNS", 0), tune("TT_ROWS", 1024));  // TUNE
-  return best ? std::optional(best->tiling(sums)) : std::nullopt;
+  return best ? std::optional(best->tiling(sums, device)) : std::nullopt;
 }
 
 }  // namespace tropical::conv
