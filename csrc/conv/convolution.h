@@ -94,6 +94,28 @@ struct Convolution {
     return ((channel * axes[2].taps + taps[2]) * axes[1].taps + taps[1]) * axes[0].taps + taps[0];
   }
 
+  // The same terms in the same order. Kernels run along the columns, so an axis that has only one
+  // entry makes way there.
+  TT_INLINE Convolution simplified() const {
+    Convolution c = *this;
+    for (Axis& axis : c.axes) {
+      if (axis.outputs == 1) axis.stride = 1;
+    }
+    const auto rotate = [](auto& along) {
+      const auto first = along[0];
+      along[0] = along[1];
+      along[1] = along[2];
+      along[2] = first;
+    };
+    for (int turn = 1; turn < kAxes && c.axes[0].outputs == 1 && c.axes[0].taps == 1; ++turn) {
+      rotate(c.axes);
+      rotate(c.input_strides.along);
+      rotate(c.output_strides.along);
+      rotate(c.addend_strides.along);
+    }
+    return c;
+  }
+
   // The lowest k of an output's terms, or kNoWinner.
   TT_INLINE Size first_k(const Point& output) const {
     Size taps[kAxes];

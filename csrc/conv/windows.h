@@ -130,13 +130,10 @@ struct InputWindows : Windows<false> {
       : Windows(c, &Axis::inputs, c.groups * c.channels, c.images), channels_(c.channels) {
     for (int i = 0; i < kAxes; ++i) {
       const Axis& axis = c.axes[i];
-      Size common = axis.stride;  // Euclid's algorithm.
-      for (Size rest = axis.dilation; rest != 0;) {
-        const Size next = common % rest;
-        common = rest;
-        rest = next;
-      }
+      const auto [common, inverse] = extended_euclid(axis.dilation, axis.stride);
+      commons_[i] = common;
       periods_[i] = axis.stride / common;
+      inverses_[i] = inverse % periods_[i] + periods_[i];
       Term step{};
       step.taps[i] = periods_[i];
       step.outputs[i] = -axis.dilation / common;
@@ -156,7 +153,10 @@ struct InputWindows : Windows<false> {
       const Size reach = digits.along[i] + padding;  // It is output * stride + tap * dilation.
       const Size last = min(taps - 1, reach / dilation);
       Size tap = ceil_div(max<Size>(reach - (outputs - 1) * stride, 0), dilation);
-      while (tap <= last && (reach - tap * dilation) % stride != 0) ++tap;
+      if (const Size period = periods_[i]; stride > 1) {
+        const Size wanted = reach / commons_[i] % period * inverses_[i] % period;
+        tap = reach % commons_[i] == 0 ? tap + (wanted + period - tap % period) % period : last + 1;
+      }
       box.counts[i] = tap <= last ? (last - tap) / periods_[i] + 1 : 0;
       first.taps[i] = tap;
       first.outputs[i] = (reach - tap * dilation) / stride;
@@ -171,8 +171,27 @@ struct InputWindows : Windows<false> {
   }
 
  private:
+  struct Bezout {
+    Size common;  // The greatest divisor of x and y.
+    Size factor;  // x * factor is that, modulo y.
+  };
+
+  static TT_INLINE Bezout extended_euclid(Size x, Size y) {
+    Bezout earlier{x, 1};
+    for (Bezout later{y, 0}; later.common != 0;) {
+      const Size times = earlier.common / later.common;
+      const Bezout next{earlier.common - times * later.common,
+                        earlier.factor - times * later.factor};
+      earlier = later;
+      later = next;
+    }
+    return earlier;
+  }
+
   Divisor channels_;
+  Size commons_[kAxes];  // Of the stride and the dilation.
   Size periods_[kAxes];
+  Size inverses_[kAxes];  // Of dilation / common, modulo the period.
 };
 
 struct WeightWindows : Windows<true> {

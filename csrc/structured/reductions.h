@@ -30,7 +30,8 @@ TT_INLINE void complete_if_empty(const Reducer& reducer, const ProductArrays& pr
     auto score = Reducer::score(state);
     if (score != Reducer::score(Reducer::empty())) return;
     const auto k = static_cast<int>(first_k());
-    if (k == kNoWinner && product.zero > lowest<Entry>() && product.zero < highest<Entry>()) {
+    if (k == kNoWinner && product.zero > double(lowest<Entry>()) &&
+        product.zero < double(highest<Entry>())) {
       score = reducer.read(narrow<Entry>(static_cast<Widened<Entry>>(product.zero)));
     }
     if constexpr (kHasIndex<Reducer>) {

@@ -1,7 +1,7 @@
 // The operators of convolutions, for any backend. `a` is a batch of inputs, `b` the weight and `c`
 // an addend that broadcasts to the outputs. The groups follow from their shapes. `padding` lists
 // what lies before each dimension, and then what lies after each. With `channels_last` the outputs
-// and the input's gradient have that layout.
+// have that layout, and so has the input's gradient through winners.
 //
 // torch_tropical/_conv checks the arguments first, with longer messages.
 #pragma once
@@ -12,10 +12,10 @@
 namespace tropical::ops {
 
 template <class Backend>
-class Windows {
+class ConvCall {
  public:
-  Windows(const Tensor& x, const Tensor& weight, Shape stride, Shape padding, Shape dilation,
-          bool channels_last)
+  ConvCall(const Tensor& x, const Tensor& weight, Shape stride, Shape padding, Shape dilation,
+           bool channels_last)
       : x_(x), weight_(weight), dims_(stride.size()), channels_last_(channels_last) {
     check_alike(x, weight);
     TT_CHECK(dims_ >= 1 && dims_ <= conv::kAxes && dilation.size() == dims_ &&
@@ -59,6 +59,7 @@ class Windows {
     arrays.b = weight.const_data_ptr();
     conv::Product product{arrays, with_strides(x_.strides(), strides_of(shape_))};
     if (c) product.convolution.addend_strides = broadcast_strides(*c);
+    product.convolution = product.convolution.simplified();
     Backend(x_, kSubject).run(product);
   }
 
@@ -153,14 +154,14 @@ class ConvOperators {
   }
 
  private:
-  using Product = StructuredProduct<Windows<Backend>>;
+  using Product = StructuredProduct<ConvCall<Backend>>;
 
   template <auto Results>
   static std::invoke_result_t<decltype(Results), Product> product(
       const OptionalTensor& c, const Tensor& a, const Tensor& b, Shape stride, Shape padding,
       Shape dilation, bool channels_last, const std::string& semiring) {
-    const Windows<Backend> windows(a, b, stride, padding, dilation, channels_last);
-    return (Product(c, a, windows, semiring).*Results)();
+    const ConvCall<Backend> call(a, b, stride, padding, dilation, channels_last);
+    return (Product(c, a, call, semiring).*Results)();
   }
 
   // Adds each output's amounts to the entries of its winning term. It reads only the shapes of a
@@ -169,7 +170,7 @@ class ConvOperators {
                                              const Tensor& indices, const Tensor& a,
                                              const Tensor& b, Shape stride, Shape padding,
                                              Shape dilation, bool channels_last) {
-    return Windows<Backend>(a, b, stride, padding, dilation, channels_last)
+    return ConvCall<Backend>(a, b, stride, padding, dilation, channels_last)
         .scatter(to_a, to_b, indices);
   }
 
@@ -177,9 +178,8 @@ class ConvOperators {
                         const OptionalTensor& x, const OptionalTensor& y, const OptionalTensor& z,
                         int64_t onto, const std::string& semiring, Shape stride, Shape padding,
                         Shape dilation, bool channels_last) {
-    const Windows<Backend> windows(a, b, stride, padding, dilation, channels_last);
-    return windows.sum_weights(
-        {normalizers, a, b, {x, y, z}, onto, semiring, windows.output_shape()});
+    const ConvCall<Backend> call(a, b, stride, padding, dilation, channels_last);
+    return call.sum_weights({normalizers, a, b, {x, y, z}, onto, semiring, call.output_shape()});
   }
 };
 

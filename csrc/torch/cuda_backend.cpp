@@ -111,7 +111,8 @@ class CudaBackend {
   void run(const conv::Product& product) const {
     const auto sums = settings().sums.forced<contract::Method>();
     const When tiles = sums == contract::Method::kStrided ? When::kNever : When::kAlways;
-    cuda::run(product, sums ? std::optional(tiles) : std::nullopt, device_, stream_);
+    cuda::run(product, sums ? std::optional(tiles) : std::nullopt, device_, Scratch(like_),
+              stream_);
   }
   void run(const conv::WeightSums& sums) const {
     cuda::run(sums, device_, Scratch(like_), stream_);

@@ -3,7 +3,7 @@
 // `sparse_is_a` only tells in which order the semiring takes them. All may have one batch
 // dimension.
 //
-// torch_tropical/_matmul/csr.py checks the shapes first, with longer messages.
+// torch_tropical/_matmul/sparse.py checks the shapes first, with longer messages.
 #pragma once
 
 #include "sparse/rows.h"

@@ -1,8 +1,8 @@
-// What the operators of convolutions and of sparse products share. A Structure checks the shapes of
-// one call, and has:
-//   output_shape()
-//   allocate(shape, dtype)    an array with the layout of the outputs, and perhaps one more
-//   dimension index_dtype() run(arrays, c)            computes the product, if it has outputs
+// What the operators of convolutions and of sparse products share.
+//
+// A Call checks the shapes of one call. It has output_shape() and index_dtype(). Its allocate()
+// gives an array in the outputs' layout, perhaps with one more dimension, and run() computes the
+// product.
 #pragma once
 
 #include <array>
@@ -14,41 +14,41 @@
 namespace tropical::ops {
 
 // One call of a structured product. It borrows its arguments.
-template <class Structure>
+template <class Call>
 class StructuredProduct {
  public:
-  StructuredProduct(const OptionalTensor& c, const Tensor& a, const Structure& structure,
+  StructuredProduct(const OptionalTensor& c, const Tensor& a, const Call& call,
                     const std::string& semiring)
-      : c_(c), a_(a), structure_(structure), semiring_(choose_semiring(semiring, a)) {
-    if (c) check_addend(*c, a, {.output_shape = structure.output_shape()});
+      : c_(c), a_(a), call_(call), semiring_(choose_semiring(semiring, a)) {
+    if (c) check_addend(*c, a, {.output_shape = call.output_shape()});
   }
 
   Tensor values() const { return compute({}, nullptr); }
 
   std::tuple<Tensor, Tensor> values_and_indices() const {
     check_has_indices(semiring_);
-    const Tensor indices = structure_.allocate(structure_.output_shape(), structure_.index_dtype());
+    const Tensor indices = call_.allocate(call_.output_shape(), call_.index_dtype());
     return {compute(as_indices(indices), nullptr), indices};
   }
 
   std::tuple<Tensor, Tensor> values_and_normalizers() const {
     check_shares_gradient(semiring_);
-    const Tensor normalizers = structure_.allocate(
-        semiring_.normalizers_shape(structure_.output_shape()), widened_dtype(a_));
+    const Tensor normalizers =
+        call_.allocate(semiring_.normalizers_shape(call_.output_shape()), widened_dtype(a_));
     return {compute({}, normalizers.numel() > 0 ? data_of(normalizers) : nullptr), normalizers};
   }
 
  private:
   Tensor compute(Indices indices, void* normalizers) const {
-    Tensor values = structure_.allocate(structure_.output_shape(), a_.scalar_type());
+    Tensor values = call_.allocate(call_.output_shape(), a_.scalar_type());
     if (values.numel() == 0) return values;
-    structure_.run({.semiring = semiring_.number,
-                    .dtype = semiring_.dtype,
-                    .user = semiring_.user(),
-                    .zero = zero(),
-                    .addend = data_of(c_),
-                    .to = {values.mutable_data_ptr(), indices, normalizers}},
-                   c_);
+    call_.run({.semiring = semiring_.number,
+               .dtype = semiring_.dtype,
+               .user = semiring_.user(),
+               .zero = zero(),
+               .addend = data_of(c_),
+               .to = {values.mutable_data_ptr(), indices, normalizers}},
+              c_);
     return values;
   }
 
@@ -62,7 +62,7 @@ class StructuredProduct {
 
   const OptionalTensor& c_;
   const Tensor& a_;
-  const Structure& structure_;
+  const Call& call_;
   ChosenSemiring semiring_;
 };
 

@@ -14,7 +14,7 @@ constexpr cuda::Device kDevices[] = {{132, 9, 227 * 1024}, {40, 7, 64 * 1024}, {
 
 // As likely in each octave.
 Size up_to(std::mt19937& random, int bits) {
-  return Size(1 + random() % (1U << random() % (bits + 1)));
+  return 1 + static_cast<Size>(random()) % (Size{1} << random() % (bits + 1));
 }
 
 conv::Convolution random_convolution(std::mt19937& random) {
@@ -79,7 +79,7 @@ void no_warp_takes_long_and_nodes_take_little_memory(std::mt19937& random,
 }  // namespace
 
 int main() {
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): failures must repeat.
   for (const cuda::Device& device : kDevices) {
     tiles_cover_the_outputs_and_fit_the_device(random, device);
     no_warp_takes_long_and_nodes_take_little_memory(random, device);

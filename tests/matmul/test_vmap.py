@@ -133,3 +133,8 @@ def test_out_is_refused():
     a, out = torch.zeros(3, 2, 2), torch.zeros(3, 2, 2)
     with pytest.raises(RuntimeError, match="Batching rule not implemented"):
         vmap(lambda a, out: tt.matmul(a, a, out=out))(a, out)
+
+
+def test_the_gradients_of_no_samples():
+    gradient = torch.func.grad(lambda a: tt.matmul(a, torch.ones(3, 4)).sum())
+    assert torch.func.vmap(gradient)(torch.ones(0, 2, 3)).shape == (0, 2, 3)

@@ -100,7 +100,7 @@ def test_a_large_dilation_takes_under_eight_images_of_memory(device):
         (lambda: tt.nn.TropicalConv1d(3, 4, 2, temperature=1), ValueError, "Only 'log'"),
         (lambda: tt.nn.Dilation2d(3, 3, dtype=torch.int32), RuntimeError, "has dtype int32"),
         (lambda: tt.nn.Erosion2d(3, 3, temperature=-1), ValueError, "temperature is -1"),
-        (lambda: tt.nn.Dilation2d(3, 3)(torch.ones(4, 5, 5)), RuntimeError, "but x has 4"),
+        (lambda: tt.nn.Dilation2d(3, 3)(torch.ones(4, 5, 5)), RuntimeError, r"shape \(3, height"),
     ],
 )
 def test_wrong_arguments_are_named(make, error, message):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torch_tropical as tt
+from benchmarks.memory import peak_bytes
 from tests.support.code_paths import every_path_of_structures, forcing
 from tests.support.convolutions import Case, cases, tap_by_tap
 from tests.support.operands import ALGEBRAS, FLOATS, kinds_for
@@ -27,6 +28,9 @@ LARGE = {
     "volume": Case((1, 4, 9, 12, 33), (8, 4, 3, 3, 3), padding=2),
     "channels last": Case((2, 9, 20, 21), (9, 1, 3, 3), padding=1, layouts=("channels_last",) * 2),
     "int32 indices": Case((2, 400, 10, 11), (3, 400, 10, 9)),
+    "few outputs": Case((1, 2, 300, 200), (2, 1, 300, 200), stride=(300, 200)),
+    "one column": Case((2, 3, 2, 300, 1), (4, 3, 2, 9, 1), padding=(0, 4, 0), has_bias=True),
+    "common divisor": Case((1, 2, 500), (2, 2, 20), stride=12, padding=7, dilation=10),
     "one by one": Case((2, 70, 12, 16), (19, 70, 1, 1)),
 }
 EMPTY = {
@@ -167,6 +171,19 @@ def test_it_has_the_shapes_and_layouts_of_pytorchs_convolution(device):
             ours = tt.conv2d(images, weight, groups=2, **options)
             theirs = torch.nn.functional.conv2d(images, weight, groups=2, **options)
             assert (ours.shape, ours.stride()) == (theirs.shape, theirs.stride())
+
+
+@pytest.mark.parametrize("shape", [(6, 1, 3, 3), (6, 4, 1, 1)], ids=str)
+def test_a_channels_last_weight_with_dimensions_of_size_one(shape):
+    x, weight = torch.randn(2, shape[1], 5, 5), torch.randn(shape)
+    for own in weight, weight.to(memory_format=torch.channels_last):
+        assert tt.conv2d(x, own).stride() == torch.nn.functional.conv2d(x, own).stride()
+
+
+def test_pooling_a_whole_signal_takes_little_memory(set_threads):
+    set_threads(2)
+    x, weight = torch.randn(2, 1, 2**16), torch.zeros(1, 1, 2**16)
+    assert peak_bytes(lambda: tt.conv1d(x, weight, stride=2**16), "cpu") < 8 * x.nbytes
 
 
 def test_max_pooling_is_a_convolution_with_zeros(device):

@@ -123,6 +123,7 @@ def test_the_operator_in_torch_ops(device):
     values, k = tt.csr_matmul(*arguments, "min_plus", return_indices=True)
     assert torch.equal(operator(*arguments), tt.csr_matmul(*arguments))
     assert torch.equal(operator(*arguments, "min_plus"), values)
+    assert torch.equal(operator(*arguments, return_indices=True)[0], operator(*arguments))
     assert all(map(torch.equal, operator(*arguments, "min_plus", return_indices=True), (values, k)))
 
 
@@ -149,3 +150,10 @@ def test_wrong_arguments_are_named(position, wrong, error, message):
     arguments[position] = wrong
     with pytest.raises(error, match=message):
         tt.csr_matmul(*arguments)
+
+
+def test_batches_that_do_not_broadcast_are_named():
+    with pytest.raises(RuntimeError, match=r"values \[2, 1\] and dense \[3, 1, 1\]"):
+        tt.csr_matmul(
+            torch.tensor([0, 1]), torch.tensor([0]), torch.ones(2, 1), torch.ones(3, 1, 1)
+        )

@@ -75,7 +75,7 @@ def test_second_derivatives_tap_by_tap(device):
 
 def test_vmap_over_each_operand(device, case, semiring):
     function, operands = prepared(case, semiring, device)
-    functions = [function, func.grad(lambda *x: function(*x).sin().sum(), 1)]
+    functions = [function, *(func.grad(lambda *x: function(*x).sin().sum(), i) for i in (0, 1))]
     if semiring != "log":
         functions.append(lambda *x: function(*x, return_indices=True).indices)
     for position in range(len(operands)):
@@ -87,6 +87,16 @@ def test_vmap_over_each_operand(device, case, semiring):
             torch.testing.assert_close(
                 mapped, torch.stack([each(*before, x, *after) for x in samples])
             )
+
+
+def test_vmap_over_no_samples(device, case, semiring):
+    function, operands = prepared(case, semiring, device)
+    for position in 0, 1:
+        dims = tuple(0 if i == position else None for i in range(len(operands)))
+        empty = [x[None][:0] if dim == 0 else x for x, dim in zip(operands, dims, strict=True)]
+        assert func.vmap(function, dims)(*empty).shape == (0, *function(*operands).shape)
+        gradient = func.grad(lambda *x: function(*x).sum(), position)
+        assert func.vmap(gradient, dims)(*empty).shape == empty[position].shape
 
 
 @pytest.mark.parametrize("function", [tt.csr_matmul, OPS.csr_matmul])

@@ -21,7 +21,8 @@ from torch_tropical._torch.autocast import autocast
 
 
 def _has_channels_last(x: Tensor) -> bool:
-    return x.dim() > 3 and x.shape[1] > 1 and x.stride(1) == 1 and not x.is_contiguous()
+    """Goes by the strides of dimensions of size 1 too, as PyTorch's convolution does."""
+    return x.dim() > 3 and x.stride(1) == 1 and (x.stride(-1) > 1 or x.stride(0) > x.shape[1])
 
 
 def convolve(

@@ -13,7 +13,13 @@ from torch_tropical._matmul.checks import check_has_indices
 from torch_tropical._matmul.structured import Derivatives, Operators, empty_gradients
 from torch_tropical._matmul.vmap import expanded, stacked
 from torch_tropical._matmul.winning_terms import Winners, coordinates
-from torch_tropical._semiring.shared_gradient import ONTO_B, empty_normalizers, empty_weighed
+from torch_tropical._semiring.shared_gradient import (
+    ONTO_A,
+    ONTO_B,
+    ONTO_OUTPUTS,
+    empty_normalizers,
+    empty_weighed,
+)
 from torch_tropical._torch import library
 
 library.REGISTRATIONS.define(
@@ -71,28 +77,39 @@ def _fake_backward(*arguments: Any) -> tuple[Tensor, Tensor]:
 torch.library.register_fake(CONV.weights, empty_weighed, lib=library.REGISTRATIONS)
 
 
-def _as_groups(
+def _mapped(
     operator: Any, channel_dims: Numbers, info: Any, dims: Sequence[int | None], *arguments: Any
 ) -> Any:
-    """vmap's rule: one call with more groups. Each tensor has its channels in that dimension."""
+    """vmap's rule: one call with more images, or where the filters differ with more groups.
+
+    Each tensor has its channels in that dimension, which is 0 for those that have no images.
+    """
+    tensors, rest = arguments[: len(channel_dims)], arguments[len(channel_dims) :]
+    onto = rest[0] if operator is CONV.weights else ONTO_OUTPUTS
+    pairs = zip(dims, channel_dims, strict=False)
+    as_groups = onto == ONTO_B or any(dim is not None and not own for dim, own in pairs)
 
     def joined(x: Tensor | None, dim: int | None, channels: int) -> Tensor | None:
-        if x is None:
-            return None
+        if x is None or not (as_groups or channels):
+            return x
+        place = channels if as_groups else 0
         samples = expanded(stacked(x, dim), info.batch_size)
-        return samples.movedim(0, channels).flatten(channels, channels + 1)
+        return samples.movedim(0, place).flatten(place, place + 1)
 
-    count = len(channel_dims)
-    results = operator(*map(joined, arguments, dims, channel_dims), *arguments[count:])
-    dim = 0 if operator is CONV.weights and arguments[count] == ONTO_B else 1
+    results = operator(*map(joined, tensors, dims, channel_dims), *rest)
+    x, weight = (stacked(tensors[i], dims[i]).shape[1:] for i in (1, 2))
+    if as_groups:
+        dim, size = int(onto != ONTO_B), x[1] if onto == ONTO_A else weight[0]
+    else:
+        dim, size = 0, x[0]
     if isinstance(results, Tensor):
-        return results.unflatten(dim, (info.batch_size, -1)), dim
-    return tuple(x.unflatten(dim, (info.batch_size, -1)) for x in results), (dim, dim)
+        return results.unflatten(dim, (info.batch_size, size)), dim
+    return tuple(y.unflatten(dim, (info.batch_size, size)) for y in results), (dim, dim)
 
 
 for _operator in CONV.values, CONV.with_indices, CONV.with_normalizers:
-    torch.library.register_vmap(_operator, partial(_as_groups, _operator, (0, 1, 0)))
-torch.library.register_vmap(CONV.weights, partial(_as_groups, CONV.weights, (1, 1, 0, 1, 0, 1)))
+    torch.library.register_vmap(_operator, partial(_mapped, _operator, (0, 1, 0)))
+torch.library.register_vmap(CONV.weights, partial(_mapped, CONV.weights, (1, 1, 0, 1, 0, 1)))
 
 
 def _find_winners(

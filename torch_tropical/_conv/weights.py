@@ -59,14 +59,14 @@ def _by_taps(
     dims = a.dim() - 2
     result = normalizers.new_zeros((a.shape, b.shape, normalizers.shape[:-1])[onto])
 
-    def part(x: Tensor, side: int, places: Sequence[Any]) -> Tensor:
+    def part(x: Tensor, side: int, places: Sequence[Any]) -> Any:
         """A view in the order (groups, pixels..., channels), or (groups, channels, filters)."""
         x = x[(slice(None), slice(None), *places[side])]
         if side == ONTO_B:
             return x.unflatten(0, (groups, -1)).mT
         return x.unflatten(1, (groups, x.shape[1] // groups)).movedim((1, 2), (0, 2 + dims))
 
-    def matrices(x: Tensor | None, side: int, places: Sequence[Any]) -> Tensor | None:
+    def matrices(x: Tensor | None, side: int, places: Sequence[Any]) -> Any:
         if x is None:
             return None
         return (

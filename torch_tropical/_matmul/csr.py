@@ -21,17 +21,24 @@ CSR = Operators.named("_csr")
 CSR_WITH_COLUMNS = library.OPERATORS._csr_with_columns.default
 
 
+def _transposed(row_offsets: Tensor, columns: Tensor, inner: int) -> tuple[Tensor, ...]:
+    """The transpose's offsets and columns, and the entry that each of its own came from."""
+    if columns.dim() == 2 and len(columns) > 1 and row_offsets.stride(0) == columns.stride(0) == 0:
+        shared = _transposed(row_offsets[0], columns[0], inner)
+        return tuple(x.expand(len(columns), -1) for x in shared)
+    sorted_columns, order = columns.contiguous().sort(stable=True)
+    firsts = torch.arange(inner + 1, device=order.device).expand(*order.shape[:-1], -1)
+    rows = torch.searchsorted(row_offsets.contiguous(), order, right=True) - 1
+    return torch.searchsorted(sorted_columns, firsts.contiguous()), rows, order
+
+
 @torch.library.impl(library.REGISTRATIONS, "_csr_weights", "CompositeExplicitAutograd")
 def _weights(normalizers: Tensor, *arguments: Any) -> Any:
     """The kernel sums along rows, so for a sum onto the dense operand it gets the transpose."""
     *tensors, onto, semiring, row_offsets, columns, sparse_is_a = arguments
     sparse, dense = (0, 1) if sparse_is_a else (1, 0)
     if onto == dense:
-        sorted_columns, order = columns.contiguous().sort(stable=True)
-        firsts = torch.arange(tensors[dense].shape[-2] + 1, device=order.device)
-        firsts = firsts.expand(*order.shape[:-1], -1).contiguous()
-        columns = torch.searchsorted(row_offsets.contiguous(), order, right=True) - 1
-        row_offsets = torch.searchsorted(sorted_columns, firsts)
+        row_offsets, columns, order = _transposed(row_offsets, columns, tensors[dense].shape[-2])
         for i in sparse, 2 + sparse:  # The values, and their weights.
             tensors[i] = None if tensors[i] is None else tensors[i].gather(-1, order)
     pattern = row_offsets, columns, sparse_is_a

@@ -90,6 +90,12 @@ def multiply_csr(
             f"values must end in a dimension of {columns.shape[0]} like columns, and dense must "
             f"have one, but their shapes are {list(values.shape)} and {list(dense.shape)}"
         )
+    sizes = zip(values.shape[-2::-1], dense.shape[-3::-1], strict=False)
+    if any(x != y and x != 1 and y != 1 for x, y in sizes):
+        raise RuntimeError(
+            f"the batches of values {list(values.shape)} and dense {list(dense.shape)} do not "
+            "broadcast"
+        )
     if row_offsets.shape[0] == 0:
         raise RuntimeError("row_offsets is empty, but must start with 0")
     rows, is_vector = CompressedRows(row_offsets, columns, values), dense.dim() == 1
@@ -189,15 +195,24 @@ def _csr_matmul(
     return multiply_csr(row_offsets, columns, values, dense, semiring, False)[0]
 
 
-def _csr_matmul_with_indices(*arguments: Any) -> Results:
-    values, *indices = multiply_csr(*arguments)
+def _csr_matmul_with_indices(
+    row_offsets: Tensor,
+    columns: Tensor,
+    values: Tensor,
+    dense: Tensor,
+    semiring: str = "max_plus",
+    return_indices: bool = True,
+) -> Results:
+    values, *indices = multiply_csr(row_offsets, columns, values, dense, semiring, return_indices)
     return values, indices[0] if indices else values.new_empty(0, dtype=torch.int64)
 
 
-_OPERANDS = "Tensor row_offsets, Tensor columns, Tensor values, Tensor dense"
-library.REGISTRATIONS.define(f'csr_matmul({_OPERANDS}, str semiring="max_plus") -> Tensor')
+_ARGUMENTS = (
+    'Tensor row_offsets, Tensor columns, Tensor values, Tensor dense, str semiring="max_plus"'
+)
+library.REGISTRATIONS.define(f"csr_matmul({_ARGUMENTS}) -> Tensor")
 library.REGISTRATIONS.define(
-    f"csr_matmul.indices({_OPERANDS}, str semiring, bool return_indices) -> (Tensor, Tensor)"
+    f"csr_matmul.indices({_ARGUMENTS}, bool return_indices=True) -> (Tensor, Tensor)"
 )
 for _key in "CompositeImplicitAutograd", "FuncTorchBatchedDecomposition":
     library.REGISTRATIONS.impl("csr_matmul", _csr_matmul, _key)

@@ -24,15 +24,20 @@ def picked(x: Tensor, places: Sequence[Tensor], repeats: bool = True) -> Tensor:
         # Unlike [], this does not read a 0-d index on the host.
         return widened(torch.ops.aten.index(x, places))
     positions = _positions(places, x.shape)
-    entries = (x.double() if repeats else x).reshape(-1).gather(0, positions.reshape(-1))
+    entries = _flat(x.double() if repeats else x).gather(0, _flat(positions))
     return entries.view(positions.shape).to(widened_dtype(x.dtype))
 
 
 def summed_into(shape: Sequence[int], places: Sequence[Tensor], amounts: Tensor) -> Tensor:
     """Scatter-adds the amounts into zeros of that shape, in float64."""
-    positions = _positions(places, shape).expand(amounts.shape).reshape(-1)
-    wide = amounts.double().reshape(-1)
+    positions = _flat(_positions(places, shape).expand(amounts.shape))
+    wide = _flat(amounts.double())
     return wide.new_zeros(math.prod(shape)).scatter_add(0, positions, wide).view(shape)
+
+
+def _flat(x: Tensor) -> Tensor:
+    """The older vmap lacks flatten, and a vmap over no samples cannot infer a size of -1."""
+    return x.reshape(x.numel())
 
 
 def _positions(places: Sequence[Tensor], shape: Sequence[int]) -> Tensor:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.types import Device
 
-from torch_tropical._arguments import as_count, check_dtype, wrong_type
-from torch_tropical._conv.arguments import Sizes, Window, as_sizes, check_ranks
+from torch_tropical._arguments import as_count, check_dense, check_dtype, wrong_type
+from torch_tropical._conv.arguments import Sizes, Window, as_sizes
 from torch_tropical._conv.convolution import convolve
 from torch_tropical._dtypes import FLOATS
 from torch_tropical._semiring.temperature import Temperature, check_temperature, shown_temperature
@@ -39,9 +39,16 @@ class _Morphology(torch.nn.Module):
         # Only a winning term learns. With a flat element, each entry wins at every contrast.
         self.weight.zero_()
 
+    def _check(self, x: Tensor) -> None:
+        check_dense("x", x)
+        if x.dim() not in (3, 4) or x.shape[-3] != self.channels:
+            raise RuntimeError(
+                f"x must be an image of shape ({self.channels}, height, width) or a batch of them, "
+                f"but has shape {list(x.shape)}"
+            )
+
     def _slide(self, x: Tensor, element: Tensor, before: list[int], semiring: str) -> Tensor:
         weight = element.unsqueeze(1)
-        check_ranks(x, weight, 2)
         after = [size - 1 - first for size, first in zip(self.kernel_size, before, strict=True)]
         window = Window((1, 1), (*before, *after), (1, 1))
         result: Tensor = convolve(
@@ -58,7 +65,7 @@ class Dilation2d(_Morphology):
     """``y[c, p] = max_q x[c, p - q] + weight[c, q]``, with q counted from the element's centre.
 
     The result has the size of ``x``, and pixels past the border add no term. Away from the border
-    it is ``scipy.ndimage.grey_dilation``. An entry of -inf lies outside the element.
+    it is ``scipy.ndimage.grey_dilation``. An entry of -inf leaves a finite pixel out.
 
     Args:
         channels: How many the input has. Each has its own element, which starts flat.
@@ -69,6 +76,7 @@ class Dilation2d(_Morphology):
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        self._check(x)
         before = [(size - 1) // 2 for size in self.kernel_size]
         semiring = "max_plus" if self.temperature is None else "log"
         return self._slide(x, self.weight.flip(1, 2), before, semiring)
@@ -81,10 +89,10 @@ class Erosion2d(_Morphology):
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        self._check(x)
         before = [size // 2 for size in self.kernel_size]
         if self.temperature is None:
             return self._slide(x, -self.weight, before, "min_plus")
-        is_bytes = isinstance(x, Tensor) and x.dtype == torch.uint8
-        return -self._slide(
-            -(x.to(self.weight.dtype) if is_bytes else x), self.weight, before, "log"
-        )
+        x = x.to(self.weight.dtype) if x.dtype == torch.uint8 else x
+        check_dtype("x has", x.dtype, "", FLOATS)
+        return -self._slide(-x, self.weight, before, "log")

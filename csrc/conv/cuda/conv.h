@@ -11,7 +11,7 @@ namespace tropical::cuda {
 
 // `tiles` overrides the choice between the tiled kernel and the one that takes boxes.
 void run(const conv::Product& product, std::optional<When> tiles, const Device& device,
-         void* stream);
+         const Allocate& allocate, void* stream);
 void run(const conv::WeightSums& sums, const Device& device, const Allocate& allocate,
          void* stream);
 void run(const conv::Scatter& scatter, const Device& device, void* stream);

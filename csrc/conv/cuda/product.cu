@@ -6,12 +6,12 @@
 namespace tropical::cuda {
 
 void run(const conv::Product& product, std::optional<When> tiles, const Device& device,
-         void* stream) {
+         const Allocate& allocate, void* stream) {
   if (convolve_in_tiles(product, tiles, device, stream)) return;
   const conv::OutputWindows windows(product.convolution);
   structured::visit_reduction(
       product.arrays, [&]<class Reduction>(std::type_identity<Reduction>, const std::string& name) {
-        launch_boxes<Reduction>(product.arrays, windows, name, device, {}, stream);
+        launch_boxes<Reduction>(product.arrays, windows, name, device, allocate, stream);
       });
 }
 

@@ -61,7 +61,7 @@ TT_INLINE State select_states(Mask<S> first, const State& x, const State& y) {
   auto numbers = bit_cast<NumbersOf<State, Vector<S>>>(x);
   const auto others = bit_cast<NumbersOf<State, Vector<S>>>(y);
 #pragma GCC unroll 4
-  for (Size i = 0; i < Size{sizeof(State) / sizeof(Vector<S>)}; ++i) {
+  for (Size i = 0; i < Size{sizeof numbers / sizeof numbers.of[0]}; ++i) {
     numbers.of[i] = first ? numbers.of[i] : others.of[i];
   }
   return bit_cast<State>(numbers);

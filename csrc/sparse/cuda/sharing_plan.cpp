@@ -15,7 +15,7 @@ int threads_across(const Layout& layout, int lanes_each, Size entry_bytes) {
   const Size columns = layout.pattern.columns;
   int bits = min(ceil_log2(ceil_div(layout.width, lanes_each)), kWarpBits);
   if (columns * kLeastSliceBytes > kCachedBytes) return bits;
-  while ((columns * lanes_each * entry_bytes << bits) > kCachedBytes) --bits;
+  while (bits > 0 && (columns * lanes_each * entry_bytes << bits) > kCachedBytes) --bits;
   return bits;
 }
 
@@ -45,7 +45,8 @@ Sharing choose_sharing(const Layout& layout, int entry_bytes, int lanes_each,
   const bool is_forced = split == When::kAlways;
   sharing.node_bits = is_forced ? 2 : min(ceil_log2(node), 16);
   sharing.fan_bits = is_forced ? 2 : 7;
-  sharing.longest_for_team = min(2 * max(mean, team_step), Size{1} << sharing.node_bits);
+  sharing.longest_for_team =
+      static_cast<int>(min(2 * max(mean, team_step), Size{1} << sharing.node_bits));
 
   // A level repays its launch where a warp could otherwise take this many steps.
   const Size most_steps = is_forced ? 0 : 128;

@@ -87,7 +87,7 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
     const auto* const starts = static_cast<const Size*>(terms_.starts.data);
     const T* lines[Vectors];
     Vector<S> best[Vectors];
-    Mask<S> winners[Vectors] = {};
+    Mask<S> winners[Vectors] = {};  // NOLINT(misc-const-correctness): only indices write it.
 #pragma GCC unroll 8
     for (Size v = 0; v < Vectors; ++v) {
       lines[v] = static_cast<const T*>(terms_.entries) + start_of(first, v);
@@ -222,12 +222,11 @@ class LineFolder<Reducer<Scoring<Operation, T>>> {
   TT_INLINE void store_vector(Size first, typename Lanes::State state) const {
     const Vector<S> start = broadcast(Scoring<Operation, T>::start());
     const auto& [values, indices, normalizers, first_k] = product_.to;
-    bool is_whole =
-        terms_.outputs >= kWidth && terms_.output_stride == 1 && terms_.addend_stride <= 1;
+    if (terms_.outputs < kWidth || terms_.output_stride != 1 || terms_.addend_stride > 1)
+      return store_lanes(first, state);
     if constexpr (One::kIdempotent && !structured::kEmptyIsZero<Operation>) {
-      is_whole = is_whole && equal_bits(Lanes::score(state), start) == 0;
+      if (equal_bits(Lanes::score(state), start) != 0) return store_lanes(first, state);
     }
-    if (!is_whole) return store_lanes(first, state);
 
     const Entries<T> entries(One::kIdempotent && minimizes(product_.semiring));
     if (product_.addend != nullptr) {

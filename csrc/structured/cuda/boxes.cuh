@@ -6,6 +6,12 @@
 
 namespace tropical::cuda {
 
+// Whether a warp's threads share one result, and do not each have their own.
+template <class Boxes>
+bool is_along_terms(const Boxes& boxes) {
+  return Boxes::kIsAlongTerms || boxes.results < kWarpSize;
+}
+
 // Takes as many members as fill the device, while each keeps a few terms.
 template <class Boxes>
 structured::Shares share_boxes(const Boxes& boxes, int most_bits, const Device& device) {
@@ -15,7 +21,7 @@ structured::Shares share_boxes(const Boxes& boxes, int most_bits, const Device& 
   const double most = structured::most_terms(boxes) / kLeastTerms;
   const auto enough = static_cast<Size>(min(real(room), most));
   structured::Shares shares{};
-  if (Boxes::kIsAlongTerms) {
+  if (is_along_terms(boxes)) {
     shares.bits[0] =
         floor_log2(min(boxes.longest[0], static_cast<Size>(min<double>(most, kWarpSize))));
   }
@@ -33,14 +39,13 @@ template <class Reduction, class Boxes>
 void launch_boxes(const typename Reduction::Arrays& arrays, const Boxes& boxes,
                   const std::string& name, const Device& device, const Allocate& allocate,
                   void* stream) {
-  // Only the sums onto a small operand have so few results that a block for each is too little.
-  constexpr bool kSplits = Boxes::kIsAlongTerms;
+  constexpr int kMostSplitBits = 10;
   constexpr int kBlockBits = floor_log2(kTeamBlockThreads);
-  const structured::Shares shares = share_boxes(boxes, kBlockBits + (kSplits ? 10 : 0), device);
+  const structured::Shares shares = share_boxes(boxes, kBlockBits + kMostSplitBits, device);
   int bits = 0;
   for (const int of_axis : shares.bits) bits += of_axis;
   const int size_bits = min(bits, kBlockBits);
-  const Teams teams{Boxes::kIsAlongTerms ? 0 : min(floor_log2(kWarpSize), kBlockBits - size_bits),
+  const Teams teams{is_along_terms(boxes) ? 0 : min(floor_log2(kWarpSize), kBlockBits - size_bits),
                     size_bits};
   const Size splits = Size{1} << (bits - size_bits);
   const Size bytes = splits * boxes.results * structured::most_state_bytes(arrays.dtype);
@@ -51,11 +56,9 @@ void launch_boxes(const typename Reduction::Arrays& arrays, const Boxes& boxes,
   launch_kernel<BoxLaunch<typename Reduction::Arrays, Boxes>>(
       or_users(reduce_boxes<Reduction, Boxes>, arrays.user, ("reduce_boxes" + types).c_str()),
       {teams.blocks(boxes.results), splits}, kTeamBlockThreads, stream, split);
-  if constexpr (kSplits) {
-    if (splits == 1) return;
-    launch_merge(split, device, stream, arrays.user,
-                 ("merge_splits<SplitBoxes" + types + ">").c_str());
-  }
+  if (splits == 1) return;
+  launch_merge(split, device, stream, arrays.user,
+               ("merge_splits<SplitBoxes" + types + ">").c_str());
 }
 
 template <bool OntoOutputs, class Boxes>
