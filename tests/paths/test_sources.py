@@ -236,6 +236,38 @@ def test_edges_that_rounding_swallows(device, weights):
     assert_routes_are_right(w, *result, tolerance=1e-6)
 
 
+def detour_and_rounding_cycle(dtype, device):
+    """The first graph's best route from 0 to 2 wins by less than the rounding of its edges."""
+    eps = torch.finfo(dtype).eps
+    w = torch.full((2, 3, 3), math.inf, dtype=dtype, device=device)
+    w[0, 0, 1], w[0, 1, 2], w[0, 0, 2] = 2 / eps, -2 / eps, 1
+    w[1, 0, 1], w[1, 1, 2], w[1, 2, 0] = 0.5, 0.5, -1 - eps
+    return w.requires_grad_()
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+@pytest.mark.parametrize("way", ["sources", "all pairs", "defined"])
+def test_a_rounding_cycle_leaves_the_rest_of_a_batch_alone(device, dtype, way):
+    w = detour_and_rounding_cycle(dtype, device)
+    if way == "defined":
+        semiring = tt.define_semiring("shortest", "min", lambda x, y: x + y, math.inf, one=0)
+        distances = tt.closure(w, semiring)
+    else:
+        distances, predecessors = tt.shortest_paths(w, [0] if way == "sources" else None)
+        assert predecessors[:, 0].tolist() == [[-1, 0, 1]] * 2
+    assert distances[0, 0, 2] == 0
+    distances[0, 0, 2].backward()
+    assert w.grad.nonzero().tolist() == [[0, 0, 1], [0, 1, 2]]
+
+
+def test_a_rounding_cycle_leaves_the_other_sources_alone(device):
+    detour, cycle = detour_and_rounding_cycle(torch.float32, device).detach()
+    w = detour.new_full((6, 6), math.inf)
+    w[:3, :3], w[3:, 3:] = detour, cycle
+    distances, _ = tt.shortest_paths(w, [0, 3])
+    assert (distances[0, 2], distances[1, 5]) == (0, 1)
+
+
 def test_the_error_names_the_matrix_of_a_batch(device):
     w = torch.ones(2, 3, 4, 4, device=device)
     w[1, 1:, 3, 1], w[1, 1:, 1, 3] = -2, 0.5

@@ -27,7 +27,8 @@ def best_paths(
     dtype, may_saturate = _working_dtype(w, semiring)
     edges = semiring.converted(w, dtype)
     paths = unchecked_closure(edges, semiring)
-    is_worsened = semiring.path_weight != "bottleneck" and bool(has_cycle(paths, semiring).any())
+    is_cyclic = None if semiring.path_weight == "bottleneck" else has_cycle(paths, semiring)
+    is_worsened = is_cyclic is not None and bool(is_cyclic.any())
     if is_worsened:
         paths, edges = without_rounding_cycles(w, edges, paths, semiring, stored_as)
     if may_saturate:
@@ -44,12 +45,18 @@ def best_paths(
             return paths, in_logs[1], True
 
     predecessors = _routes(paths, edges, semiring) if with_routes or is_worsened else no_routes
-    if is_worsened:
+    may_underflow = False
+    if is_cyclic is not None and is_worsened:
         sums = sum_along_routes(w.double(), predecessors, semiring.multiply, semiring.one_in(dtype))
         paths = torch.where(predecessors < 0, paths, sums)
+        # Worse edges can change a route, which the other graphs of a batch must not suffer.
+        own, routes, may_underflow = best_paths(w[~is_cyclic], semiring, with_routes, stored_as)
+        paths[~is_cyclic] = own.to(paths.dtype)
+        if with_routes:
+            predecessors[~is_cyclic] = routes
     if not w.is_floating_point() and paths.dtype != w.dtype:
         paths = semiring.converted(paths, w.dtype)
-    return paths, predecessors if with_routes else no_routes, False
+    return paths, predecessors if with_routes else no_routes, may_underflow
 
 
 def _check_entries(w: Tensor, semiring: Semiring) -> None:

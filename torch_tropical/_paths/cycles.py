@@ -121,11 +121,17 @@ def _find_cycle(edges: Tensor, semiring: Semiring) -> list[int]:
     return []
 
 
+def endless_ancestors(predecessors: Tensor) -> Tensor:
+    """For each vertex, one on the cycle that its predecessors lead to, or -1 if they end."""
+    ancestors = predecessors
+    for _ in range(predecessors.shape[-1].bit_length()):
+        ancestors = ancestors.where(ancestors < 0, ancestors.gather(-1, ancestors.clamp(min=0)))
+    return ancestors
+
+
 def cycle_among(predecessors: Tensor) -> list[int]:
     """One source's predecessors must have one. It starts and ends at its lowest vertex."""
-    ancestors = predecessors
-    for _ in range(len(predecessors).bit_length()):
-        ancestors = torch.where(ancestors < 0, ancestors, ancestors[ancestors])
+    ancestors = endless_ancestors(predecessors)
     return _cycle_behind(int(ancestors[ancestors >= 0].min()), predecessors.tolist())
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_tropical._dtypes import HALVES
 from torch_tropical._lengths import as_integers
 from torch_tropical._paths.best_paths import infinity_error, nan_error, range_error
-from torch_tropical._paths.cycles import cycle_among, cycle_error, worsened
+from torch_tropical._paths.cycles import cycle_among, cycle_error, endless_ancestors, worsened
 from torch_tropical._paths.routes import sum_steps, with_derivatives_by_last_edges
 from torch_tropical._semiring.semiring import Semiring, find_path_semiring
 from torch_tropical._sparse.layouts import CompressedRows, check_rows, compressed_rows
@@ -134,9 +134,9 @@ def _best_trees(
             distances, predecessors, last_edges, sources.numel() - cycle if cycle else None
         )
 
-    trees = search(weights, rounds_up=False)
-    if trees.with_cycle is None:
-        return trees[:3]
+    first = trees = search(weights, rounds_up=False)
+    if first.with_cycle is None:
+        return first[:3]
     if weights.is_floating_point():  # The cycle may be no more than rounding.
         trees = search(worsened(weights, _MIN_PLUS, stored_as), rounds_up=True)
     if trees.with_cycle is not None:
@@ -146,8 +146,14 @@ def _best_trees(
         entries = weights[trees.last_edges[graph, source, vertices[1:]]]
         raise cycle_error(batch[: len(shape) - 2], vertices, entries, _MIN_PLUS)
     sums = sum_steps(weights.double()[trees.last_edges], trees.predecessors)
-    distances = torch.where(trees.predecessors < 0, trees.distances, sums)
-    return distances.to(weights.dtype), trees.predecessors, trees.last_edges
+    distances = torch.where(trees.predecessors < 0, trees.distances, sums).to(weights.dtype)
+    # Worse edges can change a route, which the sources that met no cycle must not suffer.
+    met_cycle = (endless_ancestors(first.predecessors) >= 0).any(-1, keepdim=True)
+    return (
+        distances.where(met_cycle, first.distances),
+        trees.predecessors.where(met_cycle, first.predecessors),
+        trees.last_edges.where(met_cycle, first.last_edges),
+    )
 
 
 def _check_flags(flags: int, sources: Tensor, n: int) -> None:

@@ -77,8 +77,9 @@ def _best(
         paths = unchecked_closure(edges, semiring)
     if paths.isnan().any():
         raise ValueError("multiply gives NaN for a path in w, as 0 / 0 or inf - inf would")
-    if has_cycle(paths, semiring).any():
-        paths, edges = without_rounding_cycles(w, edges, paths, semiring, stored_as)
+    if (is_cyclic := has_cycle(paths, semiring)[..., None, None]).any():
+        worse_paths, worse_edges = without_rounding_cycles(w, edges, paths, semiring, stored_as)
+        paths, edges = worse_paths.where(is_cyclic, paths), worse_edges.where(is_cyclic, edges)
     if overflowed:
         raise OverflowError("the weight of a path in w does not fit in int64. Use float64")
     return paths, edges
