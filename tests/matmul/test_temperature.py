@@ -161,6 +161,19 @@ def test_compiled_code_takes_any_temperature(device):
             torch.testing.assert_close(step(compiled, *inputs, t), step(ours, *inputs, t))
 
 
+def test_a_constant_tensor_that_cannot_be_read(device):
+    """Only this works in float32 at any temperature, since under vmap it may be learned."""
+    torch.compiler.reset()
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    inputs = random_inputs(device, dtype=torch.float32)
+    inputs[1][..., 0] = torch.finfo(torch.float32).min
+    for t in 0.3, 1e-3, 1e-30:
+        given = torch.tensor(t, device=device)
+        actual = step(lambda *x, given=given: compiled(*x, given), *inputs)
+        expected = [x.float() for x in step(by_definition, *inputs, max(t, 1e-9))]
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+
+
 def test_export_keeps_a_learned_one(device):
     t = torch.nn.Parameter(torch.tensor(0.5, device=device))
     layer = tt.nn.TropicalLinear(4, 3, semiring="log", device=device, temperature=t)
