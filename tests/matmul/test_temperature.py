@@ -101,6 +101,18 @@ def test_a_tiny_one_gives_the_maximum(device, dtype, function, t):
         assert not function or actual[-1] == 0
 
 
+@pytest.mark.parametrize("t", [1e-3, 0.07, 0.5, 3, 7, 1e6])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_a_row_that_the_lowest_float_masks_stays_finite(device, dtype, t):
+    lowest = torch.finfo(dtype).min
+    a = torch.tensor([[lowest, lowest], [0, 0]], dtype=dtype, device=device, requires_grad=True)
+    values = tt.matmul(a, a.new_zeros(2), "log", temperature=t)
+    torch.testing.assert_close(values, a.new_tensor([lowest, t * math.log(2)]))
+    assert torch.autograd.grad(values, a, torch.ones_like(values))[0].sum(
+        1
+    ).tolist() == pytest.approx([1, 1])
+
+
 def test_a_term_whose_entry_overflows_still_wins(device):
     a, b = as_tensor([[-1.9e300, -1e300]], device), as_tensor([[1.7e300], [0]], device)
     assert tt.matmul(a, b, "log", temperature=1e-8) == tt.matmul(a, b)

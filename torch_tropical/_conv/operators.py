@@ -130,7 +130,7 @@ def _find_winners(
         windows = windows * size + (outputs[i] * stride[i] - padding[i])
         within = within * size + taps[i] * dilation[i]
     won, k = indices >= 0, indices.clamp(min=0).long()
-    in_x = torch.where(won, windows + within.flatten()[k], 0)
+    in_x = torch.where(won, windows + within.flatten().gather(0, k.flatten()).view(k.shape), 0)
     return Winners(won, ([in_x], [filters * within.numel() + k]))
 
 

@@ -10,7 +10,7 @@ from torch_tropical._arguments import as_temperature, check_dense, check_dtype
 from torch_tropical._dtypes import FLOATS, dtype_name, widened_dtype
 from torch_tropical._semiring.semiring import LOG, MAX_PLUS, find_semiring
 from torch_tropical._torch import modes
-from torch_tropical._torch.autocast import autocast, entrywise
+from torch_tropical._torch.autocast import autocast, entrywise, without_repeats
 
 Temperature = float | Tensor | None
 Operands = Sequence[Tensor | None]
@@ -18,8 +18,8 @@ Operands = Sequence[Tensor | None]
 # A division rounds each entry, and the weights feel that 1 / t times as much. Outside this range
 # float64 is more accurate. It is often quicker too, since far fewer of its outputs need repair.
 _SUITS_FLOAT32 = 2.0**-4, 2.0**16
-# From here up, a division overflows only for those float64 entries that stand for an infinity.
-_LEAST_FOR_FLOAT64_ENTRIES = 2.0**-16
+# Entries this far below the largest float stay finite when many of them are added up.
+_HEADROOM = 2.0**32
 # A temperature's gradient is a difference of sums of entry / t. Below this it is all rounding.
 _LEAST_WITH_GRADIENT = 2.0**-36
 # Lower ones count as these, so that a gradient times the temperature does not underflow.
@@ -75,8 +75,9 @@ def at_temperature(
 
     is_extreme = known is not None and not _SUITS_FLOAT32[0] <= known <= _SUITS_FLOAT32[1]
     working = torch.float64 if is_learned or is_extreme else widened_dtype(dtype)
-    least = _LEAST_FOR_FLOAT64_ENTRIES if dtype == torch.float64 else _LEAST[torch.float64]
-    may_be_hard = known is None or known < least
+    may_be_hard = (
+        known is None or known < _LEAST[torch.float64] or _may_overflow(operands, working, known)
+    )
     if known is not None and not may_be_hard and not is_learned:
         soft = _divided(function, operands, working, known)
     else:
@@ -111,6 +112,20 @@ def _read(temperature: Tensor, device: torch.device) -> float | None:
         return None
     constant = temperature.detach()
     return as_temperature(constant.item()) if modes.can_read(constant, device) else None
+
+
+def _may_overflow(operands: Operands, working: torch.dtype, temperature: float) -> bool:
+    """As a mask of finfo.min would. Entries are only looked at where that costs no waiting."""
+    limit = torch.finfo(working).max * min(temperature, 1) / _HEADROOM
+
+    def is_within_limit(x: Tensor) -> bool:
+        if torch.finfo(x.dtype).max <= limit:
+            return True
+        if not (x.is_cpu and modes.is_eager((x,)) and modes.can_read(x := x.detach(), x.device)):
+            return False
+        return not (without_repeats(x).nan_to_num(0, 0, 0).abs() > limit).any()
+
+    return not all(x is None or is_within_limit(x) for x in operands)
 
 
 def _factors(given: Tensor, working: torch.dtype, is_learned: bool) -> tuple[Tensor, Tensor | None]:
@@ -154,7 +169,8 @@ def _unless_hard(
     # A term that overflowed to -inf leaves a sum that is finite, but below the maximum.
     least = best - best.abs() * (4 * torch.finfo(best.dtype).eps)
     is_sound = (sums.isfinite() & (sums >= least)) | (sums == best) | best.isnan()
-    is_soft = torch.where(is_sound, given > 0, given >= 1)
+    # Only a huge temperature truly makes a sum of finite terms infinite.
+    is_soft = torch.where(is_sound, given > 0, (given >= _HEADROOM) & (sums > 0))
     is_valid = (given >= 0) & given.isfinite()
     spoiled = torch.where(is_valid, 1, torch.nan)
     return tuple(
