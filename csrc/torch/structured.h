@@ -8,6 +8,7 @@
 #include <array>
 #include <tuple>
 
+#include "platform/cpu/huge_pages.h"
 #include "structured/arrays.h"
 #include "torch/checks.h"
 
@@ -135,6 +136,8 @@ class ScatteredGradient {
     check_widened(*amounts, "a gradient", operand, output_shape);
     const ScalarType dtype = senders > kLongestRunningSum ? ScalarType::Double : dtype_;
     sums_ = allocate(operand, operand.sizes(), strides, dtype);
+    if (sums_.is_cpu())
+      cpu::prefer_huge_pages(data_of(sums_), sums_.numel() * sums_.element_size());
     torch::stable::zero_(sums_);
     gradient_ = {amounts->const_data_ptr(), sums_.mutable_data_ptr(), dtype == ScalarType::Double};
   }

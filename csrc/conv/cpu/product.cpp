@@ -152,7 +152,6 @@ class Bands {
     output.image = task;
 
     const Size entries = planes_ * lines_ * copies_.count() * pitch_;
-    if (may_be_plain_) plain_.fill(scratch, entries);
     stage(output, group, scratch);
     Lines terms{.entries = scratch,
                 .starts = {starts, sizeof(Size)},
@@ -180,7 +179,7 @@ class Bands {
   }
 
  private:
-  // Leaves what lies in the padding as it is.
+  // Only the plain loop minds what lies in the padding.
   void stage(const Point& output, Size group, char* staged) const {
     const conv::Axis& depth = convolution_.axes[2];
     const Point& strides = convolution_.input_strides;
@@ -188,20 +187,27 @@ class Bands {
     for (Size copy = 0; copy < copies_.count(); ++copy) {
       const Size first = columns_.input_of(output.along[0], 0) + copies_.first_input(copy);
       const Interval kept = columns_.inside(first, columns_.stride, pitch_);
-      for (Size plane = 0; plane < planes_ && kept.count() > 0; ++plane) {
+      for (Size plane = 0; plane < planes_; ++plane) {
         const auto [channel, slice] = divide(plane, depth.taps);
         Point input{
             output.image,
             group * convolution_.channels + channel,
             {first + kept.begin * columns_.stride, 0, depth.input_of(output.along[2], slice)}};
-        char* to =
-            staged + plane * lines_ * line_bytes + (copy * pitch_ + kept.begin) * entry_bytes_;
+        char* to = staged + plane * lines_ * line_bytes + copy * pitch_ * entry_bytes_;
         for (Size line = 0; line < lines_; ++line, to += line_bytes) {
           input.along[1] =
               rows_.input_of(output.along[1], 0) + line * (band_ > 1 ? 1 : rows_.dilation);
-          if (!depth.has(input.along[2]) || !rows_.has(input.along[1])) continue;
+          const bool has_inputs =
+              kept.count() > 0 && depth.has(input.along[2]) && rows_.has(input.along[1]);
+          const auto [begin, end] = has_inputs ? kept : Interval{};
+          if (may_be_plain_) {
+            plain_.fill(to, begin);
+            plain_.fill(to + end * entry_bytes_, pitch_ - end);
+          }
+          if (!has_inputs) continue;
           copy_entries(static_cast<const char*>(arrays_.a) + input.offset(strides) * entry_bytes_,
-                       strides.along[0] * columns_.stride, kept.count(), entry_bytes_, to);
+                       strides.along[0] * columns_.stride, end - begin, entry_bytes_,
+                       to + begin * entry_bytes_);
         }
       }
     }
