@@ -101,10 +101,10 @@ def test_different_devices(product, other):
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("sparse", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
-def test_sparse_tensors(product, device, sparse):
+def test_the_dense_operator_refuses_sparse_tensors(device, sparse):
     a = torch.ones(2, 2, device=device)
     with pytest.raises(RuntimeError, match=r"b is sparse.* only dense tensors are accepted"):
-        product(a, sparse(a))
+        torch.ops.torch_tropical.matmul(a, sparse(a), "max_plus")
 
 
 def test_none_for_a_tensor(product):

@@ -11,14 +11,14 @@ from torch_tropical._matmul.structured import Derivatives, Operators, empty_grad
 from torch_tropical._matmul.vmap import expanded, stacked
 from torch_tropical._matmul.winning_terms import Winners, coordinates
 from torch_tropical._semiring.shared_gradient import empty_normalizers, empty_weighed
-from torch_tropical._torch import library
+from torch_tropical._torch.library import OPERATORS, REGISTRATIONS
 
-library.REGISTRATIONS.define(
+REGISTRATIONS.define(
     "_csr_weights(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
     "int onto, str semiring, Tensor row_offsets, Tensor columns, bool sparse_is_a) -> Tensor"
 )
 CSR = Operators.named("_csr")
-CSR_WITH_COLUMNS = library.OPERATORS._csr_with_columns.default
+CSR_WITH_COLUMNS = OPERATORS._csr_with_columns.default
 
 
 def _transposed(row_offsets: Tensor, columns: Tensor, inner: int) -> tuple[Tensor, ...]:
@@ -32,7 +32,7 @@ def _transposed(row_offsets: Tensor, columns: Tensor, inner: int) -> tuple[Tenso
     return torch.searchsorted(sorted_columns, firsts.contiguous()), rows, order
 
 
-@torch.library.impl(library.REGISTRATIONS, "_csr_weights", "CompositeExplicitAutograd")
+@torch.library.impl(REGISTRATIONS, "_csr_weights", "CompositeExplicitAutograd")
 def _weights(normalizers: Tensor, *arguments: Any) -> Any:
     """The kernel sums along rows, so for a sum onto the dense operand it gets the transpose."""
     *tensors, onto, semiring, row_offsets, columns, sparse_is_a = arguments
@@ -42,7 +42,7 @@ def _weights(normalizers: Tensor, *arguments: Any) -> Any:
         for i in sparse, 2 + sparse:  # The values, and their weights.
             tensors[i] = None if tensors[i] is None else tensors[i].gather(-1, order)
     pattern = row_offsets, columns, sparse_is_a
-    return library.OPERATORS._csr_weights_by_row(normalizers, *tensors, onto, semiring, *pattern)
+    return OPERATORS._csr_weights_by_row(normalizers, *tensors, onto, semiring, *pattern)
 
 
 @torch.library.register_fake(CSR.values)
@@ -72,7 +72,7 @@ def _fake_with_normalizers(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 
 torch.library.register_fake(CSR.backward, empty_gradients)
-torch.library.register_fake(CSR.weights, empty_weighed, lib=library.REGISTRATIONS)
+torch.library.register_fake(CSR.weights, empty_weighed, lib=REGISTRATIONS)
 
 
 def _as_batch(operator: Any, info: Any, dims: tuple[int | None, ...], *arguments: Any) -> Any:
@@ -92,7 +92,7 @@ def _as_batch(operator: Any, info: Any, dims: tuple[int | None, ...], *arguments
 
 
 for _operator in CSR.values, CSR.with_indices, CSR_WITH_COLUMNS, CSR.with_normalizers, CSR.weights:
-    torch.library.register_vmap(_operator, partial(_as_batch, _operator), lib=library.REGISTRATIONS)
+    torch.library.register_vmap(_operator, partial(_as_batch, _operator), lib=REGISTRATIONS)
 
 
 def _find_winners(
