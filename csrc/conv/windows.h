@@ -133,6 +133,7 @@ struct InputWindows : Windows<false> {
       const auto [common, inverse] = extended_euclid(axis.dilation, axis.stride);
       commons_[i] = common;
       periods_[i] = axis.stride / common;
+      // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): common divides a positive stride.
       inverses_[i] = inverse % periods_[i] + periods_[i];
       Term step{};
       step.taps[i] = periods_[i];
