@@ -155,3 +155,10 @@ def read(tmp_path):
         return tt.problems.read(tmp_path / name, problem, evidence, **options)
 
     return read_text
+
+
+@pytest.fixture
+def few_repeats(monkeypatch):
+    """For tests of the benchmarks, which need no steady times."""
+    monkeypatch.setattr("benchmarks.timing.ROUNDS", 1)
+    monkeypatch.setattr("benchmarks.timing.MOST_CALLS_PER_ROUND", 1)

@@ -14,16 +14,11 @@ from benchmarks import (
     plot,
     report,
     sweep,
-    timing,
 )
 from benchmarks.case import Case
 from benchmarks.contenders import EAGER, OURS
 
-
-@pytest.fixture(autouse=True)
-def few_repeats(monkeypatch):
-    monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(timing, "MOST_CALLS_PER_ROUND", 1)
+pytestmark = pytest.mark.usefixtures("few_repeats")
 
 
 def test_parts_are_merged_and_drawn(tmp_path):

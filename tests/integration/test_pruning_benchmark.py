@@ -1,13 +1,9 @@
 import pytest
 
-from benchmarks import pruning, report, timing
+from benchmarks import pruning, report
 from tests.support.graphs import random_graph
 
-
-@pytest.fixture(autouse=True)
-def few_repeats(monkeypatch):
-    monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(timing, "MOST_CALLS_PER_ROUND", 1)
+pytestmark = pytest.mark.usefixtures("few_repeats")
 
 
 @pytest.mark.parametrize("kind", pruning.KINDS)

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 import torch_tropical as tt
-from benchmarks import alignment, sequence_sums, timing, viterbi
+from benchmarks import alignment, sequence_sums, viterbi
 from benchmarks.contenders import OURS
 from benchmarks.sequence_case import SequenceCase
 
@@ -21,9 +21,7 @@ CASES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def one_round(monkeypatch):
-    monkeypatch.setattr(timing, "ROUNDS", 1)
+pytestmark = pytest.mark.usefixtures("few_repeats")
 
 
 @pytest.mark.parametrize(("name", "measure"), CASES.values(), ids=CASES)

@@ -1,12 +1,8 @@
 import pytest
 
-from benchmarks import report, shared_gradients, timing
+from benchmarks import report, shared_gradients
 
-
-@pytest.fixture(autouse=True)
-def few_repeats(monkeypatch):
-    monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(timing, "MOST_CALLS_PER_ROUND", 1)
+pytestmark = pytest.mark.usefixtures("few_repeats")
 
 
 @pytest.mark.parametrize("t", shared_gradients.TEMPERATURES)

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 import torch_tropical as tt
-from benchmarks import convolutions, report, sparse, timing
+from benchmarks import convolutions, report, sparse
 from benchmarks.convolutions import WindowCase
 from benchmarks.sparse import SparseCase
 
@@ -16,8 +16,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("name", "measure"), CASES.values(), ids=CASES)
-def test_a_case_is_checked_and_then_timed(monkeypatch, name, measure):
-    monkeypatch.setattr(timing, "ROUNDS", 1)
+def test_a_case_is_checked_and_then_timed(monkeypatch, few_repeats, name, measure):
     assert "gradient" in report.describe(measure("cpu"))
     right = getattr(tt, name)
     monkeypatch.setattr(tt, name, lambda *arguments, **options: right(*arguments, **options) + 1)
