@@ -8,15 +8,10 @@ from torch import Tensor
 from torch_tropical._arguments import as_count, check_dtype, check_flag
 from torch_tropical._conv.arguments import Sizes, Window, as_window, check_operands, check_ranks
 from torch_tropical._conv.operators import CONV
-from torch_tropical._matmul.checks import check_has_indices
 from torch_tropical._matmul.product import ValuesAndIndices
-from torch_tropical._matmul.structured import call
+from torch_tropical._matmul.structured import product
 from torch_tropical._semiring.semiring import Semiring, as_text, find_semiring
-from torch_tropical._semiring.temperature import (
-    Temperature,
-    at_temperature,
-    check_takes_temperature,
-)
+from torch_tropical._semiring.temperature import Temperature
 from torch_tropical._torch.autocast import autocast
 
 
@@ -45,25 +40,15 @@ def convolve(
     check_operands(x, weight, bias, window, groups)
     found = find_semiring(semiring)
     check_dtype("x and weight have", x.dtype, found.name, found.dtypes)
-    if temperature is not None:
-        check_takes_temperature(semiring)
     addend = None if bias is None else bias.view(bias.shape[0], *[1] * (x.dim() - 2))
     pattern = *window, _has_channels_last(x) or _has_channels_last(weight)
 
-    if return_indices:
-        check_has_indices(semiring)
-        values, k = call(CONV.with_indices, addend, x, weight, *pattern, semiring)
-        k = (k if bias is None else k.clamp(min=-1)).long()
-        return ValuesAndIndices(values[0], k[0]) if is_single else ValuesAndIndices(values, k)
-    if temperature is None:
-        values = call(CONV.values, addend, x, weight, *pattern, semiring)
-    else:
-        values = at_temperature(
-            lambda c, a, b, text: call(CONV.values, c, a, b, *pattern, text),
-            (addend, x, weight),
-            temperature,
-        )
-    return values[0] if is_single else values
+    operators = CONV.values, CONV.with_indices if return_indices else None
+    values, *indices = product(*operators, (addend, x, weight), pattern, semiring, temperature)
+    if not return_indices:
+        return values[0] if is_single else values
+    k = (indices[0] if bias is None else indices[0].clamp(min=-1)).long()
+    return ValuesAndIndices(values[0], k[0]) if is_single else ValuesAndIndices(values, k)
 
 
 def _from_bytes(x: Tensor, dtype: torch.dtype) -> Tensor:

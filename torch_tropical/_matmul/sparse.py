@@ -9,15 +9,11 @@ from torch import Tensor
 
 from torch_tropical._arguments import check_alike, check_dense, check_dtype
 from torch_tropical._dtypes import dtype_name
-from torch_tropical._matmul.checks import check_addend, check_has_indices, check_shapes
+from torch_tropical._matmul.checks import check_addend, check_shapes
 from torch_tropical._matmul.csr import CSR, CSR_WITH_COLUMNS
-from torch_tropical._matmul.structured import call
+from torch_tropical._matmul.structured import product
 from torch_tropical._semiring.semiring import find_semiring
-from torch_tropical._semiring.temperature import (
-    Temperature,
-    at_temperature,
-    check_takes_temperature,
-)
+from torch_tropical._semiring.temperature import Temperature
 from torch_tropical._sparse.layouts import CompressedRows, compressed_rows
 from torch_tropical._torch import library
 from torch_tropical._torch.autocast import autocast
@@ -49,19 +45,10 @@ def multiply_rows(
         row_offsets, columns, values = [in_one_batch(x, 1) for x in rows]
         c, dense = None if c is None else in_one_batch(c, 2), in_one_batch(dense, 2)
 
-    def product(operator: Any, c: Tensor | None, a: Tensor, b: Tensor, text: str) -> Any:
-        return call(operator, c, a, b, row_offsets, columns, sparse_is_a, text)
-
+    operators = CSR.values, CSR_WITH_COLUMNS if with_indices else None
     operands = (c, values, dense) if sparse_is_a else (c, dense, values)
-    if temperature is not None:
-        check_takes_temperature(semiring)
-    if with_indices:
-        check_has_indices(semiring)
-        results: Results = product(CSR_WITH_COLUMNS, *operands, semiring)[::2]
-    elif temperature is None:
-        results = (product(CSR.values, *operands, semiring),)
-    else:
-        results = (at_temperature(lambda *x: product(CSR.values, *x), operands, temperature),)
+    pattern = row_offsets, columns, sparse_is_a
+    results = product(*operators, operands, pattern, semiring, temperature)[::2]
     return tuple(x.view(*batch, *x.shape[1:]) for x in results) if len(batch) > 1 else results
 
 

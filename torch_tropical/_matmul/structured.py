@@ -13,10 +13,16 @@ from torch import Tensor
 
 from torch_tropical._dtypes import widened, widened_dtype
 from torch_tropical._matmul.autograd import addend_gradient
+from torch_tropical._matmul.checks import check_has_indices
 from torch_tropical._matmul.winning_terms import Winners, WinningTerms
 from torch_tropical._semiring.no_gradient import without_gradient
 from torch_tropical._semiring.semiring import find_semiring
 from torch_tropical._semiring.shared_gradient import Structure
+from torch_tropical._semiring.temperature import (
+    Temperature,
+    at_temperature,
+    check_takes_temperature,
+)
 from torch_tropical._torch import library, modes
 from torch_tropical._torch.autocast import register_autocast
 from torch_tropical._torch.autograd import link, suits_kernels
@@ -35,11 +41,31 @@ class Operators(NamedTuple):
         return cls(*(getattr(library.OPERATORS, x).default for x in names))
 
 
-def call(operator: Any, c: Tensor | None, a: Tensor, b: Tensor, *arguments: Any) -> Any:
+def _call(operator: Any, pattern: Sequence[Any], *arguments: Any) -> Any:
     """Saves the trip through the Autograd kernel, where that would only pass the call on."""
+    c, a, b, semiring = arguments
     if modes.can_skip_autograd(*_present(a, b, c)):
-        return modes.below_autograd(operator, c, a, b, *arguments)
-    return operator(c, a, b, *arguments)
+        return modes.below_autograd(operator, c, a, b, *pattern, semiring)
+    return operator(c, a, b, *pattern, semiring)
+
+
+def product(
+    values: Any,
+    with_indices: Any | None,
+    operands: Sequence[Tensor | None],
+    pattern: Sequence[Any],
+    semiring: str,
+    temperature: Temperature,
+) -> tuple[Tensor, ...]:
+    """The results of the operator `with_indices` if there is one, or else the values alone."""
+    if temperature is not None:
+        check_takes_temperature(semiring)
+    if with_indices is not None:
+        check_has_indices(semiring)
+        return tuple(_call(with_indices, pattern, *operands, semiring))
+    if temperature is None:
+        return (_call(values, pattern, *operands, semiring),)
+    return (at_temperature(partial(_call, values, pattern), operands, temperature),)
 
 
 def empty_gradients(
@@ -91,10 +117,12 @@ class Derivatives:
             values = self._terms(text, indices, a, b, pattern).values(values, c)
         elif modes.records_graph(*inputs):
             tensors = [x for x in pattern if isinstance(x, Tensor)]
-            shapes = [x.shape for x in inputs]
-            backward = partial(self._backward, text, shapes, pattern[len(tensors) :])
-            read = (a, b) if find_semiring(text).gradient_to else (None, None)
-            values = link(values, inputs, backward, (indices, *read, *tensors))
+            c_shape = None if c is None else c.shape
+            backward = partial(self._backward, text, c_shape, pattern[len(tensors) :])
+            if not find_semiring(text).gradient_to:  # Only their shapes are read.
+                entry = values.new_empty(())
+                a, b = entry.expand(a.shape), entry.expand(b.shape)
+            values = link(values, inputs, backward, (indices, a, b, *tensors))
         return values, indices, *more
 
     def _terms(
@@ -106,17 +134,14 @@ class Derivatives:
     def _backward(
         self,
         semiring: str,
-        shapes: Sequence[torch.Size],
+        c_shape: Any,
         numbers: Sequence[Any],
         grad: Tensor,
         saved: Sequence[Any],
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
         indices, a, b, *tensors = saved
-        if a is None:  # Only their shapes are read.
-            entry = indices.new_empty((), dtype=grad.dtype)
-            a, b = entry.expand(shapes[0]), entry.expand(shapes[1])
-        of_c = addend_gradient(grad, indices, shapes[2]) if any(wanted[2:]) else None
+        of_c = addend_gradient(grad, indices, c_shape) if any(wanted[2:]) else None
         terms = self._terms(semiring, indices, a, b, [*tensors, *numbers])
         sides = [side if wanted[side] else None for side in range(2)]
         # The kernel's atomic additions come in any order, where PyTorch's own can be sorted.

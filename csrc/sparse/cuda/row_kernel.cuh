@@ -155,6 +155,7 @@ class ItemThread {
                       members * kEntriesInFlight);
         });
     for (int level = 0; nodes.begin < nodes.end; ++level) {
+      cuda::wait_for_prerequisite_grids();
       nodes = split_off_groups(nodes, bits_at(level + 1, sharing.fan_bits), [&](Numbers some) {
         add_nodes(level, some.begin + member, some.end, members);
       });
@@ -309,6 +310,8 @@ __global__ void __launch_bounds__(kRowThreads, sizeof(typename Reduction::Right)
     reduce_rows(const __grid_constant__ RowLaunch<typename Reduction::Arrays> launch) {
   const Sharing& sharing = launch.sharing;
   const Pattern& pattern = launch.layout.pattern;
+  if (launch.level < sharing.levels) cuda::trigger_dependent_launch();
+  if (blockIdx.x == 0) cuda::wait_for_prerequisite_grids();
   const auto [slice_of_all, block] = launch.slice_blocks.divide(blockIdx.x);
   const auto [batch, slice] = launch.slices.divide(slice_of_all);
   const Size first_lane =

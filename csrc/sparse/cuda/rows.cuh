@@ -39,7 +39,10 @@ void launch_rows(const typename Reduction::Arrays& arrays, const sparse::Layout&
     const Size slice_blocks = ceil_div(launch.items, kRowThreads >> launch.item_bits);
     launch.slice_blocks = BasicDivisor<int>(slice_blocks);
     launch.slices = BasicDivisor<int>(min(slices, kMaxBlocks));  // The launch refuses more.
-    launch_kernel(kernel, {layout.batches * slices * slice_blocks}, kRowThreads, stream, launch);
+    const Size blocks = layout.batches * slices * slice_blocks;
+    // Only the items that have nodes inside wait for the level before.
+    level == 0 ? launch_kernel(kernel, {blocks}, kRowThreads, stream, launch)
+               : launch_dependent(kernel, blocks, kRowThreads, stream, launch);
   }
 }
 
