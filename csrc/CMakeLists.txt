@@ -41,7 +41,7 @@ endfunction()
 set(isa_sources
   matmul/cpu/dense_kernels.cpp matmul/cpu/pruned/pruned_kernels.cpp chain/cpu/step_kernels.cpp
   chain/cpu/alignment_kernel.cpp chain/cpu/arc_sums_kernel.cpp bound/cpu/message_kernel.cpp
-  dtw/cpu/strip_kernels.cpp structured/cpu/line_kernels.cpp)
+  dtw/cpu/strip_kernels.cpp structured/cpu/line_kernels.cpp network/cpu/step_kernels.cpp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   */cpu/*.cpp */cpu/*/*.cpp network/planner/*.cpp bound/*.cpp)
 list(REMOVE_ITEM sources ${isa_sources})

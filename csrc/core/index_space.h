@@ -134,7 +134,7 @@ struct IndexSpace {
     if (rank > 0 && stride == Offsets<Arrays>{}.moved(axes[rank - 1].stride, axes[rank - 1].size)) {
       axes[rank - 1].size *= size;
     } else {
-      axes[rank++] = {size, stride};
+      axes[rank++] = {static_cast<Length>(size), stride};
     }
   }
 

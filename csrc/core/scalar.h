@@ -6,8 +6,10 @@
 // code that was built for another.
 #ifdef __CUDACC__
 #define TT_INLINE __host__ __device__ __forceinline__
+#define TT_INLINE_LAMBDA
 #else
 #define TT_INLINE inline __attribute__((always_inline))
+#define TT_INLINE_LAMBDA __attribute__((always_inline))
 #endif
 
 #ifdef __CUDA_ARCH__

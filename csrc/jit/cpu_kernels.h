@@ -11,6 +11,7 @@
 #include "matmul/cpu/gradient_tiles.h"
 #include "matmul/cpu/packed/kernel.h"
 #include "matmul/split.h"
+#include "network/cpu/fused_kernel.h"
 #include "network/cpu/narrow_kernel.h"
 #include "sparse/cpu/row_kernel.h"
 #include "sparse/entry_lanes.h"

@@ -4,6 +4,7 @@
 // the other. When a step runs its inputs are on top, so they are freed at once and no gap is ever
 // left.
 #include <cmath>
+#include <ranges>
 
 #include "network/checkpoints.h"
 
@@ -27,16 +28,19 @@ void place_values(Schedule& schedule, double entry_bytes) {
     return position <= 0 ? 0 : room_for(schedule.steps[position].entries * entry_bytes);
   };
   std::vector<double> peaks(count);
-  const auto peak = [&](int position) { return position < 0 ? 0 : peaks[position]; };
   // The input whose peak exceeds its result by more goes first, as in Sethi and Ullman's order.
   const auto in_order = [&](int position) {
-    const auto [x, y] = schedule.producers(position);
-    return peak(x) - room(x) >= peak(y) - room(y) ? std::array{x, y} : std::array{y, x};
+    std::vector<int> sources = schedule.sources(position);
+    std::ranges::stable_sort(sources, {}, [&](int source) { return room(source) - peaks[source]; });
+    return sources;
   };
   for (int position = count; position-- > 0;) {
-    const auto [first, second] = in_order(position);
-    const double inputs = room(first) + max(peak(second), room(second) + room(position));
-    peaks[position] = max(peak(first), inputs);
+    double held = 0;
+    for (const int source : in_order(position)) {
+      peaks[position] = max(peaks[position], held + peaks[source]);
+      held += room(source);
+    }
+    peaks[position] = max(peaks[position], held + room(position));
   }
   schedule.value_bytes = peaks[0];
 
@@ -50,15 +54,15 @@ void place_values(Schedule& schedule, double entry_bytes) {
   while (!visits.empty()) {
     const auto [position, side, inputs_are_ready] = visits.back();
     visits.pop_back();
-    if (position < 0) continue;
-    const auto [first, second] = in_order(position);
     if (!inputs_are_ready) {
-      visits.insert(visits.end(),
-                    {{position, side, true}, {second, 1 - side, false}, {first, 1 - side, false}});
+      visits.push_back({position, side, true});
+      const std::vector<int> sources = in_order(position);
+      for (const int source : std::views::reverse(sources))
+        visits.push_back({source, 1 - side, false});
       continue;
     }
     heights[side] += room(position);
-    heights[1 - side] -= room(first) + room(second);
+    for (const int source : schedule.sources(position)) heights[1 - side] -= room(source);
     schedule.steps[position].offset =
         side == 0 ? heights[0] - room(position) : schedule.value_bytes - heights[1];
     schedule.order.push_back(position);
@@ -85,6 +89,40 @@ void place_indices(Schedule& schedule, double budget) {
   }
 }
 
+// Most steps of a network are small and near its leaves. With places of their own, those need not
+// wait for each other's. The smallest go first.
+void hoist_small_steps(Schedule& schedule, const Settings& settings) {
+  std::vector<int> consumers(schedule.steps.size(), kAbsent);
+  MinHeap smallest_first;
+  const auto offer = [&](int position) {
+    const Step& step = schedule.steps[position];
+    const auto is_ready = [&](int input) { return input < 0 || schedule.steps[input].wave >= 0; };
+    if (position > 0 && is_small(step, settings) && !step.is_product && !step.is_fused() &&
+        std::ranges::all_of(schedule.producers(position), is_ready)) {
+      smallest_first.emplace(room_for(step.entries * real(settings.entry_bytes)), position);
+    }
+  };
+  for (int position = 0; position < std::ssize(schedule.steps); ++position) {
+    for (const int input : schedule.producers(position)) {
+      if (input >= 0) consumers[input] = position;
+    }
+    offer(position);
+  }
+  while (!smallest_first.empty()) {
+    const auto [bytes, position] = smallest_first.top();
+    smallest_first.pop();
+    if (schedule.hoisted_bytes + bytes > settings.hoisted_budget) return;
+    Step& step = schedule.steps[position];
+    step.wave = 0;
+    for (const int input : schedule.producers(position)) {
+      if (input >= 0) step.wave = max(step.wave, schedule.steps[input].wave + 1);
+    }
+    step.offset = schedule.arena_bytes();
+    schedule.hoisted_bytes += bytes;
+    offer(consumers[position]);
+  }
+}
+
 }  // namespace
 
 Size alignment_for(double bytes) { return bytes < kLargeBuffer ? kLeastAlignment : kLineAlignment; }
@@ -101,6 +139,7 @@ void place_in_arena(Schedule& schedule, const Settings& settings) {
   } else if (settings.kept_budget > 0) {
     place_indices(schedule, settings.kept_budget);
   }
+  if (settings.hoisted_budget > 0 && schedule.sweeps == 1) hoist_small_steps(schedule, settings);
 }
 
 }  // namespace tropical::network

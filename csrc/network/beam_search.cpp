@@ -63,21 +63,22 @@ BeamStep BeamSearch::step(const Executor& executor, int position, const Memory& 
 void BeamSearch::backtrack(const Executor& executor, const Memory& memory,
                            const std::function<void(const Backtrack&)>& run) const {
   using enum Move::Kind;
-  Backtrack launch{.states = executor.states(), .outputs = width_ * outputs()};
+  Backtrack launch{executor.states(), reinterpret_cast<const char*>(memory.rows),
+                   width_ * outputs()};
   for (const int position : schedule_.order) {
     const Step& step = schedule_.steps[position];
     if (step.k == 1) continue;
-    if (launch.count + step.summed.size() + 4 > Backtrack::kMostMoves) {
+    if (!launch.has_room_for(std::ssize(step.summed) + 4)) {
       run(launch);
-      launch.count = 0;
+      launch.count = launch.chain_count = 0;
     }
-    launch.add({kReadSummed, 0, width_, {executor.summed_labels()}});
-    launch.add({kReadOpen, 0, outputs(), {1}});
-    launch.add({.kind = kLookUp,
-                .index_bytes = sizeof(Size),
-                .indices = row(memory, stages_[position].choices_before)});
+    launch.add({kReadSummed, width_, executor.summed_labels()});
+    launch.add({kReadOpen, outputs(), 1});
+    const Size first_choice = row(memory, stages_[position].choices_before) - memory.rows;
+    launch.add({kLookUp, sizeof(Size), first_choice * Size{sizeof(Size)}});
     executor.write_states(step, launch);
-    launch.add({kWrite, 0, width_, {executor.summed_labels()}});
+    launch.add({kWrite, width_, executor.summed_labels()});
+    launch.end_chain(true);
   }
   if (launch.count > 0) run(launch);
 }

@@ -7,18 +7,34 @@
 namespace tropical::network {
 namespace {
 
-// The product rule: calls visit(plane, part, rest, whether it is the plane's first) for each way to
-// share a plane's directions between two factors. A missing second factor takes none.
+bool merges(const Network& network, const View& view, std::span<const int> labels) {
+  for (size_t inner = 1; inner < labels.size(); ++inner) {
+    const Size extent = view.stride_of(labels[inner]) * network.sizes[labels[inner]];
+    if (view.stride_of(labels[inner - 1]) != extent) return false;
+  }
+  return true;
+}
+
+Address in_arena(double offset, const Step& step, Size bytes_per_entry) {
+  const Size alignment = alignment_for(step.entries * real(bytes_per_entry));
+  return {kArena, round_up(static_cast<Size>(offset), alignment)};
+}
+
+// Calls visit(plane, part, rest, whether it is the plane's first) for each term of the product
+// rule.
 template <class Visit>
-void for_each_share(Size planes, bool has_second, const Visit& visit) {
-  for (Size plane = 0; plane < planes; ++plane) {
-    for (Size rest = 0; rest <= (has_second ? plane : 0); ++rest) {
-      if ((rest & plane) == rest) visit(plane, plane - rest, rest, rest == 0);
-    }
+void for_each_plane_share(Size planes, bool has_second, const Visit& visit) {
+  for (int plane = 0; plane < planes; ++plane) {
+    for_each_share(plane, has_second,
+                   [&](int part, int rest) { visit(plane, part, rest, rest == 0); });
   }
 }
 
 }  // namespace
+
+bool View::has(int label) const {
+  return std::ranges::find(strides, label, &std::pair<int, Size>::first) != strides.end();
+}
 
 Size View::stride_of(int label) const {
   Size sum = 0;
@@ -26,66 +42,70 @@ Size View::stride_of(int label) const {
   return sum;
 }
 
-Executor::Executor(const Network& network, const Path& path, const Settings& settings,
-                   ChosenReducer reducer, Memory memory, bool as_measured)
-    : network_(network),
-      settings_(settings),
-      reducer_(reducer),
-      memory_(std::move(memory)),
-      schedule_(
-          lay_out(network, path, settings,
-                  as_measured ? Merges(never_merges) : std::bind_front(&Executor::merges, this))),
-      places_(network.sizes.size()) {
+Scheduled::Scheduled(Network own_network, const Path& path, const Settings& settings, Size levels,
+                     std::vector<View> own_operands, std::vector<View> own_gradients,
+                     bool as_measured)
+    : network(std::move(own_network)),
+      settings(settings),
+      operands(std::move(own_operands)),
+      gradients(std::move(own_gradients)),
+      places(network.sizes.size()) {
+  const Merges by_strides = [&](int operand, std::span<const int> labels) {
+    return merges(network, operands[operand], labels);
+  };
+  schedule = lay_out(network, path, settings, as_measured ? never_merges : by_strides);
   // Checkpoints that fit one schedule need not fit a smaller one.
-  if (schedule_.sweeps > 1 && !as_measured)
-    schedule_ = lay_out(network, path, settings, never_merges);
-  offsets_.resize(schedule_.steps.size());
-  if (reducer.levels > 1) {
-    most_levels_.resize(schedule_.steps.size());
-    for (const int position : schedule_.order) {
-      double most = schedule_.steps[position].k;
-      for (const int input : schedule_.producers(position))
-        most *= input < 0 ? 1 : most_levels_[input];
-      most_levels_[position] = min(most, real(reducer.levels));
+  if (schedule.sweeps > 1 && !as_measured)
+    schedule = lay_out(network, path, settings, never_merges);
+  if (levels > 1) {
+    most_levels.resize(schedule.steps.size());
+    for (const int position : schedule.order) {
+      double most = schedule.steps[position].k;
+      for (const int input : schedule.producers(position))
+        most *= input < 0 ? 1 : most_levels[input];
+      most_levels[position] = min(most, real(levels));
     }
   }
   Size stride = 1;
   for (const int label : std::views::reverse(network.output)) {
-    places_[label] = {stride, true};
+    places[label] = {stride, true};
     stride *= network.sizes[label];
   }
   Size row = 0;
-  for (LabelPlace& label : places_) {
+  for (LabelPlace& label : places) {
     if (!label.is_open) label.place = row++;
   }
 }
 
-bool Executor::merges(int operand, std::span<const int> labels) const {
-  const View& view = memory_.operands[operand];
-  for (size_t inner = 1; inner < labels.size(); ++inner) {
-    const Size extent = view.stride_of(labels[inner]) * network_.sizes[labels[inner]];
-    if (view.stride_of(labels[inner - 1]) != extent) return false;
-  }
-  return true;
+Executor::Executor(const Scheduled& scheduled, const ChosenReducer& reducer,
+                   std::span<char* const> buffers)
+    : scheduled_(scheduled),
+      network_(scheduled.network),
+      schedule_(scheduled.schedule),
+      reducer_(reducer),
+      buffers_(buffers),
+      offsets_(schedule_.steps.size()) {}
+
+void* Executor::data_of(const View& view, Size plane) const {
+  return buffers_[view.start.buffer] + view.start.offset + plane * view.plane_bytes;
 }
 
-char* Executor::at(double offset, const Step& step, Size bytes_per_entry) const {
-  return memory_.arena +
-         round_up(static_cast<Size>(offset), alignment_for(step.entries * real(bytes_per_entry)));
+Address Executor::values_of(const Step& step) const {
+  if (is_root(step)) return {kValue};
+  return in_arena(offsets_[&step - schedule_.steps.data()], step, scheduled_.settings.entry_bytes);
 }
 
-void* Executor::values_of(const Step& step) const {
-  if (is_root(step)) return memory_.value;
-  return at(offsets_[&step - schedule_.steps.data()], step, settings_.entry_bytes);
+Address Executor::index_address(const Step& step) const {
+  return step.index_bytes == 0 ? Address{} : in_arena(step.index_offset, step, step.index_bytes);
 }
 
 Indices Executor::indices_of(const Step& step) const {
-  if (step.index_bytes == 0) return {};
-  return {at(step.index_offset, step, step.index_bytes), step.index_bytes};
+  return {index_address(step).in(buffers_), step.index_bytes};
 }
 
-View Executor::view_of(const Step& step, const void* data) const {
-  View view{data, {}, static_cast<Size>(step.entries) * settings_.entry_bytes / reducer_.planes};
+View Executor::view_of(const Step& step, Address start) const {
+  const Size bytes = static_cast<Size>(step.entries) * scheduled_.settings.entry_bytes;
+  View view{start, {}, bytes / reducer_.planes};
   view.strides.reserve(step.layout.size());
   Size stride = 1;
   for (const int label : std::views::reverse(step.layout)) {
@@ -95,10 +115,21 @@ View Executor::view_of(const Step& step, const void* data) const {
   return view;
 }
 
+View Executor::gradient_of(const Step& step) const {
+  return view_of(step, is_root(step)
+                           ? Address{kGradientOfValue}
+                           : in_arena(step.offset, step, scheduled_.settings.entry_bytes));
+}
+
+View Executor::gradient_of_input(const Step& step, int side) const {
+  const Step* producer = schedule_.step_making(step.inputs[side]);
+  return producer == nullptr ? scheduled_.gradients[step.inputs[side]] : gradient_of(*producer);
+}
+
 std::array<View, 2> Executor::inputs_of(const Step& step) const {
   const auto view_of_input = [&](int tensor) {
     const Step* producer = schedule_.step_making(tensor);
-    return producer == nullptr ? memory_.operands[tensor]
+    return producer == nullptr ? scheduled_.operands[tensor]
                                : view_of(*producer, values_of(*producer));
   };
   const auto [x, y] = step.inputs;
@@ -121,7 +152,7 @@ NarrowStep Executor::narrow_step(const Step& step) const {
       .user = reducer.user,
       .has_one_input = step.inputs[1] == kAbsent,
       .dtype = reducer.dtype,
-      .buffers = {a.data, b.data, values_of(step), indices_of(step)},
+      .buffers = {data_of(a), data_of(b), values_of(step).in(buffers_), indices_of(step)},
       .k = {static_cast<Size>(step.k), {a.stride_of(step.summed), b.stride_of(step.summed)}}};
   for (const int label : std::views::reverse(step.layout)) {
     narrow.outputs.append(network_.sizes[label], {a.stride_of(label), b.stride_of(label)});
@@ -137,7 +168,8 @@ SpectrumStep Executor::spectrum_step(const Step& step) const {
   for (int side = 0; side < 2; ++side) {
     const int input = step.inputs[side] - schedule_.operands;
     spectra.rooms[side] = input < 0 ? 1 : reducer_.levels;
-    spectra.shorter = min(spectra.shorter, input < 0 ? 1 : static_cast<Size>(most_levels_[input]));
+    spectra.shorter =
+        min(spectra.shorter, input < 0 ? 1 : static_cast<Size>(scheduled_.most_levels[input]));
   }
   return spectra;
 }
@@ -146,8 +178,7 @@ Product Executor::product(const Step& step) const {
   const std::span layout(step.layout);
   const auto sides = layout.last(step.row_labels + step.column_labels);
   const auto as_operand = [&](const View& view, std::span<const int> lines) {
-    Operand operand{const_cast<void*>(view.data), 1, view.stride_of(lines),
-                    view.stride_of(step.summed)};
+    Operand operand{data_of(view), 1, view.stride_of(lines), view.stride_of(step.summed)};
     for (const int label : lines) operand.lines *= network_.sizes[label];
     for (const int label : std::views::reverse(layout.first(layout.size() - sides.size()))) {
       operand.batch.append(network_.sizes[label], view.stride_of(label));
@@ -161,40 +192,49 @@ Product Executor::product(const Step& step) const {
                   .k = static_cast<Size>(step.k),
                   .a = as_operand(a, sides.first(step.row_labels)),
                   .b = as_operand(b, sides.last(step.column_labels)),
-                  .values = values_of(step),
+                  .values = values_of(step).in(buffers_),
                   .indices = indices_of(step),
                   .user = reducer.user};
   product.batches = product.a.batch.count();
   return product;
 }
 
-void Executor::backtrack(const std::function<void(const Backtrack&)>& run) const {
-  std::vector<Move> reads;
-  for (const auto [place, is_open] : places_) {
-    const auto kind = is_open ? Move::Kind::kReadOpen : Move::Kind::kReadSummed;
-    reads.push_back({kind, 0, network_.sizes[reads.size()], {place}});
-  }
-  Backtrack launch{.states = memory_.states, .outputs = 1};
-  for (const int label : network_.output) launch.outputs *= network_.sizes[label];
-
+std::vector<Backtrack> Executor::backtrack() const {
+  // A step's wave follows those that decide the labels of its result.
+  std::vector<int> decided_in(network_.sizes.size(), kAbsent);
+  std::vector<std::pair<int, const Step*>> waves;
   for (const Step& step : schedule_.steps) {
     if (step.index_bytes == 0) continue;
-    if (launch.count + step.layout.size() + 1 + step.summed.size() > Backtrack::kMostMoves) {
-      run(launch);
-      launch.count = 0;
-    }
-    for (const int label : step.layout) launch.add(reads[label]);
-    launch.add({.kind = Move::Kind::kLookUp,
-                .index_bytes = static_cast<unsigned char>(step.index_bytes),
-                .indices = indices_of(step).data});
-    write_states(step, launch);
+    int wave = 0;
+    for (const int label : step.layout) wave = max(wave, decided_in[label] + 1);
+    for (const int label : step.summed) decided_in[label] = wave;
+    waves.emplace_back(wave, &step);
   }
-  if (launch.count > 0) run(launch);
+  std::ranges::stable_sort(waves, {}, &std::pair<int, const Step*>::first);
+
+  std::vector<Backtrack> launches;
+  for (size_t i = 0; i < waves.size(); ++i) {
+    const Step& step = *waves[i].second;
+    const Size moves = std::ssize(step.layout) + 1 + std::ssize(step.summed);
+    if (launches.empty() || !launches.back().has_room_for(moves)) {
+      launches.push_back({.outputs = static_cast<Size>(schedule_.steps[0].entries)});
+    }
+    Backtrack& launch = launches.back();
+    for (const int label : step.index_layout()) {
+      const auto [place, is_open] = scheduled_.places[label];
+      launch.add({is_open ? Move::Kind::kReadOpen : Move::Kind::kReadSummed, network_.sizes[label],
+                  place});
+    }
+    launch.add({Move::Kind::kLookUp, step.index_bytes, index_address(step).offset});
+    write_states(step, launch);
+    launch.end_chain(i + 1 == waves.size() || waves[i + 1].first != waves[i].first);
+  }
+  return launches;
 }
 
 void Executor::write_states(const Step& step, Backtrack& launch) const {
   for (const int label : std::views::reverse(step.summed)) {
-    launch.add({Move::Kind::kWrite, 0, network_.sizes[label], {places_[label].place}});
+    launch.add({Move::Kind::kWrite, network_.sizes[label], scheduled_.places[label].place});
   }
 }
 
@@ -203,8 +243,8 @@ contract::Job Executor::job(const Step& step, const View& a, const View& b, cons
   const bool has_b = step.inputs[1] != kAbsent;
   contract::Job job{
       .reducer = reducer_.number, .parameter = reducer_.parameter, .dtype = reducer_.dtype};
-  job.a = a.data;
-  job.b = has_b ? b.data : nullptr;
+  job.a = data_of(a);
+  job.b = has_b ? data_of(b) : nullptr;
   for (const Labels* labels : {&step.layout, &step.summed}) {
     for (const int label : *labels) {
       contract::AllOffsets stride{};
@@ -224,49 +264,45 @@ void Executor::forward(const Step& step, Size planes, const RunJob& run) const {
   const View& b = inputs[1];
   const View output = view_of(step, values_of(step));
   contract::Job job = this->job(step, a, b, a, output);
-  for_each_share(planes, job.b != nullptr, [&](Size plane, Size of_a, Size of_b, bool is_first) {
-    job.result = output.plane(plane);
-    job.accumulates = !is_first;
-    if (reducer_.number != kLog) {
-      job.a = a.plane(of_a);
-      if (job.b != nullptr) job.b = b.plane(of_b);
-    } else if (plane > 0) {
-      job.kind = contract::JobKind::kOntoOutputs;
-      job.x = of_a == 0 ? nullptr : a.plane(of_a);
-      job.y = of_b == 0 ? nullptr : b.plane(of_b);
-    }
-    run(job);
-  });
+  for_each_plane_share(planes, job.b != nullptr,
+                       [&](Size plane, Size of_a, Size of_b, bool is_first) {
+                         job.result = data_of(output, plane);
+                         job.accumulates = !is_first;
+                         if (reducer_.number != kLog) {
+                           job.a = data_of(a, of_a);
+                           if (job.b != nullptr) job.b = data_of(b, of_b);
+                         } else if (plane > 0) {
+                           job.kind = contract::JobKind::kOntoOutputs;
+                           job.x = of_a == 0 ? nullptr : data_of(a, of_a);
+                           job.y = of_b == 0 ? nullptr : data_of(b, of_b);
+                         }
+                         run(job);
+                       });
 }
 
 void Executor::backward(const Step& step, const RunJob& run) const {
-  const auto gradient_of = [&](const Step& own) {
-    return view_of(
-        own, is_root(own) ? memory_.gradient_of_value : at(own.offset, own, settings_.entry_bytes));
-  };
   const std::array inputs = inputs_of(step);
   const View given = gradient_of(step);
   const bool is_log = reducer_.number == kLog;
   for (int side = 0; side < 2 && step.inputs[side] != kAbsent; ++side) {
-    const Step* producer = schedule_.step_making(step.inputs[side]);
-    const View gradient = producer ? gradient_of(*producer) : memory_.gradients[step.inputs[side]];
+    const View gradient = gradient_of_input(step, side);
     const View& other = inputs[1 - side];
     contract::Job job = is_log ? this->job(step, inputs[side], other, gradient, given)
                                : this->job(step, given, other, given, gradient);
-    for_each_share(reducer_.planes, job.b != nullptr,
-                   [&](Size plane, Size of_given, Size of_other, bool is_first) {
-                     job.result = gradient.plane(plane);
-                     job.accumulates = !is_first || producer == nullptr;
-                     if (is_log) {
-                       job.kind = contract::JobKind::kOntoOperand;
-                       job.z = given.plane(of_given);
-                       job.y = of_other == 0 ? nullptr : other.plane(of_other);
-                     } else {
-                       job.a = given.plane(of_given);
-                       if (job.b != nullptr) job.b = other.plane(of_other);
-                     }
-                     run(job);
-                   });
+    for_each_plane_share(reducer_.planes, job.b != nullptr,
+                         [&](Size plane, Size of_given, Size of_other, bool is_first) {
+                           job.result = data_of(gradient, plane);
+                           job.accumulates = !is_first || step.inputs[side] < schedule_.operands;
+                           if (is_log) {
+                             job.kind = contract::JobKind::kOntoOperand;
+                             job.z = data_of(given, of_given);
+                             job.y = of_other == 0 ? nullptr : data_of(other, of_other);
+                           } else {
+                             job.a = data_of(given, of_given);
+                             if (job.b != nullptr) job.b = data_of(other, of_other);
+                           }
+                           run(job);
+                         });
   }
 }
 
@@ -278,21 +314,23 @@ Draw Executor::draw(const Step& step, Size columns, double most_block_sums) cons
   const auto terms = static_cast<Size>(step.k);
   const Size length = ceil_div(terms, max<Size>(static_cast<Size>(blocks), 1));
   const auto [a, b] = inputs_of(step);
-  Draw draw{
-      .dtype = reducer_.dtype,
-      .a = a.data,
-      .b = step.inputs[1] == kAbsent ? nullptr : b.data,
-      .optima = reducer_.number == kLog ? nullptr : static_cast<LogCount::Entry*>(values_of(step)),
-      .states = memory_.states,
-      .columns = columns,
-      .terms = terms,
-      .entries = static_cast<Size>(step.entries),
-      .blocks = ceil_div(terms, length),
-      .known = static_cast<int>(step.layout.size())};
+  Draw draw{.dtype = reducer_.dtype,
+            .a = data_of(a),
+            .b = step.inputs[1] == kAbsent ? nullptr : data_of(b),
+            .optima = reducer_.number == kLog
+                          ? nullptr
+                          : static_cast<LogCount::Entry*>(values_of(step).in(buffers_)),
+            .states = states(),
+            .columns = columns,
+            .terms = terms,
+            .entries = static_cast<Size>(step.entries),
+            .blocks = ceil_div(terms, length),
+            .known = static_cast<int>(step.layout.size())};
   for (const Labels* labels : {&step.layout, &step.summed}) {
     for (const int label : *labels) {
       draw.labels[draw.count++] = {network_.sizes[label], a.stride_of(label), b.stride_of(label),
-                                   places_[label].place, places_[label].is_open};
+                                   scheduled_.places[label].place,
+                                   scheduled_.places[label].is_open};
     }
   }
   return draw;

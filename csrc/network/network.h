@@ -35,6 +35,22 @@ List ascending_set(List labels) {
   return labels;
 }
 
+inline bool has(const Labels& labels, int label) {
+  return std::ranges::find(labels, label) != labels.end();
+}
+
+template <class Predicate>
+Labels filtered(Labels labels, const Predicate& keeps) {
+  std::erase_if(labels, [&](int label) { return !keeps(label); });
+  return labels;
+}
+
+inline Labels chained(std::initializer_list<Labels> lists) {
+  Labels all;
+  for (const Labels& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
 // Calls visit(label, whether both have it) for the labels of two ascending lists.
 template <class List, class Visit>
 void for_each_label(const List& a, const List& b, Visit visit) {

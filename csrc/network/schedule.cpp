@@ -2,16 +2,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "network/schedule.h"
+#include "network/fused_steps.h"
+#include "network/small_jobs.h"
+#include "network/tiling.h"
 
 namespace tropical::network {
 namespace {
-
-template <class Predicate>
-Labels filtered(Labels labels, const Predicate& keeps) {
-  std::erase_if(labels, std::not_fn(keeps));
-  return labels;
-}
 
 Labels without_size_one(const Labels& labels, const Network& network) {
   return filtered(labels, [&](int label) { return network.sizes[label] > 1; });
@@ -94,8 +90,9 @@ class Layouts {
   }
 
   void fill_in(size_t position) {
-    Step step = std::move(steps_[position]);
     const int number = nodes_[position];
+    if (number == kAbsent || fuse(position)) return;
+    Step step = std::move(steps_[position]);
     step.entries = entries_of(step.layout, network_);
     if (number < operands()) {
       step.inputs[0] = number;
@@ -105,11 +102,79 @@ class Layouts {
     steps_[position] = std::move(step);
   }
 
+  // Makes this step the last of as many fused ones as fit a tile, if any do.
+  bool fuse(size_t position) {
+    const Labels layout = steps_[position].layout;
+    if (settings_.tile_rows() == 0 ||
+        entries_of(layout, network_) < real(settings_.machine.least_fused_entries)) {
+      return false;
+    }
+    std::vector<SmallLabels> run;  // In the order in which they run.
+    std::vector<int> small_nodes;
+    std::optional<Tiling> tiling;
+    int large = nodes_[position];
+    // A reverse pass needs every result.
+    while (tree_[large].children[1] != kAbsent && (run.empty() || !settings_.keeps_values)) {
+      auto [larger, smaller] = tree_[large].children;
+      if (entries_of(tree_[larger].kept, network_) < entries_of(tree_[smaller].kept, network_)) {
+        std::swap(larger, smaller);
+      }
+      if (larger < operands()) break;  // It would have to be copied into tiles.
+      const Labels stay =
+          filtered(tree_[smaller].kept, std::bind_front(&Node::keeps, &tree_[large]));
+      const auto is_shared = std::bind_front(&Node::keeps, &tree_[larger]);
+      run.insert(run.begin(), {tree_[large].summed, filtered(stay, std::not_fn(is_shared)),
+                               filtered(stay, is_shared)});
+      std::optional<Tiling> longer = tile_for(network_, settings_, layout, run);
+      if (!longer) {
+        run.erase(run.begin());
+        break;
+      }
+      tiling = std::move(longer);
+      small_nodes.insert(small_nodes.begin(), smaller);
+      large = larger;
+    }
+    if (tiling) add_fused_steps(position, *tiling, run, small_nodes, large);
+    return tiling.has_value();
+  }
+
+  void add_fused_steps(size_t last, const Tiling& tiling, std::span<const SmallLabels> run,
+                       std::span<const int> small_nodes, int large) {
+    const Labels& outer = tiling.outer;
+    const Labels& input_rows = tiling.input_rows;
+    const Labels& columns = tiling.columns;
+    std::vector<int> tensors(run.size(), operands() + static_cast<int>(last));
+    for (size_t i = run.size() - 1; i-- > 0;) tensors[i] = request(kAbsent, {});
+    int input = request(large, chained({outer, input_rows, columns}));
+    Labels rows = input_rows;
+    for (size_t i = 0; i < run.size(); ++i) {
+      const SmallLabels& small = run[i];
+      rows = filtered(rows, [&](int label) { return !has(small.summed, label); });
+      const Labels kept =
+          filtered(chained({outer, rows}), [&](int label) { return has(small.kept, label); });
+      const int second = request(small_nodes[i], chained({kept, small.added, small.summed}));
+      rows = chained({rows, small.added});
+      Step& step = steps_[tensors[i] - operands()];
+      step.inputs = {std::exchange(input, tensors[i]), second};
+      step.summed = small.summed;
+      step.tile_layout = chained({outer, rows, columns});
+      step.stays_in_tile = i + 1 < run.size();
+      if (step.stays_in_tile) step.layout = step.tile_layout;
+      step.entries = entries_of(step.layout, network_);
+      step.k = entries_of(step.summed, network_);
+    }
+    steps_[last].fused_steps = static_cast<int>(run.size());
+    steps_[last].tile_rows = tiling.rows;
+    steps_[last].row_labels = static_cast<int>(input_rows.size());
+    steps_[last].column_labels = static_cast<int>(columns.size());
+  }
+
   void contract(Step& step, int number) {
     const Node& node = tree_[number];
     const double k = entries_of(node.summed, network_);
     std::array children = node.children;
-    if (k > real(settings_.longest_narrow_k) && k * step.entries >= settings_.least_product_terms) {
+    if (k > real(settings_.machine.longest_narrow_k) &&
+        k * step.entries >= real(settings_.machine.least_product_terms)) {
       const auto last = std::find_if(step.layout.rbegin(), step.layout.rend(), [&](int label) {
         return owner(label, children) != Owner::kBoth;
       });
@@ -177,7 +242,7 @@ class Layouts {
   const Settings& settings_;
   const Merges& merges_;
   std::vector<Step> steps_;
-  std::vector<int> nodes_;  // The node that each step makes.
+  std::vector<int> nodes_;  // The node that each step makes, unless it is filled in already.
 };
 
 }  // namespace
@@ -186,6 +251,37 @@ double entries_of(const Labels& labels, const Network& network) {
   double entries = 1;
   for (const int label : labels) entries *= real(network.sizes[label]);
   return entries;
+}
+
+Machine Machine::of(std::span<const int64_t> numbers) {
+  require(numbers.size() == sizeof(Machine) / sizeof(Size) && std::ranges::min(numbers) >= 0,
+          "a machine is described by six numbers, and none is negative");
+  const Machine machine{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]};
+  require(machine.most_small_terms <= 1 << 22 && machine.tile_columns > 0 &&
+              machine.tile_columns <= 1 << 10,
+          "the machine's small steps or tiles are too large, or its tiles have no columns");
+  return machine;
+}
+
+Size Settings::tile_rows() const {
+  return min<Size>(machine.tile_column_bytes / max<Size>(entry_bytes, 4), FusedSteps::kMostRows);
+}
+
+std::vector<int> Schedule::sources(int position) const {
+  std::vector<int> found;
+  for (bool goes_on = true; goes_on;) {
+    const auto [first, second] = producers(position);
+    goes_on = first >= 0 && steps[first].stays_in_tile;
+    if (first >= 0 && !goes_on) found.push_back(first);
+    if (second >= 0) found.push_back(second);
+    position = first;
+  }
+  return found;
+}
+
+bool is_small(const Step& step, const Settings& settings) {
+  return step.entries <= SmallJob::kMostResults && step.k <= SmallJob::kLongestK &&
+         step.entries * step.k <= real(settings.machine.most_small_terms);
 }
 
 Schedule lay_out(const Network& network, const Path& path, const Settings& settings,

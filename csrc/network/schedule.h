@@ -2,7 +2,8 @@
 //
 // Layouts are chosen from the root down. A step asks its inputs for its summed labels outermost,
 // and for the rest in the order of its own result. So it reads and writes in runs, and nothing has
-// to be permuted, except after a step that takes the product's kernels.
+// to be permuted, except after a step that takes the product's kernels. Fused steps ask for their
+// tiles instead, and permute as they store them.
 #pragma once
 
 #include <functional>
@@ -14,17 +15,32 @@ namespace tropical::network {
 // Sizes are doubles, because a plan that is too large to run must still be measured.
 double entries_of(const Labels& labels, const Network& network);
 
-struct Settings {
-  Size entry_bytes;
+// Which steps a device's kernels take. torch_tropical/network/_executor.py gives these numbers.
+struct Machine {
   // A step takes the product's kernels if its K is longer than this, and it has enough terms.
   Size longest_narrow_k;
-  double least_product_terms;
+  Size least_product_terms;
+  Size most_small_terms;  // For small_jobs.h.
+  Size least_fused_entries;
+  Size tile_columns;
+  Size tile_column_bytes;  // With 0, nothing is fused.
+
+  static Machine of(std::span<const int64_t> numbers);
+};
+
+struct Settings {
+  Size entry_bytes;
+  Machine machine;
   // The bytes for what outlasts its step. The steps nearest the root keep their winning indices, as
   // far as these go.
   double kept_budget;
   // Instead of that, the steps are gone through again in reverse, each with its inputs at hand.
   // Values that do not fit are recomputed. Their gradients go to the steps' `offset`.
   bool keeps_values = false;
+  // The bytes for small steps that run ahead of all others, in waves, each with a place of its own.
+  double hoisted_budget = 0;
+
+  Size tile_rows() const;
 };
 
 constexpr int kAbsent = -1;
@@ -41,12 +57,22 @@ struct Step {
   int row_labels = 0;
   int column_labels = 0;
 
+  // Fused steps have the large input first. The last of them has their number, and the counts above
+  // for the rows and columns that end the layout of their input. The others store no result.
+  int fused_steps = 0;
+  int tile_rows = 0;
+  bool stays_in_tile = false;
+  Labels tile_layout;  // Of the indices of a fused step.
+  int wave = kAbsent;  // If it is hoisted.
+
   double entries = 1;
   double k = 1;
   double offset = 0;
   double index_offset = 0;
   int index_bytes = 0;  // 0 where no indices are kept.
 
+  bool is_fused() const { return fused_steps > 0 || stays_in_tile; }
+  const Labels& index_layout() const { return is_fused() ? tile_layout : layout; }
   bool is_copy() const { return inputs[1] == kAbsent && summed.empty(); }
   double terms() const { return is_copy() ? 0 : entries * k; }
 };
@@ -54,10 +80,11 @@ struct Step {
 struct Schedule {
   int operands;
   std::vector<Step> steps;  // The first writes the value, and the others the arena.
-  std::vector<int> order;   // Positions in `steps`.
+  std::vector<int> order;   // The positions in `steps` of those that store a result.
   double value_bytes = 0;
   double kept_bytes = 0;  // Above the budget, if the values cannot be made to fit it.
-  int sweeps = 1;         // How often a step may be run, where values are recomputed.
+  double hoisted_bytes = 0;
+  int sweeps = 1;  // How often a step may be run, where values are recomputed.
 
   const Step* step_making(int tensor) const {
     return tensor < operands ? nullptr : &steps[tensor - operands];
@@ -66,7 +93,9 @@ struct Schedule {
   std::array<int, 2> producers(int position) const {
     return {steps[position].inputs[0] - operands, steps[position].inputs[1] - operands};
   }
-  double arena_bytes() const { return value_bytes + kept_bytes; }
+  // The positions of the steps whose stored results it reads, with those that are fused into it.
+  std::vector<int> sources(int position) const;
+  double arena_bytes() const { return value_bytes + kept_bytes + hoisted_bytes; }
 };
 
 // Whether one stride runs through all these labels of an operand. If not, it is copied.
@@ -77,6 +106,9 @@ inline bool never_merges(int /*operand*/, std::span<const int> labels) { return 
 
 Schedule lay_out(const Network& network, const Path& path, const Settings& settings,
                  const Merges& merges);
+
+// Whether small_jobs.h takes the step, as far as its sizes go.
+bool is_small(const Step& step, const Settings& settings);
 
 // The last part of lay_out: sets the order, the offsets and the widths of the indices.
 void place_in_arena(Schedule& schedule, const Settings& settings);

@@ -24,7 +24,7 @@ template <class Reducer>
 constexpr bool kHasParameter = requires { &Reducer::is_valid; };
 
 template <class Reducer>
-Reducer with_parameter(Size parameter) {
+TT_INLINE Reducer with_parameter(Size parameter) {
   if constexpr (kHasParameter<Reducer>) {
     return {parameter};
   } else {

@@ -101,14 +101,18 @@ class CpuBackend {
              multiply_panels, own);
   }
 
-  void run(const network::NarrowStep& step, const network::ChosenReducer& /*reducer*/) const {
+  // The other reducers' own kernels start as quickly.
+  static bool takes_small_jobs(const network::ChosenReducer& reducer) {
+    return reducer.number == kLog;
+  }
+
+  void run(const network::NarrowStep& step) const {
     TT_CHECK(step.k.size <= highest<int>(), "K is too long for a narrow step");
     cpu::run(step, host());
   }
 
   // Any other job for which there is a cpu::run.
   void run(const auto& work) const { cpu::run(work, host()); }
-  static void flush() {}
 
   void run_chain(const chain::Task& task) const {
     const Settings& all = settings();

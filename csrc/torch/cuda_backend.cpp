@@ -50,8 +50,7 @@ class CudaBackend {
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(like.get_device_index(), &stream_));
   }
 
-  void multiply(const Product& product) {
-    flush();
+  void multiply(const Product& product) const {
     for (cuda::Plan plan = cuda::choose_plan(product, device_, overrides());;) {
       try {
         return multiply(product, plan);
@@ -93,20 +92,14 @@ class CudaBackend {
               device_, stream_);
   }
 
-  // Tiny steps are held back to share a launch, until other work must follow them.
-  void run(const network::NarrowStep& step, const network::ChosenReducer& reducer) {
-    TT_CHECK(step.k.size <= cuda::kLongestNarrowK, "K is too long for a narrow step");
-    const bool is_tiny = step.outputs.count() <= cuda::FusedSteps::kMostOutputs;
-    if (!is_tiny || (held_ && !held_->has_room_for(step))) flush();
-    if (!is_tiny) return cuda::run(step, stream_);
-    if (!held_) held_ = cuda::FusedSteps{reducer.number, reducer.user, reducer.dtype};
-    held_->add(step);
-  }
+  static bool takes_small_jobs(const network::ChosenReducer& /*reducer*/) { return true; }
 
-  void flush() {
-    if (held_) cuda::run(*held_, stream_);
-    held_.reset();
+  void run(const network::NarrowStep& step) const {
+    TT_CHECK(step.k.size <= cuda::kLongestNarrowK, "K is too long for a narrow step");
+    cuda::run(step, stream_);
   }
+  void run(const network::TileGradients& job) const { cuda::run(job, Scratch(like_), stream_); }
+  void run(const network::FusedSteps& steps) const { cuda::run(steps, device_, stream_); }
 
   void run(const conv::Product& product) const {
     const auto sums = settings().sums.forced<contract::Method>();
@@ -121,7 +114,7 @@ class CudaBackend {
   void run(const sparse::Product& product) const { run_by_rows(product); }
   void run(const sparse::WeightSums& sums) const { run_by_rows(sums); }
 
-  // A Backtrack, Draw, BeamStep, SpectrumStep or sparse::Scatter.
+  // SmallJobs, or a Backtrack, Draw, BeamStep, SpectrumStep or sparse::Scatter.
   void run(const auto& work) const { cuda::run(work, stream_); }
 
   void run_chain(const chain::Task& task) const {
@@ -176,7 +169,6 @@ class CudaBackend {
   cuda::Device device_;
   void* stream_ = nullptr;
   Size most_scratch_bytes_;
-  std::optional<cuda::FusedSteps> held_;
 };
 
 void force_cuda(const std::string& setting, const std::string& value) {

@@ -8,6 +8,8 @@
 
 #include "matmul/folding.h"
 #include "network/beam_search.h"
+#include "network/program.h"
+#include "platform/cpu/huge_pages.h"
 #include "torch/checks.h"
 
 namespace tropical::ops {
@@ -19,7 +21,7 @@ struct StepEntries {
   bool has_gradients = false;
   bool has_samples = false;
 
-  // `name` is that of a NamedReducer or of a semiring.
+  // `name` is that of a NamedReducer or of a semiring, or "bounded_max_plus".
   StepEntries(const std::string& name, Size parameter, Size planes, Size levels,
               const Tensor& value, bool has_states) {
     for (int position = 0; position < position_of<void>(NamedReducers{}); ++position) {
@@ -35,8 +37,12 @@ struct StepEntries {
         TT_CHECK(has_samples || !has_states, name, " takes no states");
       });
     }
-    if (reducer.number < kFirstNamedReducer)
+    if (name == "bounded_max_plus") {
+      TT_CHECK(value.scalar_type() == ScalarType::Short, name, " takes int16");
+      reducer = {.number = kMaxPlus, .dtype = Dtype::kInt16, .is_bounded = true};
+    } else if (reducer.number < kFirstNamedReducer) {
       choose(choose_semiring(name, value), value, has_states);
+    }
     TT_CHECK(planes == 1 || (has_gradients && planes > 1 && std::has_single_bit<uint64_t>(planes)),
              name, " does not take ", planes, " planes");
     TT_CHECK(
@@ -60,23 +66,51 @@ struct StepEntries {
   }
 };
 
-inline void* writable(const Tensor& tensor, const char* name, const Tensor& value,
+inline char* writable(const Tensor& tensor, const char* name, const Tensor& value,
                       ScalarType dtype) {
   check_readable(tensor, name);
   TT_CHECK(
       tensor.device() == value.device() && tensor.scalar_type() == dtype && tensor.is_contiguous(),
       name, " must be a contiguous ", name_of(dtype), " tensor on ", device_of(value));
-  return tensor.mutable_data_ptr();
+  return static_cast<char*>(tensor.mutable_data_ptr());
 }
+
+// Where a run's tensors are, and the rest of what its program depends on.
+struct Arguments {
+  std::vector<char*> buffers;
+  std::vector<int64_t> key;
+
+  void note(std::span<const int64_t> numbers) {
+    key.push_back(std::ssize(numbers));
+    key.insert(key.end(), numbers.begin(), numbers.end());
+  }
+
+  // Returns the number of the first one's buffer.
+  int add(const std::vector<Tensor>& tensors, const Tensor& value, const StepEntries& entries) {
+    const ScalarType dtype = value.scalar_type();
+    const auto device = value.device();
+    key.push_back(std::ssize(tensors));
+    for (const Tensor& tensor : tensors) {
+      check_readable(tensor, "an operand");
+      TT_CHECK(tensor.scalar_type() == dtype && tensor.device() == device,
+               "the operands must have the dtype and the device of the value");
+      buffers.push_back(static_cast<char*>(const_cast<void*>(tensor.const_data_ptr())));
+      TT_CHECK(entries.numbers == 1 ||
+                   reinterpret_cast<uintptr_t>(buffers.back()) % entries.bytes() == 0,
+               "the numbers of an operand's entry must lie together");
+      for (const Shape numbers : {tensor.sizes(), tensor.strides()})
+        note({numbers.data(), numbers.size()});
+    }
+    return static_cast<int>(buffers.size() - tensors.size());
+  }
+};
 
 // Views of the operands or of their gradients. A dimension may be longer than its label's size, as
 // in a slice. Several planes are one more dimension, after those of the labels. Stacked tensors
 // have one in front, and hold an operand for each of its entries.
 inline std::vector<network::View> views_of(const std::vector<Tensor>& tensors, bool are_stacked,
-                                           const Network& network, const Tensor& value,
+                                           int buffer, const Network& network,
                                            const StepEntries& entries) {
-  const ScalarType dtype = value.scalar_type();
-  const auto device = value.device();
   const int numbers = entries.numbers;
   const size_t first = are_stacked ? 1 : 0;
   const bool has_planes = entries.reducer.planes > 1;
@@ -84,18 +118,13 @@ inline std::vector<network::View> views_of(const std::vector<Tensor>& tensors, b
   std::vector<network::View> views;
   views.reserve(network.inputs.size());
   for (const Tensor& tensor : tensors) {
-    check_readable(tensor, "an operand");
     const auto sizes = tensor.sizes();
     const auto strides = tensor.strides();
-    const auto* const data = static_cast<const char*>(tensor.const_data_ptr());
-    TT_CHECK(tensor.scalar_type() == dtype && tensor.device() == device,
-             "the operands must have the dtype and the device of the value");
     const size_t others = first + (has_planes ? 1 : 0) + (numbers > 1 ? 1 : 0);
     TT_CHECK(sizes.size() >= others, "an operand does not have a dimension for each label");
     const size_t end = first + sizes.size() - others;
     const auto is_whole = [&](Size stride) { return stride % numbers == 0; };
     TT_CHECK(numbers == 1 || (sizes.back() == numbers && strides.back() == 1 &&
-                              reinterpret_cast<uintptr_t>(data) % entries.bytes() == 0 &&
                               std::all_of(strides.begin(), strides.end() - 1, is_whole)),
              "the numbers of an operand's entry must lie together");
     TT_CHECK(!has_planes || sizes[end] == entries.reducer.planes, "an operand has other planes");
@@ -104,7 +133,7 @@ inline std::vector<network::View> views_of(const std::vector<Tensor>& tensors, b
       const Labels& labels = network.inputs[views.size()];
       TT_CHECK(first + labels.size() == end, "an operand does not have a dimension for each label");
       network::View& view = views.emplace_back();
-      view.data = data + (are_stacked ? member * strides[0] * number_bytes : 0);
+      view.start = {buffer, are_stacked ? member * strides[0] * number_bytes : 0};
       view.plane_bytes = has_planes ? strides[end] * number_bytes : 0;
       view.strides.reserve(labels.size());
       for (size_t dim = first; dim < end; ++dim) {
@@ -113,6 +142,7 @@ inline std::vector<network::View> views_of(const std::vector<Tensor>& tensors, b
         view.strides.emplace_back(label, strides[dim] / numbers);
       }
     }
+    ++buffer;
   }
   TT_CHECK(views.size() == network.inputs.size(), "the network has other operands");
   return views;
@@ -137,19 +167,33 @@ class StepRunner {
       spectra.scratch = static_cast<char*>(scratch(scratch_bytes_));
       spectra.scratch_bytes = scratch_bytes_;
       backend_.run(spectra);
+    } else if (step.is_fused()) {
+      backend_.run(executor_.fused_steps(step));
     } else if (!reducer_.has_fast_paths()) {
       with_normalizers(step, reducer_.planes > 1,
                        [&](const auto& run) { executor_.forward(step, reducer_.planes, run); });
     } else if (step.is_product) {
       backend_.multiply(folded(executor_.product(step)));
     } else {
-      backend_.run(executor_.narrow_step(step), reducer_);
+      backend_.run(executor_.narrow_step(step));
     }
+  }
+
+  void run_jobs(const network::Program& program, const network::Stage& stage,
+                std::span<char* const> buffers) {
+    jobs_.clear();
+    for (int job = stage.first_job; job < stage.end_job; ++job) {
+      jobs_.push_back(program.jobs[job].in(buffers));
+    }
+    backend_.run(network::SmallJobs{reducer_, jobs_.data(), static_cast<int>(jobs_.size()),
+                                    program.axes.data()});
   }
 
   // Keeping the normalizers would take three times the memory of the values, so they are found
   // anew.
   void backward(const network::Step& step) {
+    if (step.is_fused() && reducer_.number == kLog)
+      return backend_.run(executor_.tile_gradients(step));
     with_normalizers(step, true, [&](const auto& run) {
       if (reducer_.number == kLog) executor_.forward(step, 1, run);
       executor_.backward(step, run);
@@ -168,7 +212,6 @@ class StepRunner {
     if (!search.visits(position)) return;
     Scratch scratch(value_);
     memory.scratch = static_cast<network::Candidate*>(scratch(scratch_bytes_));
-    backend_.flush();
     backend_.run(search.step(executor_, position, memory));
   }
 
@@ -191,14 +234,15 @@ class StepRunner {
   const network::ChosenReducer& reducer_;
   const Tensor& value_;
   Size scratch_bytes_;
+  std::vector<network::SmallJob> jobs_;
 };
 
-// Takes the schedule's actions from number `first` on, and stops once it has done `enough_terms`.
-// Returns the action to resume from, or 0 at the end, and the terms that it did for the first time.
+// Takes the program's stages from number `first` on, and stops once it has done `enough_terms`.
+// Returns the stage to resume from, or 0 at the end, and the terms that it did for the first time.
 //
 // `states` gets the best assignment, as a row for each summed label. In three cases the steps
 // instead run again in reverse:
-//   with `grad`, to add to the operands' `gradients`
+//   with `grad`, which it may overwrite, to add to the operands' `gradients`
 //   in log and log_count, to draw samples into `states` of shape (summed labels, samples, *output)
 //   with `scores` of shape (k, *output), for the k best. See BeamSearch::backtrack for `states`
 template <class Backend>
@@ -207,42 +251,64 @@ std::tuple<int64_t, double> run_steps(
     const OptionalTensor& scores, const OptionalTensor& grad, const std::vector<Tensor>& gradients,
     const std::vector<Tensor>& operands, bool are_stacked, const Tensor& structure,
     const Tensor& path, const std::string& reducer, int64_t parameter, int64_t planes,
-    int64_t levels, int64_t longest_narrow_k, double least_product_terms, double kept_budget,
+    int64_t levels, const std::vector<int64_t>& machine, double kept_budget, double hoisted_budget,
     int64_t scratch_bytes, int64_t first, double enough_terms) {
-  const Network network = decode_network(numbers_in(structure));
+  using enum network::Ending;
   const StepEntries entries(reducer, parameter, planes, levels, value, states.has_value());
-  const bool reverses = grad || scores || (states && entries.has_samples);
+  const network::Ending ending = grad                  ? kGradients
+                                 : scores              ? kBeam
+                                 : !states             ? kValue
+                                 : entries.has_samples ? kSamples
+                                                       : kBacktrack;
+  const bool reverses = ending != kValue && ending != kBacktrack;
   const Size assignments = reverses && states && states->dim() > 1 ? states->size(1) : 1;
-  const double outputs = network::entries_of(network.output, network);
+  if (grad) {
+    TT_CHECK(entries.has_gradients, "grad needs log or sum_times");
+    check_widened(*grad, "grad", value, value.sizes());
+  }
+  Arguments arguments{{writable(arena, "arena", value, ScalarType::Byte),
+                       writable(value, "value", value, value.scalar_type()),
+                       grad ? writable(*grad, "grad", value, value.scalar_type()) : nullptr,
+                       states ? writable(*states, "states", value, ScalarType::Long) : nullptr}};
+  const int first_operand = arguments.add(operands, value, entries);
+  const int first_gradient = arguments.add(gradients, value, entries);
 
-  network::Memory memory{views_of(operands, are_stacked, network, value, entries),
-                         static_cast<char*>(writable(arena, "arena", value, ScalarType::Byte)),
-                         writable(value, "value", value, value.scalar_type())};
+  network::Settings settings{entries.bytes() * planes * levels, network::Machine::of(machine),
+                             states || grad ? kept_budget : 0, reverses, hoisted_budget};
+  TT_CHECK(settings.tile_rows() == 0 || planes * levels == 1, "only plain entries are fused");
+  if (levels > 1 || !Backend::takes_small_jobs(entries.reducer))
+    settings.machine.most_small_terms = 0;
+  arguments.note(std::array<int64_t, 11>{
+      entries.reducer.number, entries.bytes(), entries.numbers, planes, levels, are_stacked,
+      static_cast<int>(ending), assignments, settings.machine.most_small_terms,
+      bit_cast<int64_t>(settings.kept_budget), bit_cast<int64_t>(hoisted_budget)});
+  for (const auto numbers : {std::span(machine), numbers_in(structure), numbers_in(path)}) {
+    arguments.note(numbers);
+  }
+  const auto program = network::cached_program(std::move(arguments.key), [&] {
+    const Network network = decode_network(numbers_in(structure));
+    return network::Program(
+        {network, decode_path(numbers_in(path), network), settings, levels,
+         views_of(operands, are_stacked, first_operand, network, entries),
+         grad ? views_of(gradients, are_stacked, first_gradient, network, entries)
+              : std::vector<network::View>(),
+         ending == kBeam},
+        entries.reducer, ending, assignments);
+  });
+  const Network& network = program->scheduled.network;
+  const network::Schedule& schedule = program->scheduled.schedule;
+
+  const double outputs = schedule.steps[0].entries;
   TT_CHECK(real(value.numel()) == outputs * entries.numbers * real(planes) * real(levels),
            "value does not have an entry for each output");
   if (states) {
-    memory.states = static_cast<Size*>(writable(*states, "states", value, ScalarType::Long));
     const size_t rows = network.sizes.size() - network.output.size() + (scores ? 1 : 0);
     TT_CHECK(real(states->numel()) == static_cast<double>(rows) * outputs * real(assignments),
              "states lacks a row for each summed label");
   }
-  if (grad) {
-    TT_CHECK(entries.has_gradients && grad->is_contiguous(),
-             "grad must be contiguous, and in log or sum_times");
-    check_widened(*grad, "grad", value, value.sizes());
-    memory.gradient_of_value = grad->const_data_ptr();
-    memory.gradients = views_of(gradients, false, network, value, entries);
-  }
-  const network::Settings settings{entries.bytes() * planes * levels, longest_narrow_k,
-                                   least_product_terms, states || grad ? kept_budget : 0, reverses};
-  char* const arena_end = memory.arena + arena.numel() / Size{sizeof(Size)} * Size{sizeof(Size)};
-  network::Executor executor(network, decode_path(numbers_in(path), network), settings,
-                             entries.reducer, std::move(memory), scores.has_value());
-  const network::Schedule& schedule = executor.schedule();
-
   std::optional<network::BeamSearch> search;
   network::BeamSearch::Memory beam{.scratch_bytes = scratch_bytes};
-  if (scores) {
+  if (ending == kBeam) {
     const Dtype dtype = entries.reducer.dtype;
     const double columns = outputs * real(assignments);
     TT_CHECK(states && (reducer == "max_plus" || reducer == "min_plus") &&
@@ -256,21 +322,29 @@ std::tuple<int64_t, double> run_steps(
   }
   const double beam_bytes = search ? search->bytes() : 0;
   TT_CHECK(schedule.arena_bytes() + beam_bytes <= real(arena.numel()), "the arena is too small");
+  const std::span<char* const> buffers = arguments.buffers;
+  char* const arena_end =
+      buffers[network::kArena] + arena.numel() / Size{sizeof(Size)} * Size{sizeof(Size)};
   beam.rows = reinterpret_cast<Size*>(arena_end - static_cast<Size>(beam_bytes));
 
-  using Kind = network::Action::Kind;
-  const std::vector<network::Action> actions = network::actions_of(schedule, settings);
-  TT_CHECK(first >= 0 && first < std::ssize(actions), "there is no such step");
+  const std::vector<network::Stage>& stages = program->stages;
+  TT_CHECK(first >= 0 && first < std::ssize(stages), "there is no such step");
+  if (arena.is_cpu() && first == 0) cpu::prefer_huge_pages(buffers[network::kArena], arena.numel());
+  network::Executor executor(program->scheduled, entries.reducer, buffers);
   StepRunner<Backend> runner(executor, entries.reducer, value, scratch_bytes);
   int64_t next = 0;
   double new_terms = 0;
-  for (double terms = 0; next < std::ssize(actions) && terms < enough_terms; ++next) {
-    const network::Action& action = actions[next];
-    if (action.kind != Kind::kReverse) executor.place(action);
+  for (double work = 0; next < std::ssize(stages) && work < enough_terms; ++next) {
+    const network::Stage& stage = stages[next];
+    const network::Action& action = program->actions[stage.first_action];
+    for (int number = stage.first_action; number < stage.end_action; ++number) {
+      executor.place(program->actions[number]);
+    }
     if (next < first) continue;
     const network::Step& step = schedule.steps[action.position];
-    TT_CHECK(step.entries < 0x1p40 && step.k < 0x1p40, "a step is too large to run");
-    if (action.kind != Kind::kReverse) {
+    if (stage.end_job > stage.first_job) {
+      runner.run_jobs(*program, stage, buffers);
+    } else if (action.kind != network::Action::Kind::kReverse) {
       runner.forward(step);
     } else if (grad) {
       runner.backward(step);
@@ -279,16 +353,17 @@ std::tuple<int64_t, double> run_steps(
     } else if (step.k > 1 && assignments > 0) {
       runner.draw(step, assignments * static_cast<Size>(outputs));
     }
-    // Choosing for one assignment takes about as long as a hundred terms.
-    const bool chooses = action.kind == Kind::kReverse && !grad;
-    terms += chooses ? (step.k + 100 * real(assignments)) * outputs : step.terms();
-    if (!chooses && action.kind != Kind::kRecompute) new_terms += step.terms();
+    work += stage.work;
+    new_terms += stage.new_terms;
   }
-  runner.backend().flush();
-  if (next < std::ssize(actions)) return {next, new_terms};
+  if (next < std::ssize(stages)) return {next, new_terms};
   const auto run = [&](const network::Backtrack& moves) { runner.backend().run(moves); };
   if (search) search->backtrack(executor, beam, run);
-  if (states && !reverses) executor.backtrack(run);
+  for (network::Backtrack moves : program->backtrack) {
+    moves.states = executor.states();
+    moves.indices = buffers[network::kArena];
+    run(moves);
+  }
   return {0, new_terms};
 }
 

@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "network/beam_search.h"
+#include "network/cpu/tiles.h"
 #include "network/planner/planner.h"
 #include "network/planner/trees.h"
 #include "torch/tensors.h"
@@ -113,11 +114,12 @@ std::tuple<Tensor, Tensor> labels_to_slice(const Tensor& encoded, const Tensor& 
 // The figures of Schedule in torch_tropical/network/_executor.py, and the labels whose states the
 // kept indices give.
 std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
-    const Tensor& structure, const Tensor& pairs, int64_t entry_bytes, int64_t longest_narrow_k,
-    double least_product_terms, double kept_budget, bool keeps_values) {
+    const Tensor& structure, const Tensor& pairs, int64_t entry_bytes,
+    const std::vector<int64_t>& machine, double kept_budget, bool keeps_values,
+    double hoisted_budget) {
   const Network network = decode_network(numbers_in(structure));
-  const network::Settings settings{entry_bytes, longest_narrow_k, least_product_terms, kept_budget,
-                                   keeps_values};
+  const network::Settings settings{entry_bytes, network::Machine::of(machine), kept_budget,
+                                   keeps_values, hoisted_budget};
   const network::Schedule schedule = network::lay_out(
       network, decode_path(numbers_in(pairs), network), settings, network::never_merges);
 
@@ -130,10 +132,12 @@ std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
   double product_terms = 0;
   double product_bytes = 0;
   double most_entries = 0;
+  double tile_bytes = 0;
   std::vector<int64_t> decided;
   for (const network::Step& step : schedule.steps) {
     terms += step.terms();
     most_entries = max(most_entries, step.entries);
+    tile_bytes = max(tile_bytes, real(cpu::most_tile_bytes(step.tile_rows, entry_bytes)));
     if (step.index_bytes > 0) decided.insert(decided.end(), step.summed.begin(), step.summed.end());
     if (!step.is_product) continue;
     const double entries = entries_in(step.inputs[0]) + entries_in(step.inputs[1]) + step.entries;
@@ -142,8 +146,8 @@ std::tuple<std::vector<double>, std::vector<int64_t>> measure_steps(
         max(product_bytes, entries * real(entry_bytes) + step.entries * step.index_bytes);
   }
   const double beam_bytes = keeps_values ? network::BeamSearch(schedule, 1).bytes() : 0;
-  return {{schedule.value_bytes, schedule.kept_bytes, terms, product_terms, product_bytes,
-           most_entries, schedule.steps[0].entries, beam_bytes},
+  return {{schedule.value_bytes, schedule.kept_bytes, schedule.hoisted_bytes, tile_bytes, terms,
+           product_terms, product_bytes, most_entries, schedule.steps[0].entries, beam_bytes},
           decided};
 }
 
@@ -165,8 +169,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
          "bool together, int most_labels) -> (Tensor, Tensor)",
          TORCH_BOX(&labels_to_slice));
   define(m,
-         "_measure_steps(Tensor network, Tensor path, int entry_bytes, int longest_narrow_k, "
-         "float least_product_terms, float kept_budget, bool keeps_values) -> (float[], int[])",
+         "_measure_steps(Tensor network, Tensor path, int entry_bytes, int[] machine, "
+         "float kept_budget, bool keeps_values, float hoisted_budget) -> (float[], int[])",
          TORCH_BOX(&measure_steps));
 }
 

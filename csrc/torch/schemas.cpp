@@ -96,10 +96,9 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
       "_route_gradient(Tensor grad, Tensor predecessors, Tensor last_edges, int edges) -> Tensor");
   m.def(
       "_run_steps(Tensor(a!) arena, Tensor(b!) value, Tensor(c!)? states, Tensor(d!)? scores, "
-      "Tensor? grad, Tensor(e!)[] gradients, Tensor[] operands, bool are_stacked, "
-      "Tensor network, Tensor path, str reducer, int parameter, int planes, int levels, int "
-      "longest_narrow_k, "
-      "float least_product_terms, float kept_budget, int scratch_bytes, int first, "
+      "Tensor(e!)? grad, Tensor(f!)[] gradients, Tensor[] operands, bool are_stacked, "
+      "Tensor network, Tensor path, str reducer, int parameter, int planes, int levels, "
+      "int[] machine, float kept_budget, float hoisted_budget, int scratch_bytes, int first, "
       "float enough_terms) -> (int, float)");
   m.def(
       "_search(Tensor like, Tensor network, Tensor entries, Tensor(a!) status, bool of_levels, "

@@ -27,7 +27,7 @@ from tests.support.code_paths import (
 from tests.support.graphs import assert_routes_are_right, assert_same_on_cuda, random_graph
 from tests.support.layouts import LAYOUTS
 from tests.support.log_reference import assert_log_product_is_right, log_operands
-from tests.support.networks import Net, assert_solves
+from tests.support.networks import Net, assert_solves, ruled
 from tests.support.operands import DTYPES, make_addend, make_operands, name_of, semirings_for
 from tests.support.pruning_kinds import pruning_operands
 from tests.support.reference import (
@@ -36,6 +36,7 @@ from tests.support.reference import (
     assert_product_is_right,
 )
 from tests.support.sequences import assert_same, make_sequences, moved, textbook
+from tests.support.stems import fuses, in_log, random_stem
 from tests.support.structured import assert_sums_are_right, assert_winners_are_right
 from tests.support.transitions import make_patterned, on_form
 from tests.support.user_semirings import (
@@ -216,7 +217,27 @@ def test_network_steps(dtype, batch, rows, columns, k):
     sizes = {"b": batch, "i": rows, "j": columns, "k": k, "l": 2}
     net = Net([list("bik"), list("kjb"), list("bl")], list("ijb"), sizes)
     operands = net.operands(dtype=dtype, device="cuda")
-    assert_solves(net, net.plan(operands, optimize=[(0, 1), (0, 1)]), operands)
+    for rules in "automatic", "narrow":
+        with ruled(rules):
+            assert_solves(net, net.plan(operands, optimize=[(0, 1), (0, 1)]), operands)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float32, torch.float64], ids=name_of)
+@pytest.mark.parametrize("sizes", [(2,), (3,), (2, 5)], ids=str)
+@pytest.mark.parametrize("rules", ["fused", "fused and narrowed"])
+def test_fused_steps(rules, sizes, dtype):
+    """Whole words and odd ones, whole warps and partial ones, and in log sums that need repair."""
+    stem = random_stem(0, 4000, steps=4, sizes=sizes)
+    operands = stem.operands(dtype=dtype, device="cuda", spread=3)
+    with ruled(rules, tile_columns=40, tile_column_bytes=256):
+        plan = stem.plan(operands)
+        assert fuses(plan, 8)
+        expected = stem.step_by_step(operands, torch.add, torch.amax)
+        assert_solves(stem, plan, operands, expected=expected.cpu().double())
+        if dtype == torch.float64 and rules == "fused":
+            leaves = [(100 * x).requires_grad_() for x in operands]
+            expected = torch.autograd.grad(in_log(stem, leaves).sum(), leaves)
+            torch.testing.assert_close(plan.marginals([x.detach() for x in leaves]), expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=name_of)

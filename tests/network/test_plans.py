@@ -6,6 +6,7 @@ import json
 import math
 import pickle
 import sys
+from dataclasses import replace
 from functools import partial
 
 import opt_einsum
@@ -247,7 +248,7 @@ def test_max_terms_moves_the_refusal():
 def test_a_long_run_returns_to_python_and_shows_progress(device, monkeypatch, capsys):
     net = lattice(10, 10)
     operands = net.operands(device=device)
-    slow = _executor.Machine(8, 0.0, terms_per_second=1e4, summed_terms_per_second=1e4)
+    slow = replace(_executor.MACHINES[device], terms_per_second=1e4, summed_terms_per_second=1e4)
     monkeypatch.setitem(_executor.MACHINES, device, slow)
     monkeypatch.setattr(_driver, "SECONDS_BEFORE_PROGRESS", 0)
     plan = net.plan(operands, max_terms=1e9)

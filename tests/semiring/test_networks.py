@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import torch_tropical as tt
 from tests.support.data_kinds import sprinkle
+from tests.support.networks import ruled
 from tests.support.reference import assert_identical
+from tests.support.stems import fuses, random_stem
 from tests.support.user_semirings import (
     BITS,
     CAPPED,
@@ -69,6 +71,21 @@ def test_einsum(device, written, equation):
     operands = operands_for(written, equation, device)
     actual = tt.einsum(equation, *operands, semiring=written.semiring)
     assert_identical(actual, by_enumeration(written, equation, operands))
+
+
+@pytest.mark.parametrize("written", [CAPPED, REAL, BITS], ids=lambda x: x.name)
+def test_fused_steps(device, written):
+    stem = random_stem(3, 200, steps=4, sizes=(2, 3), outputs=3)
+    operands = [entries_for(written, *stem.shape(x)) for x in stem.inputs]
+
+    def total(terms, dims):
+        return written.total(terms.movedim(dims, list(range(-len(dims), 0))).flatten(-len(dims)))
+
+    with ruled("fused"):
+        plan = stem.plan(operands)
+        assert fuses(plan, operands[0].itemsize)
+        actual = plan.contract([x.to(device) for x in operands], semiring=written.semiring)
+    assert_identical(actual, stem.step_by_step(operands, written.multiply, total))
 
 
 @pytest.mark.parametrize("written", [CAPPED, REAL], ids=lambda x: x.name)

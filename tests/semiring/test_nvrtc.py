@@ -35,7 +35,9 @@ SOURCE = b"""
 #include "matmul/cuda/tiled/kernel.cuh"
 #include "matmul/cuda/tiled/pack.cuh"
 #include "matmul/split.h"
-#include "network/cuda/narrow_kernels.cuh"
+#include "network/cuda/fused_kernel.cuh"
+#include "network/cuda/narrow_kernel.cuh"
+#include "network/cuda/small_kernel.cuh"
 using namespace tropical;
 using namespace tropical::cuda;
 """
@@ -57,7 +59,8 @@ KERNELS = [
     b"select_candidates<Scoring<Times, double>>",
     b"pruned_product<Scoring<Plus, float>>",
     b"narrow_step<Scoring<Plus, float>, 2, true>",
-    b"fused_steps<Scoring<Times, short>>",
+    b"small_jobs<network::SmallReduction<BestWithIndex<Scoring<Times, short>>>>",
+    b"fused_steps<ReducingTile<Best<Scoring<Plus, float>>>>",
     b"merge_splits<SplitPass<SplitProduct<BestWithIndex, Scoring<Min, Bool>>>>",
     b"scatter_in_shared<Scoring<Plus, double>, true>",
     b"scatter_both<Scoring<Min, float>, short>",
@@ -101,7 +104,13 @@ def test_kernels_compile(architecture):
         (MANHATTAN, torch.bfloat16, "sm_75", "tiled_product<UserWords, UserTile<0, 2>>"),
         (MANHATTAN, torch.int64, "sm_80", "staged_product<ReducerOf<UserScoring, 0>>"),
         (MANHATTAN, torch.float16, "sm_90", USER_MERGE),
-        (BITS, torch.int16, "sm_90", "fused_steps<UserScoring>"),
+        (
+            BITS,
+            torch.int16,
+            "sm_90",
+            "small_jobs<network::SmallReduction<ReducerOf<UserScoring, 1>>>",
+        ),
+        (CAPPED, torch.float32, "sm_75", "fused_steps<ReducingTile<ReducerOf<UserScoring, 1>>>"),
         (BENT, torch.float16, "sm_90", "tiled_product<UserWords, UserTile<0, 2>>"),
         (BENT, torch.float32, "sm_90", "reduce_in_tiles<contract::UserOntoOperand<UserScoring>>"),
         (BENT, torch.float64, "sm_75", "reduce_short<contract::UserOntoOutputs<UserScoring>>"),

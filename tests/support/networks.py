@@ -25,23 +25,27 @@ MULTIPLY = {
     "or_and": torch.minimum,
 }
 ZERO = {"max_plus": -math.inf, "max_min": -math.inf, "min_plus": math.inf, "min_max": math.inf}
-# The steps that take the product's kernels.
+# Which kernels the steps take. The tiles are tiny, so that small networks have several.
+_ONE_BY_ONE = {"most_small_terms": 0, "tile_column_bytes": 0, "least_narrowed_terms": math.inf}
+_FUSED = {"least_fused_entries": 0, "tile_columns": 1, "tile_column_bytes": 120}
 RULES = {
     "automatic": {},
-    "products": {"longest_narrow_k": 0, "least_product_terms": 0.0},
-    "narrow": {"longest_narrow_k": 256},
+    "products": {"longest_narrow_k": 0, "least_product_terms": 0, **_ONE_BY_ONE},
+    "narrow": {"longest_narrow_k": 256, **_ONE_BY_ONE},
+    "fused": _FUSED,
+    "fused and narrowed": {**_FUSED, "least_narrowed_terms": 0},
 }
 
 
 @contextlib.contextmanager
-def ruled(name):
+def ruled(name, **changes):
     def use(machines):
         _executor.MACHINES.update(machines)
         _contraction.planned.cache_clear()
         _call._given.cache_clear()
 
     usual = dict(_executor.MACHINES)
-    use({device: replace(machine, **RULES[name]) for device, machine in usual.items()})
+    use({device: replace(machine, **RULES[name] | changes) for device, machine in usual.items()})
     try:
         yield
     finally:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -9,13 +11,16 @@ from torch import Tensor
 from torch_tropical._semiring.exactness import marking_overflow
 from torch_tropical._semiring.semiring import MAX_PLUS, Semiring
 from torch_tropical._torch.internals import log2_each
+from torch_tropical._torch.modes import is_captured
 from torch_tropical.network import _exactness
+from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, run_task
-from torch_tropical.network._executor import MACHINES, Buffers, Measure, Reducer, Schedule
+from torch_tropical.network._executor import MACHINES, Buffers, Measure, Reducer, Schedule, kind_of
 from torch_tropical.network._network import Network
-from torch_tropical.network._precision import precise_budget
-from torch_tropical.network._task import Goal, Slice, Task, Totals, uncompared
+from torch_tropical.network._operands import mapped
+from torch_tropical.network._precision import may_be_narrowed, precise_budget, whole_bound
+from torch_tropical.network._task import MASK_BYTES, Goal, Slice, Task, Totals, uncompared
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,54 @@ class Best(Task):
         return [value, value.new_zeros((summed, *value.shape), dtype=torch.int64)]
 
 
+@dataclass(frozen=True)
+class BoundedBest(Best):
+    """Whole entries that add up to less than BOUND, as int16 scores in max_plus."""
+
+    own_semiring: Semiring = uncompared(MAX_PLUS)
+
+    BOUND: ClassVar[int] = 2**13  # As in csrc/network/chosen_reducer.h.
+
+    @property
+    def reducer(self) -> Reducer:
+        return Reducer("bounded_max_plus")
+
+    def prepare(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        return mapped(partial(self._exchanged, self.own_semiring, MAX_PLUS, self.working), operands)
+
+    def finish(self, totals: Totals) -> Totals:
+        scores, *states = super().finish(totals)
+        wide = torch.float32 if self.given.is_floating_point else torch.int32
+        return self._exchanged(MAX_PLUS, self.own_semiring, wide, scores), *states
+
+    @property
+    def copies_operands(self) -> bool:
+        return True
+
+    def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
+        return 2 * MASK_BYTES, 0
+
+    @staticmethod
+    def _exchanged(old: Semiring, new: Semiring, dtype: torch.dtype, x: Tensor) -> Tensor:
+        is_zero = x == old.zero_in(x.dtype)
+        x = x.masked_fill(is_zero, 0).to(torch.int16)
+        x = x if old.minimizes == new.minimizes else x.neg_()
+        return x.to(dtype).masked_fill_(is_zero, new.zero_in(dtype))
+
+
+def narrower_tasks(contraction: Contraction, usual: Best, device: str) -> dict[int, Best]:
+    """The narrowest first, each for whole entries that add up to less than its key."""
+    if usual.working.itemsize < 2 or not may_be_narrowed(contraction, usual.semiring, device):
+        return {}
+    bounded = BoundedBest(
+        usual.given, torch.int16, usual.keeps_indices, own_semiring=usual.semiring
+    )
+    tasks: dict[int, Best] = {bounded.BOUND: bounded}
+    if usual.given == torch.float64:
+        tasks[2**24] = replace(usual, working=torch.float32)
+    return tasks
+
+
 def nothing_feasible(
     network: Network, like: Tensor, semiring: Semiring, *leading: int
 ) -> tuple[Tensor, Tensor]:
@@ -114,6 +167,20 @@ def nothing_feasible(
     shape = *leading, *network.shape_of(network.output)
     value = like.new_full(shape, semiring.zero_in(like.dtype))
     return value, like.new_full((len(network.summed), *shape), -1, dtype=torch.int64)
+
+
+def _narrowest_budget(
+    contraction: Contraction, operands: Sequence[Tensor], usual: Best, options: Options
+) -> Budget:
+    like = operands[0]
+    narrower = narrower_tasks(contraction, usual, kind_of(like.device))
+    if narrower and not is_captured(like.device):
+        bound = whole_bound(contraction, operands, usual.semiring.zero_in(like.dtype))
+        for task in (task for exact_below, task in narrower.items() if bound < exact_below):
+            budget = options.budget(contraction, like.device, task)
+            if contraction.slicing(budget).fits:
+                return budget
+    return precise_budget(contraction, operands, usual, options)
 
 
 def best_value(
@@ -129,7 +196,7 @@ def best_value(
     usual = Best(like.dtype, dtype, keeps_states).in_semiring(semiring)
     if semiring.is_defined and len(operands) > 2:
         usual = usual.in_semiring(marking_overflow(semiring, dtype))
-    budget = precise_budget(contraction, operands, usual, options)
+    budget = _narrowest_budget(contraction, operands, usual, options)
     value, *states = run_task(contraction, budget, operands, options)
     value = _exactness.narrowed(value, like.dtype, semiring, len(operands))
     return value, states[0] if states else None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from torch_tropical.network._executor import Measure, schedule
+from torch_tropical.network._executor import Measure, Schedule, schedule
 from torch_tropical.network._network import Labels, Network, Path, encode_path
 from torch_tropical.network._task import MASK_BYTES, STATE_BYTES, Task
 
@@ -20,6 +20,7 @@ _SMALL_RESULTS = 2**16
 _MOST_BYTES = 2**1000  # A cap, so that a size converts to a float.
 _LEAST_INDEX_BYTES = 16
 _LONGEST_BLOCK = 2**16
+_MOST_THREADS = 256
 _CUDA_PADDING = 2**13  # Its allocator rounds each tensor up to 512 bytes.
 _CUDA_SLACK = 2**22  # It may also hand out a block that is a mebibyte too large.
 
@@ -48,7 +49,7 @@ class Budget:
 
     def splits_sums(self, part: Network) -> bool:
         """Whether several slices add to one output."""
-        return any(part.sizes[label] < self.network.sizes[label] for label in self.network.summed)
+        return part is not self.network and part.summed_shape != self.network.summed_shape
 
     @cached_property
     def in_single_outputs(self) -> Network:
@@ -97,7 +98,7 @@ class Budget:
             scratch = max(scratch, whole.scratch_bytes)  # The passes share one arena.
             spare = max(room - scratch - whole.value_bytes, _LEAST_INDEX_BYTES)
             if whole.kept_bytes <= spare or not self._may_take_passes:
-                return [*passes, last] if passes else [self._in_blocks(path, last)]
+                return self._hoisting([*passes, last] if passes else [self._in_blocks(path, last)])
             passes.append(Pass(held, part, self._measure(path, part, spare)))
             held = (*held, *passes[-1].measured.decided)
 
@@ -109,6 +110,17 @@ class Budget:
     @property
     def _may_take_passes(self) -> bool:
         return self.task.keeps_indices and self.outputs == 1
+
+    def _hoisting(self, passes: list[Pass]) -> list[Pass]:
+        """Gives the small steps what room is left."""
+        room = self.limit - self.reserved(passes[0].network)
+        scratch = max(x.measured.scratch_bytes for x in passes)
+
+        def hoisting(own: Measure) -> Measure:
+            spare = max(room - scratch - own.arena_bytes, 0) // 1
+            return own._replace(hoisted_bytes=min(own.hoistable_bytes, spare))
+
+        return [x._replace(measured=hoisting(x.measured)) for x in passes]
 
     def _in_blocks(self, path: Path, best: Pass) -> Pass:
         """Lets a slice take several states of a long label, as many as fit."""
@@ -133,13 +145,24 @@ class Budget:
             if size % block == 0 and block >= 2 * last:
                 yield (last := block)
 
+    def _tile_bytes(self, steps: Schedule) -> float:
+        """The CPU takes only as many threads as this has tiles for."""
+        most = min(steps.value_bytes / 4, _MOST_THREADS * steps.tile_bytes)
+        return 0 if self.device == "cuda" else max(steps.tile_bytes, most // 1)
+
     def _measure(self, path: Path, part: Network, index_budget: float = math.inf) -> Measure:
         task, room = self.task, self.limit - self.reserved(part)
 
         def within(budget: float) -> Measure:
-            settings = task.entry_bytes, self.device, budget, task.keeps_values
+            settings = task.reducer, task.entry_bytes, self.device, budget, task.keeps_values
             steps = schedule(part, encode_path(path), *settings)
-            return task.measure(steps, self.device, self.limit, room)
+            measured = task.measure(steps, self.device, self.limit, room)
+            more = max(self._tile_bytes(steps) - measured.kernel_bytes, 0)
+            return measured._replace(
+                scratch_bytes=measured.scratch_bytes + more,
+                kernel_bytes=measured.kernel_bytes + more,
+                hoistable_bytes=steps.hoisted_bytes,
+            )
 
         measured = within(index_budget if task.keeps_indices or task.keeps_values else 0)
         spare = room - measured.value_bytes - measured.scratch_bytes

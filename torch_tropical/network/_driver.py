@@ -119,7 +119,7 @@ class SliceDriver:
         block = tuple(slice(x, x + length) for x, length in corner)
         fresh = tuple(slice(-x % length, None) for x, length in corner)
         run = partial(self._run, task, self._first, starts)
-        return Slice(shape, block, fresh, network.shape_of(self._network.summed), run)
+        return Slice(shape, block, fresh, network.summed_shape, run)
 
     def _run(self, task: Task, part: Pass, starts: _Starts, buffers: Buffers) -> None:
         device, rows = self._arena.device, self._network.summed

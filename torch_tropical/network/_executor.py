@@ -17,16 +17,34 @@ _RUN = torch.ops.torch_tropical._run_steps.default
 
 @dataclass(frozen=True)
 class Machine:
-    # A step takes the product's kernels if its K is longer than this, and it has enough terms.
+    """Machine in csrc/network/schedule.h describes the first six numbers."""
+
     longest_narrow_k: int
-    least_product_terms: float
+    least_product_terms: int
+    most_small_terms: int
+    least_fused_entries: int
+    tile_columns: int
+    tile_column_bytes: int
+    most_hoisted_bytes: int  # For the small steps that run ahead of the others, many at a time.
+    least_narrowed_terms: int  # From here on it pays to look whether a narrower dtype is exact.
     # Rough speeds on the fast paths and on the generic kernels, for estimates and for returning to
     # Python a few times a second.
     terms_per_second: float
     summed_terms_per_second: float
 
+    def numbers(self, reducer: "Reducer") -> tuple[int, ...]:
+        has_plain_entries = reducer.planes == reducer.levels == 1
+        return (
+            *(self.longest_narrow_k, self.least_product_terms, self.most_small_terms),
+            *(self.least_fused_entries, self.tile_columns),
+            self.tile_column_bytes if has_plain_entries else 0,
+        )
 
-MACHINES = {"cpu": Machine(8, 2.0**20, 5e9, 2e8), "cuda": Machine(32, 0.0, 2e12, 2e11)}
+
+MACHINES = {
+    "cpu": Machine(8, 2**20, 2**17, 2**13, 64, 2**12, 0, 2**25, 5e9, 2e8),
+    "cuda": Machine(32, 0, 2**20, 2**17, 64, 2**11, 2**25, 2**32, 2e12, 2e11),
+}
 
 
 def kind_of(device: torch.device) -> str:
@@ -38,6 +56,8 @@ class Schedule(NamedTuple):
 
     value_bytes: float
     kept_bytes: float  # Of the indices or the values that outlast their step.
+    hoisted_bytes: float  # What would serve all the small steps that can run ahead.
+    tile_bytes: float  # The most that a thread of the CPU needs for fused steps.
     terms: float
     product_terms: float  # These two are the most of any step that is a matrix product.
     product_bytes: float
@@ -56,10 +76,12 @@ class Measure(NamedTuple):
     kernel_bytes: float  # The part of the scratch memory that the kernels may take.
     terms: float
     decided: list[int]
+    hoistable_bytes: float = 0
+    hoisted_bytes: float = 0  # As much of that as the other needs leave room for.
 
     @property
     def arena_bytes(self) -> float:
-        return self.value_bytes + self.kept_bytes
+        return self.value_bytes + self.kept_bytes + self.hoisted_bytes
 
 
 class Reducer(NamedTuple):
@@ -78,12 +100,13 @@ class Buffers(NamedTuple):
     states: Tensor | None = None
     scores: Tensor | None = None
     grad: Tensor | None = None
-    gradients: Sequence[Tensor] = ()
+    gradients: Sequence[Tensor] = ()  # In Stacks if the operands are.
 
 
 def schedule(
     network: Network,
     path: Tensor,
+    reducer: Reducer,
     entry_bytes: int,
     device: str,
     kept_budget: float,
@@ -91,8 +114,8 @@ def schedule(
 ) -> Schedule:
     """The budget holds the values that are kept, or else the indices nearest the root."""
     machine = MACHINES[device]
-    settings = min(entry_bytes, 2**62), machine.longest_narrow_k, machine.least_product_terms
-    figures, decided = _MEASURE(network.encoded, path, *settings, kept_budget, keeps_values)
+    settings = min(entry_bytes, 2**62), machine.numbers(reducer), kept_budget, keeps_values
+    figures, decided = _MEASURE(network.encoded, path, *settings, machine.most_hoisted_bytes)
     return Schedule._make((*figures, decided))
 
 
@@ -109,10 +132,10 @@ def run(
     """Yields the terms done, about ten times a second."""
     machine = MACHINES[kind_of(arena.device)]
     arguments = (
-        *(arena, *buffers, holders(operands), isinstance(operands, Stacks)),
-        *(network.encoded, path, *reducer),
-        *(machine.longest_narrow_k, machine.least_product_terms),
-        *(measured.kept_bytes, int(measured.kernel_bytes)),
+        *(arena, *buffers[:-1], holders(buffers.gradients)),
+        *(holders(operands), isinstance(operands, Stacks)),
+        *(network.encoded, path, *reducer, machine.numbers(reducer)),
+        *(measured.kept_bytes, measured.hoisted_bytes, int(measured.kernel_bytes)),
     )
     step = 0
     while True:

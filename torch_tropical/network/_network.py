@@ -58,6 +58,15 @@ class Network:
         labels = sorted(set(range(len(self.sizes))).difference(self.output))
         return {label: row for row, label in enumerate(labels)}
 
+    @cached_property
+    def summed_shape(self) -> tuple[int, ...]:
+        return self.shape_of(self.summed)
+
+    @cached_property
+    def log_assignments(self) -> float:
+        """The logarithm of their number, for each output."""
+        return sum(map(math.log, self.summed_shape))
+
     @property
     def items(self) -> int:
         """The operands, the labels and their uses, to which its description is proportional."""

@@ -30,10 +30,14 @@ class Stacks(Sequence[Tensor]):
 
     def __getitem__(self, position: Any) -> Any:
         is_first = type(position) is int and position == 0
-        return self.tensors[0][0] if is_first else self._members[position]
+        return self._first if is_first else self._members[position]
 
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self._members)
+
+    @cached_property
+    def _first(self) -> Tensor:
+        return self.tensors[0][0]
 
     @cached_property
     def _members(self) -> list[Tensor]:
@@ -45,12 +49,12 @@ def holders(operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return operands.tensors if isinstance(operands, Stacks) else tuple(operands)
 
 
-def stacks_of(operands: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
+def stacks_of(operands: Sequence[Tensor]) -> Iterator[tuple[Sequence[int], Tensor]]:
     """Each stack comes with its members' positions. A stack of one is a view."""
     if isinstance(operands, Stacks):
         ends = itertools.accumulate(map(len, operands.tensors))
         for end, stack in zip(ends, operands.tensors, strict=True):
-            yield list(range(end - len(stack), end)), stack
+            yield range(end - len(stack), end), stack
         return
     groups: dict[object, list[int]] = {}
     for position, operand in enumerate(operands):

@@ -44,7 +44,7 @@ def _run(operands: Sequence[Tensor], *arguments: Any) -> tuple[Tensor, Tensor]:
 @modes.uncompiled
 def _run_backward(operands: Sequence[Tensor], grad: Tensor, *arguments: Any) -> list[Tensor]:
     contraction = Call.of(arguments).contraction(shapes_of(operands), operands[0])
-    return log_gradients(contraction, operands, grad, Options())
+    return list(log_gradients(contraction, operands, grad, Options()))
 
 
 @torch.library.register_fake(_BACKWARD, lib=REGISTRATIONS)

@@ -14,12 +14,13 @@ from torch_tropical._semiring.semiring import (
     find_network_semiring,
     find_path_semiring,
 )
-from torch_tropical.network._best_task import Best
+from torch_tropical.network._best_task import Best, narrower_tasks
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Slicing
 from torch_tropical.network._count_task import COUNT_DTYPES, Count, CountBound
 from torch_tropical.network._derivatives import backward_bytes
 from torch_tropical.network._exactness import possible_dtypes
+from torch_tropical.network._executor import kind_of
 from torch_tropical.network._log_tasks import LogGradients, LogValue
 from torch_tropical.network._operands import LARGEST_PIECE, stacked_entries
 from torch_tropical.network._plan_record import PlanRecord
@@ -59,6 +60,7 @@ def _of_best(record: PlanRecord, name: str, semiring: str) -> Iterator[float]:
     usual, *of_integers = (Best(record.dtype, x, name != "contract") for x in dtypes)
     usual = usual.in_semiring(find_path_semiring(semiring))
     tasks = choices(record.contraction, usual, record.budget)
+    tasks += narrower_tasks(record.contraction, usual, kind_of(record.device)).values()
     if len(tasks) > 1:
         yield scan_bytes(record.contraction, record.dtype)
     for slicing in _feasible(record, [*tasks, *of_integers]):

@@ -273,7 +273,7 @@ class Plan:
         if _needs_operator(holders(tensors), options) or modes.records_graph(*holders(tensors)):
             return log_gradients_with_moments(tensors, ones, self._record.call(LOG.text, False))
         with torch.no_grad():
-            return log_gradients(self._contraction, tensors, ones, options)
+            return self._listed(log_gradients(self._contraction, tensors, ones, options))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan as JSON, which every later release can load.
@@ -384,6 +384,9 @@ class Plan:
 
     def _by_name(self, states: Tensor) -> Any:
         return dict(zip(self._summed_names, states.unbind(), strict=False))
+
+    def _listed(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        return list(gradients)
 
     def _run(
         self, arguments: Sequence[Any], name: str, keeps_states: bool, options: Options

@@ -1,4 +1,4 @@
-"""Decides where a network of floats must run in float64.
+"""Decides where a network must run in float64, and where a narrower dtype than its own is exact.
 
 Every step rounds its results, whose size grows with the operands that they have taken in. Past some
 size that rounding drowns the differences between assignments, and a long product underflows.
@@ -11,10 +11,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from torch_tropical._semiring.semiring import Semiring
 from torch_tropical._torch.modes import is_captured
 from torch_tropical.network._budget import Budget
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options
+from torch_tropical.network._executor import MACHINES
 from torch_tropical.network._operands import FEW_OPERANDS, Stacks, maxima_of_rows
 from torch_tropical.network._task import Task
 
@@ -23,6 +25,7 @@ _CHEAP_TERMS, _CHEAP_TERMS_PER_OPERAND = 2**20, 2**15
 _DIGITS = 2**24  # float32 rounds a number by at most its size over this.
 _RANGE = 2**13  # Sums up to this many units are rounded by at most a two-thousandth of one.
 _MOST_ENTRIES_AT_ONCE, _FEWEST_ENTRIES_AT_ONCE = 2**21, 2**8
+_TERMS_PER_SCANNED_ENTRY = 2**10
 _COPIES = 4  # Of the entries that are being scanned, with their masks.
 
 
@@ -61,6 +64,26 @@ def precise_budget(
     if wider and not _suffices(contraction, budget, operands):
         return budget_for(*wider)
     return budget
+
+
+def may_be_narrowed(contraction: Contraction, semiring: Semiring, device: str) -> bool:
+    """Whether it is worth looking if its entries are small whole numbers."""
+    network, terms = contraction.network, contraction.unsliced_cost.terms
+    is_long = terms >= MACHINES[device].least_narrowed_terms
+    has_small_operands = network.operand_entries <= max(terms / _TERMS_PER_SCANNED_ENTRY, 2**12)
+    is_sum = semiring.path_weight == "sum" and len(network.inputs) > 2
+    return is_sum and is_long and has_small_operands
+
+
+def whole_bound(contraction: Contraction, operands: Sequence[Tensor], zero: float) -> float:
+    """On the size of any sum of entries but the zero. Infinite unless all are whole."""
+
+    def sizes(rows: Tensor) -> Tensor:
+        sizes = rows.masked_fill(rows == zero, 0).double().abs_()
+        return sizes.masked_fill_(sizes.frac() != 0, math.inf).amax(1)
+
+    at_once = _entries_at_once(contraction.limits.memory) // 2
+    return maxima_of_rows(sizes, operands, at_once).sum().item()
 
 
 def scan_bytes(contraction: Contraction, dtype: torch.dtype) -> int:
@@ -103,8 +126,7 @@ def _suffices(contraction: Contraction, budget: Budget, operands: Sequence[Tenso
         typical, least = (gaps.median().item(), gaps.min().item()) if len(gaps) else (0, 0)
         return size <= min(_RANGE * typical, _DIGITS * least)
 
-    network = contraction.network
-    size = sum(map(math.log, network.shape_of(network.summed)))
+    size = contraction.network.log_assignments
     if goal == "log":
         return size + columns(_sizes)[0].double().sum().item() <= _RANGE
     # The roundings of equal operands do not cancel, nor do those of adding the slices' gradients.

@@ -168,8 +168,7 @@ class _Counting:
 
         That holds for any β. This one is about the least at which lower levels add little.
         """
-        network = self._contraction.network
-        of_all = sum(map(math.log, network.shape_of(network.summed)))
+        of_all = self._contraction.network.log_assignments
         last = run.scores.where(run.exists, self._bound).amin(0)
         depth = (run.scores[0] - last).where(run.exists[0], 0).max().item()
         beta = math.log(2 + of_all) * (self.levels - 1) / depth if depth else of_all + 1
@@ -192,7 +191,7 @@ def _most_levels(network: Network, operands: Sequence[Tensor], semiring: Semirin
                 choices[step].append(len(entries))
     most = sum(spans.values()) // max(math.gcd(*spans), 1) + 1
     each = (capped_product(choices[step], span // step + 1) for step, span in spans.items())
-    return capped_product(network.shape_of(network.summed), capped_product(each, most))
+    return capped_product(network.summed_shape, capped_product(each, most))
 
 
 @cached(lambda _, network, *__: 2 * network.items)

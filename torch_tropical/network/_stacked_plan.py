@@ -11,7 +11,7 @@ from torch_tropical._torch.modes import untraced
 from torch_tropical.network._caches import cached
 from torch_tropical.network._contraction import Limits
 from torch_tropical.network._equation import Equation
-from torch_tropical.network._network import Labels
+from torch_tropical.network._network import Network
 from torch_tropical.network._order import given_path
 from torch_tropical.network._plan import Plan
 from torch_tropical.network._plan_record import PlanRecord
@@ -20,7 +20,7 @@ from torch_tropical.network._plan_record import PlanRecord
 class StackedPlan(Plan):
     """It takes Stacks of the planned shapes, and gives states as one tensor.
 
-    That has a row for each of `summed`. Marginal MAP still gives a dict.
+    That has a row for each of `summed`. Marginal MAP still gives a dict. Marginals may be Stacks.
     """
 
     @cached_property
@@ -39,12 +39,15 @@ class StackedPlan(Plan):
     def _by_name(self, states: Tensor) -> Tensor:
         return states
 
+    def _listed(self, gradients: Sequence[Tensor]) -> Any:
+        return gradients
+
     def _check_shapes(self, operands: Sequence[Tensor]) -> None:
         pass
 
 
 def stacked_plan(
-    inputs: tuple[Labels, ...],
+    network: Network,
     stacks: tuple[torch.Size, ...],
     like: Tensor,
     optimize: Any,
@@ -53,17 +56,17 @@ def stacked_plan(
 ) -> StackedPlan:
     """A stack's dimension past its operands' labels is the batch, and the output.
 
-    The order of contraction is found without it, and so serves any batch.
+    The network lacks it. So does the search for an order of contraction, which serves any batch.
     """
     # A path or an optimizer may have been changed in place.
     make = _planned if isinstance(optimize, str) else _planned.uncached
-    return make(inputs, stacks, like.dtype, like.device, optimize, limits, seed)
+    return make(network, stacks, like.dtype, like.device, optimize, limits, seed)
 
 
 @cached(lambda made, *_: made._contraction.network.items)
 @untraced
 def _planned(
-    inputs: tuple[Labels, ...],
+    network: Network,
     stacks: tuple[torch.Size, ...],
     dtype: torch.dtype,
     device: torch.device,
@@ -71,6 +74,7 @@ def _planned(
     limits: Limits,
     seed: int,
 ) -> StackedPlan:
+    inputs = network.inputs
     shapes = tuple(tuple(stack[1:]) for stack in stacks for _ in range(stack[0]))
     single = tuple(shape[: len(labels)] for shape, labels in zip(shapes, inputs, strict=True))
     equation, names = Equation.of(inputs, ())

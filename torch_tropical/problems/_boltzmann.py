@@ -74,29 +74,27 @@ def marginals(instance: Instance, beta: Tensor, settings: Settings) -> list[Tens
     stacks = [stack.expand(*stack.shape[:-1], reading.columns) for stack in stacks]
     plan, operands = instance.planned(layout, stacks, reading.columns, settings)
     _check_resolved("marginals", plan, operands, bound, settings)
-    joints = iter(plan.marginals(operands, progress=settings.progress))
+    joints = _in_stacks(plan.marginals(operands, progress=settings.progress), stacks)
     found: dict[int, Tensor] = {}
 
-    def take(labels: Tensor, probabilities: Tensor) -> None:
+    def take(labels: list[int], probabilities: Tensor) -> None:
         """From (labels, states, columns)."""
         rows = reading.unflattened(probabilities.to(dtype).transpose(0, 1)).movedim(-2, 0)
-        found.update(zip(labels.tolist(), rows.contiguous().unbind(), strict=True))
+        found.update(zip(labels, rows.contiguous().unbind(), strict=True))
 
+    for number, dim, rows, own_labels in layout.sources:
+        joint = joints[number]
+        own = (joint if len(rows) == len(joint) else joint[rows]).movedim(1 + dim, 1)
+        take(own_labels, own.unsqueeze(2).flatten(2, -2).sum(2))
     totals = [x.exp().sum(1) for x in aside]
-    for part, stack in zip(layout.parts, stacks, strict=True):
-        joint = torch.stack([next(joints) for _ in range(len(stack))]).view(stack.shape)
-        totals.append(joint[:1].unsqueeze(1).flatten(1, -2).sum(1))
-        for dim, labels in enumerate(part.scopes.unbind(1)):
-            new = {x: row for row, x in enumerate(labels.tolist()) if x not in found}
-            rows = labels.new_tensor(list(new.values()))
-            own = joint[rows.to(joint.device)].movedim(1 + dim, 1).unsqueeze(2)
-            take(labels[rows], own.flatten(2, -2).sum(2))
+    totals += [x[:1].unsqueeze(1).flatten(1, -2).sum(1) for x in joints]
     beneath_transforms(_check_possible, *totals)
     for labels, tables in zip(layout.isolated.values(), aside, strict=True):
-        take(labels, tables.softmax(1))
+        take(labels.tolist(), tables.softmax(1))
     device = stacks[0].device
     for size, labels in layout.free.items():
-        take(labels, torch.full((len(labels), size, 1), 1 / size, dtype=dtype, device=device))
+        uniform = torch.full((len(labels), size, 1), 1 / size, dtype=dtype, device=device)
+        take(labels.tolist(), uniform)
     for label, states in zip(instance.observed, reading.evidence.to(device), strict=True):
         if label < len(model.variables):
             marks = torch.arange(model.sizes[label], device=device)[:, None] == states
@@ -153,6 +151,15 @@ def marginal_map(
     states = instance.shown(reading.unflattened(states.masked_fill(value == -math.inf, -1)))
     value = _precision.narrowed(reading.unflattened(value), _sum_dtype(instance))
     return (value.squeeze(-1), states.squeeze(-2)) if k is None else (value, states)
+
+
+def _in_stacks(tables: Sequence[Tensor], stacks: list[Tensor]) -> list[Tensor]:
+    if isinstance(tables, Stacks):
+        wholes: Sequence[Tensor] = tables.tensors
+    else:
+        each = iter(tables)
+        wholes = [torch.stack([next(each) for _ in range(len(stack))]) for stack in stacks]
+    return [whole.view(stack.shape) for whole, stack in zip(wholes, stacks, strict=True)]
 
 
 def _times_beta(instance: Instance, reading: Reading, device: torch.device | str | None) -> Named:

@@ -114,7 +114,7 @@ class Instance:
         stacks = [stack.squeeze(-1) for stack in stacks]
         shapes = tuple(stack.shape for stack in stacks)
         planning = as_limits(settings.memory_limit, settings.max_terms), as_seed(settings.seed)
-        plan = stacked_plan(layout.inputs, shapes, stacks[0], settings.optimize, *planning)
+        plan = stacked_plan(layout.network, shapes, stacks[0], settings.optimize, *planning)
         return plan, Stacks(stacks, is_exact)
 
     def states(self, labels: Any, rows: Any, count: int, reading: Reading) -> Tensor:

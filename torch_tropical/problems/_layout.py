@@ -82,6 +82,20 @@ class Layout:
     def network(self) -> Network:
         return Network(self.inputs, (), tuple(self._sizes_in_network().tolist()))
 
+    @cached_property
+    def sources(self) -> list[tuple[int, int, list[int], list[int]]]:
+        """Where each label of the network occurs, in a smallest table.
+
+        An item has the number of a part, a dimension, some of the part's rows, and their labels.
+        """
+        found, seen = [], set[int]()
+        for number, part in sorted(enumerate(self.parts), key=lambda x: x[1].scopes.shape[1]):
+            for dim, labels in enumerate(part.scopes.T.tolist()):
+                if new := {x: row for row, x in enumerate(labels) if x not in seen}:
+                    found.append((number, dim, list(new.values()), list(new)))
+                    seen.update(new)
+        return found
+
     def encoded(self) -> Tensor:
         """`network.encoded`, without the time and memory of a tuple for each table."""
         sizes, pad = self._sizes_in_network(), torch.constant_pad_nd

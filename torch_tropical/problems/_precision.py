@@ -27,7 +27,7 @@ _GAP = 2**8  # A weight outweighs others if it is so many times their sum.
 
 def largest(x: Tensor) -> float:
     """Of sizes. A batch may be empty."""
-    return x.max().item() if x.numel() else 0.0
+    return (x if x.numel() == 1 else x.max()).item() if x.numel() else 0.0
 
 
 def pieces(x: Tensor, dim: int = 0, entries: int | None = None) -> Sequence[Tensor]:
@@ -47,9 +47,17 @@ def _sizes(matrices: Iterable[Tensor]) -> Iterator[Tensor]:
     return (piece.double().abs() for x in matrices for piece in pieces(x))
 
 
+def _joined(weights: Named) -> list[Tensor]:
+    """The matrices, or one in their place if they are small, which saves operators."""
+    matrices = list(weights.values())
+    are_alike = len({(x.shape[1], x.dtype, x.device) for x in matrices}) == 1
+    is_small = sum(x.numel() for x in matrices) <= ENTRIES_PER_PIECE
+    return [torch.cat(matrices)] if len(matrices) > 1 and are_alike and is_small else matrices
+
+
 def checked_sums(weights: Named, vectors: Mapping[str, Vector], dtype: torch.dtype) -> Tensor:
     """Each column's sum of absolute values. Refuses the weights unless every sum is in range."""
-    totals = reduce(torch.add, (x.sum(0) for x in _sizes(weights.values())))
+    totals = reduce(torch.add, (x.sum(0) for x in _sizes(_joined(weights))))
     if not math.isfinite(total := largest(totals)):
         for name, x in weights.items():
             if not x.isfinite().all():
@@ -71,10 +79,10 @@ def checked_sums(weights: Named, vectors: Mapping[str, Vector], dtype: torch.dty
 
 def are_small_and_whole(weights: Named) -> bool:
     """Whether float32 holds every sum of them exactly."""
-    matrices = [x for x in weights.values() if x.numel()]
+    matrices = [x for x in _joined(weights) if x.numel()]
     # A fraction counts as too large, so that the device is asked only once.
-    totals = sum(x.masked_fill_(x.frac() != 0, math.inf).sum(0) for x in _sizes(matrices))
-    return isinstance(totals, int) or largest(totals) < 2**24
+    totals = [x.masked_fill_(x.frac() != 0, math.inf).sum(0) for x in _sizes(matrices)]
+    return not totals or largest(reduce(torch.add, totals)) < 2**24
 
 
 def has_exact_sums(stacks: Iterable[Tensor]) -> bool:
@@ -234,12 +242,13 @@ def exponent_dtype(exponents: Named, dtype: torch.dtype, tables: int) -> tuple[t
 
     It also gives a bound on their sum, and refuses what could overflow over that many tables.
     """
-    most = max(largest(x.abs()) for x in exponents.values())
+    matrices = _joined(exponents)
+    most = max(largest(x.abs()) for x in matrices)
     if not math.isfinite(bound := most * tables):
         raise OverflowError("beta times the weights does not fit in torch.float64")
     if not dtype.is_floating_point or dtype == torch.float64:
         return torch.float64, bound
-    squares = reduce(torch.add, (x.square().sum(0) for x in exponents.values()))
+    squares = reduce(torch.add, (x.square().sum(0) for x in matrices))
     return torch.float32 if largest(squares) <= _MAX_FLOAT32_NORM**2 else torch.float64, bound
 
 

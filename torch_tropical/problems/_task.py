@@ -90,6 +90,8 @@ class Task:
     @cached_property
     def _in_units(self) -> tuple[Named, int]:
         weights, vectors = self.reading.weights, self.instance.model.vectors
+        if _precision.are_small_and_whole(weights):
+            return {name: x.int() for name, x in weights.items()}, 1
         _precision.checked_sums(weights, vectors, self.instance.dtype)
         units, scale = _precision.in_decimal_units(weights, vectors)
         return _precision.comparable(units, vectors, torch.int64), scale

@@ -56,8 +56,9 @@ def added_anew(
 def valued(instance: Instance, values: Tensor, is_feasible: Tensor) -> Tensor:
     """In the problem's dtype, with the semiring's zero where there is no value."""
     zero = nearest(-instance.model.sign * math.inf, instance.dtype)
-    narrow = _precision.narrowed(values.masked_fill(~is_feasible, 0), instance.dtype)
-    return narrow.masked_fill_(~is_feasible, zero)
+    if values.dtype != instance.dtype:
+        values = _precision.narrowed(values.where(is_feasible, 0), instance.dtype)
+    return values.where(is_feasible, zero)
 
 
 def with_gradient(

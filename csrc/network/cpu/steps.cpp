@@ -1,6 +1,11 @@
 // Shares the work that only networks have among the threads.
 #include "network/cpu/steps.h"
+
+#include <span>
+#include <vector>
+
 #include "network/cpu/narrow_kernel.h"
+#include "network/cpu/tiles.h"
 
 namespace tropical::cpu {
 
@@ -35,6 +40,78 @@ void run(const network::NarrowStep& step, const Host& host) {
       fold(scoring.minimizes, step, runs, task / in_period * runs.period + start, length);
     });
   });
+}
+
+void run(const network::FusedSteps& fused, const Host& host) {
+  constexpr Size kCacheLine = 64;
+  const network::ChosenReducer& reducer = fused.reducer;
+  const bool with_indices = fused.has_indices();
+  TileKernel* const kernel =
+      or_users(for_isa(host.isa, [&]<Isa I> { return tile_kernel<I>(reducer, with_indices); }),
+               reducer.user, host.isa,
+               std::string("fuse_tile<ScoringTile<UserOperation, UserEntry, ") +
+                   (with_indices ? "true>>" : "false>>"));
+  const Size table_bytes = network::TileTables::bytes(fused);
+  const Tiles tiles{fused, {fused, static_cast<char*>(host.allocate(table_bytes))}};
+  tiles.tables.fill(fused, 1, 0, 1);
+
+  Size factors = 0;
+  for (const auto& step : std::span(fused.steps, fused.count)) {
+    factors = max<Size>(factors, step.lines * (step.terms + 1));
+  }
+  const Size each = round_up(
+      fused.rows * kColumnsOfTile * fused.entry_bytes + factors * max<Size>(fused.entry_bytes, 4),
+      kCacheLine);
+  const Size count = fused.outer.count() * tiles.across();
+  const double work = real(count) * fused.rows * kColumnsOfTile * fused.count;
+  const int workers =
+      useful_workers(host.threads, work, kWorkPerWorker,
+                     std::clamp<Size>((host.most_scratch_bytes - table_bytes) / each, 1, count));
+  char* const scratch = static_cast<char*>(host.allocate(workers * each));
+  run_tasks(host, workers, count,
+            [&](int worker, Size tile) { kernel(tiles, scratch + worker * each, tile); });
+}
+
+void run(const network::TileGradients& job, const Host& host) {
+  constexpr Size kUnits = network::TileGradients::kMostUnitsOfThread;
+  GradientKernel* const kernel =
+      for_isa(host.isa, [&]<Isa I> { return gradient_kernel<I>(job.dtype); });
+  const Size kept = job.kept.count();
+  const Size units = job.others.count() * ceil_div(job.column_count, kColumnsOfTile);
+  const Size splits = ceil_div(units, kUnits);
+  const Size entries = kept * job.block_entries();
+  auto* const partials =
+      static_cast<double*>(host.allocate(splits * entries * Size{sizeof(double)}));
+  const double terms = real(units) * kColumnsOfTile * real(entries);
+  parallel_for(host, terms / kWorkPerWorker, splits * kept, [&](Size task) {
+    const Size first = task / kept * kUnits;
+    kernel(job, task % kept, first, min(first + kUnits, units),
+           partials + task * job.block_entries());
+  });
+  for (Size i = entries; i < splits * entries; ++i) partials[i % entries] += partials[i];
+  if (job.dtype == Dtype::kFloat32) {
+    std::copy_n(partials, entries, static_cast<float*>(job.of_small));
+  } else {
+    std::copy_n(partials, entries, static_cast<double*>(job.of_small));
+  }
+}
+
+void run(const network::SmallJobs& all, const Host& host) {
+  constexpr int kResultsPerTask = 64;
+  constexpr double kTermsPerWorker = 1 << 13;
+  SmallKernel* const kernel =
+      for_isa(host.isa, [&]<Isa I> { return small_log_kernel<I>(all.reducer.dtype); });
+  for (const network::SmallJob& job : std::span(all.jobs, all.count)) {
+    const double grains = real(job.results) * job.terms / kTermsPerWorker;
+    if (grains < 2 || job.results <= kResultsPerTask) {
+      kernel(all, job, 0, job.results);
+      continue;
+    }
+    parallel_for(host, grains, ceil_div(job.results, kResultsPerTask), [&](Size task) {
+      const auto first = static_cast<int>(task) * kResultsPerTask;
+      kernel(all, job, first, min(first + kResultsPerTask, job.results));
+    });
+  }
 }
 
 void run(const network::Backtrack& backtrack, const Host& host) {

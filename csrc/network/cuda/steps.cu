@@ -2,16 +2,16 @@
 #include <utility>
 
 #include "network/cuda/beam_kernels.cuh"
-#include "network/cuda/narrow_kernels.cuh"
+#include "network/cuda/narrow_kernel.cuh"
 #include "network/cuda/steps.h"
 #include "platform/cuda/launch.cuh"
 
 namespace tropical::cuda {
 namespace {
 
-// Networks seldom run in the narrower dtypes, so one kernel for each keeps the build short.
-template <class Scoring>
-constexpr bool kHasVariants = sizeof(typename Scoring::Entry) >= 4;
+// Small whole weights travel in int16.
+template <class S>
+constexpr bool kHasVariants = network::kHasVariants<S> || is_same_v<S, Scoring<Plus, short>>;
 
 template <class Scoring, int Columns = kMostColumns>
 auto kernel_for(int columns, bool with_indices) -> void (*)(NarrowLaunch) {
@@ -26,11 +26,30 @@ auto kernel_for(int columns, bool with_indices) -> void (*)(NarrowLaunch) {
   }
 }
 
+constexpr Size kEnoughThreads = Size{1} << 17;
+constexpr int kBacktrackWarps = 16;
+
+// A warp's lanes take neighbouring outputs, and the warps share each wave's chains.
+__global__ void __launch_bounds__(kBacktrackWarps* kWarpSize)
+    backtrack_in_waves(const __grid_constant__ network::Backtrack given) {
+  const network::Backtrack& backtrack = in_shared_memory(given);
+  const Size output = Size{blockIdx.x} * kWarpSize + lane_id();
+  const int warps = blockDim.x / kWarpSize;
+  for (int chain = 0, first = 0, turn = 0; chain < backtrack.chain_count; ++chain) {
+    const auto [end, ends_wave] = backtrack.chains[chain];
+    if (turn == warp_id() && output < backtrack.outputs) backtrack.follow(output, first, end);
+    if (ends_wave) __syncthreads();
+    turn = ends_wave || turn + 1 == warps ? 0 : turn + 1;
+    first = end;
+  }
+}
+
 template <class Body>
 struct NumbersLaunch {
   Body body;
   Size count;
 };
+static_assert(sizeof(NumbersLaunch<network::Backtrack>) <= kMostArgumentBytes);
 
 template <class Body>
 __global__ void visit_numbers(const __grid_constant__ NumbersLaunch<Body> launch) {
@@ -72,15 +91,12 @@ void run(const network::NarrowStep& step, void* stream) {
   });
 }
 
-void run(const FusedSteps& steps, void* stream) {
-  dispatch(steps.dtype, steps.semiring, [&]<class S>(S scoring) {
-    launch_kernel(or_users(fused_steps<S>, steps.user, "fused_steps<UserScoring>"), {1},
-                  kFusedThreads, stream, FusedLaunch{steps, scoring.minimizes});
-  });
-}
-
 void run(const network::Backtrack& backtrack, void* stream) {
-  InThreads{stream}(backtrack, backtrack.outputs, backtrack.count);
+  const Size warps =
+      backtrack.outputs > kEnoughThreads ? 1 : min(backtrack.chain_count, kBacktrackWarps);
+  if (warps == 1) return InThreads{stream}(backtrack, backtrack.outputs, backtrack.count);
+  launch_kernel(backtrack_in_waves, {ceil_div(backtrack.outputs, kWarpSize)}, warps * kWarpSize,
+                stream, backtrack);
 }
 
 void run(const network::Draw& draw, void* stream) {
@@ -99,7 +115,6 @@ void run(const network::BeamStep& beam, void* stream) {
 }
 
 void run(const network::SpectrumStep& spectra, void* stream) {
-  constexpr Size kEnoughThreads = Size{1} << 17;
   network::visit_bodies(spectra, kEnoughThreads, InThreads{stream});
 }
 

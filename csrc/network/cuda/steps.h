@@ -5,9 +5,14 @@
 
 #include "network/backtrack.h"
 #include "network/beam.h"
-#include "network/cuda/launches.h"
+#include "network/cuda/patches.h"
+#include "network/fused_steps.h"
 #include "network/sampling.h"
+#include "network/small_jobs.h"
 #include "network/spectrum.h"
+#include "network/tile_gradients.h"
+#include "platform/cuda/device.h"
+#include "platform/host.h"
 
 namespace tropical::cuda {
 
@@ -15,7 +20,9 @@ namespace tropical::cuda {
 constexpr Size kLongestNarrowK = 256;
 
 void run(const network::NarrowStep& step, void* stream);
-void run(const FusedSteps& steps, void* stream);
+void run(const network::FusedSteps& fused, const Device& device, void* stream);
+void run(const network::TileGradients& job, const Allocate& allocate, void* stream);
+void run(const network::SmallJobs& all, void* stream);
 void run(const network::Backtrack& backtrack, void* stream);
 void run(const network::Draw& draw, void* stream);
 void run(const network::BeamStep& beam, void* stream);

@@ -12,7 +12,6 @@
 #endif
 
 #define TT_OUTLINE __attribute__((noinline))
-#define TT_INLINE_LAMBDA __attribute__((always_inline))
 
 // TT_X86(max_ps) is that intrinsic for whole vectors.
 #if defined(__AVX512F__)

@@ -9,6 +9,7 @@ constexpr int kWarpSize = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
 constexpr int kVectorBytes = 16;
 constexpr int kSectorBytes = 32;
+constexpr int kMostArgumentBytes = 4096;
 constexpr Size kMaxBlocks = 0x7fffffff;
 constexpr Size kMaxBlocksInY = 0xffff;
 

@@ -21,6 +21,30 @@ __device__ __forceinline__ const T* moved(const T* address, Bytes bytes) {
   return reinterpret_cast<const T*>(reinterpret_cast<const char*>(address) + bytes);
 }
 
+template <class T, class Shuffle>
+__device__ __forceinline__ T word_by_word(const T& value, const Shuffle& shuffle) {
+  struct Words {
+    int entries[sizeof(T) / sizeof(int)];
+  };
+  auto words = bit_cast<Words>(value);
+#pragma unroll
+  for (int& word : words.entries) word = shuffle(word);
+  return bit_cast<T>(words);
+}
+
+// A block's copy of its kernel's argument. The constant cache would fetch a long one piece by
+// piece, as it is used.
+template <class Argument>
+__device__ __forceinline__ const Argument& in_shared_memory(const Argument& argument) {
+  constexpr int kWords = sizeof(Argument) / sizeof(Size);
+  __shared__ Size words[kWords];
+  for (int i = threadIdx.x; i < kWords; i += blockDim.x) {
+    words[i] = reinterpret_cast<const Size*>(&argument)[i];
+  }
+  __syncthreads();
+  return *reinterpret_cast<const Argument*>(words);
+}
+
 // Aligned, so that it is loaded and stored in as few instructions as possible.
 template <class T, int Width = kVectorWidth<T>>
 struct alignas(min<int>(Width * sizeof(T), kVectorBytes)) Vector {

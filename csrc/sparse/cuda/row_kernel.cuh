@@ -30,17 +30,6 @@ struct Item {
   int is_sound;
 };
 
-template <class T, class Shuffle>
-__device__ __forceinline__ T word_by_word(const T& value, const Shuffle& shuffle) {
-  struct Words {
-    int entries[sizeof(T) / sizeof(int)];
-  };
-  auto words = bit_cast<Words>(value);
-#pragma unroll
-  for (int& word : words.entries) word = shuffle(word);
-  return bit_cast<T>(words);
-}
-
 // Reads the terms of one row's neighbouring lanes, and stores their results.
 template <class Reduction, bool Transposed, int Lanes>
 struct RowAccess {
@@ -166,7 +155,7 @@ class ItemThread {
     const unsigned team = cuda::kWholeWarp >> (cuda::kWarpSize - size) << (cuda::lane_id() & -size);
     for (int gap = 1 << sharing.across_bits; gap < size; gap *= 2) {
       const auto shuffle = [&](int word) { return __shfl_xor_sync(team, word, gap); };
-      for_each_lane([&](int i) { merge(states_[i], word_by_word(states_[i], shuffle)); });
+      for_each_lane([&](int i) { merge(states_[i], cuda::word_by_word(states_[i], shuffle)); });
     }
     if (member == 0 && has_lanes_) store();
   }
@@ -345,7 +334,7 @@ __global__ void __launch_bounds__(kRowThreads, sizeof(typename Reduction::Right)
     if (is_for_team)
       ItemThread<Reduction, Transposed, Lanes>(launch, batch, first_lane, next).reduce(team_bits);
     if (waiting == 0) return;
-    next = word_by_word(
+    next = cuda::word_by_word(
         item, [&](int word) { return __shfl_sync(cuda::kWholeWarp, word, __ffs(waiting) - 1); });
     waiting &= waiting - 1;
   }

@@ -1,7 +1,7 @@
-// The kernels for a network's steps with a short K.
+// The kernel for a network's steps with a short K.
 #pragma once
 
-#include "network/cuda/launches.h"
+#include "network/cuda/patches.h"
 #include "platform/cuda/ptx.cuh"
 
 namespace tropical::cuda {
@@ -67,51 +67,6 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score
     auto* const indices = static_cast<unsigned char*>(launch.buffers.indices.data) + start[kOutput];
 #pragma unroll
     for (int o = 0; o < kPatchOutputs; ++o) indices[patches.offsets[o][kOutput]] = best[o].k;
-  }
-}
-
-constexpr int kFusedThreads = 512;
-
-struct FusedLaunch {
-  FusedSteps steps;
-  bool minimizes;
-};
-
-// One block runs tiny steps in turn, with a thread for each output. A barrier between them costs
-// far less than a launch. Loads avoid the read-only cache, because the block wrote what they read.
-template <class Scoring>
-__global__ void __launch_bounds__(kFusedThreads)
-    fused_steps(const __grid_constant__ FusedLaunch launch) {
-  using T = typename Scoring::Entry;
-  using Reducer = ReducerOf<Scoring, true>;
-  const Reducer reducer{{launch.minimizes}};
-#pragma unroll 1
-  for (int member = 0; member < launch.steps.count; ++member) {
-    const FusedSteps::Step& step = launch.steps.members[member];
-#pragma unroll 1
-    for (unsigned output = threadIdx.x; output < step.outputs; output += kFusedThreads) {
-      const auto start = locate(launch.steps.axes + step.first_axis, step.rank, output);
-      const T* a = static_cast<const T*>(step.buffers.a) + start[kA];
-      const T* b = static_cast<const T*>(step.buffers.b) + start[kB];
-      const int terms = static_cast<int>(step.k.size);
-      auto state = Reducer::empty();
-#pragma unroll 2
-      for (int k = 0; k < terms; ++k, a += step.k.stride[kA], b += step.k.stride[kB]) {
-        const auto x = reducer.read(*a);
-        const auto product = reducer.scoring.term(x, reducer.read(*b));
-        if constexpr (kHasIndex<Reducer>) {
-          Reducer::offer(state, step.has_one_input ? x : product, k);
-        } else {
-          Reducer::merge(state, step.has_one_input ? x : product);
-        }
-      }
-      static_cast<T*>(step.buffers.values)[output] = reducer.store(state);
-      if constexpr (kHasIndex<Reducer>) {
-        auto* const indices = static_cast<unsigned char*>(step.buffers.indices.data);
-        if (indices != nullptr) indices[output] = state.k;
-      }
-    }
-    __syncthreads();
   }
 }
 
