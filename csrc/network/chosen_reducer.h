@@ -5,6 +5,18 @@
 
 namespace tropical::network {
 
+constexpr int kBound = 1 << 13;
+
+// max_plus in int16, where every sum of entries from different operands, the zero apart, is smaller
+// in size than kBound. No term need then saturate, and a result below that is the zero.
+struct BoundedScoring : Scoring<Plus, short> {
+  static TT_INLINE int to_score(short entry) { return entry; }
+  static TT_INLINE int term(int x, int y) { return x + y; }
+  static TT_INLINE short from_score(int score) {
+    return static_cast<short>(score < -kBound ? lowest<short>() : score);
+  }
+};
+
 struct ChosenReducer {
   int number;  // Of a semiring, or as in reducers/all.h.
   Dtype dtype;
@@ -14,10 +26,8 @@ struct ChosenReducer {
   // bits as the number. In sum_times a plane holds that mixed derivative. In log it holds the mean
   // of the product of the assignment's sums over those directions.
   Size planes = 1;
-  Size levels = 1;  // With more, counts become the spectra of spectrum.h.
-  // For max_plus in int16: every sum of entries from different operands, the zero apart, is smaller
-  // in size than 2^13.
-  bool is_bounded = false;
+  Size levels = 1;          // With more, counts become the spectra of spectrum.h.
+  bool is_bounded = false;  // Whether BoundedScoring holds.
 
   // Whether the product's kernels and the narrow steps take it. All else runs on contract/.
   TT_INLINE bool has_fast_paths() const { return number < kLog; }
@@ -37,7 +47,13 @@ struct ChosenReducer {
 
 // Networks seldom run in the narrower dtypes, so one kernel for each keeps the build short.
 template <class Scoring>
-constexpr bool kHasVariants = sizeof(typename Scoring::Entry) >= 4;
+constexpr bool kHasVariants =
+    sizeof(typename Scoring::Entry) >= 4 || is_same_v<Scoring, BoundedScoring>;
+
+template <class Visitor>
+void visit_step_scoring(Dtype dtype, int semiring, bool is_bounded, const Visitor& visit) {
+  is_bounded ? visit(BoundedScoring{}) : dispatch(dtype, semiring, visit);
+}
 
 // Calls visit(reducer) for any but log. It may give one with indices where none are wanted.
 template <class Visitor>
@@ -45,7 +61,7 @@ void visit_step_reducer(const ChosenReducer& chosen, bool with_indices, const Vi
   if (!chosen.has_fast_paths()) {
     return visit_type(NamedReducers{}, chosen.number - kFirstNamedReducer, visit);
   }
-  dispatch(chosen.dtype, chosen.number, [&]<class S>(S scoring) {
+  visit_step_scoring(chosen.dtype, chosen.number, chosen.is_bounded, [&]<class S>(S scoring) {
     if constexpr (kHasVariants<S>) {
       if (!with_indices) return visit(Best<S>{scoring});
     }

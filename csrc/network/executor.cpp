@@ -151,6 +151,7 @@ NarrowStep Executor::narrow_step(const Step& step) const {
       .semiring = reducer.number,
       .user = reducer.user,
       .has_one_input = step.inputs[1] == kAbsent,
+      .is_bounded = reducer.is_bounded,
       .dtype = reducer.dtype,
       .buffers = {data_of(a), data_of(b), values_of(step).in(buffers_), indices_of(step)},
       .k = {static_cast<Size>(step.k), {a.stride_of(step.summed), b.stride_of(step.summed)}}};

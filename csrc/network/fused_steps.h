@@ -78,20 +78,14 @@ class TileTables {
     unsigned short line;
   };
 
-  struct OutputRow {
-    unsigned long long bits;
-
-    TT_INLINE int row() const { return static_cast<int>(bits & 0xffff); }
-    TT_INLINE Size offset() const { return static_cast<Size>(bits >> 16); }
-  };
-
   TT_INLINE TileTables(const FusedSteps& fused, char* memory)
-      : output_rows(reinterpret_cast<OutputRow*>(memory)),
-        groups(reinterpret_cast<Group*>(output_rows + fused.output_row_count)),
-        input_rows(reinterpret_cast<unsigned short*>(groups + groups_of(fused))) {}
+      : output_bytes(reinterpret_cast<Size*>(memory)),
+        groups(reinterpret_cast<Group*>(output_bytes + fused.output_row_count)),
+        input_rows(reinterpret_cast<unsigned short*>(groups + groups_of(fused))),
+        output_rows(input_rows + fused.input_row_count) {}
 
   static TT_INLINE int bytes(const FusedSteps& fused) {
-    return static_cast<int>(fused.output_row_count * sizeof(OutputRow) +
+    return static_cast<int>(fused.output_row_count * (sizeof(Size) + sizeof(short)) +
                             groups_of(fused) * sizeof(Group) +
                             fused.input_row_count * sizeof(short));
   }
@@ -100,7 +94,8 @@ class TileTables {
   TT_INLINE void fill(const FusedSteps& fused, int pitch, int thread, int threads) const {
     for (int i = thread; i < fused.output_row_count; i += threads) {
       const auto at = fused.output_rows.locate(i);
-      output_rows[i] = {static_cast<unsigned long long>(at[1] << 16 | at[0] * pitch)};
+      output_rows[i] = at[0] * pitch;
+      output_bytes[i] = at[1] * fused.entry_bytes;
     }
     for (int i = thread; i < fused.input_row_count; i += threads) {
       input_rows[i] = fused.input_rows.locate(i)[0] * pitch;
@@ -117,9 +112,10 @@ class TileTables {
     }
   }
 
-  OutputRow* output_rows;
-  Group* groups;  // Step by step.
+  Size* output_bytes;  // Where each of the output's rows goes.
+  Group* groups;       // Step by step.
   unsigned short* input_rows;
+  unsigned short* output_rows;
 
  private:
   static TT_INLINE int groups_of(const FusedSteps& fused) {
@@ -130,8 +126,8 @@ class TileTables {
   }
 };
 
-// In int16 with ChosenReducer::is_bounded, sums need not saturate. This stands in for the zero
-// within a tile: twice it does not wrap, and no sum of other entries lifts it above its half.
-constexpr short kBoundedZero = -(1 << 14);
+// Where bounded entries are added in 16 bits, this stands in for the zero. Twice it does not wrap,
+// and no sum of other entries lifts it above -kBound.
+constexpr short kBoundedZero = -2 * kBound;
 
 }  // namespace tropical::network

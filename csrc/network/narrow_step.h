@@ -3,7 +3,7 @@
 #pragma once
 
 #include "contract/reduction.h"
-#include "reducers/all.h"
+#include "network/chosen_reducer.h"
 
 namespace tropical::network {
 
@@ -20,6 +20,7 @@ struct NarrowStep {
   int semiring;
   UserTerms user;
   bool has_one_input;
+  bool is_bounded;
   Dtype dtype;
   Buffers buffers;
   InputAxis k;

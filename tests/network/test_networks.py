@@ -17,6 +17,7 @@ from tests.support.networks import (
     lattice,
     plain,
     random_net,
+    needed_bytes,
     ruled,
     small_nets,
     swept,
@@ -121,7 +122,7 @@ def test_a_long_strip_is_solved_in_passes_with_the_same_assignment(device):
     net = lattice(60, 8)
     operands = net.operands(device=device, spread=1)
     whole = net.plan(operands)
-    limit = (whole.peak_bytes("contract") + whole.peak_bytes("solve")) // 2
+    limit = sum(needed_bytes(net, operands, task) for task in ("contract", "solve")) // 2
     tight = net.plan(operands, optimize=whole.path, memory_limit=limit)
     assert tight.slices > 1
     assert tight.peak_bytes() <= limit

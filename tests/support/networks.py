@@ -200,9 +200,15 @@ def swept(net, operands):
     return table
 
 
+def needed_bytes(net, operands, task):
+    """Without the memory that only adds speed to small steps."""
+    with ruled("automatic", most_hoisted_bytes=0):
+        return net.plan(operands).peak_bytes(task)
+
+
 def tightest_plan(net, operands, share, **options):
     """A plan with that share of the usual memory, or with the least that will do."""
-    limit = max(net.plan(operands).peak_bytes("contract") * share, 16)
+    limit = max(needed_bytes(net, operands, "contract") * share, 16)
     while True:
         plan = net.plan(operands, memory_limit=int(limit), **options)
         if all(

@@ -118,7 +118,7 @@ class BoundedBest(Best):
 
     own_semiring: Semiring = uncompared(MAX_PLUS)
 
-    BOUND: ClassVar[int] = 2**13  # As in csrc/network/chosen_reducer.h.
+    BOUND: ClassVar[int] = 2**13  # kBound in csrc/network/chosen_reducer.h.
 
     @property
     def reducer(self) -> Reducer:

@@ -9,7 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -35,6 +35,7 @@ _GAIN_OF_NARROW = 1.5  # int16 must be this much quicker, because its counts may
 _MANY_COMPONENTS = 28  # With two optima each, so many saturate a count.
 _OPERANDS_PER_RUN = 100  # A run takes the host about as long as so many operands.
 _BYTES_PER_LEVEL = 300  # Of an output, with the temporaries of merging slices.
+_FEW_RUNS = 6  # A closer bound on the counts would not repay its own run.
 _MOST_LEVELS = 2**200
 _FEW_LEVELS = 64  # For more, it pays to work out how many there can be.
 
@@ -94,7 +95,11 @@ class _Run:
     scores: Tensor
     counts: Tensor  # 0 where the level does not exist.
     exists: Tensor
-    is_saturated: bool
+    ceiling: int  # Where counts saturate.
+
+    @cached_property
+    def is_saturated(self) -> bool:
+        return bool((self.counts == self.ceiling).any())
 
 
 class _Counting:
@@ -133,23 +138,22 @@ class _Counting:
 
     def completed(self, first: _Run) -> list[Levels]:
         def by_output(x: Tensor) -> Tensor:
-            return x.reshape(self.levels, -1).T
+            return x.reshape(self.levels, -1).T.cpu()
 
         def listed(x: Tensor) -> list[int]:
-            return by_output(x)[by_output(first.exists)].tolist()
+            return by_output(x)[exists].tolist()
 
+        exists = by_output(first.exists)
         numbers = listed(first.counts)
-        if first.is_saturated:  # By the Chinese remainder theorem, one prime at a time.
-            most, numbers, modulus = self._log_bound(first), [0] * len(numbers), 1
-            for prime in map(_prime, itertools.count()):
+        if first.is_saturated:  # By the Chinese remainder theorem.
+            primes, numbers, modulus = _primes_past(self._log_bound(first)), [0] * len(numbers), 1
+            for prime in primes:
                 residues = listed(self._run(replace(self._wide, modulus=prime)).counts)
-                inverse = pow(modulus, -1, prime)
-                pairs = zip(numbers, residues, strict=True)
+                inverse, pairs = pow(modulus, -1, prime), zip(numbers, residues, strict=True)
                 numbers = [x + (residue - x) * inverse % prime * modulus for x, residue in pairs]
-                if math.log(modulus := modulus * prime) > most:
-                    break
+                modulus *= prime
         levels = zip(listed(first.scores), numbers, strict=True)
-        lengths = by_output(first.exists).sum(1).tolist()
+        lengths = exists.sum(1).tolist()
         return [tuple(itertools.islice(levels, length)) for length in lengths]
 
     def _seconds(self, task: Count) -> float:
@@ -160,22 +164,26 @@ class _Counting:
         budget = self._options.budget(self._contraction, self._operands[0].device, task)
         scores, counts = run_task(self._contraction, budget, self._operands, self._options)
         exists = scores >= -self._bound
-        is_saturated = (counts.masked_fill_(~exists, 0) == task.saturated).any()
-        return _Run(scores, counts, exists, bool(is_saturated))
+        return _Run(scores, counts.masked_fill_(~exists, 0), exists, task.saturated)
 
     def _log_bound(self, run: _Run) -> float:
         """No count has a larger logarithm: an assignment weighs exp(β·score) in the log semiring.
 
-        That holds for any β. This one is about the least at which lower levels add little.
+        That holds for any β. The first is about the least at which lower levels mostly add little,
+        since a cold run is slow. At the second they cannot.
         """
         of_all = self._contraction.network.log_assignments
         last = run.scores.where(run.exists, self._bound).amin(0)
         depth = (run.scores[0] - last).where(run.exists[0], 0).max().item()
-        beta = math.log(2 + of_all) * (self.levels - 1) / depth if depth else of_all + 1
-        exponents = times_beta(self._operands, beta, self._semiring)
-        total = log_value(self._contraction, exponents, self._options, CountBound)
-        excess = total.sub_(last, alpha=beta).where(run.exists[0], 0).max().item()
-        return min(of_all, excess + 8 * len(self._operands) * beta * self._bound * 2**-52) + 1
+
+        def at(beta: float) -> float:
+            exponents = times_beta(self._operands, beta, self._semiring)
+            total = log_value(self._contraction, exponents, self._options, CountBound)
+            excess = total.sub_(last, alpha=beta).where(run.exists[0], 0).max().item()
+            return min(of_all, excess + 8 * len(self._operands) * beta * self._bound * 2**-52) + 1
+
+        most = at(math.log(2 + of_all) * ((self.levels - 1) / depth if depth else 1.5))
+        return most if depth or most < _FEW_RUNS * math.log(COUNT_LIMIT) else at(of_all + 1)
 
 
 def _most_levels(network: Network, operands: Sequence[Tensor], semiring: Semiring) -> int:
@@ -237,6 +245,15 @@ def _product(powers: Counter[Levels], levels: int) -> Levels:
             power >>= 1
             factor = times(factor, factor) if power else factor
     return product
+
+
+def _primes_past(logarithm: float) -> list[int]:
+    """The first few, whose product has a larger logarithm."""
+    primes: list[int] = []
+    while logarithm >= 0:
+        primes.append(_prime(len(primes)))
+        logarithm -= math.log(primes[-1])
+    return primes
 
 
 @cache

@@ -146,9 +146,7 @@ struct BoundedTile {
     });
   }
 
-  static TT_INLINE short finish(short entry) {
-    return entry < network::kBoundedZero / 2 ? static_cast<short>(lowest<short>()) : entry;
-  }
+  static TT_INLINE short finish(short entry) { return network::BoundedScoring::from_score(entry); }
 };
 
 // For log. An output takes one exponential and one logarithm, however many its terms.
@@ -350,9 +348,9 @@ class TileTask {
   TT_INLINE void store_runs(const Size* offsets) const {
     const int columns = columns_;
     for (int row = 0; row < fused_.output_row_count; ++row) {
-      const auto place = tables_.output_rows[row];
-      Entry* __restrict const to = static_cast<Entry*>(fused_.output) + place.offset();
-      Entry* __restrict const from = entries_ + place.row() * kColumnsOfTile;
+      Entry* __restrict const to =
+          reinterpret_cast<Entry*>(static_cast<char*>(fused_.output) + tables_.output_bytes[row]);
+      Entry* __restrict const from = entries_ + tables_.output_rows[row] * kColumnsOfTile;
       for (int i = 0; i < kColumnsOfTile; ++i) from[i] = Arithmetic::finish(from[i]);
 #pragma GCC unroll 4
       for (int i = 0; i < columns; i += Run)

@@ -63,7 +63,8 @@ void fold_run(bool minimizes, const network::NarrowStep& step, const StepRuns& r
               int length) {
   using T = typename Scoring::Entry;
   using Score = typename Scoring::Score;
-  const Scoring scoring{minimizes};
+  Scoring scoring{};
+  scoring.minimizes = minimizes;
   const ReducerOf<Scoring, true> reducer{scoring};
   const auto start = step.outputs.locate(first);
   const T* const a = static_cast<const T*>(step.buffers.a) + start[kA];

@@ -28,18 +28,20 @@ void run(const network::NarrowStep& step, const Host& host) {
   const Size in_period = ceil_div(runs.period, runs.longest);
   const Size outputs = step.outputs.count();
   const Size tasks = outputs / runs.period * in_period;
-  dispatch(step.dtype, step.semiring, [&]<class Scoring>(Scoring scoring) {
-    auto* fold = fold_run<Scoring>;
-    if (step.user.semiring != nullptr) {
-      fold = user_kernel<decltype(fold_run<Scoring>)>(step.user, name_of(Isa::kBaseline),
-                                                      "fold_run<UserScoring>");
-    }
-    parallel_for(host, real(outputs) * real(step.k.size) / kWorkPerWorker, tasks, [&](Size task) {
-      const Size start = task % in_period * runs.longest;
-      const int length = static_cast<int>(min<Size>(runs.longest, runs.period - start));
-      fold(scoring.minimizes, step, runs, task / in_period * runs.period + start, length);
-    });
-  });
+  network::visit_step_scoring(
+      step.dtype, step.semiring, step.is_bounded, [&]<class Scoring>(Scoring scoring) {
+        auto* fold = fold_run<Scoring>;
+        if (step.user.semiring != nullptr) {
+          fold = user_kernel<decltype(fold_run<Scoring>)>(step.user, name_of(Isa::kBaseline),
+                                                          "fold_run<UserScoring>");
+        }
+        parallel_for(
+            host, real(outputs) * real(step.k.size) / kWorkPerWorker, tasks, [&](Size task) {
+              const Size start = task % in_period * runs.longest;
+              const int length = static_cast<int>(min<Size>(runs.longest, runs.period - start));
+              fold(scoring.minimizes, step, runs, task / in_period * runs.period + start, length);
+            });
+      });
 }
 
 void run(const network::FusedSteps& fused, const Host& host) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "network/beam.h"
+#include "platform/cuda/ptx.cuh"
 
 namespace tropical::cuda {
 
@@ -13,16 +14,45 @@ constexpr int kMostBranchesInBlock = 1024;
 // A whole step in one launch, with a block for each output and a thread for each candidate.
 template <class T>
 __global__ void __launch_bounds__(kMostBranchesInBlock)
-    branch_in_block(const __grid_constant__ network::BeamStep beam) {
+    branch_in_block(const __grid_constant__ network::BeamStep given) {
+  const network::BeamStep& beam = in_shared_memory(given);
   __shared__ network::Candidate candidates[kMostBranchesInBlock];
-  const network::Branch<T> branch(beam, blockIdx.x, threadIdx.x);
-  const network::Candidate own = branch.candidate();
+  __shared__ Size worst_kept;
+  __shared__ int rivals;
+  const network::Candidate own = network::Branch<T>(beam, blockIdx.x, threadIdx.x).candidate();
   candidates[threadIdx.x] = own;
+  if (threadIdx.x == 0) {
+    worst_kept = beam.before.hypotheses < beam.after.hypotheses ? highest<Size>() : lowest<Size>();
+    rivals = 0;
+  }
   __syncthreads();
+
+  // The best branches of a full beam's hypotheses would fill it, so nothing worse need be ranked.
+  Size key = lowest<Size>();
+  if (threadIdx.x < beam.before.hypotheses) {
+    const int terms = static_cast<int>(beam.step.k.size);
+    key = highest<Size>();
+    for (int k = 0; k < terms; ++k) key = min(key, candidates[threadIdx.x * terms + k].key);
+  }
+  const unsigned lanes = kWholeWarp >> max<int>((warp_id() + 1) * kWarpSize - blockDim.x, 0);
+  for (int gap = 1; gap < kWarpSize; gap *= 2) {
+    const Size other = __shfl_down_sync(lanes, key, gap);
+    if (threadIdx.x + gap < blockDim.x) key = max(key, other);
+  }
+  if (lane_id() == 0 && threadIdx.x < beam.before.hypotheses) atomicMax(&worst_kept, key);
+  __syncthreads();
+  const bool is_rival = own.key <= worst_kept;
+  if (is_rival) candidates[atomicAdd(&rivals, 1)] = own;
+  __syncthreads();
+
+  // Neighbouring threads take the rivals, so that few warps go through the list.
+  if (threadIdx.x >= rivals) return;
+  const network::Candidate taken = candidates[threadIdx.x];
   int rank = 0;
 #pragma unroll 8
-  for (unsigned other = 0; other < blockDim.x; ++other) rank += candidates[other] < own ? 1 : 0;
-  if (rank < beam.after.hypotheses) branch.advance(rank);
+  for (int other = 0; other < rivals; ++other) rank += candidates[other] < taken ? 1 : 0;
+  if (rank < beam.after.hypotheses)
+    network::Branch<T>(beam, blockIdx.x, taken.number).advance(rank);
 }
 
 // More candidates take a merge sort, whose runs are cut off at the number that is kept. This is one

@@ -96,27 +96,32 @@ class TileBlock {
   }
 
   __device__ __forceinline__ void load() const {
+    constexpr int kRowsAtOnce = 8;
+    if (lane_id() * kPerWord >= columns_) return;
     const int rows = fused_.input_row_count;
-    const Size step = Size{kFusedWarps} * fused_.column_count;
-    const Entry* from = static_cast<const Entry*>(fused_.input) +
-                        (Size{outer_} * rows + warp_id()) * fused_.column_count + first_column_;
-    if constexpr (sizeof(Word) >= sizeof(int)) {
-      if (fused_.column_count % kPerWord == 0) {
-        if (lane_id() * kPerWord >= columns_) return;
-#pragma unroll 8
-        for (int row = warp_id(); row < rows; row += kFusedWarps, from += step) {
-          start_copy<1>(words() + tables_.input_rows[row] + lane_id(),
-                        reinterpret_cast<const Word*>(from) + lane_id());
-        }
-        return;
-      }
+    const unsigned pitch = fused_.column_count / kPerWord;
+    const Word* const from = static_cast<const Word*>(fused_.input) + Size{outer_} * rows * pitch +
+                             first_column_ / kPerWord + lane_id();
+    Word* const column = words() + lane_id();
+    int first = warp_id() * kRowsAtOnce;
+#pragma unroll 1
+    for (; first + kRowsAtOnce <= rows; first += kFusedWarps * kRowsAtOnce) {
+      // The lookups go first, since each would wait for the copy before it.
+      int to[kRowsAtOnce];
+      unrolled<kRowsAtOnce>([&](int i) { to[i] = tables_.input_rows[first + i]; });
+      const Word* word = pinned_pointer(from + Size{first} * pitch);
+      unrolled<kRowsAtOnce>([&](int i) { copy(column + to[i], word + Size{pitch} * i); });
     }
-    for (int column = lane_id(); column < round_up(columns_, kPerWord); column += kWarpSize) {
-      const Entry* entry = from + min(column, columns_ - 1);
-#pragma unroll 4
-      for (int row = warp_id(); row < rows; row += kFusedWarps, entry += step) {
-        reinterpret_cast<Entry*>(words() + tables_.input_rows[row])[column] = *entry;
-      }
+#pragma unroll 1
+    for (; first < rows; ++first)
+      copy(column + tables_.input_rows[first], from + Size{first} * pitch);
+  }
+
+  static __device__ __forceinline__ void copy(Word* to, const Word* from) {
+    if constexpr (sizeof(Word) >= sizeof(int)) {
+      start_copy<1>(to, from);
+    } else {
+      *to = *from;
     }
   }
 
@@ -137,6 +142,7 @@ class TileBlock {
     const int terms = step.terms;
     const int new_rows = step.new_rows;
     const Entry* const lines = lines_of(number);
+    const bool has_indices = step.indices != nullptr;
     int term_rows[K];
     unrolled<K>([&](int k) { term_rows[k] = step.row_of_term[k]; });
 #pragma unroll 1
@@ -145,29 +151,23 @@ class TileBlock {
       Word* const first = words() + row + lane_id();
       Word own[K];
       unrolled<K>([&](int k) { own[k] = first[term_rows[k]]; });
-      const auto x = arithmetic_.group(own);
+      const auto x = arithmetic_.group(own, number == 0);
       const Factor* const factors = staged(number) + first_line * kPitch;
       unsigned char* indices =
           step.indices +
           (Size{outer_} * step.group_count + group) * new_rows * fused_.column_count +
           first_column_ + lane_id() * kPerWord;
-#pragma unroll(Arithmetic::kExtraFactors == 0 && sizeof(Word) == 4 ? 2 : 1)
+#pragma unroll(Arithmetic::kExtraFactors == 0 && sizeof(Word) == 4 ? (K <= 8 ? 4 : 2) : 1)
       for (int n = 0; n < new_rows; ++n, indices += fused_.column_count) {
         const auto result = arithmetic_.template reduce<K>(x, factors + n * kPitch,
                                                            lines + (first_line + n) * terms, terms);
         first[step.row_of_new[n]] = result.word;
-        if (Arithmetic::kWritesIndices && step.indices != nullptr) write(indices, result.indices);
+        if (Arithmetic::kWritesIndices && has_indices) {
+          *reinterpret_cast<Unsigned<kPerWord>*>(indices) =
+              result.indices[0] + 256 * result.indices[1];
+        }
       }
     }
-  }
-
-  __device__ __forceinline__ void write(unsigned char* to, const int (&indices)[2]) const {
-    if (kPerWord > 1 && fused_.column_count % kPerWord == 0) {
-      *reinterpret_cast<unsigned short*>(to) = indices[0] | indices[1] << 8;
-      return;
-    }
-    to[0] = indices[0];
-    if (kPerWord > 1 && lane_id() * kPerWord + 1 < columns_) to[1] = indices[1];
   }
 
   // A warp stores a patch at a time. A thread stays in its column, and goes down the rows.
@@ -179,16 +179,18 @@ class TileBlock {
     // The warps go across the tile's patches first, and any that are left share the rows.
     const int warp_bits = min(row_bits + (kPerWord > kPerUnit ? 1 : 0), floor_log2(kFusedWarps));
     const int first_row = (warp_id() >> warp_bits << row_bits) + lane_id() / across;
-    const int row_step = kFusedWarps >> warp_bits << row_bits;
+    const int step_bits = floor_log2(kFusedWarps) - warp_bits + row_bits;
+    const int turns = ((fused_.output_row_count - 1 - first_row) >> step_bits) + 1;
     for (int unit = (warp_id() & ((1 << warp_bits) - 1)) * across + (lane_id() & (across - 1));
          unit * kPerUnit < columns_; unit += across << warp_bits) {
-      Entry* const to = static_cast<Entry*>(fused_.output) + column_offsets()[unit * kPerUnit];
+      char* const to = pinned_pointer(static_cast<char*>(fused_.output) +
+                                      column_offsets()[unit * kPerUnit] * sizeof(Entry));
       const char* const from = shared_ + unit * sizeof(Unit);
 #pragma unroll 4
-      for (int row = first_row; row < fused_.output_row_count; row += row_step) {
-        const auto place = tables_.output_rows[row];
-        *reinterpret_cast<Unit*>(to + place.offset()) =
-            Arithmetic::finish(*reinterpret_cast<const Unit*>(from + place.row() * sizeof(Word)));
+      for (int turn = 0; turn < turns; ++turn) {
+        const int row = first_row + (turn << step_bits);
+        *reinterpret_cast<Unit*>(to + tables_.output_bytes[row]) = Arithmetic::finish(
+            *reinterpret_cast<const Unit*>(from + tables_.output_rows[row] * sizeof(Word)));
       }
     }
   }

@@ -59,7 +59,7 @@ void run(const network::FusedSteps& fused, const Device& device, void* stream) {
   const network::ChosenReducer& reducer = fused.reducer;
   const auto launch = [&]<class Arithmetic>() { launch_fused<Arithmetic>(fused, device, stream); };
   const bool with_indices = fused.has_indices();
-  if (reducer.is_bounded) {
+  if (reducer.is_bounded && fused.column_count % 2 == 0) {
     with_indices ? launch.operator()<BoundedTile<true>>() : launch.operator()<BoundedTile<false>>();
   } else if (reducer.number == kLog) {
     reducer.dtype == Dtype::kFloat32 ? launch.operator()<LogTile<float>>()

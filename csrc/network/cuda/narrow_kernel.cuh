@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(kNarrowThreads, sizeof(typename Scoring::Score
   const unsigned thread = blockIdx.x * kNarrowThreads + threadIdx.x;
   if (thread >= patches.threads) return;
   const StepOffsets start = patches.starts.locate(static_cast<int>(thread), launch.origin);
-  const Reducer reducer{{launch.minimizes}};
+  Reducer reducer{};
+  reducer.scoring.minimizes = launch.minimizes;
   const T* a = static_cast<const T*>(launch.buffers.a) + start[kA];
   const T* b = static_cast<const T*>(launch.buffers.b) + start[kB];
 

@@ -9,9 +9,7 @@
 namespace tropical::cuda {
 namespace {
 
-// Small whole weights travel in int16.
-template <class S>
-constexpr bool kHasVariants = network::kHasVariants<S> || is_same_v<S, Scoring<Plus, short>>;
+using network::kHasVariants;
 
 template <class Scoring, int Columns = kMostColumns>
 auto kernel_for(int columns, bool with_indices) -> void (*)(NarrowLaunch) {
@@ -72,7 +70,7 @@ struct InThreads {
 }  // namespace
 
 void run(const network::NarrowStep& step, void* stream) {
-  dispatch(step.dtype, step.semiring, [&]<class S>(S scoring) {
+  network::visit_step_scoring(step.dtype, step.semiring, step.is_bounded, [&]<class S>(S scoring) {
     const NarrowPlan plan = plan_narrow(step, kHasVariants<S>);
     NarrowLaunch launch{step.buffers, step.k, scoring.minimizes, {}, plan.patches};
     if (plan.swaps_inputs) {

@@ -3,7 +3,7 @@
 //   Factor, kExtraFactors        what a line of the small tensor is staged as, and its length past
 //                                the padded terms
 //   stage(line, terms, to)
-//   group<K>(words)              what a thread keeps of the K rows that it has read
+//   group(words, are_loaded)     what a thread keeps of the K rows that it has read
 //   reduce<K>(group, staged, line, terms)    gives a TileResult
 //   finish(word)                 the word as memory holds it
 #pragma once
@@ -42,7 +42,7 @@ struct ReducingTile {
   }
 
   template <int K>
-  __device__ Vector<Factor, K> group(const Word (&words)[K]) const {
+  __device__ Vector<Factor, K> group(const Word (&words)[K], bool /*are_loaded*/) const {
     Vector<Factor, K> x;
     unrolled<K>([&](int k) { x.entries[k] = reducer.read(words[k]); });
     return x;
@@ -64,7 +64,8 @@ struct ReducingTile {
   static __device__ Word finish(Word word) { return word; }
 };
 
-// For bounded max_plus in int16. From Hopper on, one instruction takes a term of two columns.
+// For BoundedScoring, and an even number of columns. From Hopper on, one instruction takes a term
+// of two columns.
 template <bool WithIndices>
 struct BoundedTile {
   using Entry = short;
@@ -84,9 +85,10 @@ struct BoundedTile {
   }
 
   template <int K>
-  static __device__ Vector<Word, K> group(const Word (&words)[K]) {
+  static __device__ Vector<Word, K> group(const Word (&words)[K], bool are_loaded) {
     Vector<Word, K> x;
-    unrolled<K>([&](int k) { x.entries[k] = __vmaxs2(words[k], kZeros); });
+    unrolled<K>([&](int k) { x.entries[k] = words[k]; });
+    if (are_loaded) unrolled<K>([&](int k) { x.entries[k] = __vmaxs2(words[k], kZeros); });
     return x;
   }
 
@@ -94,26 +96,26 @@ struct BoundedTile {
   static __device__ TileResult<Word> reduce(const Vector<Word, K>& x, const Factor* staged,
                                             const Entry* /*line*/, int /*terms*/) {
     const auto y = *reinterpret_cast<const Vector<Factor, K>*>(staged);
-    TileResult<Word> best{__vadd2(x.entries[0], y.entries[0])};
+    TileResult<Word> best{__viaddmax_s16x2(x.entries[0], y.entries[0], kZeros)};
 #pragma unroll
     for (int k = 1; k < K; ++k) {
-      const Word word = __viaddmax_s16x2(x.entries[k], y.entries[k], best.word);
       if constexpr (WithIndices) {
-        const Word changed = word ^ best.word;
-        assign_if((changed & 0xffff) != 0, best.indices[0], k);
-        assign_if(changed > 0xffff, best.indices[1], k);
+        bool stays[2];
+        const Word term = __vadd2(x.entries[k], y.entries[k]);
+        best.word = __vibmax_s16x2(best.word, term, &stays[1], &stays[0]);
+        unrolled<2>([&](int half) { assign_if(!stays[half], best.indices[half], k); });
+      } else {
+        best.word = __viaddmax_s16x2(x.entries[k], y.entries[k], best.word);
       }
-      best.word = word;
     }
     return best;
   }
 
-  static __device__ Entry finish(Entry entry) {
-    return entry < network::kBoundedZero / 2 ? lowest<Entry>() : entry;
-  }
+  static __device__ Entry finish(Entry entry) { return network::BoundedScoring::from_score(entry); }
   static __device__ Word finish(Word word) {
-    const Word is_zero = __vcmplts2(word, kZeros | 0x20002000);
-    return (word & ~is_zero) | (is_zero & 0x80008000);
+    const Word is_kept =
+        0xffff * __viaddmin_s16x2_relu(word, 0x10001 * (network::kBound + 1), 0x10001);
+    return (word & is_kept) | (~is_kept & 0x80008000);
   }
 };
 
@@ -176,7 +178,7 @@ struct LogTile {
   }
 
   template <int K>
-  static __device__ FactoredEntries<S, K> group(const S (&words)[K]) {
+  static __device__ FactoredEntries<S, K> group(const S (&words)[K], bool /*are_loaded*/) {
     return FactoredEntries<S, K>(words);
   }
 
