@@ -15,7 +15,7 @@ from benchmarks.networks import lattice, regular_graph
 from tests.support.contraction_costs import graph_network, width_and_terms
 from torch_tropical import problems
 from torch_tropical.network._network import Network, Path
-from torch_tropical.network._order import find_path
+from torch_tropical.network._order import Effort, find_path
 
 FILES = {
     "water.uai": "uai",
@@ -84,7 +84,7 @@ def _peers(our_seconds: float) -> Iterator[tuple[str, Search]]:
 
 def _figures(network: Network, search: Search | None) -> dict[str, float]:
     wall, cpu = time.perf_counter(), time.process_time()
-    path = _by_peer(search, network) if search else find_path(network, 0)
+    path = _by_peer(search, network) if search else find_path(network, 0, Effort())
     times = {"seconds": time.perf_counter() - wall, "CPU seconds": time.process_time() - cpu}
     width, terms = width_and_terms(network, path)
     figures = {"width": width, "log2 terms": math.log2(terms), **times}

@@ -53,6 +53,12 @@ Tensor optimal_paths(const Tensor& encoded) {
   return std::get<0>(candidates(encoded, graph, path ? 1 : 0, find));
 }
 
+Candidates plain_sweeps(const Tensor& encoded) {
+  const Hypergraph graph(decode_network(numbers_in(encoded)));
+  const auto paths = planner::plain_sweeps(graph);
+  return candidates(encoded, graph, std::ssize(paths), [&](int64_t chain) { return paths[chain]; });
+}
+
 // A path for each seed: by min-fill if it is even, and by a sweep if it is odd.
 Candidates first_paths(const Tensor& encoded, const Tensor& seed_list) {
   const Hypergraph graph(decode_network(numbers_in(encoded)));
@@ -158,6 +164,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torch_tropical, m) {
   define(m, "_path_cost(Tensor network, Tensor path) -> (float, float, float)",
          TORCH_BOX(&path_cost));
   define(m, "_optimal_paths(Tensor network) -> Tensor", TORCH_BOX(&optimal_paths));
+  define(m, "_plain_sweeps(Tensor network) -> (Tensor, Tensor)", TORCH_BOX(&plain_sweeps));
   define(m, "_first_paths(Tensor network, Tensor seeds) -> (Tensor, Tensor)",
          TORCH_BOX(&first_paths));
   define(m,

@@ -24,14 +24,17 @@ from tests.support.contraction_costs import (
 from torch_tropical import problems
 from torch_tropical.network import _order
 from torch_tropical.network._network import Network, as_numbers
-from torch_tropical.network._order import find_path, path_cost
+from torch_tropical.network._order import Effort, find_path, path_cost
 
 OPS = torch.ops.torch_tropical
 
 
 @given(networks(40), st.integers())
 def test_paths_are_valid_and_cost_what_is_claimed(network, seed):
-    for path in find_path(network, seed), random_path(len(network.inputs), random.Random(seed)):
+    for path in (
+        find_path(network, seed, Effort()),
+        random_path(len(network.inputs), random.Random(seed)),
+    ):
         assert path_cost(network, path) == pytest.approx(width_and_terms(network, path), rel=1e-12)
 
 
@@ -67,7 +70,7 @@ def test_a_small_network_gets_the_cheapest_of_all_paths(network):
 
     operands = len(network.inputs)
     least = min(map(work, every_path(range(operands), operands)))
-    assert work(find_path(network, 0)) == pytest.approx(least, rel=1e-12)
+    assert work(find_path(network, 0, Effort())) == pytest.approx(least, rel=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -81,7 +84,7 @@ def test_a_long_chain_of_matrices_is_near_its_best_bracketing(seed):
                 least[i, j] + least[j, k] + sizes[i] * sizes[j] * sizes[k] for j in splits
             )
     network = Network(tuple(itertools.pairwise(range(31))), (0, 30), tuple(sizes))
-    assert path_cost(network, find_path(network, 0)).terms <= 1.1 * least[0, 30]
+    assert path_cost(network, find_path(network, 0, Effort())).terms <= 1.1 * least[0, 30]
 
 
 def test_the_seed_decides_and_the_threads_do_not():
@@ -90,17 +93,17 @@ def test_the_seed_decides_and_the_threads_do_not():
     try:
         for count in 1, 2, 5:
             torch.set_num_threads(count)
-            paths.append(find_path(network, 2**100))
+            paths.append(find_path(network, 2**100, Effort()))
     finally:
         torch.set_num_threads(threads)
-    assert paths[0] == paths[1] == paths[2] != find_path(network, 1)
+    assert paths[0] == paths[1] == paths[2] != find_path(network, 1, Effort())
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(6, 6), (12, 12), (16, 16), (10, 14)])
 def test_a_lattice_is_as_wide_as_its_short_side_however_it_is_numbered(rows, columns):
     names = random.Random(0).sample(range(rows * columns), rows * columns)
     network = graph_network([(names[a], names[b]) for a, b in lattice(rows, columns)])
-    assert path_cost(network, find_path(network, 0)).width <= rows
+    assert path_cost(network, find_path(network, 0, Effort())).width <= rows
 
 
 @pytest.mark.skipif(not DATA.exists(), reason="needs the public problem files")
@@ -120,7 +123,7 @@ def test_a_lattice_is_as_wide_as_its_short_side_however_it_is_numbered(rows, col
 def test_public_files_get_their_known_widths(name, kind, width):
     problem = problems.read(DATA / name, kind)
     network = Network(problem.inputs, (), problem.sizes)
-    assert round(path_cost(network, find_path(network, 0)).width) <= width
+    assert round(path_cost(network, find_path(network, 0, Effort())).width) <= width
 
 
 @pytest.mark.parametrize(
@@ -134,12 +137,12 @@ def test_public_files_get_their_known_widths(name, kind, width):
 )
 def test_long_networks_stay_narrow(edges, width):
     network = graph_network(edges())
-    assert width_and_terms(network, find_path(network, 0))[0] <= width + 1
+    assert width_and_terms(network, find_path(network, 0, Effort()))[0] <= width + 1
 
 
 def test_a_hopeless_network_gets_a_valid_path():
     network = graph_network(list(itertools.combinations(range(150), 2)))
-    path = find_path(network, 0)
+    path = find_path(network, 0, Effort())
     assert path_cost(network, path) == pytest.approx(width_and_terms(network, path))
 
 
@@ -148,7 +151,7 @@ def test_a_hopeless_network_gets_a_valid_path():
 def test_a_width_of_thousands_does_not_overflow(size, operands):
     labels = tuple(range(5000))
     network = Network(tuple(labels[i::operands] for i in range(operands)), labels, (size,) * 5000)
-    cost = path_cost(network, find_path(network, 0))
+    cost = path_cost(network, find_path(network, 0, Effort()))
     assert cost == (5000 * math.log2(size), math.inf if operands > 1 else 0)
 
 
@@ -159,7 +162,7 @@ def test_ctrl_c_ends_the_search():
     signal.setitimer(signal.ITIMER_REAL, 0.3)
     try:
         with pytest.raises(KeyboardInterrupt) as interrupt:
-            find_path(network, 0)
+            find_path(network, 0, Effort())
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
@@ -169,14 +172,14 @@ def test_ctrl_c_ends_the_search():
 def test_no_call_is_given_more_moves_than_a_moment_takes(monkeypatch):
     """Python sees Ctrl-C only between calls."""
     network = graph_network(lattice(10, 10))
-    start, calls = _order.rated(network, find_path(network, 0)), []
+    start, calls = _order.rated(network, find_path(network, 0, Effort())), []
 
     def anneal_paths(encoded, paths, seeds, moves, *settings):
         calls.append((len(paths), moves))
         return paths, torch.zeros(len(paths), 2)
 
     monkeypatch.setattr(OPS, "_anneal_paths", anneal_paths)
-    _order.anneal(network, [start.steps] * 64, 10**7, 0.4, math.inf, random.Random(0))
+    _order.anneal(network, [start.steps] * 64, 10**7, 0.4, math.inf, random.Random(0), Effort())
     assert sum(chains * moves for chains, moves in calls) == pytest.approx(64 * 10**7)
     assert all(math.ceil(n / torch.get_num_threads()) * moves <= 2e6 for n, moves in calls)
 

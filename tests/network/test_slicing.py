@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.networks import lattice, regular_graph
 from tests.support.contraction_costs import graph_network, networks, steps_of, width_and_terms
 from torch_tropical.network._network import Network
-from torch_tropical.network._order import find_path, path_cost
+from torch_tropical.network._order import Effort, find_path, path_cost
 from torch_tropical.network._slice_choice import slice_to_fit
 
 
@@ -41,7 +41,7 @@ def fit(network, path, limit, sliced=(), keeps_indices=False, seed=None, most_te
 
 @given(networks(25), st.floats(0.01, 1.1), st.booleans(), st.none() | st.integers(), st.booleans())
 def test_it_fits_or_nothing_is_left(network, share, keeps_indices, seed, begun):
-    path = find_path(network, 0)
+    path = find_path(network, 0, Effort())
     limit = 1 + share * peak(network, path, keeps_indices)
     before = network.inputs[0][:1] if begun else ()
     new_path, sliced = fit(network, path, limit, before, keeps_indices, seed)
@@ -58,7 +58,7 @@ def test_it_fits_or_nothing_is_left(network, share, keeps_indices, seed, begun):
 @pytest.mark.parametrize("seed", range(4))
 def test_it_is_near_the_best_choice_of_labels(seed, keeps_indices):
     network = graph_network(regular_graph(14, 5, seed), size=6)
-    path = find_path(network, 0)
+    path = find_path(network, 0, Effort())
     limit = peak(network, path, keeps_indices) / 20
     choices = (x for count in range(5) for x in itertools.combinations(range(14), count))
     fitting = (x for x in choices if peak(network.sliced(x), path, keeps_indices) <= limit)
@@ -68,7 +68,7 @@ def test_it_is_near_the_best_choice_of_labels(seed, keeps_indices):
 
 def test_annealing_between_slices_saves_terms_and_repeats():
     network = graph_network(regular_graph(130))
-    path = find_path(network, 0)
+    path = find_path(network, 0, Effort())
     limit = peak(network, path) / 100
     annealed = fit(network, path, limit, seed=3)
     assert annealed == fit(network, path, limit, seed=3)
@@ -88,7 +88,7 @@ def counted_slicing(network, excess, most_terms):
         calls.append(sliced)
         return excess(path, sliced)
 
-    path = find_path(network, 0)
+    path = find_path(network, 0, Effort())
     found = slice_to_fit(
         network, path, (), counted, keeps_indices=False, seed=0, most_terms=most_terms
     )

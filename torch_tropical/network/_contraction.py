@@ -12,7 +12,7 @@ from torch_tropical.network._budget import Budget, Pass
 from torch_tropical.network._caches import cached
 from torch_tropical.network._executor import MACHINES, kind_of
 from torch_tropical.network._network import Labels, Network, Path, encode_path
-from torch_tropical.network._order import Cost, find_path, path_cost
+from torch_tropical.network._order import Cost, Effort, find_path, path_cost
 from torch_tropical.network._refusals import TooCostlyError, too_little_memory
 from torch_tropical.network._slice_choice import slice_to_fit
 from torch_tropical.network._task import Task
@@ -163,7 +163,9 @@ class Contraction:
             raise too_little_memory(budget.limit, needed, is_default=self.limits.memory is None)
         return slicing
 
-    def fitted(self, budget: Budget, seed: int | None) -> "Contraction":
+    def fitted(
+        self, budget: Budget, seed: int | None, effort: Effort | None = None
+    ) -> "Contraction":
         """Sliced for that budget. With a seed, the path may change to suit."""
         if self._is_hopeless(budget):
             return self
@@ -171,7 +173,7 @@ class Contraction:
             *(budget.network, self.path, self.sliced, budget.excess),
             keeps_indices=budget.keeps_every_step,
             seed=seed,
-            most_terms=self.limits.terms_on(budget.device),
+            effort=effort or Effort(budget.device, self.limits.terms_on(budget.device)),
         )
         return Contraction(self.network, path, sliced, self.limits)
 
@@ -196,13 +198,20 @@ class Contraction:
 
 @cached(lambda contraction, *_: contraction.network.items)
 def planned(
-    network: Network, path: Path | None, limits: Limits, seed: int, task: Task, device: torch.device
+    network: Network,
+    path: Path | None,
+    limits: Limits,
+    seed: int,
+    task: Task,
+    device: torch.device,
+    time_limit: float | None = None,
 ) -> Contraction:
     """Finds a path, unless one is given."""
-    is_given = path is not None
+    is_given, kind = path is not None, kind_of(device)
+    effort = Effort(kind, limits.terms_on(kind), time_limit)
     if path is None:
-        path = _cached_path(network.nonempty, seed, limits.terms_on(kind_of(device)))
+        path = _cached_path(network.nonempty, seed, effort)
     whole = Contraction(network, path, (), limits)
     has_one_output = all(size <= 1 for size in network.shape_of(network.output))
     budget = limits.budget(network, replace(task, keeps_indices=has_one_output), device)
-    return whole.fitted(budget, None if is_given else seed)
+    return whole.fitted(budget, None if is_given else seed, effort)

@@ -14,7 +14,7 @@ from torch_tropical.network._evaluation import as_operands
 from torch_tropical.network._operator import EINSUM
 from torch_tropical.network._order import from_positions, given_path
 from torch_tropical.network._plan import Plan
-from torch_tropical.network._plan_record import PlanRecord, as_limits, as_seed, as_shape
+from torch_tropical.network._plan_record import PlanRecord, as_limits, as_seconds, as_seed, as_shape
 
 
 def einsum(
@@ -24,6 +24,7 @@ def einsum(
     memory_limit: int | None = None,
     max_terms: float | None = None,
     seed: int = 0,
+    time_limit: float | None = None,
 ) -> Tensor:
     """:func:`torch.einsum` in a semiring: ``"ab,bc->ac"`` is :func:`matmul`.
 
@@ -38,13 +39,22 @@ def einsum(
         raise ValueError("the list of operands is empty")
     semiring = as_text(semiring)
     find_network_semiring(semiring)  # Refuses an unknown name before any planning.
-    limits, seed = as_limits(memory_limit, max_terms), as_seed(seed)
+    limits, seed, seconds = (
+        as_limits(memory_limit, max_terms),
+        as_seed(seed),
+        as_seconds(time_limit),
+    )
     path = None
     if isinstance(optimize, list | tuple):
         path = [tensor for pair in from_positions(optimize, len(operands)) for tensor in pair]
-    elif not isinstance(optimize, str) or optimize != "auto":
+    elif not isinstance(optimize, str) or optimize != "auto" or seconds is not None:
         given_plan = plan(
-            *arguments, optimize=optimize, memory_limit=memory_limit, max_terms=max_terms
+            *arguments,
+            optimize=optimize,
+            memory_limit=memory_limit,
+            max_terms=max_terms,
+            seed=seed,
+            time_limit=seconds,
         )
         return given_plan.contract(*operands, semiring=semiring)
     call = text, semiring, False, path, (), limits.memory, limits.terms, seed
@@ -62,6 +72,7 @@ def plan(
     memory_limit: int | None = None,
     max_terms: float | None = None,
     seed: int = 0,
+    time_limit: float | None = None,
     dtype: torch.dtype | None = None,
     device: torch.device | str | None = None,
 ) -> Plan:
@@ -75,7 +86,9 @@ def plan(
             or less where the process cannot get that much when the run starts.
         max_terms: A plan with more terms than this refuses to run. The default allows about two
             hours.
-        seed: The same seed and limits give the same plan.
+        seed: The same seed, limits and kind of device give the same plan.
+        time_limit: The seconds after which the built-in planner settles for its best so far. The
+            plan then depends on the clock.
         dtype: That of the operands. The default is the first tensor's, or PyTorch's default.
         device: Likewise.
     """
@@ -97,4 +110,8 @@ def plan(
     check_device(device)
     device = like.device if device is None else torch.device(device)
     planning = partial(given_path, optimize), as_limits(memory_limit, max_terms), as_seed(seed)
-    return Plan(PlanRecord.planned(equation, names, shapes, *planning, dtype, device))
+    return Plan(
+        PlanRecord.planned(
+            equation, names, shapes, *planning, dtype, device, as_seconds(time_limit)
+        )
+    )

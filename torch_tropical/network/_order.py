@@ -7,7 +7,9 @@ import bisect
 import math
 import operator
 import random
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -20,7 +22,10 @@ from torch_tropical._torch.library import OPERATORS
 from torch_tropical.network._caches import cached
 from torch_tropical.network._network import Network, Path, as_numbers, encode_path
 
-# Effort is counted in moves of the annealing, of about 40 ns each, and never by the clock.
+SECONDS_PER_MOVE = 3e-8  # Effort is counted in moves of the annealing.
+# log2 of how much quicker a device runs a plan, which then repays that much less search.
+_SPEED_BITS = {"cpu": 0, "cuda": 7}
+_NEGLIGIBLE_BITS = 21  # So few moves are made for any device, so small networks get one path.
 _MOVES_PER_CALL = 2_000_000  # For each thread. Ctrl-C is seen between calls.
 _MOVES_PER_START = 60  # For each operand: the cost of finding an elimination order.
 _LEAST_ANNEALING = 1000  # For each operand. With fewer moves, fewer paths are annealed.
@@ -62,54 +67,86 @@ def rated(network: Network, path: Path) -> Candidate:
     return Candidate(score, width, steps)
 
 
-def find_path(network: Network, seed: int, most_terms: float = math.inf) -> Path:
-    """The same for the same seed, on any machine and with any number of threads.
+@dataclass(frozen=True)
+class Effort:
+    """How long a search may go on, so that it and the run together take least.
 
-    A network that stays far above `most_terms` gets little effort, since it will be refused.
+    Attributes:
+        device: The kind that will run the plan.
+        most_terms: A network that stays far above it gets little effort, since it will be refused.
+        time_limit: In seconds from `start`. Without one, the clock is never read.
     """
+
+    device: str = "cpu"
+    most_terms: float = math.inf
+    time_limit: float | None = None
+    start: float = field(default_factory=time.monotonic, compare=False)
+
+    def moves(self, score: float, operands: int) -> int:
+        """What a contraction is worth. More than its operands can use would be wasted."""
+        reach = math.frexp(min(self.most_terms, 1e300))[1] + _WITHIN_REACH
+        if score > min(HOPELESS, max(reach, _QUICK)):
+            bits: float = 25
+        else:
+            quicker = _bits_of_moves(score - _SPEED_BITS[self.device])
+            bits = max(quicker, min(_bits_of_moves(score), _NEGLIGIBLE_BITS))
+        least = min(2 * _LEAST_ANNEALING * operands, 2**20)
+        return min(max(int(2 ** (round(4 * bits) / 4)), least), 32 * operands**3)
+
+    @property
+    def seconds_left(self) -> float:
+        if self.time_limit is None:
+            return math.inf
+        return max(self.start + self.time_limit - time.monotonic(), 0)
+
+    def in_time(self, moves: int, chains: int, share: float) -> int:
+        """No more than each of so many chains can make in that share of the time that is left."""
+        turns = math.ceil(chains / torch.get_num_threads())
+        return int(min(moves, share * self.seconds_left / SECONDS_PER_MOVE / turns))
+
+
+def _bits_of_moves(score: float) -> float:
+    return min(9.5 + score / 2, 15 + score / 3, 28.5)
+
+
+def find_path(network: Network, seed: int, effort: Effort) -> Path:
+    """Without a time limit, the same for the same seed on any machine and any number of threads."""
     optimal = OPERATORS._optimal_paths(network.encoded)
     if len(optimal):
         return _decoded(optimal[0])
     rng = random.Random(seed)
     operands = len(network.inputs)
-    hopeless = min(HOPELESS, max(math.frexp(min(most_terms, 1e300))[1] + _WITHIN_REACH, _QUICK))
-    worth = partial(effort, operands=operands, hopeless=hopeless)
-    pool = _initial_paths(network, 2, rng)
+    worth = partial(effort.moves, operands=operands)
+    pool = _first_pool(network, rng)
     if pool[0].score > _BEYOND_REPAIR:
         return pool[0].path()
-    moves = worth(pool[0].score)
-    pool += _initial_paths(network, min(moves // (8 * _MOVES_PER_START * operands), 254), rng)
-    pool.sort(key=Candidate.rank)
+    moves = effort.in_time(worth(pool[0].score), 1, 1)
+    starts = min(moves // (8 * _MOVES_PER_START * operands), 254)
+    pool = sorted(pool + _initial_paths(network, starts, rng), key=Candidate.rank)
 
     # Each round anneals half as many paths as the one before, for twice as long.
     rounds = min(max(1, (moves // (_LEAST_ANNEALING * operands)).bit_length() - 1), _MOST_ROUNDS)
     for left in range(rounds, 0, -1):
         pool = pool[: 2**left]
         moves = worth(pool[0].score) // (rounds * len(pool))
+        moves = effort.in_time(moves, len(pool), 1 / (left + 0.5))
         # Every other round presses for less width than the best has.
         roomy = pool[0].width - 1 if left % 2 == 0 else math.inf
-        annealed = anneal(network, [one.steps for one in pool], moves, _HOT, roomy, rng)
-        pool = sorted(map(_best, pool, annealed), key=Candidate.rank)
+        annealed = anneal(network, [one.steps for one in pool], moves, _HOT, roomy, rng, effort)
+        pool = sorted([*map(_best, pool, annealed), *pool[len(annealed) :]], key=Candidate.rank)
 
     best = pool[0]
     for narrower in (1, 0):
-        moves = worth(best.score) // 32
-        polished = anneal(network, [best.steps] * 2, moves, WARM, best.width - narrower, rng)
-        best = _best(best, *polished)
+        moves = effort.in_time(worth(best.score) // 32, 2, 1 / (1 + narrower))
+        roomy = best.width - narrower
+        best = _best(best, *anneal(network, [best.steps] * 2, moves, WARM, roomy, rng, effort))
     return best.path()
 
 
-def forecast(network: Network) -> tuple[Candidate, int]:
+def forecast(network: Network, device: str) -> tuple[Candidate, int]:
     """A first path, and about how many moves find_path would spend on a better one."""
-    first, operands = _initial_paths(network, 2, random.Random(0))[0], len(network.inputs)
-    return first, effort(first.score, operands) + 32 * _MOVES_PER_START * operands
-
-
-def effort(score: float, operands: int, hopeless: float = HOPELESS) -> int:
-    """The moves that a contraction is worth. More than its operands can use would be wasted."""
-    bits = 25 if score > hopeless else min(9.5 + score / 2, 15 + score / 3, 28.5)
-    least = min(2 * _LEAST_ANNEALING * operands, 2**20)
-    return min(max(int(2 ** (round(4 * bits) / 4)), least), 32 * operands**3)
+    first, operands = _first_pool(network, random.Random(0))[0], len(network.inputs)
+    return first, Effort(device).moves(first.score, operands) + 32 * _MOVES_PER_START * operands
 
 
 def anneal(
@@ -119,8 +156,9 @@ def anneal(
     temperature: float,
     roomy_width: float,
     rng: random.Random,
+    effort: Effort,
 ) -> list[Candidate]:
-    """Cools each path from this temperature to zero."""
+    """Cools each path from this temperature to zero. It gives none if the time runs out."""
     parts = 1 + moves // _MOVES_PER_CALL
     moves //= parts
     for left in range(parts, 0, -1):
@@ -128,6 +166,8 @@ def anneal(
         seeds = as_numbers(rng.getrandbits(63) for _ in paths)
         annealed: list[Candidate] = []
         for batch in _batches(len(paths), moves + _MOVES_PER_START * len(network.inputs)):
+            if not effort.seconds_left:
+                return []
             rows = torch.stack(tuple(paths[batch]))
             call = network.encoded, rows, seeds[batch], moves, *heat, roomy_width
             annealed += _candidates(*OPERATORS._anneal_paths(*call))
@@ -135,14 +175,20 @@ def anneal(
     return annealed
 
 
+def _first_pool(network: Network, rng: random.Random) -> list[Candidate]:
+    """With the best plain sweep, so that no plan is worse than that. The best comes first."""
+    plain = _best(*_candidates(*OPERATORS._plain_sweeps(network.encoded)))
+    return sorted([*_initial_paths(network, 2, rng), plain], key=Candidate.rank)
+
+
 def _initial_paths(network: Network, count: int, rng: random.Random) -> list[Candidate]:
-    """Elimination orders and sweeps in turn, as the seed's parity selects. The best comes first."""
+    """Elimination orders and sweeps in turn, as the seed's parity selects."""
     seeds = as_numbers(2 * rng.getrandbits(62) + turn % 2 for turn in range(count))
     found: list[Candidate] = []
     # A wide network takes several times _MOVES_PER_START.
     for batch in _batches(count, 8 * _MOVES_PER_START * len(network.inputs)):
         found += _candidates(*OPERATORS._first_paths(network.encoded, seeds[batch]))
-    return sorted(found, key=Candidate.rank)
+    return found
 
 
 def _batches(chains: int, moves_each: int) -> Iterator[slice]:

@@ -40,9 +40,10 @@ class PlanRecord:
         seed: int,
         dtype: torch.dtype,
         device: torch.device,
+        time_limit: float | None = None,
     ) -> "PlanRecord":
         network, task = equation.network(shapes, names), Best.usual(dtype, len(shapes))
-        contraction = planned(network, path_for(network), limits, seed, task, device)
+        contraction = planned(network, path_for(network), limits, seed, task, device, time_limit)
         limit = limits.memory_on(device)
         text = equation.text()
         return PlanRecord(equation, text, names, shapes, dtype, device, limit, contraction)
@@ -92,6 +93,16 @@ def as_limits(memory_limit: Any, max_terms: Any) -> Limits:
             raise ValueError(f"{name} is {limit!r}, but must be at least 1")
     memory = None if memory_limit is None else int(min(memory_limit, 2**62))
     return Limits(memory, None if max_terms is None else float(min(max_terms, 1e308)))
+
+
+def as_seconds(time_limit: Any) -> float | None:
+    if time_limit is None:
+        return None
+    if not isinstance(time_limit, numbers.Real) or isinstance(time_limit, bool):
+        raise wrong_type("time_limit", time_limit, "a number of seconds or None")
+    if time_limit < 0 or time_limit != time_limit:
+        raise ValueError(f"time_limit is {time_limit!r}, but must be 0 or more")
+    return float(min(time_limit, 1e12))
 
 
 def as_seed(seed: Any) -> int:

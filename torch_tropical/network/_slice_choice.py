@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from torch_tropical.network._network import Labels, Network, Path, encode_path
-from torch_tropical.network._order import HOPELESS, WARM, anneal, effort, path_cost, rated
+from torch_tropical.network._order import HOPELESS, WARM, Effort, anneal, path_cost, rated
 
 _NEAR = 8  # With fewer bits of memory to save, each label is chosen by the exact memory.
 _ALTERNATIVES = 8
@@ -24,14 +24,14 @@ def slice_to_fit(
     *,
     keeps_indices: bool,
     seed: int | None,
-    most_terms: float,
+    effort: Effort,
 ) -> tuple[Path, Labels]:
     """Appends labels to `sliced` until `excess`, the memory over its limit, is at most 1.
 
-    Gives up when no label is left, or when all slices together have more than `most_terms`.
+    Gives up when no label is left, or when all slices together have too many terms.
     With a seed the path may change too.
     """
-    slicer = _Slicer(network, excess, keeps_indices, most_terms)
+    slicer = _Slicer(network, excess, keeps_indices, effort)
     start = slicer.measured(path, sliced)
     plan = slicer.fitted(start, None)
     if seed is not None and plan.bits == 0 < start.bits and slicer.score(plan) <= HOPELESS:
@@ -52,17 +52,17 @@ class _Slicer:
     network: Network
     excess: Callable[[Path, Labels], float]
     keeps_indices: bool
-    most_terms: float
+    effort: Effort
 
     def fitted(self, start: _Plan, rng: random.Random | None) -> _Plan:
         plan, stride, turn = start, 1, 0
-        while plan.bits > 0 and self.terms(plan) <= self.most_terms:
+        while plan.bits > 0 and self.terms(plan) <= self.effort.most_terms:
             before, plan = plan, self.extended(plan, stride)
             if plan is before:
                 break
             # Where labels hardly help, more are taken at once, so that thousands take few turns.
             stride = 2 * stride if before.bits - plan.bits < 0.05 else 1
-            if rng and stride == 1 and self.terms(plan) <= self.most_terms:
+            if rng and stride == 1 and self.terms(plan) <= self.effort.most_terms:
                 plan = self.annealed(plan, turn, rng)
                 turn += 1
         if plan.bits == 0:
@@ -107,10 +107,11 @@ class _Slicer:
         """With a path that suits the labels that are left, if one is found."""
         rest = self.network.sliced(plan.sliced)
         now = rated(rest, plan.path)
-        moves = effort(self.score(plan), len(rest.inputs)) // (32 + 8 * turn)
+        moves = self.effort.moves(self.score(plan), len(rest.inputs)) // (32 + 8 * turn)
+        moves = self.effort.in_time(moves, 2, 1 / 4)
         options = [(now.score, plan)] + [
             (one.score, self.measured(one.path(), plan.sliced))
-            for one in anneal(rest, [now.steps] * 2, moves, WARM, now.width, rng)
+            for one in anneal(rest, [now.steps] * 2, moves, WARM, now.width, rng, self.effort)
         ]
         # A plan that fits is not given up. Else a bit of memory is worth half a bit of work.
         allowed = (option for option in options if plan.bits > 0 or option[1].bits == 0)

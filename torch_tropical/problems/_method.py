@@ -21,7 +21,7 @@ from torch_tropical.network._contraction import Limits
 from torch_tropical.network._executor import MACHINES, kind_of
 from torch_tropical.network._network import Network
 from torch_tropical.network._operands import Stacks
-from torch_tropical.network._order import Candidate, forecast
+from torch_tropical.network._order import SECONDS_PER_MOVE, Candidate, forecast
 from torch_tropical.network._refusals import TooCostlyError, UnprovedError, format_width
 from torch_tropical.network._stacked_plan import StackedPlan
 from torch_tropical.problems._bound import Allowance, Findings, Goal, Outcome
@@ -34,7 +34,6 @@ _SHARE = 0.3  # Of a contraction's time, which the search may spend first.
 _QUICK_SECONDS = 0.015  # No search could save much of that.
 _LEAST_SECONDS = 0.02  # Added to a share, since most models that a bound suits need about that.
 _USUAL_GAIN, _MOST_GAIN = 10, 14  # How much lower than the first path's a plan's score is.
-_SECONDS_PER_MOVE = 3e-8
 _LONG_SECONDS = 10  # Of a contraction that is worth a search with any new weights.
 # The time in Python to plan an operand, to run one, and to start a search.
 _SECONDS_PER_PLANNED_OPERAND = 2e-5
@@ -55,7 +54,7 @@ class History:
 
     @cached_property
     def first_path(self) -> tuple[Candidate, int]:
-        return modes.untraced(forecast)(self.network)
+        return modes.untraced(forecast)(self.network, self.device)
 
     @property
     def terms(self) -> float:
@@ -64,7 +63,7 @@ class History:
     def planning_seconds(self) -> float:
         if self.planned_terms is not None:
             return 0
-        annealing = self.first_path[1] * _SECONDS_PER_MOVE * 2 / (1 + torch.get_num_threads())
+        annealing = self.first_path[1] * SECONDS_PER_MOVE * 2 / (1 + torch.get_num_threads())
         return float(annealing + len(self.network.inputs) * _SECONDS_PER_PLANNED_OPERAND)
 
     def running_seconds(self, goal: Goal) -> float:

@@ -1,12 +1,12 @@
 """The keywords that a Problem's methods share."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import torch
 
-from torch_tropical._arguments import check_choice, check_device, check_flag, wrong_type
+from torch_tropical._arguments import check_choice, check_device, check_flag
+from torch_tropical.network._plan_record import as_seconds
 
 Device = torch.device | str | None
 METHODS = "auto", "contract", "bound"
@@ -32,13 +32,7 @@ class Settings:
         check_choice("method", self.method, METHODS)
         if self.method == "bound" and (keyword := self.of_contraction):
             raise ValueError(f"{keyword} is for contraction, so the bound cannot take it")
-        if (seconds := self.time_limit) is None:
-            return
-        if not isinstance(seconds, Real) or isinstance(seconds, bool):
-            raise wrong_type("time_limit", seconds, "a number of seconds or None")
-        if not seconds >= 0:
-            raise ValueError(f"time_limit is {seconds!r}, but must be 0 or more")
-        if not self.may_search:
+        if as_seconds(self.time_limit) is not None and not self.may_search:
             keyword = self.of_contraction or "method='contract'"
             raise ValueError(f"time_limit is for the bound, but {keyword} rules that out")
 
@@ -65,7 +59,8 @@ class Settings:
 
     @property
     def seconds(self) -> float:
-        return DEFAULT_SECONDS if self.time_limit is None else float(min(self.time_limit, 1e12))
+        seconds = as_seconds(self.time_limit)
+        return DEFAULT_SECONDS if seconds is None else seconds
 
     @property
     def running(self) -> dict[str, Any]:

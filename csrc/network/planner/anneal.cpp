@@ -35,7 +35,15 @@ struct Prices {
   double of_result(double entries) const {
     return entry_price(entries) * entries + kPenalty * std::max(0.0, entries - roomy);
   }
-  double of(const Node& step) const { return step.terms + of_result(step.entries); }
+  static double of_work(const Node& step, const Tree& tree) {
+    const auto [a, b] = step.children;
+    return a == kNone
+               ? 0
+               : work_price(step.terms, step.entries, tree.nodes[a].entries, tree.nodes[b].entries);
+  }
+  double of(const Node& step, const Tree& tree) const {
+    return of_work(step, tree) + of_result(step.entries);
+  }
 
   double roomy;
 };
@@ -81,8 +89,9 @@ class Window {
       const Node& node = tree_.nodes[nodes[place]];
       places_[nodes[place]] = place;
       parts_.push_back({.labels = index_.set_of(node.labels),
+                        .entries = node.entries,
                         .terms = node.terms,
-                        .price = prices_.of_result(node.entries),
+                        .work = Prices::of_work(node, tree_),
                         .node = nodes[place]});
     }
     for (int step = 0; step < steps_; ++step) {
@@ -108,18 +117,26 @@ class Window {
         const size_t side = bits >> 63;
         int& leaves = inner.children[side];
         int& enters = outer.children[outer.children[0] == step ? 1 : 0];
-        const LabelSet below = parts_[inner.children[1 - side]].labels | parts_[enters].labels;
+        const Part& stays = parts_[inner.children[1 - side]];
+        const LabelSet below = stays.labels | parts_[enters].labels;
         const LabelSet above = parts_[leaves].labels | outer.labels;
         const double inner_terms = index_.entries(below);
         const double outer_terms = index_.entries(above);
-        const double price = prices_.of_result(index_.entries(below & above));
-        const double before = inner.terms + outer.terms + inner.price;
-        const double after = inner_terms + outer_terms + price;
-        if (after >= before * tolerance[bits % kQuantileCount]) continue;
+        const double before = inner.work + outer.work + prices_.of_result(inner.entries);
+        const double allowed = before * tolerance[bits % kQuantileCount];
+        if (inner_terms + outer_terms >= allowed) continue;
+        const double entries = index_.entries(below & above);
+        const double inner_work =
+            work_price(inner_terms, entries, stays.entries, parts_[enters].entries);
+        const double outer_work =
+            work_price(outer_terms, outer.entries, entries, parts_[leaves].entries);
+        if (inner_work + outer_work + prices_.of_result(entries) >= allowed) continue;
         inner.labels = below & above;
+        inner.entries = entries;
         inner.terms = inner_terms;
-        inner.price = price;
+        inner.work = inner_work;
         outer.terms = outer_terms;
+        outer.work = outer_work;
         parts_[leaves].parent = inner.parent;
         parts_[enters].parent = step;
         std::swap(leaves, enters);
@@ -133,7 +150,7 @@ class Window {
       const Part& part = parts_[step];
       Node& node = tree_.nodes[part.node];
       index_.list_labels(part.labels, node.labels);
-      node.entries = index_.entries(part.labels);
+      node.entries = part.entries;
       node.terms = part.terms;
       for (const int side : {0, 1}) {
         node.children[side] = parts_[part.children[side]].node;
@@ -148,7 +165,7 @@ class Window {
  private:
   struct Part {
     LabelSet labels;
-    double terms, price;  // The price is that of the result.
+    double entries, terms, work;
     int parent;
     std::array<int, 2> children;
     int node;
@@ -190,13 +207,13 @@ class Window {
 std::vector<int> draw_centres(const Tree& tree, Prices prices, Random& random) {
   const auto steps = std::span(tree.nodes).subspan(tree.operands);
   double total = 0;
-  for (const Node& step : steps) total += prices.of(step);
+  for (const Node& step : steps) total += prices.of(step, tree);
   const int wanted = 1 + tree.operands / kStepsPerCentre;
   const double stride = total / wanted;
   std::vector<int> centres;
   double ahead = stride * random.uniform();
   for (int step = 0; step < std::ssize(steps); ++step) {
-    ahead -= prices.of(steps[step]);
+    ahead -= prices.of(steps[step], tree);
     while (ahead < 0 && std::ssize(centres) < wanted) {
       ahead += stride;
       centres.push_back(tree.operands + step);

@@ -11,6 +11,7 @@ constexpr int kMostOperands = 12;
 // A subset of the operands, and the best way to contract it.
 struct Group {
   LabelSet labels;
+  double entries = 1;
   double cost = 0;
   unsigned half = 0;
 };
@@ -61,16 +62,18 @@ std::optional<Path> optimal_path(const Hypergraph& graph) {
     Group& best = groups[group];
     best.labels = within[group] & (within[all ^ group] | output);
     const unsigned rest = group & (group - 1);
+    const double entries = best.entries = index.entries(best.labels);
     if (rest == 0) continue;
-    const double entries = index.entries(best.labels);
     best.cost = std::numeric_limits<double>::infinity();
     best.half = rest;
     for (unsigned half = rest; half != 0; half = (half - 1) & rest) {
       const Group& a = groups[half];
       const Group& b = groups[group ^ half];
       if (a.cost + b.cost + entries >= best.cost) continue;
-      const double cost = a.cost + b.cost + index.entries(a.labels | b.labels);
-      if (cost < best.cost) best = {best.labels, cost, half};
+      const double cost =
+          a.cost + b.cost +
+          work_price(index.entries(a.labels | b.labels), entries, a.entries, b.entries);
+      if (cost < best.cost) best = {best.labels, entries, cost, half};
     }
     best.cost += entry_price(entries) * entries;
   }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "network/fused_steps.h"
 #include "network/planner/arithmetic.h"
 #include "network/planner/hypergraph.h"
 
@@ -21,9 +22,26 @@ struct Annealing {
 
 Path anneal(const Hypergraph& graph, const Path& path, const Annealing& annealing, Random& random);
 
-// The cost of writing an entry of a result and reading it again, measured in terms. It is lower
-// while a cache holds the result.
-inline double entry_price(double entries) { return entries > 0x1p18 ? 5 : 2; }
+// Up to this many entries, a tensor stays in a cache.
+constexpr double kCachedEntries = 0x1p18;
+
+// The cost of writing an entry of a result and reading it again, measured in terms. A large one
+// mostly stays in the tile of fused steps, and bears a share of the tile's trip to memory.
+inline double entry_price(double entries) { return entries > kCachedEntries ? 10 : 2; }
+
+// What a step costs on top of that if it cannot be fused, for each entry of its largest tensor. It
+// makes that whole trip alone.
+inline double unfused_price(double k, double smaller_input, double largest) {
+  const bool is_fused =
+      k <= network::FusedSteps::kMostTerms && smaller_input <= network::FusedSteps::kMostFactors;
+  return is_fused || largest <= kCachedEntries ? 0 : 20;
+}
+
+// The price of a step whose inputs have a and b entries, apart from that of its result's entries.
+inline double work_price(double terms, double entries, double a, double b) {
+  const double largest = std::max({entries, a, b});
+  return terms + unfused_price(terms / entries, std::min(a, b), largest) * largest;
+}
 
 struct Cost {
   // The logarithm of what the planner minimises.
@@ -31,7 +49,7 @@ struct Cost {
 
   Magnitude largest;  // Entries of the largest result, or of the output.
   Magnitude terms{0};
-  Magnitude traffic{0};  // The price of the entries of all results.
+  Magnitude traffic{0};  // What all entries cost to move.
 };
 
 // Takes near-linear time, however many labels the results have.
@@ -46,6 +64,10 @@ Labels min_fill_order(const Hypergraph& graph, const std::vector<Labels>& tensor
 
 // Another such order. A front moves from one end of the network to another, which suits lattices.
 Labels sweep_order(const Hypergraph& graph, const std::vector<Labels>& tensors, Random& random);
+
+// The paths of plain sweeps, which follow the order in which the network is written: operand by
+// operand, by each operand's earliest label, and label by label.
+std::array<Path, 3> plain_sweeps(const Hypergraph& graph);
 
 struct Slicing {
   double wanted_bits;  // To shrink the memory by more than 2^this earns nothing.

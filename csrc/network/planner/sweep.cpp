@@ -1,8 +1,10 @@
-// An order of elimination that sweeps across the network.
+// Orders that sweep across the network.
+#include <numeric>
 #include <tuple>
 #include <utility>
 
 #include "network/planner/planner.h"
+#include "network/planner/trees.h"
 
 namespace tropical::planner {
 namespace {
@@ -56,7 +58,32 @@ class Search {
   int visit_ = 0;
 };
 
+Path one_by_one(const std::vector<int>& operands) {
+  Path path;
+  for (int taken = operands[0]; path.size() + 1 < operands.size();) {
+    path.push_back({taken, operands[path.size() + 1]});
+    taken = static_cast<int>(operands.size() + path.size()) - 1;
+  }
+  return path;
+}
+
 }  // namespace
+
+std::array<Path, 3> plain_sweeps(const Hypergraph& graph) {
+  std::vector<int> as_listed(graph.operand_count());
+  std::iota(as_listed.begin(), as_listed.end(), 0);
+  std::vector<int> by_label = as_listed;
+  std::ranges::stable_sort(by_label, {}, [&](int operand) {
+    const Labels& labels = graph.operands[operand];
+    const auto summed =
+        std::ranges::find_if(labels, [&](int label) { return !graph.is_open[label]; });
+    return summed == labels.end() ? graph.label_count() : *summed;
+  });
+  Labels labels(graph.label_count());
+  std::iota(labels.begin(), labels.end(), 0);
+  std::erase_if(labels, [&](int label) { return graph.is_open[label]; });
+  return {one_by_one(as_listed), one_by_one(by_label), Forest(graph).eliminate(labels)};
+}
 
 // The front moves away from one far label and towards another. In a lattice these are corners:
 // opposite ones give diagonals, and adjacent ones give rows.
