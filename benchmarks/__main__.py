@@ -21,6 +21,7 @@ from benchmarks.measure import Record
 from benchmarks.overhead import overhead
 from benchmarks.paths import paths, sources
 from benchmarks.planner import planner
+from benchmarks.problem_runs import problem_runs
 from benchmarks.pruning import pruning
 from benchmarks.sequence_sums import partitions
 from benchmarks.shared_gradients import shared_gradients
@@ -72,6 +73,7 @@ PARTS: dict[str, Part] = {
     "dtw": dtw,
     "planner": planner,
     "contraction": contraction,
+    "problems": problem_runs,
     "solvers": solvers,
     "tasks": tasks,
     "bounds": bounds,

@@ -101,7 +101,7 @@ def peers() -> dict[str, Peer]:
     return ({"toulbar2": _toulbar2} if shutil.which("toulbar2") else {}) | {"HiGHS": _highs}
 
 
-def _read(path: Path, kind: str, evidence: Path | None) -> tt.problems.Problem:
+def read_anew(path: Path, kind: str, evidence: Path | None) -> tt.problems.Problem:
     """As a new process would, with nothing cached."""
     plans = _stacked_plan._planned, _contraction.planned, _contraction._cached_path
     for cache in (_method.history_of, *plans):
@@ -115,13 +115,15 @@ def race(
     path: Path, kind: str, evidence: Path | None, device: str, others: dict[str, Peer]
 ) -> dict[str, Record]:
     """Every assignment is scored from the file. Our time includes reading."""
-    found, milliseconds = timed(lambda: _read(path, kind, evidence).search(SECONDS, device=device))
+    found, milliseconds = timed(
+        lambda: read_anew(path, kind, evidence).search(SECONDS, device=device)
+    )
     value = found.value.item()
     check(OURS, score(path, kind, found.assignment.tolist(), evidence), value, 1e-9)
     ours = {"value": value, "bound": found.bound.item(), "proved": found.proved}
     results = {OURS: ours | {"seconds": milliseconds / 1e3}}
     for name, peer in others.items():
-        states, is_proved, milliseconds = peer(_read(path, kind, evidence), kind)
+        states, is_proved, milliseconds = peer(read_anew(path, kind, evidence), kind)
         shown = states and [2 * x - 1 if kind == "ising" else x for x in states]
         own = shown and score(path, kind, shown, evidence)
         if is_proved and found.proved:
@@ -131,7 +133,9 @@ def race(
 
 
 def _counted(path: Path, device: str) -> Record:
-    (value, count), milliseconds = timed(lambda: _read(path, "ising", None).count(device=device))
+    (value, count), milliseconds = timed(
+        lambda: read_anew(path, "ising", None).count(device=device)
+    )
     return {"value": value.item(), "count": count, "proved": True, "seconds": milliseconds / 1e3}
 
 
@@ -206,7 +210,7 @@ def methods(device: str) -> Iterator[Record]:
             is_long = sum(runs[method]) > 2000
             if is_long or (method == "auto" and min(runs["contract"] + runs["bound"]) == np.inf):
                 continue
-            solve = _read(path, instance.problem, evidence).solve
+            solve = read_anew(path, instance.problem, evidence).solve
             try:
                 (value, _), milliseconds = timed(
                     partial(solve, method=method, device=device, **own)

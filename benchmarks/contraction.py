@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import torch_tropical as tt
-from benchmarks import networks
+from benchmarks import hardware, networks
 from benchmarks.measure import Record
 from benchmarks.memory import peak_bytes
 from benchmarks.timing import median_milliseconds
@@ -108,10 +108,14 @@ def compare(instance: Instance, device: str) -> Record:
         "milliseconds": median_milliseconds(calls, "cpu"),
         "bytes": {"forecast": plan.peak_bytes(), "measured": measured},
     }
+    terms = instance.plan(memory_limit=2**62).terms  # Without what slices and passes repeat.
+    limit = hardware.compute_limit(int(terms), device)
+    record["share of the limit"] = limit / record["milliseconds"]["contract"]
     times = " | ".join(f"{name} {ms:.4g}" for name, ms in record["milliseconds"].items())
     share = record["bytes"]["measured"] / record["bytes"]["forecast"]
     print(f"{instance.name}: {plan}, value {value:g}")
-    print(f"  {times} | {share:.0%} of the forecast memory", flush=True)
+    print(f"  {times} | contract at {record['share of the limit']:.1%} of the limit", end="")
+    print(f" | {share:.0%} of the forecast memory", flush=True)
     return record
 
 

@@ -1,11 +1,13 @@
-"""The order of contraction, beside cotengra's and opt_einsum's."""
+"""The order of contraction, beside cotengra's, omeco's and opt_einsum's."""
 
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path as File
+from typing import Any
 
 import opt_einsum
 
@@ -67,9 +69,30 @@ def _by_peer(search: Search, network: Network) -> Path:
     return tuple(path)
 
 
+def _by_omeco(inputs: list[frozenset[str]], _: frozenset[str], sizes: dict[str, int]) -> Any:
+    import omeco
+
+    numbers = {letter: number for number, letter in enumerate(sizes)}
+    labels = [sorted(map(numbers.__getitem__, letters)) for letters in inputs]
+    tree = omeco.optimize_code(labels, [], dict(enumerate(sizes.values())), omeco.TreeSA())
+    steps: list[list[int]] = []
+
+    def number_of(node: dict[str, Any]) -> int:
+        if "tensor_index" in node:
+            return int(node["tensor_index"])
+        steps.append(list(map(number_of, node["args"])))
+        return len(inputs) + len(steps) - 1
+
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * len(inputs)))
+    number_of(tree.to_dict())
+    return opt_einsum.paths.ssa_to_linear(steps)
+
+
 def _peers(our_seconds: float) -> Iterator[tuple[str, Search]]:
     yield "opt_einsum greedy", opt_einsum.paths.greedy
     yield "opt_einsum random-greedy", opt_einsum.RandomGreedy(max_time=3)
+    if find_spec("omeco"):
+        yield "omeco TreeSA", _by_omeco
     if find_spec("cotengra"):
         import cotengra
 
@@ -82,9 +105,9 @@ def _peers(our_seconds: float) -> Iterator[tuple[str, Search]]:
         )
 
 
-def _figures(network: Network, search: Search | None) -> dict[str, float]:
+def _figures(network: Network, search: Search | None, device: str) -> dict[str, float]:
     wall, cpu = time.perf_counter(), time.process_time()
-    path = _by_peer(search, network) if search else find_path(network, 0, Effort())
+    path = _by_peer(search, network) if search else find_path(network, 0, Effort(device))
     times = {"seconds": time.perf_counter() - wall, "CPU seconds": time.process_time() - cpu}
     width, terms = width_and_terms(network, path)
     figures = {"width": width, "log2 terms": math.log2(terms), **times}
@@ -92,13 +115,13 @@ def _figures(network: Network, search: Search | None) -> dict[str, float]:
 
 
 def planner(device: str) -> Iterator[Record]:
-    """Planning runs on the CPU for any device."""
+    """Planning runs on the CPU, with the effort that suits the device."""
     for name, whole in _networks():
         network = _folded(whole)
         print(f"{name}, {len(network.inputs)} operands")
-        planners = {OURS: _figures(network, None)}
+        planners = {OURS: _figures(network, None, device)}
         for peer, search in _peers(planners[OURS]["CPU seconds"]):
-            planners[peer] = _figures(network, search)
+            planners[peer] = _figures(network, search, device)
         for contender, figures in planners.items():
             line = " | ".join(f"{key} {figure}" for key, figure in figures.items())
             print(f"  {contender:26}{line}", flush=True)

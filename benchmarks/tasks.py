@@ -27,7 +27,7 @@ def glass(rows: int, columns: int, device: str, *batch: int) -> tt.problems.Prob
     return tt.problems.ising(edges, *weights)
 
 
-def _check(name: str, is_right: object) -> None:
+def check(name: str, is_right: object) -> None:
     if not is_right:
         raise AssertionError(f"{name} gave a wrong result")
 
@@ -48,7 +48,7 @@ def ranked(side: int, device: str) -> Record:
     problem = glass(side, side, device)
     energies, counts = problem.spectrum(3, **CONTRACT)
     listed = [x for x, n in zip(energies, counts, strict=True) for _ in range(min(n, K))][:K]
-    _check("solve(k=)", problem.solve(k=K, **CONTRACT)[0].tolist()[: len(listed)] == listed)
+    check("solve(k=)", problem.solve(k=K, **CONTRACT)[0].tolist()[: len(listed)] == listed)
     calls = {
         "solve": problem.solve,
         f"{K} best": partial(problem.solve, k=K),
@@ -62,13 +62,13 @@ def batched(side: int, sets: int, device: str) -> Record:
     many, edges = glass(side, side, device, sets), lattice(side, side)
     last = (signs(sets, n, device=device)[-1] for n in (len(edges), side**2))
     one = tt.problems.ising(edges, *last)
-    _check("a batch", many.solve()[0][-1] == one.solve()[0])
+    check("a batch", many.solve()[0][-1] == one.solve()[0])
     return _timed(f"lattice of side {side}", {"one": one.solve, f"{sets} sets": many.solve}, device)
 
 
 def disjoint(edges: int, device: str) -> Record:
     problem = tt.problems.maxcut(torch.arange(2 * edges, device=device).view(edges, 2))
-    _check("count", problem.count() == (edges, 2**edges))
+    check("count", problem.count() == (edges, 2**edges))
     calls = {"solve": problem.solve, "count": problem.count}
     return _timed(f"{edges} disjoint edges", calls, device)
 
@@ -78,9 +78,7 @@ def strip(rows: int, columns: int, device: str) -> Record:
     calls = {
         f"marginals in {n} MiB": partial(problem.marginals, memory_limit=n << 20) for n in (8, 1)
     }
-    _check(
-        "marginals", torch.allclose(*(torch.stack(call()) for call in calls.values()), atol=1e-6)
-    )
+    check("marginals", torch.allclose(*(torch.stack(call()) for call in calls.values()), atol=1e-6))
     return _timed(f"strip of {rows} x {columns}", calls, device)
 
 
@@ -100,7 +98,7 @@ def beside_dwave(side: int, device: str) -> Record:
         start = time.perf_counter()
         energies.append(sorted(sample(model, num_reads=K).record.energy))
         times[name] = (time.perf_counter() - start) * 1e3
-    _check("DimodSampler", energies[0] == energies[1])
+    check("DimodSampler", energies[0] == energies[1])
     return _record(f"{K} best of a lattice of side {side}, with planning", times)
 
 

@@ -136,8 +136,11 @@ std::array<View, 2> Executor::inputs_of(const Step& step) const {
   return {view_of_input(x), view_of_input(y == kAbsent ? x : y)};
 }
 
-// A step with one input takes it twice, in a semiring whose term for x and x is x.
+// A step with one input takes it twice, in a semiring whose term for x and x is x. In log, one
+// that sums nothing is the same in max_plus.
 ChosenReducer Executor::fast_reducer_of(const Step& step) const {
+  if (reducer_.number == kLog)
+    return {step.inputs[1] == kAbsent ? kMaxMin : kMaxPlus, reducer_.dtype};
   if (step.inputs[1] != kAbsent || reducer_.dtype == Dtype::kBool) return reducer_;
   const UserTerms& user = reducer_.user;
   return {minimizes(reducer_.number) ? kMinMax : kMaxMin, reducer_.dtype,

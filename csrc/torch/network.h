@@ -169,6 +169,8 @@ class StepRunner {
       backend_.run(spectra);
     } else if (step.is_fused()) {
       backend_.run(executor_.fused_steps(step));
+    } else if (reducer_.number == kLog && reducer_.planes == 1 && step.k == 1) {
+      backend_.run(executor_.narrow_step(step));
     } else if (!reducer_.has_fast_paths()) {
       with_normalizers(step, reducer_.planes > 1,
                        [&](const auto& run) { executor_.forward(step, reducer_.planes, run); });

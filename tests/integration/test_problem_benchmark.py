@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from benchmarks import bounds, plot, solvers, tasks
+from benchmarks import bounds, plot, problem_runs, solvers, tasks
 from torch_tropical.problems._instance import Instance
 
 
@@ -28,6 +28,19 @@ def test_the_tasks_are_checked_and_then_timed(monkeypatch):
     monkeypatch.setattr(tasks.tt.problems.Problem, "count", lambda _: (40, 1))
     with pytest.raises(AssertionError, match="count gave a wrong result"):
         tasks.disjoint(40, "cpu")
+
+
+def test_whole_contractions_are_checked_and_then_timed(tmp_path, monkeypatch):
+    monkeypatch.setattr(problem_runs, "median_milliseconds", lambda x, _: dict.fromkeys(x, 1.0))
+    monkeypatch.setattr(problem_runs.hardware, "compute_limit", lambda terms, _: 0.25)
+    lattice = problem_runs.of_lattice(4, problem_runs.TASKS, tmp_path, "cpu")
+    for record in lattice, problem_runs.of_independent_set(10, tmp_path, "cpu"):
+        assert set(record["milliseconds"]) == {"read", "from the file", *problem_runs.TASKS}
+        assert record["share of the limit"] == 0.25
+    assert len(problem_runs.loss_on_marginals(3, 2, 2, "cpu")["milliseconds"]) == 2
+    monkeypatch.setattr(tasks.tt.problems.Problem, "count", lambda _, **__: (0, 1))
+    with pytest.raises(AssertionError, match="count gave a wrong result"):
+        problem_runs.of_lattice(4, problem_runs.TASKS, tmp_path, "cpu")
 
 
 @pytest.mark.skipif(not shutil.which("toulbar2"), reason="needs toulbar2")

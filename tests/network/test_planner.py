@@ -5,6 +5,7 @@ import math
 import random
 import signal
 import sys
+from types import SimpleNamespace
 
 import opt_einsum.testing
 import pytest
@@ -12,6 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import torch_tropical as tt
 from benchmarks.networks import lattice, regular_graph
 from tests.integration.test_shortest_paths_example import DATA
 from tests.support.contraction_costs import (
@@ -23,6 +25,7 @@ from tests.support.contraction_costs import (
 )
 from torch_tropical import problems
 from torch_tropical.network import _order
+from torch_tropical.network._equation import Equation
 from torch_tropical.network._network import Network, as_numbers
 from torch_tropical.network._order import Effort, find_path, path_cost
 
@@ -65,8 +68,15 @@ def every_path(left, number):
 
 @given(networks(5, sizes=(2, 3, 7, 20, 100)))
 def test_a_small_network_gets_the_cheapest_of_all_paths(network):
+    def price(terms, entries, inputs):
+        (smaller, larger), k = inputs, terms // entries
+        largest, added = max(entries, larger), terms // larger
+        is_fused = k <= 16 and added <= 64 and smaller <= 16 * k * added
+        alone = 0 if is_fused or largest <= 2**18 else 40 * largest
+        return terms + entries * (10 if entries > 2**18 else 2) + alone
+
     def work(path):
-        return sum(terms + n * (5 if n > 2**18 else 2) for terms, n in steps_of(network, path))
+        return sum(itertools.starmap(price, steps_of(network, path)))
 
     operands = len(network.inputs)
     least = min(map(work, every_path(range(operands), operands)))
@@ -140,6 +150,78 @@ def test_long_networks_stay_narrow(edges, width):
     assert width_and_terms(network, find_path(network, 0, Effort()))[0] <= width + 1
 
 
+def queens(side):
+    """Each square has a label, and on each of its four lines a table that links to the next."""
+    squares = list(itertools.product(range(side), repeat=2))
+    for (row, column), line in itertools.product(squares, [(0, 1), (1, 0), (1, 1), (1, -1)]):
+        before, after = ((row + x * line[0], column + x * line[1]) for x in (-1, 1))
+        links = [
+            (start, line) for start, x in ((before, before), ((row, column), after)) if x in squares
+        ]
+        yield line, [(row, column), *links]
+
+
+@pytest.mark.parametrize("by_lines", [False, True], ids=["square by square", "line by line"])
+def test_queens_are_no_wider_than_a_sweep_row_by_row(by_lines):
+    tables = sorted(queens(28), key=lambda table: table[0] if by_lines else 0)
+    equation, names = Equation.of([labels for _, labels in tables], [])
+    network = Network(equation.inputs, (), (2,) * len(names))
+    assert path_cost(network, find_path(network, 0, Effort(time_limit=0))).width <= 86
+
+
+@given(networks(40), st.sampled_from([None, 0]))
+def test_no_path_is_worse_than_taking_the_operands_in_turn(network, time_limit):
+    count = len(network.inputs)
+    in_turn = tuple((0 if x == 1 else count + x - 2, x) for x in range(1, count))
+    ours = _order.rated(network, find_path(network, 0, Effort(time_limit=time_limit)))
+    plain = _order.rated(network, in_turn)
+    assert ours.rank() <= plain.rank() + 1e-9 or ours.score <= plain.score + 1e-9
+
+
+@pytest.fixture
+def moves(monkeypatch):
+    """Those of each call's longest thread. They alone drive the planner's clock."""
+    made, anneal_paths = [], OPS._anneal_paths
+
+    def counted(encoded, paths, seeds, moves, *settings):
+        made.append(moves * math.ceil(len(paths) / torch.get_num_threads()))
+        return anneal_paths(encoded, paths, seeds, min(moves, 1000), *settings)
+
+    monkeypatch.setattr(OPS, "_anneal_paths", counted)
+    clock = SimpleNamespace(monotonic=lambda: sum(made) * _order.SECONDS_PER_MOVE)
+    monkeypatch.setattr(_order, "time", clock)
+    return made
+
+
+def test_a_quicker_device_gets_less_effort(moves):
+    network, spent = graph_network(lattice(28, 28)), {}
+    for device in "cpu", "cuda":
+        moves.clear()
+        find_path(network, 0, Effort(device))
+        spent[device] = sum(moves)
+    assert spent["cuda"] < spent["cpu"] / 2
+
+
+@pytest.mark.parametrize("seconds", [0, 0.05, 0.2])
+def test_a_time_limit_is_kept_and_used(moves, seconds):
+    network = graph_network(lattice(28, 28))
+    path = find_path(network, 0, Effort(time_limit=seconds, start=0))
+    assert 0.7 * seconds <= sum(moves) * _order.SECONDS_PER_MOVE <= seconds
+    assert width_and_terms(network, path)[0] <= 29
+
+
+def test_plans_and_einsum_take_a_time_limit():
+    x = torch.tensor([[0.0, 3.0], [1.0, 0.0]])
+    arguments = *itertools.chain(*((x, edge) for edge in lattice(5, 5))), []
+    expected = tt.einsum(*arguments)
+    assert tt.einsum(*arguments, time_limit=0) == expected
+    assert tt.plan(*arguments, time_limit=0.01, memory_limit=600).contract([x] * 40) == expected
+    with pytest.raises(ValueError, match="time_limit is -1, but must be 0 or more"):
+        tt.plan(*arguments, time_limit=-1)
+    with pytest.raises(TypeError, match="time_limit"):
+        tt.einsum(*arguments, time_limit="1")
+
+
 def test_a_hopeless_network_gets_a_valid_path():
     network = graph_network(list(itertools.combinations(range(150), 2)))
     path = find_path(network, 0, Effort())
@@ -190,6 +272,7 @@ SEEDS = as_numbers([0])
 CALLS = {
     "_path_cost": (TRIANGLE, STEPS),
     "_optimal_paths": (TRIANGLE,),
+    "_plain_sweeps": (TRIANGLE,),
     "_first_paths": (TRIANGLE, SEEDS),
     "_anneal_paths": (TRIANGLE, STEPS[None], SEEDS, 100, 0.4, 0.0, math.inf),
     "_labels_to_slice": (TRIANGLE, STEPS, 1.0, True, True, 2),

@@ -18,7 +18,7 @@ from torch_tropical.network._slice_choice import slice_to_fit
 def peak(network, path, keeps_indices=False):
     """Bytes of the results that are alive at once, and of the indices so far."""
     held, most, now = [0] * len(network.inputs), 0, 0
-    for (a, b), (terms, entries) in zip(path, steps_of(network, path), strict=True):
+    for (a, b), (terms, entries, _) in zip(path, steps_of(network, path), strict=True):
         held.append(4 * entries)
         now += held[-1] + entries * (keeps_indices and terms > entries)
         most = max(most, now)
@@ -35,7 +35,13 @@ def fit(network, path, limit, sliced=(), keeps_indices=False, seed=None, most_te
         return peak(network.sliced(sliced), path, keeps_indices) / limit
 
     return slice_to_fit(
-        network, path, sliced, excess, keeps_indices=keeps_indices, seed=seed, most_terms=most_terms
+        network,
+        path,
+        sliced,
+        excess,
+        keeps_indices=keeps_indices,
+        seed=seed,
+        effort=Effort(most_terms=most_terms),
     )
 
 
@@ -90,7 +96,13 @@ def counted_slicing(network, excess, most_terms):
 
     path = find_path(network, 0, Effort())
     found = slice_to_fit(
-        network, path, (), counted, keeps_indices=False, seed=0, most_terms=most_terms
+        network,
+        path,
+        (),
+        counted,
+        keeps_indices=False,
+        seed=0,
+        effort=Effort(most_terms=most_terms),
     )
     return *found, len(calls)
 

@@ -12,6 +12,7 @@ from torch_tropical.network._network import Network
 class Step(NamedTuple):
     terms: int
     entries: int
+    inputs: list[int]  # Their entries, in ascending order.
 
 
 def steps_of(network, path):
@@ -26,7 +27,10 @@ def steps_of(network, path):
         a, b = map(left.pop, pair)
         uses.subtract(a & b)
         left[number] = {label for label in a | b if uses[label] > 1}
-        steps.append(Step(*(math.prod(network.shape_of(x)) for x in (a | b, left[number]))))
+        terms, entries, *inputs = (
+            math.prod(network.shape_of(x)) for x in (a | b, left[number], a, b)
+        )
+        steps.append(Step(terms, entries, sorted(inputs)))
     assert list(left.values()) == [set(network.output)]
     return steps
 

@@ -24,8 +24,8 @@ from torch_tropical.network._network import Network, Path, as_numbers, encode_pa
 
 SECONDS_PER_MOVE = 3e-8  # Effort is counted in moves of the annealing.
 # log2 of how much quicker a device runs a plan, which then repays that much less search.
-_SPEED_BITS = {"cpu": 0, "cuda": 7}
-_NEGLIGIBLE_BITS = 21  # So few moves are made for any device, so small networks get one path.
+_SPEED_BITS = {"cpu": 3, "cuda": 8}
+_NEGLIGIBLE_BITS = 22  # So few moves are made for any device, so small networks get one path.
 _MOVES_PER_CALL = 2_000_000  # For each thread. Ctrl-C is seen between calls.
 _MOVES_PER_START = 60  # For each operand: the cost of finding an elimination order.
 _LEAST_ANNEALING = 1000  # For each operand. With fewer moves, fewer paths are annealed.
@@ -126,12 +126,14 @@ def find_path(network: Network, seed: int, effort: Effort) -> Path:
 
     # Each round anneals half as many paths as the one before, for twice as long.
     rounds = min(max(1, (moves // (_LEAST_ANNEALING * operands)).bit_length() - 1), _MOST_ROUNDS)
+    narrowest = min(one.width for one in pool)
     for left in range(rounds, 0, -1):
         pool = pool[: 2**left]
         moves = worth(pool[0].score) // (rounds * len(pool))
         moves = effort.in_time(moves, len(pool), 1 / (left + 0.5))
-        # Every other round presses for less width than the best has.
-        roomy = pool[0].width - 1 if left % 2 == 0 else math.inf
+        # Every other round presses for less width than any path has had.
+        narrowest = min(narrowest, *(one.width for one in pool))
+        roomy = narrowest - 1 if left % 2 == 0 else narrowest
         annealed = anneal(network, [one.steps for one in pool], moves, _HOT, roomy, rng, effort)
         pool = sorted([*map(_best, pool, annealed), *pool[len(annealed) :]], key=Candidate.rank)
 

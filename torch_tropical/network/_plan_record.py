@@ -102,7 +102,7 @@ def as_seconds(time_limit: Any) -> float | None:
         raise wrong_type("time_limit", time_limit, "a number of seconds or None")
     if time_limit < 0 or time_limit != time_limit:
         raise ValueError(f"time_limit is {time_limit!r}, but must be 0 or more")
-    return float(min(time_limit, 1e12))
+    return float(time_limit) if time_limit < 1e12 else 1e12
 
 
 def as_seed(seed: Any) -> int:

@@ -78,12 +78,11 @@ Cost cost_of(const Hypergraph& graph, const Path& path) {
     entries.push_back(terms / meetings[step].summed);
     cost.terms = cost.terms + terms;
     cost.traffic = cost.traffic + entries.back() * Magnitude(entry_price(entries.back().value()));
-    const Magnitude largest = std::max({entries[a], entries[b], entries.back()});
-    const double smaller = std::min(entries[a], entries[b]).value();
-    if (const double price = unfused_price(meetings[step].summed.value(), smaller, largest.value());
-        price > 0) {
-      cost.traffic = cost.traffic + largest * Magnitude(price);
-    }
+    const auto [smaller, larger] = std::minmax(entries[a], entries[b]);
+    const Magnitude largest = std::max(larger, entries.back());
+    const double price = unfused_price(meetings[step].summed.value(), (terms / larger).value(),
+                                       smaller.value(), largest.value());
+    if (price > 0) cost.traffic = cost.traffic + largest * Magnitude(price);
     cost.largest = std::max(cost.largest, entries.back());
   }
   cost.largest = std::max(cost.largest, entries.back());

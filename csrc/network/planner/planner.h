@@ -30,17 +30,21 @@ constexpr double kCachedEntries = 0x1p18;
 inline double entry_price(double entries) { return entries > kCachedEntries ? 10 : 2; }
 
 // What a step costs on top of that if it cannot be fused, for each entry of its largest tensor. It
-// makes that whole trip alone.
-inline double unfused_price(double k, double smaller_input, double largest) {
-  const bool is_fused =
-      k <= network::FusedSteps::kMostTerms && smaller_input <= network::FusedSteps::kMostFactors;
-  return is_fused || largest <= kCachedEntries ? 0 : 20;
+// makes that whole trip alone, and as a product often a second one to be permuted. `added` is the
+// number of results for each K entries of the larger input.
+inline double unfused_price(double k, double added, double smaller_input, double largest) {
+  using network::FusedSteps;
+  const bool is_fused = k <= FusedSteps::kMostTerms && added <= FusedSteps::kMostNew &&
+                        smaller_input <= k * added * (1 << FusedSteps::kMostKeptLabels);
+  return is_fused || largest <= kCachedEntries ? 0 : 40;
 }
 
 // The price of a step whose inputs have a and b entries, apart from that of its result's entries.
 inline double work_price(double terms, double entries, double a, double b) {
   const double largest = std::max({entries, a, b});
-  return terms + unfused_price(terms / entries, std::min(a, b), largest) * largest;
+  if (largest <= kCachedEntries) return terms;
+  return terms +
+         largest * unfused_price(terms / entries, terms / std::max(a, b), std::min(a, b), largest);
 }
 
 struct Cost {
