@@ -27,7 +27,7 @@ from torch_tropical.network._call import Call
 from torch_tropical.network._contraction import Limits
 from torch_tropical.network._moments import log_gradients_with_moments, with_moments
 from torch_tropical.network._network import Labels, Network
-from torch_tropical.network._operands import stacks_of
+from torch_tropical.network._operands import Stacks, holders, stacks_of
 
 _BYTES_PER_LINK = 96  # For each operand and output, with the temporaries of any semiring.
 _FEW_LINKS = 2**12
@@ -68,15 +68,18 @@ def with_derivatives(
         return with_best_derivatives(
             value, states, network, operands, semiring, call.limits
         ), states
-    if semiring is not LOG or is_transformed(*operands):
+    inputs = holders(operands)
+    if semiring is not LOG or is_transformed(*inputs):
         return with_moments(run(False)[0], operands, call), None
 
     def backward(grad: Tensor, saved: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
+        own = Stacks(saved) if are_stacked else saved
         if suits_kernels(grad):
-            return log_gradients_of(saved, grad)
-        return log_gradients_with_moments(saved, grad, call)
+            return holders(log_gradients_of(own, grad))
+        return holders(log_gradients_with_moments(own, grad, call))
 
-    return link(run(False)[0], operands, backward, operands), None
+    are_stacked = isinstance(operands, Stacks)
+    return link(run(False)[0], inputs, backward, inputs), None
 
 
 def with_best_derivatives(

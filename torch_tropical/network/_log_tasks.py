@@ -16,7 +16,7 @@ from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, SliceDriver, run_task
 from torch_tropical.network._exactness import converted
 from torch_tropical.network._executor import Buffers, Reducer, Schedule
-from torch_tropical.network._operands import Stacks, allocated_like, holders, mapped
+from torch_tropical.network._operands import Stacks, allocated_like, held_like, holders, mapped
 from torch_tropical.network._precision import precise_budget
 from torch_tropical.network._task import AnyTask, Goal, Gradients, Slice, Task, Totals, uncompared
 
@@ -173,7 +173,7 @@ def log_gradients(
     contraction: Contraction, operands: Sequence[Tensor], grad: Tensor, options: Options
 ) -> Sequence[Tensor]:
     if 0 in contraction.network.sizes:
-        return [x.new_zeros(x.shape) for x in operands]
+        return held_like(operands, [x.new_zeros(x.shape) for x in holders(operands)])
     options = replace(options, group=None)
     contraction.check_cost(grad.device)
     budget = precise_budget(contraction, operands, LogGradients.usual(operands[0].dtype), options)
@@ -186,5 +186,4 @@ def log_gradients(
     else:
         gradients = allocated_like(operands, budget.task.working, torch.zeros)
     with_shares(contraction, budget, operands, options, grad=grad, gradients=gradients)
-    narrowed = [x.to(grad.dtype) for x in holders(gradients)]
-    return Stacks(narrowed) if isinstance(gradients, Stacks) else narrowed
+    return held_like(operands, [x.to(grad.dtype) for x in holders(gradients)])

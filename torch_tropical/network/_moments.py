@@ -29,6 +29,7 @@ from torch_tropical.network._call import SCHEMA, Call, Shapes
 from torch_tropical.network._contraction import Contraction
 from torch_tropical.network._driver import Options, SliceDriver
 from torch_tropical.network._log_tasks import LogGradients, LogMoment, with_shares
+from torch_tropical.network._operands import held_like, holders
 from torch_tropical.network._sum_tasks import SumGradients, SumValue
 
 # `points` is (*batch, 1 + directions, entries) in double precision: the operands flattened one
@@ -49,16 +50,17 @@ def with_moments(value: Tensor, operands: Sequence[Tensor], call: Call) -> Tenso
 
 def log_gradients_with_moments(
     operands: Sequence[Tensor], grad: Tensor, call: Call
-) -> list[Tensor]:
+) -> Sequence[Tensor]:
     """The gradients in log, with derivatives of their own."""
     points, arguments = _points(operands, call), _arguments(operands, call)
     flat = _MOMENT(points, grad / (1 + _MOMENT(points, None, *arguments)), *arguments)
-    parts = flat.to(operands[0].dtype).split([x.numel() for x in operands])
-    return [part.view(x.shape) for part, x in zip(parts, operands, strict=True)]
+    wholes = holders(operands)
+    parts = flat.to(wholes[0].dtype).split([x.numel() for x in wholes])
+    return held_like(operands, [part.view(x.shape) for part, x in zip(parts, wholes, strict=True)])
 
 
 def _points(operands: Sequence[Tensor], call: Call) -> Tensor:
-    flat = torch.cat([x.reshape(x.numel()) for x in operands])
+    flat = torch.cat([x.reshape(x.numel()) for x in holders(operands)])
     flat = flat.to(torch.promote_types(flat.dtype, torch.float64))
     if call.semiring == LOG.text:  # The tangent of -inf is often NaN, and would spread to all else.
         flat = torch.where(flat > -math.inf, flat, flat.detach())

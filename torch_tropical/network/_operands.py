@@ -49,6 +49,11 @@ def holders(operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return operands.tensors if isinstance(operands, Stacks) else tuple(operands)
 
 
+def held_like(operands: Sequence[Tensor], tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The inverse of `holders`, for tensors that stand for those of these operands."""
+    return Stacks(tensors) if isinstance(operands, Stacks) else list(tensors)
+
+
 def stacks_of(operands: Sequence[Tensor]) -> Iterator[tuple[Sequence[int], Tensor]]:
     """Each stack comes with its members' positions. A stack of one is a view."""
     if isinstance(operands, Stacks):

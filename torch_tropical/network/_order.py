@@ -24,7 +24,7 @@ from torch_tropical.network._network import Network, Path, as_numbers, encode_pa
 
 SECONDS_PER_MOVE = 3e-8  # Effort is counted in moves of the annealing.
 # log2 of how much quicker a device runs a plan, which then repays that much less search.
-_SPEED_BITS = {"cpu": 3, "cuda": 8}
+_SPEED_BITS = {"cpu": 3, "cuda": 9}
 _NEGLIGIBLE_BITS = 22  # So few moves are made for any device, so small networks get one path.
 _MOVES_PER_CALL = 2_000_000  # For each thread. Ctrl-C is seen between calls.
 _MOVES_PER_START = 60  # For each operand: the cost of finding an elimination order.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -271,9 +271,12 @@ class Plan:
         check_operands(tensors, LOG.text)
         ones = torch.ones(self._output_shape, dtype=tensors[0].dtype, device=tensors[0].device)
         if _needs_operator(holders(tensors), options) or modes.records_graph(*holders(tensors)):
-            return log_gradients_with_moments(tensors, ones, self._record.call(LOG.text, False))
+            gradients = log_gradients_with_moments(
+                tensors, ones, self._record.call(LOG.text, False)
+            )
+            return cast(list[Tensor], gradients)
         with torch.no_grad():
-            return self._listed(log_gradients(self._contraction, tensors, ones, options))
+            return cast(list[Tensor], log_gradients(self._contraction, tensors, ones, options))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the plan as JSON, which every later release can load.
@@ -384,9 +387,6 @@ class Plan:
 
     def _by_name(self, states: Tensor) -> Any:
         return dict(zip(self._summed_names, states.unbind(), strict=False))
-
-    def _listed(self, gradients: Sequence[Tensor]) -> list[Tensor]:
-        return list(gradients)
 
     def _run(
         self, arguments: Sequence[Any], name: str, keeps_states: bool, options: Options

@@ -20,7 +20,7 @@ from torch_tropical.network._plan_record import PlanRecord
 class StackedPlan(Plan):
     """It takes Stacks of the planned shapes, and gives states as one tensor.
 
-    That has a row for each of `summed`. Marginal MAP still gives a dict. Marginals may be Stacks.
+    That has a row for each of `summed`. Marginal MAP still gives a dict. Marginals are Stacks.
     """
 
     @cached_property
@@ -38,9 +38,6 @@ class StackedPlan(Plan):
 
     def _by_name(self, states: Tensor) -> Tensor:
         return states
-
-    def _listed(self, gradients: Sequence[Tensor]) -> Any:
-        return gradients
 
     def _check_shapes(self, operands: Sequence[Tensor]) -> None:
         pass

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_tropical._matmul.reduce import reduce
 from torch_tropical._torch.autograd import beneath_transforms
 from torch_tropical.network import Plan
-from torch_tropical.network._operands import Stacks, mapped
+from torch_tropical.network._operands import Stacks, holders, mapped
 from torch_tropical.problems import _precision
 from torch_tropical.problems._instance import Instance
 from torch_tropical.problems._layout import Layout
@@ -74,7 +74,8 @@ def marginals(instance: Instance, beta: Tensor, settings: Settings) -> list[Tens
     stacks = [stack.expand(*stack.shape[:-1], reading.columns) for stack in stacks]
     plan, operands = instance.planned(layout, stacks, reading.columns, settings)
     _check_resolved("marginals", plan, operands, bound, settings)
-    joints = _in_stacks(plan.marginals(operands, progress=settings.progress), stacks)
+    wholes = holders(plan.marginals(operands, progress=settings.progress))
+    joints = [whole.view(stack.shape) for whole, stack in zip(wholes, stacks, strict=True)]
     found: dict[int, Tensor] = {}
 
     def take(labels: list[int], probabilities: Tensor) -> None:
@@ -151,15 +152,6 @@ def marginal_map(
     states = instance.shown(reading.unflattened(states.masked_fill(value == -math.inf, -1)))
     value = _precision.narrowed(reading.unflattened(value), _sum_dtype(instance))
     return (value.squeeze(-1), states.squeeze(-2)) if k is None else (value, states)
-
-
-def _in_stacks(tables: Sequence[Tensor], stacks: list[Tensor]) -> list[Tensor]:
-    if isinstance(tables, Stacks):
-        wholes: Sequence[Tensor] = tables.tensors
-    else:
-        each = iter(tables)
-        wholes = [torch.stack([next(each) for _ in range(len(stack))]) for stack in stacks]
-    return [whole.view(stack.shape) for whole, stack in zip(wholes, stacks, strict=True)]
 
 
 def _times_beta(instance: Instance, reading: Reading, device: torch.device | str | None) -> Named:
