@@ -24,12 +24,12 @@ from torch_tropical.network._network import Network, Path, as_numbers, encode_pa
 
 SECONDS_PER_MOVE = 3e-8  # Effort is counted in moves of the annealing.
 # log2 of how much quicker a device runs a plan, which then repays that much less search.
-_SPEED_BITS = {"cpu": 3, "cuda": 9}
+_SPEED_BITS = {"cpu": 3, "cuda": 8}
 _NEGLIGIBLE_BITS = 22  # So few moves are made for any device, so small networks get one path.
 _MOVES_PER_CALL = 2_000_000  # For each thread. Ctrl-C is seen between calls.
 _MOVES_PER_START = 60  # For each operand: the cost of finding an elimination order.
 _LEAST_ANNEALING = 1000  # For each operand. With fewer moves, fewer paths are annealed.
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 5
 _HOT, WARM = 0.4, 0.2  # Temperatures that reshape a tree, and that adjust it.
 HOPELESS = 60  # A score that no machine could pay.
 _WITHIN_REACH = 4  # How much lower a score gets with full effort than with a little.
@@ -128,7 +128,7 @@ def find_path(network: Network, seed: int, effort: Effort) -> Path:
     rounds = min(max(1, (moves // (_LEAST_ANNEALING * operands)).bit_length() - 1), _MOST_ROUNDS)
     narrowest = min(one.width for one in pool)
     for left in range(rounds, 0, -1):
-        pool = pool[: 2**left]
+        pool = pool[: 2 ** (left + 1)]
         moves = worth(pool[0].score) // (rounds * len(pool))
         moves = effort.in_time(moves, len(pool), 1 / (left + 0.5))
         # Every other round presses for less width than any path has had.
