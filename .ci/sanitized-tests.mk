@@ -8,7 +8,7 @@ CPU_TESTS = -k "not compile" $(STRESS_SLICES) $(patsubst %,tests/%.py, \
 	$(addprefix matmul/test_log_,product narrow_cpu) \
 	$(addprefix chain/test_,log_partition viterbi errors enumeration patterns alignment operators) \
 	$(addprefix network/test_,networks log_networks counting sampling planner slicing) \
-	$(addprefix network/test_,k_best spectrum sum_times checkpoints) \
+	$(addprefix network/test_,k_best spectrum sum_times checkpoints fused) \
 	$(addprefix dtw/test_,dtw dtw_errors) \
 	$(addprefix structured/test_,conv conv_errors csr_matmul malformed sparse_tensors) \
 	problems/test_bound paths/test_routes paths/test_sources integration/test_stored_programs) \
@@ -49,6 +49,8 @@ QUICK_CPU_TESTS = $(STRESS_SLICES) $(addprefix tests/, \
 	network/test_networks.py::test_large_steps \
 	network/test_networks.py::test_small_networks_in_slices \
 	network/test_log_networks.py::test_dtypes_and_large_steps \
+	$(addprefix network/test_fused.py::test_,narrowed_weights_are_bit_for_bit log_and_its_gradients) \
+	network/test_fused.py::test_any_floats_are_bit_for_bit \
 	network/test_counting.py::test_every_code_path \
 	network/test_sampling.py::test_long_sums_are_drawn_in_blocks \
 	network/test_k_best.py::test_small_networks \

@@ -6,6 +6,7 @@ output. The period is a prime, so an offset that wraps lands on other entries.
 At full length one test may take 9 GiB, or 50 GiB on CUDA, so run this file in one process.
 """
 
+import itertools
 import math
 import os
 import re
@@ -26,12 +27,14 @@ from tests.support.log_reference import (
     log_operands,
     values_and_gradients,
 )
+from tests.support.networks import assert_solves
 from tests.support.operands import make_addend, make_operands, name_of, semirings_for
 from tests.support.reference import (
     assert_every_path_is_right,
     assert_gradients_are_right,
     assert_identical,
 )
+from tests.support.stems import Stem
 from tests.support.user_semirings import whole_numbers
 
 LIMIT = 2**31
@@ -406,3 +409,29 @@ def test_log_of_a_long_k(device):
     a[-2] = 21  # It weighs about as much as all the others.
     exact = torch.tensor(math.log(k - 1 + math.exp(21)), dtype=torch.float64)
     assert_within_tolerance(tt.matmul(a, a.new_zeros(1).expand(k), "log"), exact)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("device", "semiring", "width"),
+    [
+        ("cpu", "max_plus", 29),
+        pytest.param("cuda", "max_plus", 33, marks=pytest.mark.cuda),
+        pytest.param("cuda", "log", 32, marks=pytest.mark.cuda),
+    ],
+)
+def test_fused_steps_on_a_huge_tensor(device, semiring, width):
+    """Chains that have nothing in common go side by side through one tensor of all their states."""
+    needs_bytes(limit := 12 * 2 ** min(width, 32), device)
+    torch.manual_seed(0)
+    starts, steps, ends = (whole_numbers(width, *[2] * rank, device=device) for rank in (1, 2, 1))
+    inputs = [[(chain, x) for x in times] for times in ("a", "ab", "b") for chain in range(width)]
+    stem = Stem(inputs, [], dict.fromkeys(itertools.chain(*inputs), 2))
+    operands = [*starts, *steps, *ends]
+    plan = stem.plan(operands, memory_limit=limit)
+    terms = (starts[..., None] + steps + ends[:, None]).flatten(1)
+    if semiring == "log":
+        expected = terms.double().logsumexp(1).sum().float()
+        torch.testing.assert_close(plan.contract(operands, semiring="log"), expected)
+    else:
+        assert_solves(stem, plan, operands, expected=terms.amax(1).sum().cpu().double())
