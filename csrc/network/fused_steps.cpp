@@ -56,9 +56,9 @@ FusedSteps Executor::fused_steps(const Step& last) const {
     run.insert(run.begin(), schedule_.step_making(run.front()->inputs[0]));
   }
   const Step& input = *schedule_.step_making(run.front()->inputs[0]);
-  const auto first_column = input.layout.end() - last.column_labels;
-  const Labels outer(input.layout.begin(), first_column - last.row_labels);
-  const Labels input_rows(first_column - last.row_labels, first_column);
+  const auto first_column = input.layout.end() - last.tile_column_labels;
+  const Labels outer(input.layout.begin(), first_column - last.tile_row_labels);
+  const Labels input_rows(first_column - last.tile_row_labels, first_column);
   const Labels columns(first_column, input.layout.end());
   const auto is_row = [&](int label) { return !has(outer, label) && !has(columns, label); };
 
@@ -138,7 +138,7 @@ TileGradients Executor::tile_gradients(const Step& step) const {
   };
   const auto is_in_large = std::bind_front(&View::has, &large);
   const auto is_in_small = std::bind_front(&View::has, &inputs[1]);
-  const auto first_column = step.tile_layout.end() - step.column_labels;
+  const auto first_column = step.tile_layout.end() - step.tile_column_labels;
   const Labels lines(step.tile_layout.begin(), first_column);
   const Labels of_small = filtered(lines, is_in_small);
 

@@ -59,10 +59,24 @@ class Compiler {
  private:
   bool takes_jobs(const Action& action) const {
     const Step& step = schedule_.steps[action.position];
-    const bool has_jobs = action.kind == Kind::kReverse ? ending_ == Ending::kGradients
-                                                        : !step.is_product && !step.is_fused();
+    const bool has_jobs = action.kind == Kind::kReverse
+                              ? ending_ == Ending::kGradients && has_short_sums(step)
+                              : !step.is_product && !step.is_fused();
     return has_jobs && is_small(step, program_.scheduled.settings) &&
            executor_.has_small_offsets(step);
+  }
+
+  // An entry of an input's gradient sums over the labels that the input lacks.
+  bool has_short_sums(const Step& step) const {
+    const Network& network = program_.scheduled.network;
+    const double longest = real(program_.scheduled.settings.machine.longest_small_sum);
+    return std::ranges::all_of(step.inputs, [&](int input) {
+      if (input == kAbsent) return true;
+      const Step* producer = schedule_.step_making(input);
+      const double entries =
+          producer ? producer->entries : entries_of(ascending_set(network.inputs[input]), network);
+      return step.entries * step.k <= longest * entries;
+    });
   }
 
   void add_wave(int first, int end, bool has_jobs) {

@@ -165,8 +165,8 @@ class Layouts {
     }
     steps_[last].fused_steps = static_cast<int>(run.size());
     steps_[last].tile_rows = tiling.rows;
-    steps_[last].row_labels = static_cast<int>(input_rows.size());
-    steps_[last].column_labels = static_cast<int>(columns.size());
+    steps_[last].tile_row_labels = static_cast<int>(input_rows.size());
+    steps_[last].tile_column_labels = static_cast<int>(columns.size());
   }
 
   void contract(Step& step, int number) {
@@ -255,8 +255,9 @@ double entries_of(const Labels& labels, const Network& network) {
 
 Machine Machine::of(std::span<const int64_t> numbers) {
   require(numbers.size() == sizeof(Machine) / sizeof(Size) && std::ranges::min(numbers) >= 0,
-          "a machine is described by six numbers, and none is negative");
-  const Machine machine{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]};
+          "a machine is described by seven numbers, and none is negative");
+  const Machine machine{numbers[0], numbers[1], numbers[2], numbers[3],
+                        numbers[4], numbers[5], numbers[6]};
   require(machine.most_small_terms <= 1 << 22 && machine.tile_columns > 0 &&
               machine.tile_columns <= 1 << 10,
           "the machine's small steps or tiles are too large, or its tiles have no columns");
@@ -280,8 +281,11 @@ std::vector<int> Schedule::sources(int position) const {
 }
 
 bool is_small(const Step& step, const Settings& settings) {
+  // With a long K, the kernels that reuse their entries soon catch up.
+  const Machine& machine = settings.machine;
+  const double share = step.k > real(machine.longest_narrow_k) ? 1.0 / 8 : 1;
   return step.entries <= SmallJob::kMostResults && step.k <= SmallJob::kLongestK &&
-         step.entries * step.k <= real(settings.machine.most_small_terms);
+         step.entries * step.k <= share * real(machine.most_small_terms);
 }
 
 Schedule lay_out(const Network& network, const Path& path, const Settings& settings,

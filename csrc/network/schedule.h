@@ -20,7 +20,9 @@ struct Machine {
   // A step takes the product's kernels if its K is longer than this, and it has enough terms.
   Size longest_narrow_k;
   Size least_product_terms;
-  Size most_small_terms;  // For small_jobs.h.
+  // For small_jobs.h: the terms of a step, and those of one entry of a gradient.
+  Size most_small_terms;
+  Size longest_small_sum;
   Size least_fused_entries;
   Size tile_columns;
   Size tile_column_bytes;  // With 0, nothing is fused.
@@ -57,17 +59,18 @@ struct Step {
   int row_labels = 0;
   int column_labels = 0;
 
-  // Fused steps have the large input first. The last of them has their number, and the counts above
-  // for the rows and columns that end the layout of their input. The others store no result.
+  // Fused steps have the large input first. Only the last of them stores a result, and has these.
   int fused_steps = 0;
   int tile_rows = 0;
+  int tile_row_labels = 0;  // So many rows, and then columns, end the layout of the first's input.
+  int tile_column_labels = 0;
   bool stays_in_tile = false;
   Labels tile_layout;  // Of the indices of a fused step.
   int wave = kAbsent;  // If it is hoisted.
 
   double entries = 1;
   double k = 1;
-  double offset = 0;
+  double offset = 0;  // Of its result, or with keeps_values of that result's gradient.
   double index_offset = 0;
   int index_bytes = 0;  // 0 where no indices are kept.
 

@@ -2,7 +2,7 @@
 //
 // The weights are factored as in the forward pass, so a term takes no exponential. The large
 // input's gradient is complete within a column. The small one's is summed in splits, which are then
-// added in order.
+// added in order. Those take less scratch memory than the normalizers of any other backward step.
 #pragma once
 
 #include "network/fused_steps.h"

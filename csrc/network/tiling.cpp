@@ -9,6 +9,9 @@ namespace {
 
 // Rows are only added for their own sake while this many tiles are left, to occupy a device.
 constexpr double kEnoughTiles = 256;
+// As shares of a full tile. A smaller one would not repay its barriers and lookups.
+constexpr double kLeastWantedRows = 1.0 / 8;
+constexpr double kLeastRows = 1.0 / 16;
 constexpr double kMostEntries = 0x1p40;  // No larger step runs.
 
 bool fits_in_cache(const Network& network, const Labels& rows, std::span<const SmallLabels> steps) {
@@ -102,7 +105,8 @@ std::optional<Tiling> tile_for(const Network& network, const Settings& settings,
       network, width, filtered(layout, [&](int label) { return !has(touched, label); }));
   if (entries_of(tiling.columns, network) < real(width)) return {};
 
-  const double wanted = min(most_rows, max(entries / real(width) / kEnoughTiles, most_rows / 8));
+  const double wanted =
+      min(most_rows, max(entries / real(width) / kEnoughTiles, kLeastWantedRows * most_rows));
   for (const int label : std::views::reverse(layout)) {
     if (has(rows, label) || has(tiling.columns, label)) continue;
     const double more = row_count * real(network.sizes[label]);
@@ -115,7 +119,7 @@ std::optional<Tiling> tile_for(const Network& network, const Settings& settings,
       tiling.outer.insert(tiling.outer.begin(), label);
     }
   }
-  if (row_count < most_rows / 16 || entries / entries_of(tiling.columns, network) >= 0x1p30)
+  if (row_count < kLeastRows * most_rows || entries / entries_of(tiling.columns, network) >= 0x1p30)
     return {};
   tiling.rows = static_cast<int>(row_count);
   return tiling;

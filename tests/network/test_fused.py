@@ -9,6 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import torch_tropical as tt
+from benchmarks.memory import peak_bytes
 from tests.support.code_paths import OPS, forcing
 from tests.support.definition import MINIMIZING
 from tests.support.networks import MULTIPLY, assert_solves, lattice, plain, ruled, swept
@@ -170,6 +171,36 @@ def test_log_and_its_gradients(device, seed, scale, outputs, dtype, spread, zero
     error = (1e-5 if dtype == torch.float32 else 1e-10) * (1 + grad.abs().sum().item())
     for own, wanted in zip(gradients, torch.autograd.grad(expected, exact, grad), strict=True):
         torch.testing.assert_close(own.cpu().double(), wanted, rtol=0, atol=error)
+
+
+@pytest.mark.parametrize("entry_bytes", [2.1, 3.2, 5])
+def test_narrowing_keeps_to_the_limit_and_adds_few_slices(device, runs, monkeypatch, entry_bytes):
+    """The limit is so many bytes for each entry of the operands, which narrowing copies."""
+    monkeypatch.setattr(tt.network._precision, "_TERMS_PER_SCANNED_ENTRY", 1)
+    torch.manual_seed(0)
+    operands = torch.randint(9, (3, 400, 400), dtype=torch.float64, device=device).unbind()
+    limit = int(entry_bytes * 3 * 400**2)
+    with ruled("automatic", least_narrowed_terms=0):
+        plan = tt.plan("ab,bc,ca->", operands, memory_limit=limit)
+        measured = peak_bytes(lambda: plan.contract(operands), device)
+        assert measured <= min(limit, 1.1 * plan.peak_bytes("contract"))
+        runs.clear()
+        assert plan.contract(operands) == (tt.matmul(*operands[:2]) + operands[2].T).max()
+        assert len(runs) <= 4 * plan.slices
+
+
+def test_a_gradient_that_sums_over_a_long_batch(device):
+    torch.manual_seed(0)
+    shapes = (40_000, 2), (2, 2), (2,)
+    leaves = [
+        torch.randn(x, dtype=torch.float64, device=device, requires_grad=True) for x in shapes
+    ]
+    x, y, z = leaves
+    values = (
+        tt.einsum("ni,ij,j->n", x, y, z, semiring="log"),
+        (x[..., None] + y + z).logsumexp((1, 2)),
+    )
+    torch.testing.assert_close(*(torch.autograd.grad(value.sum(), leaves) for value in values))
 
 
 def test_tiny_probabilities_keep_their_digits(device):

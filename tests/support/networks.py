@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import torch_tropical as tt
 from tests.support.definition import MINIMIZING
-from torch_tropical.network import _call, _contraction, _executor
+from torch_tropical.network import _call, _contraction, _executor, _moments, _stacked_plan
 from torch_tropical.network._best_task import Best
 from torch_tropical.network._exactness import possible_dtypes
 
@@ -42,7 +42,8 @@ def ruled(name, **changes):
     def use(machines):
         _executor.MACHINES.update(machines)
         _contraction.planned.cache_clear()
-        _call._given.cache_clear()
+        for cache in _call._given, _moments._batched, _stacked_plan._planned:
+            cache.cache_clear()
 
     usual = dict(_executor.MACHINES)
     use({device: replace(machine, **RULES[name] | changes) for device, machine in usual.items()})

@@ -22,6 +22,8 @@ from torch_tropical.network._operands import mapped
 from torch_tropical.network._precision import may_be_narrowed, precise_budget, whole_bound
 from torch_tropical.network._task import MASK_BYTES, Goal, Slice, Task, Totals, uncompared
 
+_MOST_SLOWDOWN = 1.25  # By more slices, that a narrower dtype makes up for.
+
 
 @dataclass(frozen=True)
 class Best(Task):
@@ -136,15 +138,19 @@ class BoundedBest(Best):
     def copies_operands(self) -> bool:
         return True
 
+    @property
+    def operand_entry_bytes(self) -> int:
+        """With the mask of its zeros."""
+        return self.entry_bytes + 1
+
     def merging_bytes(self, splits_sums: bool) -> tuple[int, int]:
         return 2 * MASK_BYTES, 0
 
     @staticmethod
     def _exchanged(old: Semiring, new: Semiring, dtype: torch.dtype, x: Tensor) -> Tensor:
-        is_zero = x == old.zero_in(x.dtype)
-        x = x.masked_fill(is_zero, 0).to(torch.int16)
-        x = x if old.minimizes == new.minimizes else x.neg_()
-        return x.to(dtype).masked_fill_(is_zero, new.zero_in(dtype))
+        scores = x.to(torch.int16, copy=True)  # What becomes of an infinity is masked below.
+        scores = scores if old.minimizes == new.minimizes else scores.neg_()
+        return scores.to(dtype).masked_fill_(x == old.zero_in(x.dtype), new.zero_in(dtype))
 
 
 def narrower_tasks(contraction: Contraction, usual: Best, device: str) -> dict[int, Best]:
@@ -176,9 +182,12 @@ def _narrowest_budget(
     narrower = narrower_tasks(contraction, usual, kind_of(like.device))
     if narrower and not is_captured(like.device):
         bound = whole_bound(contraction, operands, usual.semiring.zero_in(like.dtype))
+        wide = contraction.slicing(options.budget(contraction, like.device, usual))
         for task in (task for exact_below, task in narrower.items() if bound < exact_below):
             budget = options.budget(contraction, like.device, task)
-            if contraction.slicing(budget).fits:
+            narrow = contraction.slicing(budget)  # Its copies of the operands take memory too.
+            is_quick = narrow.seconds <= _MOST_SLOWDOWN * wide.seconds or not wide.fits
+            if narrow.fits and is_quick and not contraction.is_refused(narrow):
                 return budget
     return precise_budget(contraction, operands, usual, options)
 

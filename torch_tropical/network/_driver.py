@@ -123,8 +123,8 @@ class SliceDriver:
 
     def _run(self, task: Task, part: Pass, starts: _Starts, buffers: Buffers) -> None:
         device, rows = self._arena.device, self._network.summed
-        inputs = part.network, self._path, self._moved(self._operands, starts), task.reducer
-        buffers = buffers._replace(gradients=self._moved(buffers.gradients, starts))
+        inputs = part.network, self._path, self._moved(self._operands, part, starts), task.reducer
+        buffers = buffers._replace(gradients=self._moved(buffers.gradients, part, starts))
         speed = task.terms_per_second(_executor.kind_of(device))
         for terms in _executor.run(*inputs, part.measured, self._arena, buffers, speed):
             if self._bar is not None:
@@ -137,14 +137,14 @@ class SliceDriver:
                 row = buffers.states[rows[label]]
                 (row.add_ if part.network.sizes[label] > 1 else row.fill_)(starts[label])
 
-    def _moved(self, tensors: Sequence[Tensor], starts: _Starts) -> Sequence[Tensor]:
-        """Views that begin at the slice's first states. The steps read only as many as it has."""
+    def _moved(self, tensors: Sequence[Tensor], part: Pass, starts: _Starts) -> Sequence[Tensor]:
+        """Views of the slice's states. All slices give one shape, and so share a program."""
         if not starts or not tensors:
             return tensors
         moved = []
         for tensor, labels in zip(tensors, self._network.inputs, strict=True):
             for dim, label in enumerate(labels):
-                if start := starts.get(label):
-                    tensor = tensor.narrow(dim, start, tensor.shape[dim] - start)
+                if label in starts:
+                    tensor = tensor.narrow(dim, starts[label], part.network.sizes[label])
             moved.append(tensor)
         return moved

@@ -17,11 +17,12 @@ _RUN = torch.ops.torch_tropical._run_steps.default
 
 @dataclass(frozen=True)
 class Machine:
-    """Machine in csrc/network/schedule.h describes the first six numbers."""
+    """Machine in csrc/network/schedule.h describes the first seven numbers."""
 
     longest_narrow_k: int
     least_product_terms: int
     most_small_terms: int
+    longest_small_sum: int
     least_fused_entries: int
     tile_columns: int
     tile_column_bytes: int
@@ -36,14 +37,14 @@ class Machine:
         has_plain_entries = reducer.planes == reducer.levels == 1
         return (
             *(self.longest_narrow_k, self.least_product_terms, self.most_small_terms),
-            *(self.least_fused_entries, self.tile_columns),
+            *(self.longest_small_sum, self.least_fused_entries, self.tile_columns),
             self.tile_column_bytes if has_plain_entries else 0,
         )
 
 
 MACHINES = {
-    "cpu": Machine(8, 2**20, 2**17, 2**13, 64, 2**12, 0, 2**25, 5e9, 2e8),
-    "cuda": Machine(32, 0, 2**20, 2**17, 64, 2**11, 2**25, 2**32, 2e12, 2e11),
+    "cpu": Machine(8, 2**20, 2**17, 2**14, 2**13, 64, 2**12, 0, 2**25, 5e9, 2e8),
+    "cuda": Machine(32, 0, 2**20, 2**11, 2**17, 64, 2**11, 2**25, 2**32, 2e12, 2e11),
 }
 
 
@@ -85,7 +86,7 @@ class Measure(NamedTuple):
 
 
 class Reducer(NamedTuple):
-    """ChosenReducer in csrc/network/executor.h describes the numbers."""
+    """ChosenReducer in csrc/network/chosen_reducer.h describes the numbers."""
 
     name: str  # In csrc/reducers/all.h, or a semiring's.
     parameter: int = 0

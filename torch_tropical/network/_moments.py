@@ -117,7 +117,7 @@ def _run(points: Tensor, grad: Tensor | None, numbers: Sequence[int], *arguments
 
 
 def _planes(points: Tensor, is_log: bool) -> Tensor:
-    """(planes, entries, batch), as ChosenReducer in csrc/network/executor.h describes them."""
+    """(planes, entries, batch), as ChosenReducer in chosen_reducer.h describes them."""
     x, *directions = points.permute(1, 2, 0)
     planes: Tensor = x.new_zeros((2 ** len(directions), *x.shape))
     planes[0] = x

@@ -74,7 +74,7 @@ class Effort:
     Attributes:
         device: The kind that will run the plan.
         most_terms: A network that stays far above it gets little effort, since it will be refused.
-        time_limit: In seconds from `start`. Without one, the clock is never read.
+        time_limit: In seconds from `start`. Without one, nothing depends on the clock.
     """
 
     device: str = "cpu"

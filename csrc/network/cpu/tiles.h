@@ -20,7 +20,9 @@ struct Tiles {
 // A thread's scratch memory and the tables, for fused steps with so many rows.
 constexpr Size most_tile_bytes(Size rows, Size entry_bytes) {
   using network::FusedSteps;
-  constexpr Size kTableBytes = 12 + 4 * FusedSteps::kMostSteps;
+  constexpr Size kTableBytes =  // Of TileTables, for each row.
+      sizeof(Size) + 2 * sizeof(short) +
+      FusedSteps::kMostSteps * sizeof(network::TileTables::Group);
   const Size lines = min<Size>(rows, FusedSteps::kMostLines);
   const Size factors = min<Size>(lines * FusedSteps::kMostTerms, FusedSteps::kMostFactors) + lines;
   return rows == 0 ? 0

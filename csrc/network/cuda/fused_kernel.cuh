@@ -18,6 +18,7 @@ struct FusedLaunch {
   bool stores_words;  // Whether the entries of a word are neighbours in the output too.
   // In shared memory, where the tile comes first.
   int staged_starts[network::FusedSteps::kMostSteps];
+  int lines_start;
   int offsets_start;
   int tables_start;
 
@@ -92,7 +93,7 @@ class TileBlock {
   }
   // Only a repair in log reads a small tensor after staging.
   __device__ const Entry*& lines_of(int number) const {
-    return reinterpret_cast<const Entry**>(column_offsets())[-1 - number];
+    return reinterpret_cast<const Entry**>(shared_ + launch_.lines_start)[number];
   }
 
   __device__ __forceinline__ void load() const {

@@ -20,7 +20,7 @@ int lay_out_shared_memory(FusedLaunch& launch) {
     const int factors = step.lines * (step.padded_terms() + Arithmetic::kExtraFactors);
     launch.staged_starts[number] = take(factors * sizeof(typename Arithmetic::Factor));
   }
-  take(fused.count * sizeof(void*));
+  launch.lines_start = take(fused.count * sizeof(void*));
   launch.offsets_start = take(2 * kWarpSize * sizeof(Size));
   launch.tables_start = take(network::TileTables::bytes(fused));
   return end;
