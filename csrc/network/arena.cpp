@@ -31,7 +31,8 @@ void place_values(Schedule& schedule, double entry_bytes) {
   // The input whose peak exceeds its result by more goes first, as in Sethi and Ullman's order.
   const auto in_order = [&](int position) {
     std::vector<int> sources = schedule.sources(position);
-    std::ranges::stable_sort(sources, {}, [&](int source) { return room(source) - peaks[source]; });
+    std::ranges::sort(sources, {},
+                      [&](int source) { return std::pair(room(source) - peaks[source], source); });
     return sources;
   };
   for (int position = count; position-- > 0;) {

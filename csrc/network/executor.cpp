@@ -214,7 +214,7 @@ std::vector<Backtrack> Executor::backtrack() const {
     for (const int label : step.summed) decided_in[label] = wave;
     waves.emplace_back(wave, &step);
   }
-  std::ranges::stable_sort(waves, {}, &std::pair<int, const Step*>::first);
+  std::ranges::sort(waves);
 
   std::vector<Backtrack> launches;
   for (size_t i = 0; i < waves.size(); ++i) {

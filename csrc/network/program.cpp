@@ -1,7 +1,9 @@
 #include "network/program.h"
 
 #include <list>
+#include <map>
 #include <mutex>
+#include <ranges>
 
 namespace tropical::network {
 namespace {
@@ -10,7 +12,7 @@ using Kind = Action::Kind;
 
 // Python gets control back between stages.
 constexpr double kMostWorkOfStage = 1 << 24;
-constexpr size_t kMostCachedSteps = 1 << 14;  // They take about a kibibyte each.
+constexpr size_t kMostCachedSteps = 1 << 15;  // They take about a kibibyte each.
 constexpr size_t kMostCachedPrograms = 16;
 
 // Hoisted steps run first, wave by wave. Their gradients come last, in the opposite order.
@@ -44,7 +46,11 @@ class Compiler {
   void compile() {
     const auto turn = [&](const Action& action) { return turn_of(action, schedule_, ending_); };
     std::vector<Action>& actions = program_.actions;
-    std::ranges::stable_sort(actions, {}, turn);
+    std::map<int, std::vector<Action>> turns;
+    for (const Action& action : actions) turns[turn(action)].push_back(action);
+    actions.clear();
+    for (const auto& own : std::views::values(turns))
+      actions.insert(actions.end(), own.begin(), own.end());
     for (int first = 0, end = 0; first < std::ssize(actions); first = end) {
       const bool has_jobs = takes_jobs(actions[first]);
       for (++end; has_jobs && end < std::ssize(actions) && turn(actions[end]) != 0 &&

@@ -36,13 +36,18 @@ struct AddingSpectra {
     const auto [first_level, first_k] = divide(split, splits_of_k);
     const auto origin = step.outputs.locate(output);
     const Level one = Count<Integer>::one();
-    Level* const sum = static_cast<Level*>(step.buffers.values) + number * spectra.levels;
+    Level* const result = static_cast<Level*>(step.buffers.values) + number * spectra.levels;
+    // A sum is rewritten for many terms, which a GPU does far quicker in a thread's own memory.
+    Level own[kFewLevels];
+    Level* const sum = spectra.levels <= kFewLevels ? own : result;
     Size length = 0;
     for (Size k = first_k; k < step.k.size; k += splits_of_k) {
       const auto at = origin.moved(step.k.stride, k);
       const Spectrum a = entry(step.buffers.a, at[kA], spectra.rooms[0]);
       const Spectrum b =
           step.has_one_input ? Spectrum{&one, 1} : entry(step.buffers.b, at[kB], spectra.rooms[1]);
+      if (length == spectra.levels && a.levels[0].value + b.levels[0].value < sum[length - 1].value)
+        continue;
       Size both = 0;
       while (a.has(both) && b.has(both)) ++both;
       const Spectrum shorter = a.has(both) ? b : a;
@@ -55,10 +60,13 @@ struct AddingSpectra {
         length = add(sum, length, longer, factor);
       }
     }
-    if (length < spectra.levels) sum[length] = {lowest<Integer>() / 2, 0};
+    for (Size i = 0; sum != result && i < length; ++i) result[i] = own[i];
+    if (length < spectra.levels) result[length] = {lowest<Integer>() / 2, 0};
   }
 
  private:
+  static constexpr int kFewLevels = 8;
+
   struct Spectrum {
     const Level* levels;
     Size room;

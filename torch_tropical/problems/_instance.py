@@ -129,8 +129,9 @@ class Instance:
     def shown(self, states: Tensor) -> Tensor:
         """The assignments, from the states of all labels in a last dimension. -1 stays so."""
         visible = states[..., : len(self.model.variables)]
-        shown = visible - (visible == 0).long() if self.model.has_spins else visible
-        return shown.clone(memory_format=torch.contiguous_format)
+        if self.model.has_spins:
+            return visible.where(visible != 0, -1).contiguous()
+        return visible.clone(memory_format=torch.contiguous_format)
 
     def _check(self, *inputs: Tensor) -> tuple[()]:
         """Refuses bad weights before any task."""

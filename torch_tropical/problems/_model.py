@@ -171,8 +171,10 @@ class Model:
 
 def broadcast(shapes: Iterable[torch.Size]) -> torch.Size:
     """torch.broadcast_shapes imports SymPy, which takes longer than most files do."""
+    if len(distinct := set(shapes)) == 1:
+        return distinct.pop()
     point = torch.empty((), device="cpu")
-    common: torch.Size = torch.broadcast_tensors(*map(point.expand, set(shapes)))[0].shape
+    common: torch.Size = torch.broadcast_tensors(*map(point.expand, distinct))[0].shape
     return common
 
 

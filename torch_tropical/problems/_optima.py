@@ -56,8 +56,8 @@ def _contracted_best(task: Task, k: int | None, plan: StackedPlan, operands: Sta
         rest, is_possible = layout.choose_isolated(aside, states)
         found, is_feasible = found + rest, is_feasible & is_possible
     if is_exact:
-        values = (0 - found if instance.model.minimizes else found).where(is_feasible, 0)
-        values = values if instance.dtype.is_floating_point else values.long()
+        values = 0 - found if instance.model.minimizes else found
+        values = values if instance.dtype.is_floating_point else values.where(is_feasible, 0).long()
     return finished(instance, reading, stacks + aside, states, is_feasible, values)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_tropical._dtypes import nearest
-from torch_tropical._torch.modes import wants_derivatives
+from torch_tropical._torch.modes import call_wants_derivatives
 from torch_tropical.problems import _precision
 from torch_tropical.problems._instance import Instance
 from torch_tropical.problems._model import Reading
@@ -65,7 +65,7 @@ def with_gradient(
     instance: Instance, inputs: Sequence[Tensor], values: Tensor, states: Tensor, exists: Tensor
 ) -> Tensor:
     """Of the results of `finished`. Each value's gradient is that of its own assignment."""
-    if not wants_derivatives(*inputs):
+    if not call_wants_derivatives(tuple(inputs)):
         return values
     reading = instance.model.reading(inputs)
     by_label = states.reshape(reading.columns, *states.shape[-2:]).permute(2, 1, 0)

@@ -59,10 +59,10 @@ void run(const network::FusedSteps& fused, const Host& host) {
 
   Size factors = 0;
   for (const auto& step : std::span(fused.steps, fused.count)) {
-    factors = max<Size>(factors, step.lines * (step.terms + 1));
+    factors = max(factors, Size{step.lines} * (step.terms + 1));
   }
   const Size each = round_up(
-      fused.rows * kColumnsOfTile * fused.entry_bytes + factors * max<Size>(fused.entry_bytes, 4),
+      fused.entry_bytes * fused.rows * kColumnsOfTile + factors * max<Size>(fused.entry_bytes, 4),
       kCacheLine);
   const Size count = fused.outer.count() * tiles.across();
   const double work = real(count) * fused.rows * kColumnsOfTile * fused.count;

@@ -73,11 +73,11 @@ std::array<Path, 3> plain_sweeps(const Hypergraph& graph) {
   std::vector<int> as_listed(graph.operand_count());
   std::iota(as_listed.begin(), as_listed.end(), 0);
   std::vector<int> by_label = as_listed;
-  std::ranges::stable_sort(by_label, {}, [&](int operand) {
+  std::ranges::sort(by_label, {}, [&](int operand) {
     const Labels& labels = graph.operands[operand];
     const auto summed =
         std::ranges::find_if(labels, [&](int label) { return !graph.is_open[label]; });
-    return summed == labels.end() ? graph.label_count() : *summed;
+    return std::pair(summed == labels.end() ? graph.label_count() : *summed, operand);
   });
   Labels labels(graph.label_count());
   std::iota(labels.begin(), labels.end(), 0);
