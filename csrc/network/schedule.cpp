@@ -283,7 +283,7 @@ std::vector<int> Schedule::sources(int position) const {
 bool is_small(const Step& step, const Settings& settings) {
   // With a long K, the kernels that reuse their entries soon catch up.
   const Machine& machine = settings.machine;
-  const double share = step.k > real(machine.longest_narrow_k) ? 1.0 / 8 : 1;
+  const double share = step.k >= 2 * real(machine.longest_narrow_k) ? 1.0 / 8 : 1;
   return step.entries <= SmallJob::kMostResults && step.k <= SmallJob::kLongestK &&
          step.entries * step.k <= share * real(machine.most_small_terms);
 }

@@ -132,7 +132,8 @@ def _split(planes: Tensor, shapes: Shapes) -> list[Tensor]:
     """A view for each operand, of shape (batch, *its own), and then the planes if there are any."""
     entries = planes.permute(2, 1, 0).squeeze(2)
     parts = entries.split([math.prod(shape) for shape in shapes], 1)
-    return [x.view(len(x), *own, *x.shape[2:]) for x, own in zip(parts, shapes, strict=True)]
+    batch, _, *rest = entries.shape
+    return [x.view(batch, *own, *rest) for x, own in zip(parts, shapes, strict=True)]
 
 
 def _varied(points: Tensor, row: int, direction: Tensor | None) -> Tensor:
