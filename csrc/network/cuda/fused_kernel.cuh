@@ -120,7 +120,8 @@ class TileBlock {
 
   static __device__ __forceinline__ void copy(Word* to, const Word* from) {
     if constexpr (sizeof(Word) >= sizeof(int)) {
-      start_copy<1>(to, from);
+      using Bits = conditional_t<sizeof(Word) == kVectorBytes, int4, Unsigned<sizeof(Word)>>;
+      start_copy<1>(reinterpret_cast<Bits*>(to), reinterpret_cast<const Bits*>(from));
     } else {
       *to = *from;
     }
