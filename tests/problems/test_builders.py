@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torch_tropical as tt
+from tests.support.networks import ruled
 from torch_tropical._semiring.semiring import find_path_semiring
 from torch_tropical.network._exactness import working_dtype
 from torch_tropical.problems import independent_set, ising, maxcut
@@ -79,7 +80,8 @@ def test_slicing_keeps_the_value_and_the_gradient(device):
     edges = torch.combinations(torch.arange(16))
     couplings = torch.randn(len(edges), dtype=torch.float64, requires_grad=True)
     problem = ising(edges, couplings, torch.randn(16, dtype=torch.float64))
-    limit = problem.plan(device=device).peak_bytes() // 2
+    with ruled("automatic", most_hoisted_bytes=0):  # That memory only adds speed.
+        limit = problem.plan(device=device).peak_bytes() // 2
     assert problem.plan(device=device, memory_limit=limit).slices > 1
     value, spins = problem.solve(device=device, memory_limit=limit, seed=1)
     assert value.device.type == spins.device.type == device

@@ -32,8 +32,8 @@ _Answer = TypeVar("_Answer")
 
 _SHARE = 0.3  # Of a contraction's time, which the search may spend first.
 _QUICK_SECONDS = 0.015  # No search could save much of that.
-_LEAST_SECONDS = 0.02  # Added to a share, since most models that a bound suits need about that.
-_USUAL_GAIN, _MOST_GAIN = 10, 14  # How much lower than the first path's a plan's score is.
+_LEAST_SECONDS = 0.03  # Added to a share, since most models that a bound suits need about that.
+_USUAL_GAIN, _MOST_GAIN = 7, 14  # How much lower than the first path's a plan's score is.
 _LONG_SECONDS = 10  # Of a contraction that is worth a search with any new weights.
 # The time in Python to plan an operand, to run one, and to start a search.
 _SECONDS_PER_PLANNED_OPERAND = 2e-5
