@@ -161,6 +161,7 @@ class StepRunner {
         scratch_bytes_(scratch_bytes) {}
 
   void forward(const network::Step& step) {
+    const bool only_adds = reducer_.number == kLog && reducer_.planes == 1 && step.k == 1;
     if (reducer_.levels > 1) {
       network::SpectrumStep spectra = executor_.spectrum_step(step);
       Scratch scratch(value_);
@@ -169,12 +170,10 @@ class StepRunner {
       backend_.run(spectra);
     } else if (step.is_fused()) {
       backend_.run(executor_.fused_steps(step));
-    } else if (reducer_.number == kLog && reducer_.planes == 1 && step.k == 1) {
-      backend_.run(executor_.narrow_step(step));
-    } else if (!reducer_.has_fast_paths()) {
+    } else if (!reducer_.has_fast_paths() && !only_adds) {
       with_normalizers(step, reducer_.planes > 1,
                        [&](const auto& run) { executor_.forward(step, reducer_.planes, run); });
-    } else if (step.is_product) {
+    } else if (step.is_product && !only_adds) {
       backend_.multiply(folded(executor_.product(step)));
     } else {
       backend_.run(executor_.narrow_step(step));
@@ -310,7 +309,7 @@ std::tuple<int64_t, double> run_steps(
   }
   std::optional<network::BeamSearch> search;
   network::BeamSearch::Memory beam{.scratch_bytes = scratch_bytes};
-  if (ending == kBeam) {
+  if (scores && !grad) {
     const Dtype dtype = entries.reducer.dtype;
     const double columns = outputs * real(assignments);
     TT_CHECK(states && (reducer == "max_plus" || reducer == "min_plus") &&

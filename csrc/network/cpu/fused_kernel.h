@@ -118,7 +118,7 @@ struct BoundedTile {
   static TT_INLINE void read(Group& x, const short* first, const unsigned short* rows, int terms) {
     for (int k = 0; k < terms; ++k) {
       unrolled<kVectors>([&](int i) TT_INLINE_LAMBDA {
-        const V row = load<short>(first + rows[k] * kColumnsOfTile + i * kLanes<short>);
+        const V row = load<short>(first + Size{rows[k]} * kColumnsOfTile + i * kLanes<short>);
         x.rows[k][i] = larger(row, broadcast(network::kBoundedZero));
       });
     }
@@ -127,7 +127,7 @@ struct BoundedTile {
   static TT_INLINE void reduce(const Group& x, const Factor* staged, const short* /*line*/,
                                int terms, short* to, unsigned char* indices) {
     V best[kVectors];
-    V winners[kVectors] = {};
+    V winners[kVectors] = {};  // NOLINT(misc-const-correctness): it changes with indices.
     const auto term = [&](int k, int i) TT_INLINE_LAMBDA {
       return apply<Plus, short>(x.rows[k][i], V(broadcast(staged[k])));
     };
@@ -337,7 +337,7 @@ class TileTask {
       offsets[i] = fused_.columns.locate(first_column_ + i, origin)[0];
     int run = 16;
     for (int i = 0; i < columns_; ++i) {
-      while (columns_ % run != 0 || offsets[i] != offsets[i / run * run] + i % run) run /= 2;
+      while (columns_ % run != 0 || offsets[i] != offsets[i - i % run] + i % run) run /= 2;
     }
     run == 16  ? store_runs<16>(offsets)
     : run >= 4 ? store_runs<4>(offsets)
