@@ -109,10 +109,6 @@ class Contraction:
         return encode_path(self.path)
 
     @cached_property
-    def flat_path(self) -> list[int]:
-        return [tensor for pair in self.path for tensor in pair]
-
-    @cached_property
     def unsliced_cost(self) -> Cost:
         return path_cost(self.network.nonempty, self.path)
 

@@ -68,7 +68,8 @@ class PlanRecord:
 
     def call(self, semiring: str, with_states: bool) -> Call:
         contraction, limits = self.contraction, self.contraction.limits
-        steps = contraction.flat_path, contraction.sliced
+        path = [tensor for pair in contraction.path for tensor in pair]
+        steps = path, contraction.sliced
         return Call(self.text, semiring, with_states, *steps, limits.memory, limits.terms, 0)
 
     def budget(self, task: Task) -> Budget:
