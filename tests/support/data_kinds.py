@@ -74,6 +74,11 @@ def near_a_power_of_two(shape, k_dim, low, high):
     return around(shape, k_dim, [0, *signed(2**exponent - 1)], 1)
 
 
+def no_edge(share, past_half):
+    """Half of the range stands for a missing edge. Two of them fit a sum, or just fail to."""
+    return lambda shape, _, low, high: sprinkle(between(shape, -30, 3), share, low // 2 - past_half)
+
+
 # Each gives int64 entries from the shape, the dimension of k, and the dtype's extremes.
 WITHOUT_ZERO = {
     "normal": lambda shape, *_: between(shape, -30, 30),
@@ -82,6 +87,16 @@ WITHOUT_ZERO = {
     "sums_just_fit": lambda shape, k, low, high: around(shape, k, [low // 2 + 3, 0, high // 2 - 2]),
     "sums_just_overflow": lambda shape, k, low, high: around(shape, k, [low // 2, high // 2], 1),
     "low_sums": lambda shape, _, low, high: low // 2 - between(shape, 0, 30) + 2,
+    "no_edge": no_edge(0.9, 1),
+    "no_edge_that_fits": no_edge(0.7, 0),
+    "biased_sums_just_fit": lambda shape, k, low, high: around(
+        shape, k, [low // 4 * 3 + 3, low // 2, high // 4 - 2]
+    ),
+    "biased_sums_just_overflow": lambda shape, k, low, high: around(
+        shape, k, [low // 4 * 3, low // 2, high // 4], 1
+    ),
+    # On CUDA this entry is swapped with the semiring's zero.
+    "at_the_sentinel": lambda shape, k, low, _: around(shape, k, [low // 2 + 27, 0], 1),
     "high_sums": lambda shape, _, low, high: high // 2 + between(shape, 1, 30),
     "quarters": lambda shape, k, low, high: around(shape, k, signed(high // 4, high // 8)),
     "near_a_power_of_two": near_a_power_of_two,
@@ -108,6 +123,8 @@ INTEGER_KINDS = {
         for name in [
             "sums_just_fit",
             "sums_just_overflow",
+            "no_edge",
+            "at_the_sentinel",
             "high_sums",
             "quarters",
             "near_a_power_of_two",

@@ -58,7 +58,9 @@ class PackedBlock {
       }
     }
     if constexpr (Quick::kIntegerSums) {
-      block.fold_tiles<WithIndices>(Quick{block.prepare_quick_sums()});
+      const Quick terms = Quick::of_sums(block.in_rows_, block.in_strip_);
+      block.prepare_quick_sums(terms.bias);
+      block.fold_tiles<WithIndices>(terms);
     } else {
       block.fold_tiles<WithIndices>(Quick{});
     }
@@ -113,8 +115,7 @@ class PackedBlock {
     }
   }
 
-  // Returns the floor of the true sums.
-  TT_OUTLINE S prepare_quick_sums() {
+  TT_OUTLINE void prepare_quick_sums(S bias) {
     if (!rows_have_sentinels_ && (in_rows_.has_special || job_.minimizes)) {
       rows_have_sentinels_ = true;
       for (Size row = 0; row < padded_rows_; ++row) {
@@ -122,11 +123,11 @@ class PackedBlock {
                             job_.minimizes);
       }
     }
-    for (Size column = 0; in_strip_.has_special && column < strip_.count; column += kWidth) {
+    if (!in_strip_.has_special && bias == 0) return;
+    for (Size column = 0; column < strip_.count; column += kWidth) {
       insert_sentinels<S>(job_.scratch<S>(layout_.strip) + column * kLinePitch, depth() * kWidth,
-                          lowest<T>(), 0);
+                          lowest<T>(), bias);
     }
-    return static_cast<S>(in_rows_.low + in_strip_.low);
   }
 
   void start_strip() const {

@@ -160,6 +160,8 @@ TT_OUTLINE void fold_tile(const Terms terms, const TileWork<S>& work) {
   for (Size v = 0; v < kVectors; ++v) {
     if constexpr (kSums<Operation>) {
       best[v] = Operation::template zero<Vector<S>>();  // A sum of sums rounds less.
+    } else if constexpr (Terms::kQuick && !kIsFloat<S> && is_same_v<Operation, Plus>) {
+      best[v] = broadcast<S>(lowest<S>());  // The earlier scores lack this slab's bias.
     } else {
       best[v] = load<S>(scores + place(v));
     }

@@ -143,13 +143,14 @@ TT_OUTLINE void transpose_panel(S* lines, S* panel, Size depth) {
                                            {kWidth, 1}, reinterpret_cast<char*>(lines), kLinePitch);
 }
 
-// Readies `count` packed integers for quick sums: replaces `zero`, and adds Scoring::carry.
+// Readies `count` packed integers for quick sums: replaces `zero`, and adds Scoring::carry or a
+// bias.
 template <class S>
-void insert_sentinels(S* scores, Size count, S zero, S carry) {
+void insert_sentinels(S* scores, Size count, S zero, S added) {
   for (Size i = 0; i < count; i += kLanes<S>) {
     const Vector<S> own = load<S>(scores + i);
     store(scores + i,
-          apply<Plus, S>(own == zero ? broadcast(kSentinel<S>) : own, broadcast(carry)));
+          apply<Plus, S>(own == zero ? broadcast(kSentinel<S>) : own, broadcast(added)));
   }
 }
 

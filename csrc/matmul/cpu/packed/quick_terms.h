@@ -51,7 +51,8 @@ struct QuickTerms {
   static constexpr bool kAlwaysExact =
       !kIsFloat<T> && (is_same_v<Operation, Min> || !is_same_v<T, S>);
 
-  S floor;  // An integer sum below this has the sentinel as one of its entries.
+  S floor;  // An integer sum below this has the sentinel as one of its entries, or saturates.
+  S bias;   // Is added to each, so that the lowest does not wrap.
 
   static TT_INLINE Vector<S> raw_term(Vector<S> x, Vector<S> y) {
     return apply<Operation, S>(x, y);
@@ -60,10 +61,17 @@ struct QuickTerms {
 
   TT_INLINE Vector<S> rounded(Vector<S> raw_term) const {
     if constexpr (kIntegerSums && is_same_v<T, S>) {
-      return raw_term < floor ? broadcast<S>(lowest<S>()) : raw_term;
+      return raw_term < floor ? broadcast<S>(lowest<S>())
+                              : apply<Plus, S>(raw_term, broadcast<S>(-bias));
     } else {
       return fit<Operation, T, S>(raw_term);
     }
+  }
+
+  static QuickTerms of_sums(const Bounds<S>& x, const Bounds<S>& y) {
+    const __int128 low = __int128{x.low} + y.low;
+    const auto bias = static_cast<S>(max<__int128>(lowest<S>() - low, 0));
+    return {static_cast<S>(max<__int128>(low, lowest<S>()) + bias), bias};
   }
 
   static bool are_exact(const Bounds<S>& x, const Bounds<S>& y, bool carry) {
@@ -78,8 +86,8 @@ struct QuickTerms {
       const __int128 low = __int128{x.low} + y.low;
       const __int128 high = __int128{x.high} + y.high + carry;
       const __int128 highest_with_sentinel = __int128{kSentinel<S>} + max(x.high, y.high) + carry;
-      return high <= highest<S>() && low >= lowest<S>() &&
-             (!special || highest_with_sentinel < low);
+      if (low < lowest<S>()) return !special && high + (lowest<S>() - low) <= highest<S>();
+      return high <= highest<S>() && (!special || highest_with_sentinel < low);
     } else {
       const auto size = [](const Bounds<S>& bounds) {
         return max<__int128>(-__int128{bounds.low}, bounds.high);

@@ -274,4 +274,34 @@ struct PairedLoop {
   }
 };
 
+// A quick loop of integer sums that adds the same number to each. All the terms of a thread's row
+// share that addition.
+template <class Words, class Loop>
+struct BiasedLoop : Loop {
+  using Word = typename Words::Word;
+  static constexpr int kUnrolledWords = min(Loop::kUnrolledWords, 16);
+
+  typename Words::Score bias;
+
+  __device__ Word reduce(Word best, Word x, Word y, Word u, Word v, int number) const {
+    return Loop::reduce(best, biased(x), y, biased(u), v, number);
+  }
+
+ private:
+  __device__ Word biased(Word word) const {
+    if constexpr (Words::kLanes == 2) {
+      return Pairs<short>::add(word, bias * 0x10001);
+    } else {
+      Word sum = word + bias;
+      // Keeps the compiler from moving the addition into each term.
+      if constexpr (sizeof(Word) == sizeof(int)) {
+        asm("" : "+r"(sum));
+      } else {
+        asm("" : "+l"(sum));
+      }
+      return sum;
+    }
+  }
+};
+
 }  // namespace tropical::cuda

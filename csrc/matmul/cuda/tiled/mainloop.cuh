@@ -93,6 +93,30 @@ __device__ __forceinline__ auto quick_loop(const TiledLaunch& launch) {
 }
 
 template <class Words, class Tile>
+__device__ __forceinline__ void reduce_integer_sums(const TiledLaunch& launch,
+                                                    Accumulator<Tile>& accumulator,
+                                                    auto& pipeline) {
+  using Score = typename Words::Score;
+  using Loop = decltype(quick_loop<Words, Tile>(launch));
+  // The sums of narrower entries cannot wrap.
+  constexpr bool kMayWrap = sizeof(typename Words::Entry) == sizeof(Score) ||
+                            (is_same_v<typename Words::Entry, short> && has_paired_loop<Words>());
+  const Loop loop = quick_loop<Words, Tile>(launch);
+  const Score bias = Extents<Words>(launch.extents).bias();
+  if (!kMayWrap || __all_sync(kWholeWarp, bias == 0)) {
+    reduce_all(loop, accumulator, pipeline);
+  } else if constexpr (kMayWrap) {
+    reduce_all(BiasedLoop<Words, Loop>{loop, bias}, accumulator, pipeline);
+  }
+  const Extents<Words> extents(launch.extents);
+  const Score added = kMayWrap ? extents.bias() : 0;
+  const Score least_sum = extents.least_sum(loop.carry, added);
+  const Score zero = lowest<typename Words::Entry>();
+  accumulator.transform(
+      [&](Score sum) { return sum < least_sum ? zero : max(sum - added + loop.carry, zero); });
+}
+
+template <class Words, class Tile>
 __device__ __forceinline__ void run_users_mainloop(const TiledLaunch& launch,
                                                    Accumulator<Tile>& accumulator, auto& pipeline) {
   using Operation = typename Words::Operation;
@@ -110,7 +134,6 @@ __device__ __forceinline__ void run_users_mainloop(const TiledLaunch& launch,
 template <class Words, class Tile>
 __device__ __forceinline__ void run_mainloop(const TiledLaunch& launch,
                                              Accumulator<Tile>& accumulator, auto& pipeline) {
-  using Score = typename Words::Score;
   if constexpr (is_same_v<typename Words::Operation, UserOperation>) {
     run_users_mainloop<Words>(launch, accumulator, pipeline);
   } else if constexpr (!kHasOwnLoops<typename Words::Operation>) {
@@ -126,12 +149,10 @@ __device__ __forceinline__ void run_mainloop(const TiledLaunch& launch,
     // The vote tells the compiler that the answer is uniform.
     if (!__all_sync(kWholeWarp, quick))
       return reduce_all(ExactLoop<Words>{scoring}, accumulator, pipeline);
-    reduce_all(quick_loop<Words, Tile>(launch), accumulator, pipeline);
     if constexpr (Words::kHasSentinel) {
-      const Score least_sum = Extents<Words>(launch.extents).least_sum(scoring.carry());
-      const Score zero = lowest<typename Words::Entry>();
-      accumulator.transform(
-          [&](Score sum) { return sum < least_sum ? zero : max(sum + scoring.carry(), zero); });
+      reduce_integer_sums<Words>(launch, accumulator, pipeline);
+    } else {
+      reduce_all(quick_loop<Words, Tile>(launch), accumulator, pipeline);
     }
   }
 }

@@ -23,9 +23,10 @@ struct Words {
   static constexpr bool kBits = is_same_v<Entry, Bool>;
 
   // In integer sums the semiring's zero is swapped with a sentinel that can be added to itself
-  // without overflow, so that the quick loops need no special case for it.
+  // without overflow, so that the quick loops need no special case for it. An entry that equals the
+  // sentinel is slow. So it lies an arbitrary step from half the range, a common "no edge".
   static constexpr bool kHasSentinel = is_same_v<Operation, Plus> && !kIsFloat<Entry>;
-  static __device__ Score sentinel() { return lowest<Lane>() / 2; }
+  static __device__ Score sentinel() { return lowest<Lane>() / 2 + 27; }
 
   static __device__ Lane to_lane(Score score) { return narrow<Lane>(exchange_zero(score)); }
 
@@ -172,8 +173,9 @@ class Extents {
         return !special_ && (finite || is_same_v<typename Words::Operation, Min>);
       }
     } else if constexpr (Words::kHasSentinel) {
-      const bool fits =
-          a_least_ + b_least_ >= lowest<Lane>() && a_most_ + b_most_ + carry <= highest<Lane>();
+      const bool fits = a_most_ + b_most_ + carry + shortfall() <= highest<Lane>() &&
+                        max<__int128>(a_most_, 0) + shortfall() <= highest<Lane>() &&
+                        (!special_ || shortfall() == 0);
       const bool sentinel_loses = min(a_least_, b_least_) > Words::sentinel() &&
                                   max(a_most_, b_most_) + Words::sentinel() < a_least_ + b_least_;
       return fits && (!special_ || sentinel_loses);
@@ -182,12 +184,21 @@ class Extents {
     }
   }
 
-  // A sum below this includes the sentinel. The loops cut sums off at the dtype's highest.
-  __device__ Score least_sum(Score carry) const {
-    return min<__int128>(a_least_ + b_least_, highest<typename Words::Entry>() - carry);
+  // What the quick loop adds to every sum, so that the lowest does not wrap.
+  __device__ Score bias() const { return shortfall(); }
+
+  // A biased sum below this includes the sentinel, or saturates to the zero. The loops cut sums off
+  // at the dtype's highest.
+  __device__ Score least_sum(Score carry, Score bias) const {
+    const __int128 least = max<__int128>(a_least_ + b_least_, lowest<Lane>()) + bias;
+    return min<__int128>(least, highest<typename Words::Entry>() - carry);
   }
 
  private:
+  __device__ __int128 shortfall() const {
+    return max<__int128>(lowest<Lane>() - a_least_ - b_least_, 0);
+  }
+
   __int128 a_least_;
   __int128 a_most_;
   __int128 b_least_;
