@@ -24,6 +24,7 @@ Ladder make_ladder(Size k, double affordable, bool forced) {
     const double share = std::exp2(real(level + 1 - kLevels) / kLevelsToDouble);
     const double candidates = min(kHighest * std::sqrt(real(k)) * share, min(most, real(k)));
     const double occupied = groups * (1 - std::pow(1 - candidates / real(k), real(k) / groups));
+    ladder.candidates[level] = static_cast<int>(candidates);
     ladder.ranks[level] = static_cast<short>(min(std::round(occupied), kGroups - 1.0));
     ladder.capacity = static_cast<int>(candidates * 1.25) + 8;
   }

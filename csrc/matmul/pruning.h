@@ -9,8 +9,12 @@
 // In sums, entries may be ranked with an offset for each k, which is taken from `a` and given to
 // `b`. That changes no term, but evens out the k at which one operand is always high.
 //
-// A probe of a few outputs decides whether to prune, with how many candidates, and with offsets or
-// without. It only affects speed.
+// With few distinct values, too many entries tie for that. A row's candidates are then the first
+// entries that equal its maximum, and a column has none. No term exceeds that of the two maxima, so
+// the first one to reach it is the result, if the row's other entries cannot reach it too.
+//
+// A probe of a few outputs decides whether to prune, in which of these ways, and with how many
+// candidates. It only affects speed.
 #pragma once
 
 #include "matmul/product.h"
@@ -24,6 +28,20 @@ constexpr bool kCanPrune =
     kHasOwnLoops<typename Scoring::Operation> &&
     (kIsFloat<typename Scoring::Entry> ||
      (sizeof(typename Scoring::Entry) > 1 && !is_same_v<typename Scoring::Operation, Times>));
+
+// In integer sums, the term of `listed` and an entry at or below this is the zero. Above it, the
+// plain sum is exact.
+template <class Score>
+TT_INLINE Score highest_absorbed(Score listed, Score zero) {
+  return zero - min<Score>(listed, 0);
+}
+
+// What bounds the entries of a line that are not its candidates.
+template <class Score>
+struct Cut {
+  Score all;
+  Score before_candidates;  // For those that a candidate follows.
+};
 
 template <class Scoring>
 struct Bound {
@@ -40,8 +58,8 @@ struct Bound {
   // The cut of a line that the argument above does not cover.
   static TT_INLINE Score no_cut() { return highest<T>(); }
 
-  // Integer entries and offsets are smaller than this, so no sum of four overflows. A float offset
-  // that is smaller makes no entry overflow.
+  // Integer entries lie below this, and offsets are smaller, so no sum of four is too high. A float
+  // offset that is smaller makes no entry overflow.
   static TT_INLINE Score limit() {
     if constexpr (kIsFloat<T>) {
       return 0x1p100F;
@@ -56,17 +74,19 @@ struct Bound {
     if constexpr (is_same_v<Operation, Min>) {
       return score >= zero();
     } else if constexpr (kIntegerSums) {
-      return ((score > -limit()) & (score < limit())) | (score == zero());
+      return score < limit();
     } else {
       return (score >= zero()) & (score < highest<T>());
     }
   }
 
-  // What is compared with the threshold. Takes vectors too.
+  // What is compared with the threshold. An integer so low that it could wrap counts as a higher
+  // one. Takes vectors too.
   template <class S>
   static TT_INLINE S ranked(S score, S offset) {
     if constexpr (kIntegerSums) {
-      return ((score > -limit()) & (score < limit())) ? score + offset : score;
+      const S inside = min(max(score, S{} + (zero() + limit())), S{} + limit());
+      return score == zero() ? score : inside + offset;
     } else {
       return kHasOffsets ? score + offset : score;
     }
@@ -84,31 +104,19 @@ struct Bound {
     return threshold;
   }
 
-  // The term of a candidate and any covered entry, once `tidy` has been applied.
-  TT_INLINE Score quick_term(Score candidate, Score other) const {
-    if constexpr (kIntegerSums) {
-      // Entries that are not covered may wrap.
-      using Bits = Unsigned<sizeof(Score)>;
-      return static_cast<Score>(static_cast<Bits>(max(other, sentinel())) +
-                                static_cast<Bits>(candidate + scoring.carry()));
-    } else {
-      return scoring.term(candidate, other);
-    }
-  }
-  static TT_INLINE Score sentinel() { return -3 * limit(); }
-  template <class S>
-  static TT_INLINE S tidy(S best) {
-    if constexpr (kIntegerSums) return best > -2 * limit() ? best : zero() + S{};
-    return best;
+  // In integer sums a listed candidate includes the carry.
+  TT_INLINE Score listed(Score candidate) const {
+    return kIntegerSums ? candidate + scoring.carry() : candidate;
   }
 
   // Whether the best of the candidates' terms and the addend is the result, with its index. Without
   // an addend, pass the zero. Where the bound is the zero, so is every skipped term.
-  TT_INLINE bool settles(Score best, Score addend, Score a_cut, Score b_cut) const {
-    const Score bound = scoring.term(a_cut, b_cut);
+  TT_INLINE bool settles(Score best, Score addend, Cut<Score> a, Score b_cut) const {
+    const Score bound = scoring.term(a.all, b_cut);
     const Score none = no_cut();
+    const bool best_holds = (best >= bound) & (best > scoring.term(a.before_candidates, b_cut));
     const bool addend_holds = !beats(bound, addend);
-    return (a_cut != none) & (b_cut != none) & ((best > bound) | addend_holds);
+    return (a.all != none) & (b_cut != none) & (best_holds | addend_holds);
   }
 };
 
@@ -120,18 +128,23 @@ constexpr int kAveragedLines = 32;
 constexpr int kLevels = 16;
 constexpr int kLevelsToDouble = 4;
 
-// The thresholds that the probe chooses from, one a level, as ranks among a line's group maxima
-// from the highest down.
+// The lengths of lists that the probe chooses from, one a level.
 struct Ladder {
-  short ranks[kLevels];
-  int capacity;  // Ample room for a line's candidates at the last level.
+  int candidates[kLevels];
+  short ranks[kLevels];  // Of their thresholds among a line's group maxima, from the highest down.
+  int capacity;          // Ample room for a line's candidates at the last level.
   bool forced;
 };
 
+// Which entries are the candidates.
+enum class Way : unsigned char { kHighest, kHighestWithOffsets, kFirstMaxima };
+constexpr int kWays = 3;
+
 struct Verdict {
   int prunes;
-  int rank;
-  bool has_offsets;
+  Way way;
+  int rank;        // Is 0 for kFirstMaxima, where the cut is the maximum.
+  int candidates;  // How many of those maxima a row lists.
 };
 
 // A sample below `count`, hashed so that no stride in the data lines up with the samples. Only the
@@ -147,26 +160,39 @@ TT_INLINE Size sample_of(Size count, int number) {
 // Given how many probed outputs stay unsettled at a level and at the last one, the lowest level
 // that is still of use. An unsettled output costs about 15 dense ones, so the aim is one in a few
 // thousand. That is too rare to observe, but doubling the candidates raises the share to about its
-// 4th power.
-TT_INLINE int level_above(int level, int failures, int failures_at_last) {
+// 4th power, or to its square for kFirstMaxima.
+TT_INLINE int level_above(Way way, int level, int failures, int failures_at_last) {
+  const bool fails = failures > failures_at_last;
+  if (way == Way::kFirstMaxima) return fails ? level + 1 + kLevelsToDouble : 0;
   if (failures > kProbedOutputs / 9) return level + 1 + kLevelsToDouble;
-  return max(failures > failures_at_last ? level + 1 : 0, kLevelsToDouble);
+  return max(fails ? level + 1 : 0, kLevelsToDouble);
 }
 
-// How the probed outputs fare with offsets, or without.
-struct Way {
+// How the probed outputs fare in one way.
+struct Trial {
+  Way way;
   int level;  // The highest level_above.
   int failures_at_last;
+
+  TT_INLINE bool is_better_than(const Trial& other) const {
+    if (failures_at_last != other.failures_at_last)
+      return failures_at_last < other.failures_at_last;
+    return cost() < other.cost();
+  }
+  // Only one side has lists of first maxima.
+  TT_INLINE int cost() const { return way == Way::kFirstMaxima ? level - kLevelsToDouble : level; }
 };
 
-TT_INLINE Verdict decide(Way plain, Way offset, const Ladder& ladder) {
+TT_INLINE Verdict decide(const Trial (&trials)[kWays], const Ladder& ladder) {
   constexpr int kMostFailures = 3;
-  const bool has_offsets = offset.failures_at_last == plain.failures_at_last
-                               ? offset.level < plain.level
-                               : offset.failures_at_last < plain.failures_at_last;
-  const Way way = has_offsets ? offset : plain;
-  return {ladder.forced || way.failures_at_last <= kMostFailures ? 1 : 0,
-          ladder.ranks[min(way.level, kLevels - 1)], has_offsets};
+  Trial best = trials[0];
+  TT_UNROLL
+  for (const Trial& trial : trials) {
+    if (trial.is_better_than(best)) best = trial;
+  }
+  const int level = min(best.level, kLevels - 1);
+  return {ladder.forced || best.failures_at_last <= kMostFailures ? 1 : 0, best.way,
+          best.way == Way::kFirstMaxima ? 0 : ladder.ranks[level], ladder.candidates[level]};
 }
 
 // The mean of some lines' entries at one k, leaving out the zero and the extreme ones.

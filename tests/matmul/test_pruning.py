@@ -132,6 +132,31 @@ def test_a_skipped_term_that_ties_with_the_best_candidate_wins(device):
         assert not indices.any()
 
 
+def test_a_lower_entry_that_rounds_up_to_the_bound_wins_before_the_maxima(device):
+    torch.manual_seed(0)
+    a, b = (torch.randint(2, shape).float().to(device) for shape in [(140, 300), (300, 270)])
+    a[:, 0], b[0, 7] = 0, 2**25
+    a[:, 1], b[1, 7] = 1, 2**25
+    for path in PRUNED_PATHS[device]:
+        with forcing(device, path):
+            assert not tt.matmul_with_indices(a, b).indices[:, 7].any()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=name_of)
+@pytest.mark.parametrize("share", [0.5, 0.98])
+@pytest.mark.parametrize("short_by", [0, 1])
+def test_half_the_range_as_no_edge(device, dtype, share, short_by):
+    no_edge = torch.iinfo(dtype).max // 2 + 1 - short_by
+    torch.manual_seed(0)
+    a, b = (
+        torch.randint(900, shape, dtype=dtype).masked_fill(torch.rand(shape) < share, no_edge)
+        for shape in [(70, 300), (300, 133)]
+    )
+    a[5], b[:, 6] = no_edge, no_edge
+    paths = [DENSE, *PRUNED_PATHS[device]]
+    assert_product_is_right(a.to(device), b.to(device), "min_plus", paths=paths)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name_of)
 def test_a_skipped_entry_that_was_rounded_down_to_the_threshold(device, dtype):
     for seed in range(16):
@@ -177,7 +202,17 @@ def test_gradients(device):
 
 
 @pytest.mark.parametrize(
-    "kind", ["normal", "opposed_offsets", "signs", "half_unprunable", "nan", "sparse"]
+    "kind",
+    [
+        "normal",
+        "opposed_offsets",
+        "signs",
+        "late_maxima",
+        "in_a_plane",
+        "nan",
+        "sparse",
+        "half_unprunable",
+    ],
 )
 def test_the_automatic_choice(device, kind):
     side = LARGE[device]
@@ -215,6 +250,15 @@ def test_large_products_are_pruned_within_the_bound_on_scratch_memory(device):
     assert scratch(DENSE, 64) == scratch(AUTOMATIC, 64) != scratch({"pruning": "always"}, 64)
 
 
+@pytest.mark.parametrize("kind", ["signs", "no_edge"])
+def test_the_cpu_makes_lists_for_few_values_and_for_no_edge(kind):
+    def scratch(kind):
+        a, b = pruning_operands(*[LARGE["cpu"]] * 3, kind, "min_plus", torch.int32, "cpu")
+        return scratch_bytes(lambda: (tt.matmul(a, b, "min_plus"),), "cpu")
+
+    assert scratch(kind) == scratch("normal") > scratch("in_a_plane")
+
+
 def test_the_switch_is_read_from_the_environment(device):
     code = f"""
 import torch, torch_tropical as tt
@@ -239,7 +283,7 @@ def test_one_cuda_graph_serves_all_data(dtype):
     tt.matmul_with_indices(a, b)
     with torch.cuda.graph(graph):
         captured = tt.matmul_with_indices(a, b)
-    for kind in "normal", "in_a_plane", "constant_lines", "sparse":
+    for kind in "normal", "in_a_plane", "ten_values", "constant_lines", "sparse":
         torch._foreach_copy_([a, b], operands(kind))
         graph.replay()
         with forcing("cuda", DENSE):

@@ -70,6 +70,23 @@ def half_unprunable(m, n, k):
     return a, b
 
 
+def few_values(count):
+    return lambda lines, k: torch.randint(count, (lines, k), dtype=torch.float64)
+
+
+def maxima_that_round(m, n, k):
+    """In a few columns the two values of a give the same term, in any float but float64."""
+    b = 64 * few_values(2)(n, k)
+    return few_values(2)(m, k), in_some_lines(b, 0.05, 2.0**24 * b)
+
+
+def late_maxima(m, n, k):
+    """A few outputs reach their bound only after the row's first maxima, or never."""
+    b = few_values(3)(n, k)
+    late = b.masked_fill(torch.arange(k) < k - 9, 1)
+    return few_values(3)(m, k), in_some_lines(in_some_lines(b, 0.03, late), 0.03, normal(n, k))
+
+
 # The second of a pair is transposed.
 PRUNING_KINDS = {
     "normal": both(normal),
@@ -86,6 +103,10 @@ PRUNING_KINDS = {
     "hidden_winners": hidden_winners,
     "in_a_plane": in_a_plane,
     "signs": both(lambda *size: normal(*size).sign()),
+    "ten_values": both(few_values(10)),
+    "maxima_that_round": maxima_that_round,
+    "late_maxima": late_maxima,
+    "no_edge": both(lambda *size: sprinkle(normal(*size), 0.6, -(2.0**30))),
     "half_unprunable": half_unprunable,
     "sparse": both(sparse),
     "sparse_times_dense": lambda m, n, k: (sparse(m, k), levels(n, k)),
@@ -132,7 +153,7 @@ def _extreme_floats(m, n, k, dtype):
 
 
 def _extreme_integers(m, n, k, dtype):
-    """The bound covers entries smaller than a quarter of the range."""
+    """The bound covers entries below a quarter of the range, and ranks the lowest ones higher."""
     last_covered = torch.iinfo(dtype).max // 4
 
     def near(end, lines):
@@ -143,6 +164,10 @@ def _extreme_integers(m, n, k, dtype):
         yield near(ends[0], m), near(ends[1], n)
     signs = torch.randint(2, (k,)) * 2 - 1
     yield near(last_covered, m) * signs, near(-last_covered, n) * signs
+    for low in 2, 3, 4:  # Their sums saturate, with small entries or with each other.
+        a, b = (near(-low * last_covered, lines) for lines in (m, n))
+        yield a, torch.where(torch.rand(n, k) < 0.5, b, near(0, n))
+        yield a + 999 * signs.clamp(min=0), near(last_covered, n) - 999 * signs.clamp(min=0)
 
 
 def extreme_operands(m, n, k, semiring, dtype, device):
@@ -151,5 +176,7 @@ def extreme_operands(m, n, k, semiring, dtype, device):
     make = _extreme_floats if dtype.is_floating_point else _extreme_integers
     for pair, share in itertools.product(make(m, n, k, dtype), [0.01, 0.97]):
         a, b = ((x.abs() if semiring == "max_times" else x).to(dtype) for x in pair)
+        if semiring in MINIMIZING and not dtype.is_floating_point:
+            a, b = ~a, ~b
         a, b = (sprinkle(x, share, zero_of(semiring, dtype)).to(device) for x in (a, b))
         yield a, b.T

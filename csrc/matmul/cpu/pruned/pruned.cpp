@@ -56,14 +56,15 @@ class Tally {
  public:
   void add(int level) { ++counts_[level]; }
 
-  pruning::Way way() const {
-    pruning::Way way{0, counts_[kLevels]};
+  pruning::Trial trial(pruning::Way way) const {
+    pruning::Trial trial{way, 0, counts_[kLevels]};
     int failures = 0;
     for (int level = kLevels - 1; level >= 0; --level) {
       failures += counts_[level + 1];
-      way.level = max(way.level, pruning::level_above(level, failures, way.failures_at_last));
+      trial.level =
+          max(trial.level, pruning::level_above(way, level, failures, trial.failures_at_last));
     }
-    return way;
+    return trial;
   }
 
  private:
@@ -81,15 +82,19 @@ pruning::Verdict probe(const Product& product, const PrunedPlan& plan, const Ste
     }
   });
 
-  Tally plain;
-  Tally offset;
-  const auto verdict = [&] { return pruning::decide(plain.way(), offset.way(), plan.ladder); };
+  Tally tallies[pruning::kWays];
+  const auto verdict = [&] {
+    pruning::Trial trials[pruning::kWays];
+    for (int way = 0; way < pruning::kWays; ++way) {
+      trials[way] = tallies[way].trial(static_cast<pruning::Way>(way));
+    }
+    return pruning::decide(trials, plan.ladder);
+  };
   run_tasks(host, workers, kProbedOutputs, [&](int worker, Size number) {
     if (verdict().prunes == 0) return;  // No further output can change that.
     const Levels levels = steps.probe(product, plan.ladder, offsets, static_cast<int>(number),
                                       scratch + worker * probe_bytes(product));
-    plain.add(levels.plain);
-    offset.add(levels.offset);
+    for (int way = 0; way < pruning::kWays; ++way) tallies[way].add(levels.in_way[way]);
   });
   return verdict();
 }
@@ -118,13 +123,14 @@ bool multiply_if_it_pays(const Product& product, const PrunedPlan& plan, const H
   if (verdict.prunes == 0) return false;
 
   const auto lists_of = [&](const Operand& operand, const char* own_offsets) {
-    return allocate_lists(product, operand, plan.list_pitch(),
-                          verdict.has_offsets ? own_offsets : nullptr, host);
+    const bool has_offsets = verdict.way == pruning::Way::kHighestWithOffsets;
+    return allocate_lists(product, operand, plan.list_pitch(), has_offsets ? own_offsets : nullptr,
+                          host);
   };
   const Work work{
       product,
       {lists_of(product.a, offsets), lists_of(product.b, offsets + padded_line_bytes(product))},
-      verdict.rank,
+      verdict,
       plan.layout,
       for_isa(host.isa, []<Isa I> { return &multiply_block<I>; })};
   const int workers = plan.blocks.workers;

@@ -69,11 +69,10 @@ class Leftovers {
 // What depends on the dtype and the semiring, so that the loops around it need not.
 template <class S>
 struct Routines {
-  void (*pack)(S* panel, const Operand&, Size batch, Range lines, Range k, bool minimizes, S floor);
+  S (*pack)(S* panel, const Operand&, Size batch, Range lines, Range k, bool minimizes);
   void (*sweep)(const Sweep<S>&, Prefetcher);
   bool (*finish)(const Work&, const Job&, Results<S>);
   S zero;
-  S floor;
 };
 
 // First the columns' candidates sweep panels of rows, and their results wait, transposed. Then the
@@ -87,13 +86,15 @@ class PrunedBlock {
       : work_(work), job_(job), routines_(routines), leftovers_(work, job) {}
 
   TT_OUTLINE void run() const {
-    for (int side = 0; side < 2; ++side) {
+    for (int side = columns_have_lists() ? 0 : 1; side < 2; ++side) {
       for (Size first = 0; first < lines_of(side).count; first += kSide) sweep_panel(side, first);
     }
     leftovers_.multiply();
   }
 
  private:
+  bool columns_have_lists() const { return work_.verdict.way != pruning::Way::kFirstMaxima; }
+
   Range lines_of(int side) const { return side == 0 ? job_.block.rows : job_.block.columns; }
 
   Range part_of(int side, Size first) const {
@@ -127,8 +128,7 @@ class PrunedBlock {
     S* const panel = job_.scratch<S>(layout.panel);
     for (Range k{0, 0}; k.first < product.k; k.first += k.count) {
       k.count = min(layout.depth, product.k - k.first);
-      routines_.pack(panel, source, batch, part_of(side, first), k, job_.minimizes,
-                     routines_.floor);
+      const S least = routines_.pack(panel, source, batch, part_of(side, first), k, job_.minimizes);
       for (Size other = 0; other < others.count; other += kSide) {
         // With a single slab, every tile can use the same part of the cache.
         const Results<S> results =
@@ -138,8 +138,9 @@ class PrunedBlock {
         // A tile's rows are too short for the processor to prefetch.
         Prefetcher prefetcher(job_.buffers);
         if (is_last && side == 1) tile_at(other, first).prefetch_outputs(prefetcher);
-        routines_.sweep({panel, k, cursors + other, count, lists.pitch, results, routines_.zero},
-                        prefetcher);
+        routines_.sweep(
+            {panel, least, k, cursors + other, count, lists.pitch, results, routines_.zero},
+            prefetcher);
         if (!is_last) continue;
         if (side == 0) {
           transpose(waiting(first, other), results, count);
@@ -166,7 +167,7 @@ class PrunedBlock {
 
   void finish(const Results<S> results, Size row, Size column) const {
     const Job tile = tile_at(row, column);
-    merge(results, waiting(row, column), tile.block.rows.count * kSide);
+    if (columns_have_lists()) merge(results, waiting(row, column), tile.block.rows.count * kSide);
     leftovers_.note(row, column, !routines_.finish(work_, tile, results));
   }
 
@@ -189,7 +190,7 @@ void multiply_block(const Work& work, const Block& block, char* scratch) {
   const Routines<S> routines{
       pack_panel<T, S>,
       job.wants_indices() ? sweep<Operation, Rounded, true, S> : sweep<Operation, S, false, S>,
-      Tile<Scoring>::finish, Bound::zero(), Bound::kIntegerSums ? Bound::sentinel() : lowest<T>()};
+      Tile<Scoring>::finish, Bound::zero()};
   PrunedBlock<S>(work, job, routines).run();
 }
 

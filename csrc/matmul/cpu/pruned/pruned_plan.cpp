@@ -50,7 +50,7 @@ ListBytes::ListBytes(const Product& product, const Operand& operand, Size list_p
       // The padding keeps the lines that are written together in different cache sets.
       copy_pitch(round_up(product.k, 32) + 32),
       copy(operand.k_stride == 1 ? 0 : lines * copy_pitch * size_of(product.dtype)),
-      cuts(round_up(lines * widened_size(product.dtype), 64)),
+      cuts(round_up(lines * 2 * widened_size(product.dtype), 64)),
       candidates(round_up(lines * list_pitch * 2 * widened_size(product.dtype), 64)) {}
 
 Size PrunedPlan::probing_bytes(const Product& product) const {

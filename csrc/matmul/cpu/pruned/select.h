@@ -32,14 +32,7 @@ TT_INLINE Vector<S> ranked_at(const S* scores, const S* offsets, Size k) {
   using Bound = pruning::Bound<Scoring>;
   const Vector<S> own = load<S>(scores + k);
   if (!Bound::kHasOffsets || offsets == nullptr) return own;
-  const Vector<S> offset = load<S>(offsets + k);
-  if constexpr (Bound::kIntegerSums) {
-    // On vectors, ranked() also adds in the lanes that it discards, and those must not overflow.
-    const auto is_small = Mask<S>((own > -Bound::limit()) & (own < Bound::limit()));
-    return Bound::ranked(own, Vector<S>(Mask<S>(offset) & is_small));
-  } else {
-    return Bound::ranked(own, offset);
-  }
+  return Bound::ranked(own, load<S>(offsets + k));
 }
 
 // The maxima of a line's groups. Entry k belongs to group k % kGroups.
@@ -68,6 +61,8 @@ class GroupMaxima {
     highest_ = reduce(high, larger<Vector<S>>);
     return bits(~covered) == 0;
   }
+
+  S maximum() const { return highest_; }
 
   // Selects by bisection. Both ends of the range are always maxima, so ties end the search early.
   TT_OUTLINE S at_rank(int rank) const {
@@ -120,6 +115,21 @@ TT_INLINE S best_term(Scoring scoring, const S* x, const S* y, Size length) {
   return reduce(Terms::rounded(best), larger<Vector<S>>);
 }
 
+// How many of its maxima row x must list to reach `best`, which is the term of both lines' maxima.
+// It is over `most` if a lower entry could reach it too.
+template <class Scoring, class S>
+TT_INLINE int maxima_needed(Scoring scoring, const S* x, const S* y, S best, S of_x, S of_y,
+                            Size length, int most) {
+  int needed = 0;
+  for (Size k = 0; k < length && needed <= most; ++k) {
+    if (scoring.term(x[k], of_y) < best) continue;
+    if (x[k] < of_x) break;
+    ++needed;
+    if (scoring.term(x[k], y[k]) >= best) return needed;
+  }
+  return most + 1;
+}
+
 // Finds how many candidates one output would need.
 template <class Scoring>
 Levels probe_output(const Product& product, const pruning::Ladder& ladder, const void* offsets,
@@ -137,20 +147,20 @@ Levels probe_output(const Product& product, const pruning::Ladder& ladder, const
             scratch);
   const S best = best_term(scoring, a, b, product.k);
 
-  const auto lowest_level = [&](const S* of_a, const S* of_b) TT_OUTLINE {
-    GroupMaxima<S> in_a;
-    GroupMaxima<S> in_b;
-    if (!in_a.template find<Scoring>(a, of_a, product.k) ||
-        !in_b.template find<Scoring>(b, of_b, product.k)) {
-      return pruning::kLevels;
-    }
+  GroupMaxima<S> in_a;
+  GroupMaxima<S> in_b;
+  const auto find_maxima = [&](const S* of_a, const S* of_b) TT_INLINE_LAMBDA {
+    return in_a.template find<Scoring>(a, of_a, product.k) &&
+           in_b.template find<Scoring>(b, of_b, product.k);
+  };
+  const auto lowest_level = [&](bool has_offsets) TT_OUTLINE {
     // Starts at the last level, which is all that data that cannot be pruned needs.
     int low = 0;
     int high = pruning::kLevels;
     for (int level = high - 1; low < high; level = (low + high) / 2) {
-      const S a_cut = Bound::cut_at(in_a.at_rank(ladder.ranks[level]), of_a != nullptr);
-      const S b_cut = Bound::cut_at(in_b.at_rank(ladder.ranks[level]), of_b != nullptr);
-      if (Bound{scoring}.settles(best, output.addend, a_cut, b_cut)) {
+      const S a_cut = Bound::cut_at(in_a.at_rank(ladder.ranks[level]), has_offsets);
+      const S b_cut = Bound::cut_at(in_b.at_rank(ladder.ranks[level]), has_offsets);
+      if (Bound{scoring}.settles(best, output.addend, {a_cut, a_cut}, b_cut)) {
         high = level;
       } else {
         low = level + 1;
@@ -158,9 +168,26 @@ Levels probe_output(const Product& product, const pruning::Ladder& ladder, const
     }
     return high;
   };
-  const int plain = lowest_level(nullptr, nullptr);
+  const auto level_of_first_maxima = [&](S of_a, S of_b) TT_INLINE_LAMBDA {
+    const auto settles = [&](S found) TT_INLINE_LAMBDA {
+      return Bound{scoring}.settles(found, output.addend, {of_a, Bound::zero()}, of_b);
+    };
+    if (settles(Bound::zero())) return 0;
+    if (!settles(best)) return pruning::kLevels;
+    const int most = ladder.candidates[pruning::kLevels - 1];
+    const int needed = maxima_needed(scoring, a, b, best, of_a, of_b, product.k, most);
+    int level = 0;
+    while (level < pruning::kLevels && ladder.candidates[level] < needed) ++level;
+    return level;
+  };
+
+  if (!find_maxima(nullptr, nullptr)) return {pruning::kLevels, pruning::kLevels, pruning::kLevels};
+  const int plain = lowest_level(false);
+  const int first_maxima = level_of_first_maxima(in_a.maximum(), in_b.maximum());
+  if (!Bound::kHasOffsets) return {plain, plain, first_maxima};
   const S* const of_a = static_cast<const S*>(offsets);
-  return {plain, Bound::kHasOffsets ? lowest_level(of_a, of_a + pitch) : plain};
+  find_maxima(of_a, of_a + pitch);
+  return {plain, lowest_level(true), first_maxima};
 }
 
 template <class T>
@@ -185,7 +212,7 @@ TT_OUTLINE void copy_lines(const Operand& copy, const Operand& operand, Size bat
 // Fails if the list has no room, which happens where a line's high entries share few groups.
 template <class Scoring, class S>
 TT_INLINE bool write_list(Candidate<S>* list, Size room, const S* scores, const S* offsets,
-                          Size length, S threshold, S carry) {
+                          Size length, S threshold, Scoring scoring) {
   constexpr Size kWord = 64;  // One loop over many bits mispredicts less than many over few.
   const Candidate<S>* const last = list + room - 1;
   for (Size first = 0; first < length; first += kWord) {
@@ -197,11 +224,29 @@ TT_INLINE bool write_list(Candidate<S>* list, Size room, const S* scores, const 
     for (; chosen != 0; chosen &= chosen - 1) {
       if (list == last) return false;
       const int k = static_cast<int>(first) + __builtin_ctzll(chosen);
-      *list++ = {pruning::Bound<Scoring>::kIntegerSums ? scores[k] + carry : scores[k], k};
+      *list++ = {pruning::Bound<Scoring>{scoring}.listed(scores[k]), k};
     }
   }
   *list = {0, Candidate<S>::kEndOfList};
   return true;
+}
+
+// Lists the first `count` entries that equal the line's maximum. Returns the highest other entry
+// before the last of them.
+template <class Scoring, class S>
+TT_INLINE S write_first_maxima(Candidate<S>* list, int count, const S* scores, Size length,
+                               S maximum, Scoring scoring) {
+  using Bound = pruning::Bound<Scoring>;
+  const Candidate<S>* const end = maximum > Bound::zero() ? list + count : list;
+  S below = Bound::zero();
+  for (int k = 0; k < length && list < end; ++k) {
+    const bool is_maximum = scores[k] == maximum;
+    *list = {Bound{scoring}.listed(maximum), k};
+    list += is_maximum ? 1 : 0;
+    below = max(below, is_maximum ? below : scores[k]);
+  }
+  *list = {0, Candidate<S>::kEndOfList};
+  return below;
 }
 
 // Writes the cuts and the lists of candidates of some lines.
@@ -226,16 +271,20 @@ void select_lines(const Work& work, int side, Size batch, Range lines, char* scr
     read_line(scores, matrix + lists.lines.offset(line, 0), {product.k, 1}, scoring.minimizes,
               Bound::zero(), scratch);
     const bool covered = maxima.template find<Scoring>(scores, offsets, product.k);
-    S threshold;
-    // At rank 0 there is no candidate.
-    for (int rank = work.rank;; rank /= 2) {
-      threshold = covered ? maxima.at_rank(rank) : Bound::no_cut();
-      if (write_list<Scoring>(lists.list<S>(first_number + line), lists.pitch, scores, offsets,
-                              product.k, threshold, scoring.carry())) {
-        break;
-      }
+    Candidate<S>* const list = lists.list<S>(first_number + line);
+    auto& cut = static_cast<pruning::Cut<S>*>(lists.cuts)[first_number + line];
+    if (covered && work.verdict.way == pruning::Way::kFirstMaxima) {
+      const int count = side == 0 ? work.verdict.candidates : 0;
+      cut = {maxima.maximum(),
+             write_first_maxima(list, count, scores, product.k, maxima.maximum(), scoring)};
+      continue;
     }
-    static_cast<S*>(lists.cuts)[first_number + line] = Bound::cut_at(threshold, offsets != nullptr);
+    // At rank 0 there is no candidate.
+    for (int rank = work.verdict.rank;; rank /= 2) {
+      const S threshold = covered ? maxima.at_rank(rank) : Bound::no_cut();
+      cut.all = cut.before_candidates = Bound::cut_at(threshold, offsets != nullptr);
+      if (write_list(list, lists.pitch, scores, offsets, product.k, threshold, scoring)) break;
+    }
   }
 }
 

@@ -11,11 +11,11 @@ namespace {
 template <class S>
 constexpr Size kPanelLines = kPanelVectors * kLanes<S>;
 
-// Copies a slab of some lines into scores that lie one k after another. Integers below `floor` are
-// raised to it.
+// Copies a slab of some lines into scores that lie one k after another. Of integers it returns the
+// lowest.
 template <class T, class S>
-TT_OUTLINE void pack_panel(S* panel, const Operand& operand, Size batch, Range lines, Range k,
-                           bool minimizes, S floor) {
+TT_OUTLINE S pack_panel(S* panel, const Operand& operand, Size batch, Range lines, Range k,
+                        bool minimizes) {
   constexpr Size kAhead = 12;
   constexpr Size kSide = kPanelLines<S>;
   T* source = operand.matrix<T>(batch) + operand.offset(lines.first, k.first);
@@ -26,10 +26,11 @@ TT_OUTLINE void pack_panel(S* panel, const Operand& operand, Size batch, Range l
     pitch = kSide * sizeof(S) / sizeof(T);
     gather_patch(source, {{lines.count, operand.line_stride}, {k.count, operand.k_stride}}, panel,
                  pitch);
-    if (kIsFloat<T> && is_same_v<T, S> && !minimizes) return;
+    if (kIsFloat<T> && is_same_v<T, S> && !minimizes) return 0;
     source = reinterpret_cast<T*>(panel);
   }
   const Entries<T> entries(minimizes);
+  Vector<S> least{};
   for (Size i = 0; i < k.count; ++i) {
     // From the last vector down, so that widening overwrites only what has been read.
 #pragma GCC unroll 4
@@ -37,14 +38,17 @@ TT_OUTLINE void pack_panel(S* panel, const Operand& operand, Size batch, Range l
       const T* const own = source + i * pitch + lane;
       __builtin_prefetch(ahead_of(own, kAhead * pitch * Size{sizeof(T)}), 0, 2);
       const Vector<S> scores = entries.read(own);
-      store(panel + i * kSide + lane, kIsFloat<T> ? scores : larger(scores, broadcast(floor)));
+      store(panel + i * kSide + lane, scores);
+      if constexpr (!kIsFloat<T>) least = smaller(scores, least);
     }
   }
+  return reduce(least, smaller<Vector<S>>);
 }
 
 template <class S>
 struct Sweep {
   const S* panel;
+  S least;  // From pack_panel.
   Range k;
   const Candidate<S>** cursors;  // Where each line's list has got to.
   Size lines;
@@ -55,11 +59,10 @@ struct Sweep {
 
 // The inner loop: the terms of some lines' candidates with the lines of a panel. Each term needs a
 // load of its own from L2, which hides the cost of tracking its index. Floats are rounded to T.
-// Integer sums may involve a sentinel, which Bound::tidy later turns back into the zero.
 template <class Operation, class T, bool WithIndices, class S>
 void sweep(const Sweep<S>& work, Prefetcher prefetcher) {
   constexpr Size kSide = kPanelLines<S>;
-  const auto [panel, k, cursors, lines, list_pitch, results, zero] = work;
+  const auto [panel, least, k, cursors, lines, list_pitch, results, zero] = work;
   prefetcher.spread_over(lines);
   for (Size line = 0; line < lines; ++line) {
     prefetcher.step();
@@ -79,13 +82,25 @@ void sweep(const Sweep<S>& work, Prefetcher prefetcher) {
       const S* const others = panel + (candidate->k - k.first) * kSide;
       const Vector<S> own = broadcast(candidate->score);
       const Mask<S> position = broadcast(candidate->k);
+      const auto take = [&](const auto& term_of) TT_INLINE_LAMBDA {
 #pragma GCC unroll 4
-      for (Size v = 0; v < kPanelVectors; ++v) {
-        const Vector<S> term =
-            fit<Operation, T, S>(apply<Operation, S>(own, load<S>(others + v * kLanes<S>)));
-        if constexpr (WithIndices) winners[v] = term > best[v] ? position : winners[v];
-        best[v] = larger(term, best[v]);
+        for (Size v = 0; v < kPanelVectors; ++v) {
+          const Vector<S> other = load<S>(others + v * kLanes<S>);
+          const Vector<S> term =
+              term_of(other, fit<Operation, T, S>(apply<Operation, S>(own, other)));
+          if constexpr (WithIndices) winners[v] = term > best[v] ? position : winners[v];
+          best[v] = larger(term, best[v]);
+        }
+      };
+      if constexpr (is_same_v<Operation, Plus> && !kIsFloat<S>) {
+        if (const S absorbed = pruning::highest_absorbed(candidate->score, work.zero);
+            absorbed >= least) {
+          take([&](Vector<S> other, Vector<S> sum)
+                   TT_INLINE_LAMBDA { return other > absorbed ? sum : broadcast(work.zero); });
+          continue;
+        }
       }
+      take([](Vector<S> /*other*/, Vector<S> term) TT_INLINE_LAMBDA { return term; });
     }
     cursors[line] = candidate;
 #pragma GCC unroll 4
@@ -121,6 +136,7 @@ class Tile {
   using Operation = typename Scoring::Operation;
   using T = typename Scoring::Entry;
   using S = typename Scoring::Score;
+  using Cut = pruning::Cut<S>;
   static constexpr Size kSide = kPanelLines<S>;
   // More than this are quicker in the dense kernel.
   static constexpr Size kMostToComplete = kSide * kSide / 16;
@@ -129,10 +145,9 @@ class Tile {
  public:
   // Whether it has written the job's outputs. If not, it has left them and the addend alone.
   static bool finish(const Work& work, const Job& job, const Results<S> results) {
-    if constexpr (kIsHalf<T> || Bound::kIntegerSums) {
+    if constexpr (kIsHalf<T>) {
       for (Size slot = 0; slot < job.block.rows.count * kSide; slot += kLanes<S>) {
-        const Vector<S> best = load<S>(results.scores + slot);
-        store(results.scores + slot, kIsHalf<T> ? fit<Operation, T, S>(best) : Bound::tidy(best));
+        store(results.scores + slot, fit<Operation, T, S>(load<S>(results.scores + slot)));
       }
     }
     const bool has_addend = job.product.addend.data != nullptr;
@@ -151,8 +166,8 @@ class Tile {
   }
 
  private:
-  static TT_INLINE const S* cuts_of(const Lists& lists, const Job& job, Range lines) {
-    return static_cast<const S*>(lists.cuts) + lists.number(job.block.batches.first, lines.first);
+  static TT_INLINE const Cut* cuts_of(const Lists& lists, const Job& job, Range lines) {
+    return static_cast<const Cut*>(lists.cuts) + lists.number(job.block.batches.first, lines.first);
   }
 
   // Sets a bit for each unsettled output, in a word for each row, and returns their number.
@@ -160,9 +175,10 @@ class Tile {
                                        unsigned long long* unsettled) {
     const Bound bound{{job.minimizes}};
     const auto [batches, rows, columns] = job.block;
-    const S* const a_cuts = cuts_of(work.lists[0], job, rows);
+    const Cut* const a_cuts = cuts_of(work.lists[0], job, rows);
     alignas(64) S b_cuts[kSide] = {};
-    __builtin_memcpy(b_cuts, cuts_of(work.lists[1], job, columns), columns.count * sizeof(S));
+    const Cut* const of_columns = cuts_of(work.lists[1], job, columns);
+    for (Size i = 0; i < columns.count; ++i) b_cuts[i] = of_columns[i].all;
     Size count = 0;
     for (Size row = 0; row < rows.count; ++row) {
       const S* const best = results.scores + row * kSide;

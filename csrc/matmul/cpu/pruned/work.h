@@ -80,15 +80,14 @@ struct Layout {
 struct Work {
   const Product& product;
   Lists lists[2];  // Of `a`, and of `b`.
-  int rank;
+  pruning::Verdict verdict;
   Layout layout;
   BlockKernel* dense;
 };
 
-// The lowest level that settles a probed output, or kLevels: without offsets, and with them.
+// In each way, the lowest level that settles a probed output, or kLevels.
 struct Levels {
-  int plain;
-  int offset;
+  int in_way[pruning::kWays];
 };
 
 // What a thread needs to probe: a buffer, and two lines of scores.

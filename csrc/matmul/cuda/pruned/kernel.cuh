@@ -23,7 +23,7 @@ class Outcome {
  public:
   Size batch;
   Size first_lines[2];
-  Score cuts[2][kSide];
+  pruning::Cut<Score> cuts[2][kSide];
 
   __device__ void start(const Pass& pass, const TileNumber& tile) {
     const Product& product = pass.product;
@@ -38,17 +38,44 @@ class Outcome {
     dense_parts_ = 0;
   }
 
-  __device__ void take(const Pass& pass, int row, int column, Winner<Score> winner) {
-    if (row >= rows_ || column >= columns_) return;
+  // Takes a thread's outputs in one row, which lie a warp's width apart.
+  template <int Count>
+  __device__ void take(const Pass& pass, int row, Winner<Score> (&winners)[Count]) {
+    if (row >= rows_) return;
     const pruning::Bound<Scoring> bound{{pass.minimizes}};
-    const Score rival =
-        addends_ ? bound.scoring.to_score(*addend(pass, row, column)) : bound.zero();
-    if (bound.settles(winner.score, rival, cuts[0][row], cuts[1][column])) {
-      return store(pass, row, column, winner);
+    const auto column_of = [](int i) { return i * kWarpSize + lane_id(); };
+    Score rivals[Count];
+    for (Score& rival : rivals) rival = bound.zero();
+    const bool has_addend = addends_ != nullptr;
+    if (has_addend) {
+      unrolled<Count>([&](int i) {
+        if (column_of(i) < columns_)
+          rivals[i] = bound.scoring.to_score(*addend(pass, row, column_of(i)));
+      });
     }
-    const int slot = atomicAdd(&unsettled_, 1);
-    if (slot < kMostToComplete) places_[slot] = row * kSide + column;
-    atomicOr(&dense_parts_, 1U << (row / kWarpSize * kParts + column / kWarpSize));
+    bool are_settled[Count];
+    unsigned unsettled = 0;
+    unrolled<Count>([&](int i) {
+      const bool holds =
+          bound.settles(winners[i].score, rivals[i], cuts[0][row], cuts[1][column_of(i)].all);
+      are_settled[i] = holds & (column_of(i) < columns_);
+      if (!holds & (column_of(i) < columns_)) unsettled |= 1U << i;
+    });
+    if (has_addend)
+      unrolled<Count>([&](int i) { BestWithIndex<Scoring>::include(winners[i], rivals[i]); });
+    const Size first = position_ + row * pass.product.b.lines + lane_id();
+    if (pass.product.wants_indices()) {
+      Epilogue<BestWithIndex<Scoring>>(pass, first).store_each([&](const auto& store) {
+        unrolled<Count>([&](int i) { store(i * kWarpSize, winners[i], are_settled[i]); });
+      });
+    } else {
+      Epilogue<Best<Scoring>>(pass, first).store_each([&](const auto& store) {
+        unrolled<Count>([&](int i) { store(i * kWarpSize, winners[i].score, are_settled[i]); });
+      });
+    }
+#pragma unroll 1
+    for (; unsettled != 0; unsettled &= unsettled - 1)
+      note_unsettled(row, column_of(__ffs(unsettled) - 1));
   }
 
   // After a barrier. The whole block must call it.
@@ -66,12 +93,18 @@ class Outcome {
   static constexpr int kParts = kSide / kWarpSize;
 
   __device__ const T* addend(const Pass& pass, int row, int column) const {
-    return addends_ ? addends_ + pass.product.addend.offset(row, column) : nullptr;
+    return addends_ + pass.product.addend.offset(row, column);
+  }
+
+  __device__ void note_unsettled(int row, int column) {
+    const int slot = atomicAdd(&unsettled_, 1);
+    if (slot < kMostToComplete) places_[slot] = row * kSide + column;
+    atomicOr(&dense_parts_, 1U << (row / kWarpSize * kParts + column / kWarpSize));
   }
 
   __device__ void store(const Pass& pass, int row, int column, Winner<Score> winner) const {
     store_winner<Scoring, true>(pass, position_ + row * pass.product.b.lines + column, winner,
-                                addend(pass, row, column));
+                                addends_ ? addend(pass, row, column) : nullptr);
   }
 
   // The fewer the outputs, the more warps share each.
@@ -158,35 +191,31 @@ class PrunedTile {
 
   __device__ void run() {
     // What the first sweep found waits in local memory.
-    Winner<Score> earlier[kLines * kLines];
+    Vector<Winner<Score>, kLines> earlier[kLines];
     const auto [first_side, last_side] = prepare();
 #pragma unroll 1
     for (int side = first_side; side <= last_side; ++side) {
       ListReader<Score> list(list_of(side), shared_.windows[warp_id()]);
       Sweep<Scoring> sweep(launch_.pass, list);
       run(sweep, side);
+      __syncthreads();  // The slabs are no longer read.
 #pragma unroll
       for (int row = 0; row < kLines; ++row) {
-        Winner<Score> rivals[kLines];
-#pragma unroll
-        for (int i = 0; i < kLines; ++i) {
-          rivals[i] =
-              side > first_side ? earlier[row * kLines + i] : Winner<Score>{Bound::zero(), 0};
+        Winner<Score> winners[kLines];
+        exchange(sweep, side, row, winners);
+        Winner<Score>* const kept = earlier[row + launch_.zero].entries;
+        if (side > first_side) {
+          unrolled<kLines>([&](int i) {
+            // The sweeps drop NaN.
+            const Winner<Score> rival = kept[i];
+            const bool ties_earlier = (rival.score == winners[i].score) & (rival.k < winners[i].k);
+            if ((rival.score > winners[i].score) | ties_earlier) winners[i] = rival;
+          });
         }
-        Winner<Score>* const own = exchanged(sweep, side, row);
-#pragma unroll
-        for (int i = 0; i < kLines; ++i) {
-          own[i * kWarpSize / kLines] = better_of(rivals[i], own[i * kWarpSize / kLines]);
-        }
-#pragma unroll 1
-        for (int i = 0; i < kLines; ++i) {
-          const Winner<Score> winner = own[i * kWarpSize / kLines];
-          if (side < last_side) {
-            earlier[row * kLines + i] = winner;
-          } else {
-            shared_.outcome.take(launch_.pass, warp_id() * kLines + row, i * kWarpSize + lane_id(),
-                                 winner);
-          }
+        if (side < last_side) {
+          unrolled<kLines>([&](int i) { kept[i] = winners[i]; });
+        } else {
+          shared_.outcome.take(launch_.pass, warp_id() * kLines + row, winners);
         }
       }
       __syncthreads();
@@ -201,7 +230,7 @@ class PrunedTile {
   };
 
   // Loads the tile's cuts and bundles, and returns the sides to sweep. One is enough if its
-  // candidates are all of its entries other than the semiring's zero.
+  // candidates are all of its entries other than the semiring's zero, or are first maxima.
   __device__ Sides prepare() {
     if (threadIdx.x < 2) {
       const TileNumber tile = launch_.order.tile(0, blockIdx.x);
@@ -221,8 +250,8 @@ class PrunedTile {
       const int number = shared_.matrices[side] * lists.bundles_in_matrix +
                          min(in_matrix, lists.bundles_in_matrix - 1);
       if (line % kLines == 0) shared_.bundle_numbers[side][line / kLines] = number;
-      cut = static_cast<const Score*>(lists.cuts)[number * kLines + line % kLines];
-      shared_.outcome.cuts[side][line] = cut;
+      const auto* const cuts = static_cast<const pruning::Cut<Score>*>(lists.cuts);
+      cut = (shared_.outcome.cuts[side][line] = cuts[number * kLines + line % kLines]).all;
       if (const Bundle bundle = lists.bundles[number];
           line % kLines == 0 && bundle.candidates > 0) {
         atomicAdd(&shared_.all[side].candidates, bundle.candidates);
@@ -230,7 +259,8 @@ class PrunedTile {
         atomicMax(&shared_.all[side].end_slab, bundle.end_slab);
       }
     }
-    if (!__syncthreads_or(side == 0 && cut != Bound::zero())) return {0, 0};
+    const bool skips_entries = __syncthreads_or(side == 0 && cut != Bound::zero());
+    if (!skips_entries || !launch_.control->sweeps_columns) return {0, 0};
     return {__syncthreads_or(side == 1 && cut != Bound::zero()) ? 0 : 1, 1};
   }
 
@@ -256,20 +286,25 @@ class PrunedTile {
                        launch_.lists[side].bundles[shared_.bundle_numbers[side][warp_id()]]);
   }
 
-  // A barrier. Returns the first of this thread's outputs in a row of its warp. They lie a warp's
-  // width apart in the tile, so that stores coalesce.
-  __device__ Winner<Score>* exchanged(const Sweep<Scoring>& sweep, int side, int row) const {
-    auto& exchange = *static_cast<Exchange*>(slabs_);
-    const int down = side == 0 ? warp_id() : lane_id();
-    const int across = side == 0 ? lane_id() : warp_id();
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kLines; ++i) {
-      exchange[down][i * kWarpSize + across] =
-          side == 0 ? sweep.winner(row, i) : sweep.winner(i, row);
+  // Gives this thread's outputs in a row of its warp. They lie a warp's width apart in the tile, so
+  // that stores coalesce. A warp that swept the rows has them all, and needs no barrier.
+  __device__ void exchange(const Sweep<Scoring>& sweep, int side, int row,
+                           Winner<Score> (&winners)[kLines]) const {
+    auto& rows = *static_cast<Exchange*>(slabs_);
+    if (side == 0) {
+      __syncwarp();
+      unrolled<kLines>(
+          [&](int i) { rows[warp_id()][i * kWarpSize + lane_id()] = sweep.winner(row, i); });
+      __syncwarp();
+    } else {
+      if (row > 0) __syncthreads();
+      unrolled<kLines>(
+          [&](int i) { rows[lane_id()][i * kWarpSize + warp_id()] = sweep.winner(i, row); });
+      __syncthreads();
     }
-    __syncthreads();
-    return &exchange[warp_id()][lane_id() % kLines * kWarpSize + lane_id() / kLines];
+    const Winner<Score>* const own =
+        &rows[warp_id()][lane_id() % kLines * kWarpSize + lane_id() / kLines];
+    unrolled<kLines>([&](int i) { winners[i] = own[i * kWarpSize / kLines]; });
   }
 
   const PrunedLaunch& launch_;

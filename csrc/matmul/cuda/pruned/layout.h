@@ -73,7 +73,7 @@ struct PrunedLayout : ScratchOffsets {
             take_copy(serves_across(product, operand), plan.pass_k, operand.lines),
             take(bundles * pitch * 2 * widened_size(dtype)),
             take(bundles * Size{sizeof(Bundle)}),
-            take(bundles * bundle_lines(dtype) * widened_size(dtype)),
+            take(bundles * bundle_lines(dtype) * 2 * widened_size(dtype)),
             !serves_along_k(operand),
             !serves_across(product, operand)};
   }

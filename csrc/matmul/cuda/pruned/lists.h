@@ -12,7 +12,7 @@ constexpr int kPrunedThreads = kWarpSize * kWarpSize;
 constexpr int kSlabTerms = 128;
 constexpr int kPrunedStages = 3;
 constexpr int kLongestPrunedPass = 1 << 16;
-constexpr int kPrunedStaticBytes = 20 << 10;  // Of shared memory, beside the slabs.
+constexpr int kPrunedStaticBytes = 24 << 10;  // Of shared memory, beside the slabs.
 
 // A warp owns a bundle of this many lines, and each of its lanes as many of the other operand.
 TT_INLINE constexpr int bundle_lines(Dtype dtype) { return size_of(dtype) > 4 ? 2 : 4; }
@@ -56,8 +56,10 @@ struct Lists {
 constexpr int kListPadding = 2 * kWarpSize + 1;
 
 struct Control {
-  int tallies[2 * pruning::kLevels];  // Of the probes, without offsets and with them.
+  unsigned
+      tallies[pruning::kLevels];  // Of the probes: a byte for each way, and one that counts them.
   pruning::Verdict verdict;
+  int sweeps_columns;
   int leftover_share;
 };
 
@@ -89,6 +91,7 @@ struct PrunedLaunch {
   TensorMap maps[2];  // Of `across`, if the device can stage slabs.
   const Control* control;
   int pitch;
+  int zero;  // Unknown to the compiler, which must keep an array that it indexes in memory.
   bool can_stage;
   TileOrder order;
   Lists lists[2];

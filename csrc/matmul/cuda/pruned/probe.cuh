@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(pruning::kAveragedLines* kWarpSize)
   const Product& product = launch.pass.product;
   const Leftovers& leftovers = launch.pass.leftovers;
   const int thread = blockIdx.x * blockDim.x + threadIdx.x;
-  if (thread < kWarpSize) launch.control->tallies[thread] = 0;
+  if (thread < pruning::kLevels) launch.control->tallies[thread] = 0;
   for (Size tile = thread; tile < product.batches * leftovers.down * leftovers.across;
        tile += gridDim.x * blockDim.x) {
     leftovers.marks[tile] = 0;
@@ -76,20 +76,48 @@ __device__ void sort_in_block(Score (&own)[Series], Score (&shared)[Series][prun
   publish();
 }
 
-// Each lane has the failures at one level: half of the warp without offsets, and half with them.
+// The whole warp must call this. Each of its halves has a lane for each level.
 __device__ __forceinline__ void give_verdict(Control& control, const pruning::Ladder& ladder,
-                                             int failures) {
-  pruning::Way way{0, __shfl_sync(kWholeWarp, failures, pruning::kLevels - 1, pruning::kLevels)};
-  way.level = pruning::level_above(threadIdx.x % pruning::kLevels, failures, way.failures_at_last);
-  for (int gap = 1; gap < pruning::kLevels; gap *= 2) {
-    way.level = max(way.level, __shfl_xor_sync(kWholeWarp, way.level, gap));
-  }
-  const pruning::Way offset{__shfl_sync(kWholeWarp, way.level, pruning::kLevels),
-                            __shfl_sync(kWholeWarp, way.failures_at_last, pruning::kLevels)};
+                                             unsigned tally) {
+  pruning::Trial trials[pruning::kWays];
+  unrolled<pruning::kWays>([&](int number) {
+    const auto way = static_cast<pruning::Way>(number);
+    const int failures = tally >> 8 * number & 0xff;
+    const int at_last = __shfl_sync(kWholeWarp, failures, pruning::kLevels - 1);
+    int level = pruning::level_above(way, threadIdx.x % pruning::kLevels, failures, at_last);
+    for (int gap = 1; gap < pruning::kLevels; gap *= 2) {
+      level = max(level, __shfl_xor_sync(kWholeWarp, level, gap));
+    }
+    trials[number] = {way, level, at_last};
+  });
   if (threadIdx.x > 0) return;
-  const pruning::Verdict verdict = pruning::decide(way, offset, ladder);
+  const pruning::Verdict verdict = pruning::decide(trials, ladder);
   control.verdict = verdict;
+  control.sweeps_columns = verdict.prunes && verdict.way != pruning::Way::kFirstMaxima;
   control.leftover_share = verdict.prunes ? Leftovers::kNone : Leftovers::kAll;
+}
+
+// How many of its maxima a row must list to reach `best`, which is the term of both lines' maxima.
+// It is more than any list holds if a lower entry could reach it too. The whole block must call it.
+template <class Scoring, class Score>
+__device__ int maxima_needed(const Product& product, Scoring scoring,
+                             const pruning::ProbedOutput<Scoring>& output, Score best, Score of_a,
+                             Score of_b) {
+  __shared__ int winner;
+  if (threadIdx.x == 0) winner = highest<int>();
+  __syncthreads();
+  int needed = 0;
+#pragma unroll 1
+  for (int k = threadIdx.x;; k += pruning::kGroups) {
+    const Size place = min<Size>(k, product.k - 1);
+    const Score x = scoring.to_score(output.a[product.a.offset(0, place)]);
+    const Score y = scoring.to_score(output.b[product.b.offset(0, place)]);
+    const bool reaches = scoring.term(x, y) >= best || k >= product.k;
+    if (reaches) atomicMin(&winner, k);
+    if (__syncthreads_or(x < of_a && scoring.term(x, of_b) >= best)) return highest<int>();
+    needed += __syncthreads_count(x == of_a && k <= winner);
+    if (__syncthreads_or(reaches)) return needed;
+  }
 }
 
 // A block takes one output, and a thread one group of its terms. The last block gives the verdict.
@@ -98,15 +126,15 @@ __global__ void __launch_bounds__(pruning::kGroups)
     probe_outputs(const __grid_constant__ ProbeLaunch launch) {
   using Bound = pruning::Bound<Scoring>;
   using Score = typename Scoring::Score;
-  constexpr int kWays = Bound::kHasOffsets ? 2 : 1;
-  __shared__ Score sorted[2 * kWays][pruning::kGroups];
+  constexpr int kRankings = Bound::kHasOffsets ? 2 : 1;  // Without offsets, and with them.
+  __shared__ Score sorted[2 * kRankings][pruning::kGroups];
   __shared__ Score best_of_warp[pruning::kGroups / kWarpSize];
   trigger_dependent_launch();
   const Product& product = launch.pass.product;
   const Scoring scoring{launch.pass.minimizes};
   const pruning::ProbedOutput<Scoring> output(product, scoring, blockIdx.x);
 
-  Score maxima[2 * kWays];
+  Score maxima[2 * kRankings];
   for (Score& maximum : maxima) maximum = Bound::zero();
   Score best = Bound::zero();
   bool covered = true;
@@ -132,9 +160,9 @@ __global__ void __launch_bounds__(pruning::kGroups)
       covered &= Bound::covers(x) & Bound::covers(y);
       best = max(best, scoring.term(x, y));
 #pragma unroll
-      for (int way = 0; way < kWays; ++way) {
-        maxima[2 * way] = max(maxima[2 * way], way == 0 ? x : Bound::ranked(x, -offset));
-        maxima[2 * way + 1] = max(maxima[2 * way + 1], way == 0 ? y : Bound::ranked(y, offset));
+      for (int pair = 0; pair < 2 * kRankings; pair += 2) {
+        maxima[pair] = max(maxima[pair], pair == 0 ? x : Bound::ranked(x, -offset));
+        maxima[pair + 1] = max(maxima[pair + 1], pair == 0 ? y : Bound::ranked(y, offset));
       }
     }
   }
@@ -142,25 +170,35 @@ __global__ void __launch_bounds__(pruning::kGroups)
   if (threadIdx.x % kWarpSize == 0) best_of_warp[threadIdx.x / kWarpSize] = best;
   covered = __syncthreads_and(covered);
   sort_in_block(maxima, sorted);
+  for (const Score rival : best_of_warp) best = max(best, rival);
+  const Score of_a = sorted[0][0];
+  const Score of_b = sorted[1][0];
+  const int needed = covered && best >= scoring.term(of_a, of_b)
+                         ? maxima_needed(product, scoring, output, best, of_a, of_b)
+                         : highest<int>();
   if (threadIdx.x >= kWarpSize) return;
 
-  static_assert(2 * pruning::kLevels == kWarpSize);
-  Control& control = *launch.control;
-  for (const Score rival : best_of_warp) best = max(best, rival);
-  const int way = threadIdx.x / pruning::kLevels;
   const int level = threadIdx.x % pruning::kLevels;
-  const auto cut = [&](int side) {
-    return Bound::cut_at(sorted[2 * (way % kWays) + side][launch.ladder.ranks[level]], way % kWays);
+  const auto fails = [&](Score found, pruning::Cut<Score> a, Score b_cut) {
+    return covered && Bound{scoring}.settles(found, output.addend, a, b_cut) ? 0U : 1U;
   };
-  const bool settled = covered && Bound{scoring}.settles(best, output.addend, cut(0), cut(1));
+  const auto fails_at_rank = [&](int ranking) {
+    const auto cut = [&](int side) {
+      return Bound::cut_at(sorted[2 * ranking + side][launch.ladder.ranks[level]], ranking > 0);
+    };
+    return fails(best, {cut(0), cut(0)}, cut(1));
+  };
+  const Score listed = needed <= launch.ladder.candidates[level] ? best : Bound::zero();
   // One word counts both the finished probes and their failures, so no fence is needed.
-  constexpr int kProbe = 1 << 16;
-  constexpr int kAllProbes = pruning::kProbedOutputs * kProbe;
-  const int own = kProbe + (settled ? 0 : 1);
-  int tally = atomicAdd(&control.tallies[threadIdx.x], own) + own;
+  constexpr unsigned kProbe = 1 << 8 * pruning::kWays;
+  constexpr unsigned kAllProbes = pruning::kProbedOutputs * kProbe;
+  const unsigned own = kProbe | fails_at_rank(0) | fails_at_rank(kRankings - 1) << 8 |
+                       fails(listed, {of_a, Bound::zero()}, of_b) << 16;
+  unsigned* const counter = &launch.control->tallies[level];
+  unsigned tally = threadIdx.x < pruning::kLevels ? atomicAdd(counter, own) + own : 0;
   if (__shfl_sync(kWholeWarp, tally, 0) < kAllProbes) return;
-  while (tally < kAllProbes) tally = atomicAdd(&control.tallies[threadIdx.x], 0);
-  give_verdict(control, launch.ladder, tally - kAllProbes);
+  while (tally < kAllProbes) tally = atomicAdd(counter, 0);
+  give_verdict(*launch.control, launch.ladder, tally);
 }
 
 }  // namespace tropical::cuda

@@ -79,24 +79,27 @@ Leftovers run_pruned(Pass pass, const Plan& plan, const PrunedLayout& layout, ch
                          .pitch = layout.pitch,
                          .k = static_cast<int>(product.k),
                          .minimizes = pass.minimizes};
-  const auto copy_into = [&](Size offset, const Operand& operand, Size length) {
+  const auto copy_into = [&](Size offset, const Operand& operand, Size length, const int* wanted) {
     return copied(dtype, operand, length,
                   {.target = scratch + offset,
                    .extent = reinterpret_cast<Extent*>(scratch + layout.extents),
-                   .wanted = &control->verdict.prunes},
+                   .wanted = wanted},
                   stream);
   };
+  const int* const prunes = &control->verdict.prunes;
   for (int side = 0; side < 2; ++side) {
     const PrunedLayout::Side& parts = layout.sides[side];
     Operand& operand = side == 0 ? launch.pass.product.a : launch.pass.product.b;
     const Size lines = operand.lines;
-    launch.across[side] =
-        parts.copies_across
-            ? transposed(copy_into(parts.across, transposed(operand, product.k), lines), lines)
-            : operand;
+    launch.across[side] = operand;
+    if (parts.copies_across) {
+      const int* const wanted = side == 0 ? &control->sweeps_columns : prunes;
+      launch.across[side] =
+          transposed(copy_into(parts.across, transposed(operand, product.k), lines, wanted), lines);
+    }
     if (launch.can_stage)
       launch.maps[side] = encode_tensor_map(dtype, launch.across[side], product.k);
-    if (parts.copies_along_k) operand = copy_into(parts.along_k, operand, product.k);
+    if (parts.copies_along_k) operand = copy_into(parts.along_k, operand, product.k, prunes);
     selection.lists[side] = launch.lists[side] = {
         scratch + parts.candidates, reinterpret_cast<Bundle*>(scratch + parts.bundles),
         scratch + parts.cuts, bundles_in_matrix(dtype, operand)};

@@ -28,7 +28,8 @@ __device__ __forceinline__ unsigned sum_up_to_lane(unsigned count) {
   return count;
 }
 
-// The highest score that more than `rank` of a warp's maxima reach, found a bit at a time.
+// The highest score that more than `rank` of a warp's maxima reach. A bound below it is found a bit
+// at a time, until no lower maximum reaches that.
 template <class Score>
 __device__ Score score_at_rank(const Score (&maxima)[kGroupsInLane], int rank) {
   using Key = Unsigned<sizeof(Score)>;
@@ -44,9 +45,20 @@ __device__ Score score_at_rank(const Score (&maxima)[kGroupsInLane], int rank) {
     int reached = 0;
 #pragma unroll
     for (const Score maximum : maxima) reached += maximum >= trial ? 1 : 0;
-    if (sum_of_lanes(reached) > rank) found |= bit;
+    reached = sum_of_lanes(reached);
+    if (reached > rank) found |= bit;
+    if (reached == rank + 1) break;
   }
-  return found == 0 ? lowest<Score>() : score_of(found);
+  if (found == 0) return lowest<Score>();
+  Score least = highest<Score>();
+#pragma unroll
+  for (const Score maximum : maxima)
+    least = maximum >= score_of(found) ? min(least, maximum) : least;
+#pragma unroll
+  for (int gap = 1; gap < kWarpSize; gap *= 2) {
+    least = min(least, __shfl_xor_sync(kWholeWarp, least, gap));
+  }
+  return least;
 }
 
 template <class Scoring>
@@ -61,17 +73,22 @@ class Selection {
   using Run = Vector<Entry, kRun>;
 
  public:
+  // A line's candidates are its entries above the threshold, before k reaches `end`.
+  struct Rule {
+    Score threshold;
+    int end;
+  };
   struct Shared {
-    Score thresholds[kLines];
+    Rule rules[kLines];
     int counts[2][kLines];  // Of each warp's slab. Rounds take turns, which spares a barrier.
   };
 
-  __device__ Selection(const SelectLaunch& launch, int side, unsigned number)
+  __device__ Selection(const SelectLaunch& launch, pruning::Way way, int side, unsigned number)
       : launch_(launch),
         lists_(launch.lists[side]),
         number_(number),
         in_vectors_(launch.in_vectors[side]),
-        sign_(Bound::kHasOffsets && launch.control->verdict.has_offsets ? 2 * side - 1 : 0) {
+        sign_(Bound::kHasOffsets && way == pruning::Way::kHighestWithOffsets ? 2 * side - 1 : 0) {
     const Operand& operand = launch.operands[side];
     const auto bundles = static_cast<unsigned>(lists_.bundles_in_matrix);
     const Size first_line = Size{number % bundles} * kLines;
@@ -81,12 +98,15 @@ class Selection {
   }
 
   // Fails if the list has no room, as when a line's high entries crowd into few groups.
-  __device__ bool write(int rank, Shared& shared) const {
+  __device__ bool write(int rank, int maxima, Shared& shared) const {
     const Score threshold = find_threshold(rank);
+    const Rule rule = maxima > 0 && threshold != Bound::no_cut()
+                          ? find_first_maxima(threshold, maxima)
+                          : Rule{threshold, rank > 0 ? launch_.k : 0};
     if (lane_id() == 0) {
-      shared.thresholds[warp_id()] = threshold;
-      static_cast<Score*>(lists_.cuts)[Size{number_} * kLines + warp_id()] =
-          Bound::cut_at(threshold, sign_ != 0);
+      shared.rules[warp_id()] = rule;
+      static_cast<pruning::Cut<Score>*>(lists_.cuts)[Size{number_} * kLines + warp_id()] = {
+          Bound::cut_at(threshold, sign_ != 0), Bound::cut_at(rule.threshold, sign_ != 0)};
     }
     __syncthreads();
     return write_list(shared);
@@ -130,6 +150,7 @@ class Selection {
     return *reinterpret_cast<const Run<Score>*>(static_cast<const Score*>(launch_.offsets) + k);
   }
   __device__ Score ranked(Score score, Score offset) const {
+    if (Bound::kIntegerSums && sign_ == 0) return score;
     return Bound::ranked(score, offset * Score(sign_));
   }
 
@@ -157,20 +178,47 @@ class Selection {
     return __all_sync(kWholeWarp, covered) ? score_at_rank(maxima, rank) : Bound::no_cut();
   }
 
+  // The rule that lists at least `count` of the line's maxima, or all of them.
+  __device__ Rule find_first_maxima(Score maximum, int count) const {
+    Score below = Bound::zero();
+    int end = 0;
+#pragma unroll 1
+    while (count > 0 && end < launch_.k) {
+      const int k = end + lane_id() * kRun;
+      Run<Score> scores[1];
+      read(scores, k, [&](int /*run*/) { return Entry{warp_id(), k}; });
+      int own = 0;
+#pragma unroll
+      for (const Score score : scores[0].entries) {
+        own += score == maximum ? 1 : 0;
+        below = score == maximum ? below : max(below, score);
+      }
+      const int earlier = static_cast<int>(sum_up_to_lane(own)) - own;
+      end += kRun * __popc(__ballot_sync(kWholeWarp, earlier < count));
+      count -= sum_of_lanes(own);
+    }
+    return {best_of_lanes<kWarpSize>(Winner<Score>{below, 0}).score, min(end, launch_.k)};
+  }
+
   __device__ bool write_list(Shared& shared) const {
     auto* const list =
         static_cast<Candidate<Score>*>(lists_.candidates) + Size{number_} * launch_.pitch;
+    const Bound bound{{launch_.minimizes}};
     const int capacity = launch_.pitch - kListPadding;
     Bundle bundle{};
+    int end = 0;
+    for (const Rule& rule : shared.rules) end = max(end, rule.end);
 #pragma unroll 1
-    for (int round = 0; round * kLines * kSlabTerms < launch_.k; ++round) {
+    for (int round = 0; round * kLines * kSlabTerms < end; ++round) {
       const int slab = round * kLines + warp_id();
       const int k = slab * kSlabTerms + lane_id() * kRun;
       Run<Score> scores[kLines];
       read(scores, k, [&](int line) { return Entry{line, k}; });
       const Run<Score> offsets = offsets_at(k);
       const auto is_chosen = [&](int line, int i) {
-        return ranked(scores[line].entries[i], offsets.entries[i]) > shared.thresholds[line];
+        const Rule rule = shared.rules[line];
+        const Score threshold = k < rule.end ? rule.threshold : Bound::no_cut();
+        return ranked(scores[line].entries[i], offsets.entries[i]) > threshold;
       };
       // One scan serves all lines, with a byte for each.
       unsigned own = 0;
@@ -199,7 +247,7 @@ class Selection {
 #pragma unroll
         for (int i = 0; i < kRun; ++i) {
           if (chosen >> (line * kRun + i) & 1)
-            *place++ = {scores[line].entries[i], code_of<T>(slab, line, k + i)};
+            *place++ = {bound.listed(scores[line].entries[i]), code_of<T>(slab, line, k + i)};
         }
       }
     }
@@ -228,9 +276,12 @@ __global__ void __launch_bounds__(kBundleLines<typename Scoring::Entry>* kWarpSi
   const pruning::Verdict& verdict = launch.control->verdict;
   if (!verdict.prunes) return;
   const int side = blockIdx.x < launch.bundles[0] ? 0 : 1;
-  const Selection<Scoring> selection(launch, side, blockIdx.x - side * launch.bundles[0]);
-  // At rank 0 there is no candidate.
-  for (int rank = verdict.rank; !selection.write(rank, shared); rank /= 2) __syncthreads();
+  const Selection<Scoring> selection(launch, verdict.way, side,
+                                     blockIdx.x - side * launch.bundles[0]);
+  const bool lists_maxima = verdict.way == pruning::Way::kFirstMaxima && side == 0;
+  const int maxima = lists_maxima ? verdict.candidates : 0;
+  // At rank 0 there is no candidate, and the first maxima always have room.
+  for (int rank = verdict.rank; !selection.write(rank, maxima, shared); rank /= 2) __syncthreads();
 }
 
 }  // namespace tropical::cuda

@@ -60,6 +60,7 @@ class ListReader {
 
 struct RingBarriers {
   unsigned long long filled[kPrunedStages];
+  // Counts the warps that are done with the stage, in its lower half, and wraps after the last.
   unsigned long long drained[kPrunedStages];
 };
 
@@ -77,7 +78,6 @@ struct RingBarriers {
 template <int SlabBytes>
 class SlabRing {
   static constexpr int kWarps = kPrunedThreads / kWarpSize;
-  static constexpr unsigned kToDrained = sizeof(RingBarriers::filled);
 
  public:
   struct Source {
@@ -93,8 +93,7 @@ class SlabRing {
     if (threadIdx.x == 0) {
       for (int stage = 0; stage < kPrunedStages; ++stage) {
         asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(stage)));
-        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(filled(stage) + kToDrained),
-                     "n"(kWarps));
+        barriers.drained[stage] = 0;
       }
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -114,15 +113,7 @@ class SlabRing {
       await(filled(stage), phase);
       use(slab, stage * SlabBytes);
       __syncwarp();
-      if (threadIdx.x % kWarpSize == 0) {
-        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(filled(stage) + kToDrained)
-                     : "memory");
-      }
-      // The warps take turns at waiting for the slowest.
-      if (threadIdx.x == slab % kWarps * kWarpSize) {
-        await(filled(stage) + kToDrained, phase);
-        fetch(slab + kPrunedStages, stage);
-      }
+      if (lane_id() == 0 && is_last_to_drain(stage)) fetch(slab + kPrunedStages, stage);
       __syncwarp();
       if (++stage == kPrunedStages) stage = 0, phase ^= 1;
     }
@@ -130,6 +121,16 @@ class SlabRing {
 
  private:
   __device__ unsigned filled(int stage) const { return barriers_ + stage * sizeof(Size); }
+
+  // The warp has used all that it read from the stage, so those reads have returned.
+  __device__ bool is_last_to_drain(int stage) const {
+    unsigned earlier;
+    asm volatile("atom.shared.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "r"(filled(stage) + unsigned{sizeof(RingBarriers::filled)}), "n"(kWarps - 1)
+                 : "memory");
+    return earlier == kWarps - 1;
+  }
 
   static __device__ void await(unsigned barrier, int phase) {
     asm volatile(
@@ -204,10 +205,34 @@ class Sweep {
 
   // `own` is a line of the bundle, and `other` one of this lane's lines of the other operand.
   __device__ Winner<Score> winner(int own, int other) const {
-    return {Bound::tidy(best_[own][other].score), k_of(best_[own][other].k)};
+    return {best_[own][other].score, k_of(best_[own][other].k)};
   }
 
  private:
+  __device__ void offer(Winner<Score>& best, Candidate<Score> candidate, Score other) const {
+    if constexpr (Bound::kIntegerSums) {
+      // A sum that is absorbed, or has an entry that is not covered, may wrap.
+      using Bits = Unsigned<sizeof(Score)>;
+      const auto term = static_cast<Score>(static_cast<Bits>(candidate.score) + other);
+      const bool is_better =
+          (other > pruning::highest_absorbed(candidate.score, Bound::zero())) & (term > best.score);
+      assign_if(is_better, best.k, candidate.code);
+      best.score = is_better ? term : best.score;
+    } else {
+      const Score term = bound_.scoring.term(candidate.score, other);
+      if constexpr (is_same_v<Score, float>) {
+        // Like assign_if. A maximum would compete with the comparison for its pipe.
+        asm("{ .reg .pred p; setp.gt.f32 p, %2, %0; @p fma.rn.f32 %1, %1, 0f00000000, %3; "
+            "@p add.rn.f32 %0, %2, 0f00000000; }"
+            : "+f"(best.score), "+r"(best.k)
+            : "f"(term), "r"(candidate.code));
+      } else {
+        assign_if(term > best.score, best.k, candidate.code);
+        best.score = larger_number(best.score, term);
+      }
+    }
+  }
+
   template <class Read>
   __device__ void reduce(int slab, const Read& read) {
     // After a refill, lines that were already finished find no candidates.
@@ -219,11 +244,7 @@ class Sweep {
           const Entries entries = read(line, candidate.code);
 #pragma unroll
           for (int i = 0; i < kLines; ++i) {
-            const Score other = bound_.scoring.to_score(entries.entries[i]);
-            const Score term = bound_.quick_term(candidate.score, other);
-            Winner<Score>& best = best_[line][i];
-            assign_if(term > best.score, best.k, candidate.code);
-            best.score = larger_number(best.score, term);
+            offer(best_[line][i], candidate, bound_.scoring.to_score(entries.entries[i]));
           }
         });
       }
