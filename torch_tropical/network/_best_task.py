@@ -182,8 +182,8 @@ def _narrowest_budget(
     narrower = narrower_tasks(contraction, usual, kind_of(like.device))
     if narrower and not is_captured(like.device):
         bound = whole_bound(contraction, operands, usual.semiring.zero_in(like.dtype))
-        wide = contraction.slicing(options.budget(contraction, like.device, usual))
         for task in (task for exact_below, task in narrower.items() if bound < exact_below):
+            wide = contraction.slicing(options.budget(contraction, like.device, usual))
             budget = options.budget(contraction, like.device, task)
             narrow = contraction.slicing(budget)  # Its copies of the operands take memory too.
             is_quick = narrow.seconds <= _MOST_SLOWDOWN * wide.seconds or not wide.fits
