@@ -5,7 +5,7 @@ STRESS_SLICES = $(wildcard $(addprefix tests/stress/test_,differential.py bad_in
 # torch.compile cannot take a CXX that has arguments.
 CPU_TESTS = -k "not compile" $(STRESS_SLICES) $(patsubst %,tests/%.py, \
 	$(addprefix matmul/test_,products cpu pruning addmm out reduce gradients errors) \
-	$(addprefix matmul/test_log_,product narrow_cpu) \
+	$(addprefix matmul/test_log_,product narrow_cpu narrow_gradients wide) \
 	$(addprefix chain/test_,log_partition viterbi errors enumeration patterns alignment operators) \
 	$(addprefix network/test_,networks log_networks counting sampling planner slicing) \
 	$(addprefix network/test_,k_best spectrum sum_times checkpoints fused) \
@@ -26,6 +26,8 @@ QUICK_CPU_TESTS = $(STRESS_SLICES) $(addprefix tests/, \
 	matmul/test_gradients.py::test_gradients_equal_the_reference \
 	matmul/test_log_product.py::test_shapes \
 	matmul/test_log_narrow_cpu.py::test_layouts \
+	matmul/test_log_narrow_gradients.py::test_shapes \
+	matmul/test_log_wide.py::test_every_kind \
 	chain/test_log_partition.py::test_every_code_path \
 	chain/test_viterbi.py::test_every_kernel \
 	chain/test_patterns.py::test_best_paths_are_those_of_the_dense_matrix \

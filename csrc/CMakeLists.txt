@@ -41,7 +41,8 @@ endfunction()
 set(isa_sources
   matmul/cpu/dense_kernels.cpp matmul/cpu/pruned/pruned_kernels.cpp chain/cpu/step_kernels.cpp
   chain/cpu/alignment_kernel.cpp chain/cpu/arc_sums_kernel.cpp bound/cpu/message_kernel.cpp
-  dtw/cpu/strip_kernels.cpp structured/cpu/line_kernels.cpp network/cpu/step_kernels.cpp)
+  dtw/cpu/strip_kernels.cpp structured/cpu/line_kernels.cpp network/cpu/step_kernels.cpp
+  contract/cpu/scan_kernel.cpp matmul/cpu/log_gradient_kernel.cpp)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   */cpu/*.cpp */cpu/*/*.cpp network/planner/*.cpp bound/*.cpp)
 list(REMOVE_ITEM sources ${isa_sources})

@@ -4,7 +4,7 @@
 
 #include "contract/factors.h"
 #include "contract/layout.h"
-#include "contract/log_reductions.h"
+#include "contract/sifting.h"
 
 namespace tropical::contract {
 
@@ -20,9 +20,13 @@ struct Costs {
   }
 };
 
-template <class S, class Kernels>
+template <class S, class Real, class Kernels>
 class Factored {
-  using Real = typename Kernels::template Real<S>;
+  using Range = contract::Range<S, Real>;
+  using Factor = typename Range::Factor;
+  using Operand = ShiftedOperand<S>;
+  using OfOperand = OperandFactor<S, Real>;
+  using OfOutput = OutputFactor<S, Real>;
 
  public:
   static bool is_worthwhile(const Layout& layout, const Kernels& kernels) {
@@ -48,32 +52,37 @@ class Factored {
   }
 
   void run(LogReduction<S> reduction) {
-    pack_operands(reduction.a, nullptr, reduction.b, nullptr, Range<S>::kScale, Range<S>::kFloor);
-    const S least = Range<S>::kLeastTrusted * static_cast<S>(panels_.shape.terms);
-    finish(FinishValues<S, Real>{multiplied(), shifts_, reduction.outputs, repairs_, least});
     reduction.repairs = repairs_;
-    kernels_.reduce(reduction, layout_);
+    const Operand a{reduction.a, shifts_.of_a, nullptr};
+    const Operand b{reduction.b, shifts_.of_b, nullptr};
+    pack_operands(a, b, Range::kScale, Range::kFloor);
+    const Factor least = Range::kLeastTrusted * static_cast<Factor>(panels_.shape.terms);
+    finish(FinishValues<S, Real>{multiplied(), shifts_, reduction.outputs, repairs_, least});
+    repair(reduction, OperandScore<S>{a}, b);
   }
 
   void run(OntoOutputs<S> reduction) {
-    constexpr S kScale = Range<S>::kScaleOfWeights;
+    constexpr Factor kScale = Range::kScaleOfWeights;
     reduction.repairs = repairs_;
-    pack_operands(reduction.a, reduction.x, reduction.b, reduction.y, kScale, 0);
-    finish(FinishWeights<S, Real, OutputFactor<S>, kOutput>{
+    const Operand a{reduction.a, shifts_.of_a, reduction.x};
+    const Operand b{reduction.b, shifts_.of_b, reduction.y};
+    pack_operands(a, b, kScale, 0);
+    finish(FinishWeights<S, Real, OfOutput, kOutput>{
         multiplied(), {reduction, shifts_}, reduction, 1 / kScale / kScale});
     reduction.accumulates = true;
-    kernels_.reduce(reduction, layout_);
+    repair(reduction, OperandScore<S>{a}, b);
   }
 
   void run(OntoOperand<S> reduction) {
     reduction.repairs = repairs_;
-    pack(OutputFactor<S>{reduction, shifts_}, panels_.left, left_entries());
-    pack(OperandFactor<S>{reduction.b, shifts_.of_b, reduction.y, 1, 0}, panels_.right,
-         mirrored(right_entries()));
-    finish(FinishWeights<S, Real, OperandFactor<S>, kX>{
-        multiplied(), {reduction.a, shifts_.of_a, nullptr, 1, 0}, reduction, 1});
+    const Operand a{reduction.a, shifts_.of_a, nullptr};
+    const Operand b{reduction.b, shifts_.of_b, reduction.y};
+    Ceiling* const of_weights = reduction.y == nullptr ? nullptr : &repairs_.findings->weights;
+    pack_right(Packing<OfOperand, Real>{{b, 1, 0, of_weights}, panels_.right});
+    pack_left(Packing<OfOutput, Real>{{reduction, shifts_}, panels_.left});
+    finish(FinishWeights<S, Real, OfOperand, kX>{multiplied(), {a, 1, 0}, reduction, 1});
     reduction.accumulates = true;
-    kernels_.reduce(reduction, layout_);
+    repair(reduction, OutputScore<S>{reduction, shifts_}, b);
   }
 
  private:
@@ -91,33 +100,44 @@ class Factored {
 
   // Finds the maximum of each line of a and b, and adds the strides of those shifts.
   const Dimensions& with_shifts(Dimensions& dimensions, const S* a, const S* b) {
-    repairs_ = {take<unsigned char>(count_of(having(dimensions, kOutput))), take<int>(1)};
+    repairs_ = {take<unsigned char>(count_of(having(dimensions, kOutput))), take<Findings>(1)};
     shifts_ = {take<S>(make_contiguous(dimensions, kShiftOfA, {kOutput, kX})),
                take<S>(make_contiguous(dimensions, kShiftOfB, {kOutput, kY}))};
-    kernels_.reduce_strided(LineMaxima<S>{{}, a, shifts_.of_a, repairs_},
+    kernels_.reduce_strided(LineMaxima<S>{{}, a, shifts_.of_a, repairs_.findings},
                             Layout(having(dimensions, kX), kShiftRoles));
-    kernels_.reduce_strided(LineMaxima<S>{{}, b, shifts_.of_b, {}},
+    kernels_.reduce_strided(LineMaxima<S>{{}, b, shifts_.of_b, nullptr},
                             Layout(having(mirrored(dimensions), kX), kShiftRoles));
     return dimensions;
   }
 
-  Dimensions left_entries() const {
-    return layout_.matrices(kTerms, kRows, panels_.shape.row_pitch());
-  }
-  Dimensions right_entries() const {
-    return layout_.matrices(kTerms, kColumns, panels_.shape.column_pitch());
+  void pack_left(const auto& body) {
+    kernels_.copy(body, layout_.matrices(kTerms, kRows, panels_.shape.row_pitch()),
+                  layout_.roles().left_source, kScratch);
   }
 
-  template <class Factor>
-  void pack(const Factor& factor, Real* panel, const Dimensions& entries) {
-    const Array source = is_same_v<Factor, OutputFactor<S>> ? kOutput : kA;
-    kernels_.copy(Packing<Factor, Real>{factor, panel}, entries, source, kScratch);
+  void pack_right(const auto& body) {
+    kernels_.copy(body, mirrored(layout_.matrices(kTerms, kColumns, panels_.shape.column_pitch())),
+                  kA, kScratch);
   }
 
-  void pack_operands(const S* a, const S* x, const S* b, const S* y, S scale, S floor) {
-    pack(OperandFactor<S>{a, shifts_.of_a, x, scale, floor}, panels_.left, left_entries());
-    pack(OperandFactor<S>{b, shifts_.of_b, y, scale, floor}, panels_.right,
-         mirrored(right_entries()));
+  void pack_operands(const Operand& a, const Operand& b, Factor scale, Factor floor) {
+    pack_left(Packing<OfOperand, Real>{{a, scale, floor}, panels_.left});
+    pack_right(Packing<OfOperand, Real>{{b, scale, floor}, panels_.right});
+  }
+
+  // The scores take the place of the factors, which are no longer needed.
+  template <class Reduction, class LeftScore>
+  void repair(const Reduction& reduction, const LeftScore& of_left, const Operand& b) {
+    if (!kernels_.sifts(layout_)) return kernels_.reduce(reduction, layout_);
+    const Sieve<S> sieve{panels_.shape,
+                         reinterpret_cast<float*>(panels_.left),
+                         reinterpret_cast<float*>(panels_.right),
+                         panels_.products,
+                         shifts_,
+                         repairs_.findings};
+    pack_left(PackingOfScores<LeftScore>{of_left, sieve.left, repairs_, 0});
+    pack_right(PackingOfScores<OperandScore<S>>{{b}, sieve.right, repairs_, 1});
+    kernels_.sift(reduction, layout_, sieve);
   }
 
   Products<Real> multiplied() {

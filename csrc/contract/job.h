@@ -58,6 +58,8 @@ struct Workspace {
   Size most_bytes = highest<Size>();  // Quicker methods that would take more are passed over.
   std::optional<Method> method;
   std::optional<When> split;
+  std::optional<When> sifting;
+  bool is_portable = false;  // Whether a GPU keeps to the kernels that every GPU has.
 
   bool has_room(double bytes) const { return bytes <= real(most_bytes); }
 

@@ -52,26 +52,46 @@ struct Outputs {
   }
 };
 
+// The highest of the numbers that many threads see, and 0. NaN counts as infinity.
+struct Ceiling {
+  int bits;
+
+  TT_INLINE float value() const { return bit_cast<float>(bits); }
+
+  TT_INLINE void raise_to(float x) {
+    // Whole powers of two change seldom, so few threads need the atomic.
+    constexpr int kFraction = 0x7fffff;
+    const float finite_or_infinite = x < 0x1p126F ? max(x, 0.0F) : infinity<float>();
+    const int wanted = (bit_cast<int>(finite_or_infinite) + kFraction) & ~kFraction;
+#ifdef __CUDA_ARCH__
+    if (wanted > bits) atomicMax(&bits, wanted);
+#else
+    int seen = __atomic_load_n(&bits, __ATOMIC_RELAXED);
+    while (wanted > seen && !__atomic_compare_exchange_n(&bits, &seen, wanted, true,
+                                                         __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+#endif
+  }
+};
+
+// What the kernels of factored.h tell the later ones. It starts as zeros.
+struct Findings {
+  Ceiling repairs;  // Is 1 if there are any.
+  Ceiling weights;
+  Ceiling scores[2];  // See sifting.h.
+};
+
 // The outputs for which the real product of factored.h is too inexact, and which go term by term.
 struct Repairs {
   unsigned char* needed;  // By kOutput. If null, all of them.
-  int* any;
+  Findings* findings;
 
   TT_INLINE bool has(const auto& at) const { return needed == nullptr || needed[at[kOutput]] != 0; }
-  TT_INLINE bool is_empty() const { return needed != nullptr && *any == 0; }
+  TT_INLINE bool is_empty() const { return needed != nullptr && findings->repairs.bits == 0; }
 
   TT_INLINE void mark(const auto& at, bool is_needed) const {
     needed[at[kOutput]] = is_needed ? 1 : 0;
-    if (is_needed) set_any(1);
-  }
-
-  TT_INLINE void set_any(int value) const {
-#ifdef __CUDA_ARCH__
-    *any = value;
-#else
-    if (__atomic_load_n(any, __ATOMIC_RELAXED) != value)
-      __atomic_store_n(any, value, __ATOMIC_RELAXED);
-#endif
+    if (is_needed) findings->repairs.raise_to(1);
   }
 };
 
@@ -137,8 +157,8 @@ struct WeightsReduction : ReductionDefaults {
 
   TT_INLINE WeightedOutput<S> output(const auto& at) const {
     const Normalizer<S> normalizer = normalizers[at[kOutput]];
-    const S weight = normalizer.is_zero() ? 0 : entry_or<S>(z, at[kOutput], 1);
-    return {normalizer.shift, reciprocal(normalizer.sum), weight};
+    const S weight = entry_or<S>(z, at[kOutput], 1);
+    return {normalizer.shift, reciprocal(normalizer.sum), normalizer.is_zero() ? 0 : weight};
   }
   TT_INLINE void put(Size offset, S sum) const {
     result[offset] = accumulates ? result[offset] + sum : sum;
@@ -208,7 +228,7 @@ struct LineMaxima : ReductionDefaults {
 
   const S* a;  // If null, zeros.
   S* shifts;
-  Repairs cleared;  // Clearing their flag here, in the first kernel, saves a launch.
+  Findings* cleared;  // May be null. Clearing them here, in the first kernel, saves a launch.
   Reducer reducer;
 
   TT_INLINE S left(const auto& at) const { return entry_or<S>(a, at[kA], 0); }
@@ -217,7 +237,7 @@ struct LineMaxima : ReductionDefaults {
 
   TT_INLINE void store(const auto& at, S most) const {
     shifts[at[kShiftOfA]] = most;
-    if (cleared.any != nullptr && at[kShiftOfA] == 0) cleared.set_any(0);
+    if (cleared != nullptr && at[kShiftOfA] == 0) *cleared = {};
   }
 };
 

@@ -91,6 +91,13 @@ struct ProductReduction : ReductionDefaults {
   }
 };
 
+// The body of a copy may decline its work too.
+template <class Body>
+TT_INLINE bool has_work(const Body& body) {
+  if constexpr (requires { body.has_work(); }) return body.has_work();
+  return true;
+}
+
 template <class Reduction>
 TT_INLINE auto state_of_term(const Reduction& reduction, const typename Reduction::Own& own,
                              const typename Reduction::Left& left,

@@ -4,7 +4,9 @@
 //                                      optional UserReduction
 //   copy(body, dimensions, from, to)   calls body.write(at, body.read(at)), in an order that suits
 //                                      reading the array `from` and writing `to`
-//   multiply(panels), split_terms<Real>(shape), Real<S> and kCosts<S>, for factored.h
+//   visit_real<S>(layout, visit)       calls visit(Real{}), with the type that its panels hold
+//   multiply(panels), split_terms<Real>(shape) and kCosts<S>, for factored.h
+//   sifts(layout) and sift(reduction, layout, sieve), for sifting.h
 #pragma once
 
 #include <utility>
@@ -32,15 +34,17 @@ void factor_or_reduce(const Reduction& reduction, const char* users, const Job& 
                       Kernels& kernels) {
   const Layout layout(job.dimensions, roles);
   if (job.user.semiring != nullptr) return kernels.reduce(reduction, layout, {job.user, users});
-  std::optional<Factored<S, Kernels>> factored;
-  try {
-    if (Factored<S, Kernels>::is_worthwhile(layout, kernels)) {
-      factored.emplace(kernels, job.dimensions, roles, reduction.a, reduction.b);
+  kernels.template visit_real<S>(layout, [&]<class Real>(Real) {
+    std::optional<Factored<S, Real, Kernels>> factored;
+    try {
+      if (Factored<S, Real, Kernels>::is_worthwhile(layout, kernels)) {
+        factored.emplace(kernels, job.dimensions, roles, reduction.a, reduction.b);
+      }
+    } catch (const OutOfMemory&) {
+      kernels.workspace.most_bytes = 0;
     }
-  } catch (const OutOfMemory&) {
-    kernels.workspace.most_bytes = 0;
-  }
-  factored ? factored->run(reduction) : kernels.reduce(reduction, layout);
+    factored ? factored->run(reduction) : kernels.reduce(reduction, layout);
+  });
 }
 
 template <class S, class Kernels>

@@ -9,6 +9,8 @@ namespace tropical {
 template <class S>
 constexpr S kLeastExponent = is_same_v<S, float> ? -87 : -708;
 
+constexpr double kLogTwo = 0.6931471805599453;
+
 template <class S>
 using BitsOf = Unsigned<sizeof(S)>;
 

@@ -14,10 +14,15 @@ struct ExactSum {
   S high;
   S low;
 
-  static TT_INLINE ExactSum of(S x, S y) {
+  // The low part of an infinite sum is NaN.
+  static TT_INLINE ExactSum of_finite(S x, S y) {
     const S high = x + y;
     const S part = high - x;
-    const S low = (x - (high - part)) + (y - part);
+    return {high, (x - (high - part)) + (y - part)};
+  }
+
+  static TT_INLINE ExactSum of(S x, S y) {
+    const auto [high, low] = of_finite(x, y);
     return {high, select<S>(low == low, low, S{})};
   }
 

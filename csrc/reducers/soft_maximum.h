@@ -1,7 +1,7 @@
 // A smooth maximum that needs no exponential, for heuristics that LogSumExp would slow down.
 #pragma once
 
-#include "core/dtype.h"
+#include "core/exp_log.h"
 
 namespace tropical {
 
@@ -26,8 +26,6 @@ struct SoftMaximum {
   }
 
  private:
-  static constexpr double kLogTwo = 0.6931471805599453;
-
   double at_tie_;
   double decay_;
 };

@@ -95,10 +95,11 @@ class CpuBackend {
 
   void run(const contract::Job& job) const {
     const cpu::Host own = host();
-    cpu::run(job,
-             {std::ref(own.allocate), most_scratch_bytes_,
-              settings().sums.forced<contract::Method>(), settings().split.forced<When>()},
-             multiply_panels, own);
+    cpu::run(
+        job,
+        {std::ref(own.allocate), most_scratch_bytes_, settings().sums.forced<contract::Method>(),
+         settings().split.forced<When>(), settings().pruning.forced<When>()},
+        multiply_panels, own);
   }
 
   // The other reducers' own kernels start as quickly.

@@ -84,11 +84,14 @@ class CudaBackend {
     }
   }
 
+  void run(const LogGradients& job) const { cuda::run(job, device_, stream_); }
+
   void run(const contract::Job& job) const {
     Scratch scratch(like_);
+    const cuda::Overrides forced = overrides();
     cuda::run(job,
               {std::ref(scratch), most_scratch_bytes_, settings().sums.forced<contract::Method>(),
-               settings().split.forced<When>()},
+               forced.split, forced.pruning, forced.loop == cuda::Loop::kPortable},
               device_, stream_);
   }
 

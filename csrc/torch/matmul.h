@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "matmul/folding.h"
+#include "matmul/log_gradients.h"
 #include "torch/checks.h"
 #include "torch/overlap.h"
 
@@ -288,6 +289,39 @@ Tensor weigh_terms(const Tensor& normalizers, const Tensor& a, const Tensor& b,
       .user = chosen.user()};
   Backend(a).run(onto == 1 ? job.mirrored() : job);
   return result;
+}
+
+// For two batches of equally many matrices. The gradient of b has a further dimension after the
+// batch, which the caller sums.
+template <class Backend>
+std::tuple<Tensor, Tensor> narrow_log_gradients(const Tensor& grad, const Tensor& a,
+                                                const Tensor& b) {
+  const Geometry geometry = check_operands(a, b);
+  const Dtype dtype = check_dtype(a, kLog);
+  check_like_output(grad, "grad", a, geometry);
+  check_same_dtype(a, grad, "grad");
+  TT_CHECK(a.dim() == 3 && b.dim() == 3 && a.size(0) == b.size(0) && a.numel() > 0 &&
+               b.numel() > 0 && max(b.size(1), b.size(2)) <= kLongestNarrowSide &&
+               a.scalar_type() == widened_dtype(a),
+           "a and b must be batches of matrices in float32 or float64, with K and N from 1 to ",
+           kLongestNarrowSide);
+  const std::array dense{torch::stable::contiguous(a), torch::stable::contiguous(b),
+                         torch::stable::contiguous(grad)};
+  LogGradients job{dtype,
+                   a.size(0),
+                   a.size(1),
+                   static_cast<int>(b.size(2)),
+                   static_cast<int>(b.size(1)),
+                   data_of(dense[0]),
+                   data_of(dense[1]),
+                   data_of(dense[2])};
+  const Tensor of_a = allocate(a, a.sizes(), a.scalar_type());
+  const Tensor of_b =
+      allocate(a, {job.matrices, job.segments(), job.k, job.columns}, a.scalar_type());
+  job.of_a = of_a.mutable_data_ptr();
+  job.of_b = of_b.mutable_data_ptr();
+  Backend(a).run(job);
+  return {of_a, of_b};
 }
 
 }  // namespace tropical::ops

@@ -29,6 +29,7 @@ class Operators {
     library.impl("_matmul_backward", TORCH_BOX(&matmul_backward<Backend>));
     library.impl("_sum_terms", TORCH_BOX(&sum_terms));
     library.impl("_weigh_terms", TORCH_BOX(&weigh_terms<Backend>));
+    library.impl("_narrow_log_gradients", TORCH_BOX(&narrow_log_gradients<Backend>));
     ConvOperators<Backend>::register_with(library);
     SparseOperators<Backend>::register_with(library);
     library.impl("_decode", TORCH_BOX(&decode<Backend>));

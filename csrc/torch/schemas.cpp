@@ -86,6 +86,7 @@ STABLE_TORCH_LIBRARY(torch_tropical, m) {
   m.def(
       "_weigh_terms(Tensor normalizers, Tensor a, Tensor b, Tensor? x, Tensor? y, Tensor? z, "
       "int onto, str semiring) -> Tensor");
+  m.def("_narrow_log_gradients(Tensor grad, Tensor a, Tensor b) -> (Tensor, Tensor)");
   define_structured_operators(m);
   define_chain_operators(m);
   m.def("_route_trees(Tensor paths, Tensor edges, Tensor choices, str semiring) -> Tensor");

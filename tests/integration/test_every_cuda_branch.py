@@ -100,6 +100,7 @@ def test_operands_that_are_staged_in_runs(batch, m, layout):
         ("half_unprunable", torch.float64, 131),
         ("constant_lines", torch.float16, 260),
         ("sparse", torch.int32, 1030),
+        ("late_maxima", torch.float32, 300),
         ("periodic", torch.int16, 2100),
     ],
 )
@@ -245,6 +246,18 @@ def test_fused_steps(rules, sizes, dtype):
 def test_log_product(dtype, shapes):
     a, b = log_operands(*shapes, "some_wide", dtype, "cuda")
     assert_log_product_is_right(a, b, c=b[0])
+
+
+@pytest.mark.parametrize("shapes", [((43, 6, 6), (43, 6, 5)), ((2, 130, 3), (2, 3, 9))], ids=str)
+def test_narrow_log_gradients(shapes):
+    a, b = log_operands(*shapes, "half_zero", torch.float32, "cuda")
+    assert_log_product_is_right(a, b, paths=[{}])
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32], ids=name_of)
+def test_biased_sums(dtype):
+    a, b = make_operands((65, 37), (37, 33), "no_edge", "min_plus", dtype, "cuda")
+    assert_product_is_right(a, b, "min_plus", paths=[{"kernel": "tiled"}])
 
 
 def test_counts_and_samples():

@@ -151,10 +151,13 @@ def test_forcing_the_sums_overrides_the_kernel():
 
 
 @pytest.mark.parametrize(
-    ("kind", "is_factored"), [("normal", True), ("half_zero", True), ("wide", False)]
+    ("kind", "is_factored"), [("normal", True), ("half_zero", True), ("opposed", False)]
 )
 def test_a_product_that_needs_much_repair_is_not_factored(dtype, kind, is_factored):
-    a, b = log_operands((300, 300), (300, 300), kind, dtype, "cpu")
+    a, b = log_operands((300, 300), (300, 300), kind.replace("opposed", "normal"), dtype, "cpu")
+    if kind == "opposed":  # Every term matters, far below the lines' maxima.
+        offsets = torch.arange(300) % 2 * 1024
+        a, b = a + offsets, b - offsets[:, None]
     # Only a real product copies its operands.
     scratch = scratch_bytes(lambda: tt.matmul(a, b, "log"), "cpu")
     assert (scratch > 8 * (a.numel() + b.numel())) == is_factored

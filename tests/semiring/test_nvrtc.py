@@ -25,7 +25,7 @@ nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 SOURCE = b"""
 #include "contract/cuda/kernels.cuh"
 #include "contract/cuda/real_product.cuh"
-#include "contract/factors.h"
+#include "contract/cuda/sifted_kernel.cuh"
 #include "matmul/cuda/backward.cuh"
 #include "matmul/cuda/direct.cuh"
 #include "matmul/cuda/pruned/kernel.cuh"
@@ -69,7 +69,9 @@ KERNELS = [
     b"reduce_short<contract::LogReduction<float>>",
     b"reduce_in_tiles<contract::OntoOperand<double>>",
     b"visit_entries<contract::FinishValues<float, float>>",
-    b"multiply_panels<PanelTile<float, 2, 1, 4>>",
+    b"multiply_panels<PanelTile<float>>",
+    b"multiply_panels<TensorCoreTile<contract::ShortDouble>>",
+    b"reduce_sifted<contract::OntoOperand<float>, float>",
 ]
 
 

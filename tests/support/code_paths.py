@@ -51,16 +51,20 @@ CUDA_BACKWARD_SHAPES = [
     ((140, 1100), (1100, 9)),
 ]
 _SUMS = _combinations(sums=["strided", "tiled", "factored"], split=SPLITS)
+SIFTED = {"sums": "factored", "pruning": "always"}
+# The real product of GPUs other than Hopper, whose float32 factors have a narrower range.
+_PORTABLE_SUMS = _combinations(sums=["factored"], loop=["portable"], pruning=["never", "always"])
 _NARROW_CUDA = [*_combinations(kernel=["strip", "stack"], split=SPLITS), {"kernel": "staged"}]
 
 
 def every_path_of_sums(device_type):
     """Those of the log semiring and of counting. The instruction sets take turns at splitting."""
     if device_type == "cuda":
-        return [AUTOMATIC, *_SUMS, *_NARROW_CUDA]
+        return [AUTOMATIC, *_SUMS, SIFTED, *_PORTABLE_SUMS, *_NARROW_CUDA]
     paths = [{**path, "isa": isa} for isa in OPS._cpu_isas() for path in _SUMS]
     return [
         AUTOMATIC,
+        *({**SIFTED, "isa": isa} for isa in OPS._cpu_isas()),
         *(x for turn, x in enumerate(paths) if turn < 6 or turn % 2 == turn // 6 % 2),
     ]
 

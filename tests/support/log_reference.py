@@ -16,8 +16,9 @@ LOG_KINDS = {
     "normal": lambda x: x,
     "ties": lambda x: x.round(),
     "wide": lambda x: 3000 * x,
-    # Around the range where a real product stops being exact.
-    "some_wide": lambda x: x * (300 if x.dtype == torch.float64 else 25),
+    # Around the ranges where a real product stops being exact, in float64 and in float32.
+    "some_wide": lambda x: 300 * x,
+    "some_wide_for_float32": lambda x: 25 * x,
     "half_zero": lambda x: sprinkle(x, 0.5, -math.inf),
     "mostly_zero": lambda x: sprinkle(30 * x, 0.93, -math.inf),
     "lowest": lambda x: sprinkle(x, 0.5, torch.finfo(x.dtype).min / 4),

@@ -6,6 +6,7 @@ Sums that have no winning term take their derivatives from _semiring/shared_grad
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor, int16
 
 from torch_tropical._dtypes import widened
 from torch_tropical._matmul.checks import split_semiring
+from torch_tropical._matmul.narrow_log import is_narrow, link_narrow
 from torch_tropical._matmul.winning_terms import WinningTerms
 from torch_tropical._semiring.no_gradient import without_gradient
 from torch_tropical._semiring.semiring import adds_by_function, find_semiring, shares_gradient
@@ -114,6 +116,15 @@ def _values_and_indices(
 def _differentiable(
     operator: Any, keys: modes.DispatchKeySet, inputs: Any, semiring: str, records: bool
 ) -> Any:
+    if (
+        semiring == "log"
+        and len(inputs) == 2
+        and modes.seem_untransformed(inputs)
+        and is_narrow(*inputs)
+    ):
+        with suppress(HasTangentError):
+            values = modes.redispatch(operator, keys, *inputs, semiring)
+            return link_narrow(_DENSE, values, *inputs)
     if shares_gradient(semiring):
         c = inputs[0] if len(inputs) == 3 else None
         return _DENSE.sum_terms(keys, c, *inputs[-2:], semiring)[0]

@@ -69,6 +69,12 @@ class Structure:
             values = link(values, inputs, backward, (*terms.constants, *inputs))
         return values, normalizers
 
+    def log_gradients(self, grad: Tensor, a: Tensor, b: Tensor, wanted: Sequence[bool]) -> Weights:
+        """The backward pass of a call in log that had no pattern, and kept no normalizers."""
+        normalizers = self._sum_terms(None, a.detach(), b.detach(), LOG.text)[1]
+        bare = _Terms(self._weigh_terms, LOG.text, (), None, None, None)
+        return _log_backward(bare, grad, (normalizers, a, b), wanted)[:2]
+
     def _weighed(self, keys: modes.DispatchKeySet, normalizers: Tensor, *arguments: Any) -> Any:
         inputs, (onto, semiring, *pattern) = arguments[:5], arguments[5:]
         terms = _Terms(self._weigh_terms, semiring, pattern, normalizers, *inputs[:2])

@@ -33,6 +33,7 @@ MULTIPLY_INTO = OPERATORS._multiply_into.default
 MATMUL_BACKWARD = OPERATORS._matmul_backward.default
 SUM_TERMS = OPERATORS._sum_terms.default
 WEIGH_TERMS = OPERATORS._weigh_terms.default
+NARROW_LOG_GRADIENTS = OPERATORS._narrow_log_gradients.default
 SEARCH_FROM_SOURCES = OPERATORS._search_from_sources.default
 ROUTE_GRADIENT = OPERATORS._route_gradient.default
 PRODUCTS = MATMUL, MATMUL_WITH_INDICES, ADDMM, ADDMM_WITH_INDICES

@@ -43,6 +43,10 @@ is_under_torch_func = torch._C._are_functorch_transforms_active
 check = torch._check  # Holds for symbolic sizes too.
 
 
+def is_in_dispatch_mode() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
 def is_in_forward_mode() -> bool:
     return getattr(forward_ad, "_current_level", 0) >= 0
 
@@ -140,7 +144,7 @@ def can_read(x: Tensor, device: torch.device) -> bool:
         is_compiling()
         or x.is_meta
         or type(x) is not Tensor
-        or torch._C._len_torch_dispatch_stack() > 0
+        or is_in_dispatch_mode()
         or (is_under_torch_func() and any(map(is_batched, layers_of(x))))
         or is_captured(device)
     )

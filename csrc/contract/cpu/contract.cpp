@@ -1,6 +1,7 @@
 // The CPU's generic reduction and copy, from which contract/run.h builds every job.
 #include "contract/cpu/contract.h"
 #include "contract/cpu/merge_splits.h"
+#include "contract/cpu/sifted_tile.h"
 #include "contract/cpu/tasks.h"
 #include "contract/run.h"
 
@@ -10,8 +11,6 @@ namespace {
 constexpr double kWorkPerWorker = 1 << 13;
 
 struct Kernels {
-  template <class S>
-  using Real = double;
   template <class S>
   static constexpr contract::Costs kCosts = kLogCosts<S>;
 
@@ -54,6 +53,7 @@ struct Kernels {
   template <class Body>
   void copy(const Body& body, const contract::Dimensions& dimensions, Array from, Array to) {
     constexpr Size kPatchRows = 16;
+    if (!contract::has_work(body)) return;
     const contract::Entries entries(dimensions, from, to);
     const auto& space = entries.space;
     const Size across = ceil_div(space.counts[contract::kColumns], kRunLanes);
@@ -76,6 +76,28 @@ struct Kernels {
         }
       }
     });
+  }
+
+  bool sifts(const contract::Layout& layout) const {
+    if (workspace.sifting) return workspace.sifting == When::kAlways;
+    return is_worth_sifting(layout.count(contract::kRows), layout.count(contract::kColumns),
+                            layout.count(contract::kTerms));
+  }
+
+  template <class Reduction, class S>
+  void sift(const Reduction& reduction, const contract::Layout& layout,
+            const contract::Sieve<S>& sieve) {
+    using Tile = SiftedTile<Reduction, S>;
+    if (!reduction.has_work()) return;
+    const auto space = contract::space_of<contract::kSiftedArrays>(layout.in_groups());
+    const Size tiles = Tile::count(sieve.shape);
+    parallel_for(host, real(tiles), tiles,
+                 [&](Size tile) { Tile(reduction, space, sieve, host.isa, tile).run(); });
+  }
+
+  template <class S>
+  static void visit_real(const contract::Layout& /*layout*/, const auto& visit) {
+    visit(double{});
   }
 
   template <class T>

@@ -123,12 +123,12 @@ Adder<Reduction> adder_for([[maybe_unused]] Isa isa) {
 }
 
 // Reduces up to kRunLanes results. Where they are fewer, a team of lanes shares the terms of each.
-template <class Reduction>
+template <class Reduction, int Arrays = Reduction::kArrays>
 class Run {
-  using At = Offsets<Reduction::kArrays>;
+  using At = Offsets<Arrays>;
 
  public:
-  Run(const Reduction& reduction, const contract::Space<Reduction::kArrays>& space, Isa isa)
+  Run(const Reduction& reduction, const contract::Space<Arrays>& space, Isa isa)
       : reduction_(reduction), space_(space), add_(adder_for<Reduction>(isa)) {}
 
   TT_INLINE void include(const At& at, Size number) {
@@ -201,7 +201,7 @@ class Run {
   }
 
   const Reduction& reduction_;
-  const contract::Space<Reduction::kArrays>& space_;
+  const contract::Space<Arrays>& space_;
   Adder<Reduction> add_;
   int results_ = 0;
   Size numbers_[kRunLanes];

@@ -2,14 +2,12 @@
 #include "contract/cuda/contract.h"
 #include "contract/cuda/kernels.cuh"
 #include "contract/cuda/real_product.cuh"
+#include "contract/cuda/sifted_kernel.cuh"
 #include "contract/run.h"
 #include "platform/cuda/launch.cuh"
 
 namespace tropical::cuda {
 namespace {
-
-template <class Real>
-using RealTile = PanelTile<Real, 2, sizeof(Real) / sizeof(float), 4>;
 
 template <class Kernel>
 Kernel* chosen(Kernel* built_in, const char* name, const contract::UserReduction& user) {
@@ -17,8 +15,6 @@ Kernel* chosen(Kernel* built_in, const char* name, const contract::UserReduction
 }
 
 struct Kernels {
-  template <class S>
-  using Real = S;
   // Measured on an H100.
   template <class S>
   static constexpr contract::Costs kCosts =
@@ -33,10 +29,32 @@ struct Kernels {
   void reduce(const Reduction& reduction, const contract::Layout& layout,
               const contract::UserReduction& user = {}) {
     if (!suits_tiles(layout, device, workspace)) return reduce_strided(reduction, layout, user);
+    reduce_tiles(reduction, layout, user, nullptr);
+  }
+
+  bool sifts(const contract::Layout& layout) const {
+    return is_worth_sifting(layout, device, workspace);
+  }
+
+  template <class Reduction, class S>
+  void sift(const Reduction& reduction, const contract::Layout& layout,
+            const contract::Sieve<S>& sieve) {
+    const auto runs = static_cast<int>(ceil_div(sieve.shape.terms, kSiftedTerms));
+    const SiftedLaunch<Reduction, S> launch{
+        reduction, contract::space_of<contract::kSiftedArrays>(layout.in_groups()), sieve,
+        scattered_order(runs, !contract::kSumsWeights<Reduction>), static_cast<bool*>(sieve.spare)};
+    launch_kernel(reduce_sifted<Reduction, S>, {tiles_of(sieve.shape, kSiftedSide, kSiftedSide)},
+                  kSiftedThreads, stream, launch);
+    reduce_tiles(reduction, layout, {}, launch.finished);
+  }
+
+  template <class Reduction>
+  void reduce_tiles(const Reduction& reduction, const contract::Layout& layout,
+                    const contract::UserReduction& user, const bool* finished) {
     const TilesLaunch<Reduction> launch{
         reduction, contract::space_of<Reduction::kArrays>(layout.in_groups()),
         layout.runs_along_terms(contract::kRows, {layout.roles().left_source}),
-        layout.runs_along_terms(contract::kColumns, {layout.roles().right_source})};
+        layout.runs_along_terms(contract::kColumns, {layout.roles().right_source}), finished};
     const Size* const counts = launch.space.counts;
     const Size tiles = counts[contract::kBatches] * ceil_div(counts[contract::kRows], kSquareSide) *
                        ceil_div(counts[contract::kColumns], kSquareSide);
@@ -79,21 +97,54 @@ struct Kernels {
                   EntriesLaunch<Body>{body, entries.space, plan});
   }
 
-  template <class T>
-  static Size tiles_of(const contract::PanelShape& shape) {
-    return shape.batches * ceil_div(shape.rows, RealTile<T>::kRows) *
-           ceil_div(shape.columns, RealTile<T>::kColumns);
+  // Hopper's tensor cores take float64 as quickly as its ordinary pipes take float32. Code that was
+  // built for an older device lacks the instruction.
+  bool has_tensor_cores() const {
+    if (device.major_version != 9 || workspace.is_portable) return false;
+    static const bool is_built = ptx_version_of(multiply_panels<TensorCoreTile<double>>) >= 90;
+    return is_built;
   }
 
-  template <class T>
+  template <class S>
+  void visit_real(const contract::Layout& layout, const auto& visit) const {
+    if constexpr (is_same_v<S, float>) {
+      if (has_tensor_cores() && is_worth_widening(layout, workspace))
+        return visit(contract::ShortDouble{});
+    }
+    visit(S{});
+  }
+
+  template <class Real>
+  auto visit_tile(const auto& visit) const {
+    if constexpr (is_same_v<Real, contract::ShortDouble>) {
+      return visit(TensorCoreTile<Real>{});
+    } else {
+      if constexpr (is_same_v<Real, double>) {
+        if (has_tensor_cores()) return visit(TensorCoreTile<Real>{});
+      }
+      return visit(PanelTile<Real>{});
+    }
+  }
+
+  static Size tiles_of(const contract::PanelShape& shape, int rows, int columns) {
+    return shape.batches * ceil_div(shape.rows, rows) * ceil_div(shape.columns, columns);
+  }
+
+  template <class Real>
   Size split_terms(const contract::PanelShape& shape) const {
-    return panel_split_terms(shape.terms, tiles_of<T>(shape), device, workspace.split);
+    return visit_tile<Real>([&]<class Tile>(Tile) {
+      const Size tiles = tiles_of(shape, Tile::kRows, Tile::kColumns);
+      return panel_split_terms(shape.terms, tiles, device, workspace.split);
+    });
   }
 
-  template <class T>
-  void multiply(const contract::Panels<T>& panels) {
-    launch_kernel(multiply_panels<RealTile<T>>, {tiles_of<T>(panels.shape), panels.shape.splits()},
-                  RealTile<T>::kThreads, stream, panels);
+  template <class Real>
+  void multiply(const contract::Panels<Real>& panels) {
+    visit_tile<Real>([&]<class Tile>(Tile) {
+      const Size tiles = tiles_of(panels.shape, Tile::kRows, Tile::kColumns);
+      launch_kernel(multiply_panels<Tile>, {tiles, panels.shape.splits()}, Tile::kThreads, stream,
+                    panels);
+    });
   }
 };
 

@@ -1,5 +1,6 @@
 // How the generic kernels share their work among threads: pure functions of sizes and strides.
 #include <cmath>
+#include <numeric>
 
 #include "contract/cuda/contract.h"
 
@@ -12,6 +13,11 @@ constexpr Size kLongestSplit = Size{1} << 30;  // Kernels count a split's terms 
 
 Size with_forced(Size splits, Size terms, std::optional<When> split) {
   return max(splits_unless(split, splits), ceil_div(terms, kLongestSplit));
+}
+
+Size shortest_side(const contract::Layout& layout) {
+  return min(min(layout.count(contract::kRows), layout.count(contract::kColumns)),
+             layout.count(contract::kTerms));
 }
 
 }  // namespace
@@ -51,8 +57,34 @@ bool suits_tiles(const contract::Layout& layout, const Device& device,
   const Size columns = layout.count(contract::kColumns);
   const Size tiles =
       layout.count(contract::kBatches) * ceil_div(rows, kWarpSize) * ceil_div(columns, kWarpSize);
-  return min(min(rows, columns), layout.count(contract::kTerms)) >= kWarpSize / 2 &&
-         tiles >= device.multiprocessors / 2;
+  return shortest_side(layout) >= kWarpSize / 2 && tiles >= device.multiprocessors / 2;
+}
+
+bool is_worth_widening(const contract::Layout& layout, const contract::Workspace& workspace) {
+  // With a shorter side the factors take longer than the product, and wide ones a quarter more.
+  constexpr Size kShortestSide = 128;
+  return workspace.method || shortest_side(layout) >= kShortestSide;
+}
+
+bool is_worth_sifting(const contract::Layout& layout, const Device& device,
+                      const contract::Workspace& workspace) {
+  // Its three launches take time even where nothing needs repair.
+  constexpr double kFewestTerms = 0x1p31;
+  constexpr Size kShortestSide = 256;
+  const Size terms = layout.count(contract::kTerms);
+  if (terms > kLongestSplit / kWarpSize) return false;
+  if (workspace.sifting) return workspace.sifting == When::kAlways;
+  return shortest_side(layout) >= kShortestSide &&
+         real(layout.results()) * real(terms) >= kFewestTerms &&
+         layout.results() / kSiftedSide / kSiftedSide >= device.multiprocessors / 2;
+}
+
+RunOrder scattered_order(int runs, bool warms_up) {
+  constexpr double kGoldenShare = 0.381966;
+  constexpr int kRunsPerWarmUp = 12;
+  int stride = max(static_cast<int>(runs * kGoldenShare), 1);
+  while (std::gcd(stride, runs) != 1) ++stride;
+  return {runs, stride, warms_up ? max(runs / kRunsPerWarmUp, 1) : 0};
 }
 
 Size panel_split_terms(Size terms, Size blocks, const Device& device, std::optional<When> split) {
@@ -73,8 +105,8 @@ EntriesPlan plan_entries(const contract::Entries& entries) {
   const Size rows = entries.space.counts[contract::kRows];
   const Size columns = entries.space.counts[contract::kColumns];
   const bool spreads_rows = rows >= kManyRows || rows > columns;
-  const auto spread =
-      spread_over(entries.space, spreads_rows ? contract::kRows : contract::kColumns);
+  const auto spread = spread_over<kEntriesInThread>(
+      entries.space, spreads_rows ? contract::kRows : contract::kColumns);
   EntriesPlan plan{spread, spreads_rows, spreads_rows ? spread.distance : rows,
                    spreads_rows ? columns : spread.distance};
   const int widest = entries.transposes ? kSectorBits : kBlockBits;

@@ -138,6 +138,7 @@ struct TilesLaunch {
   contract::Space<Reduction::kArrays> space;
   bool left_along_terms;
   bool right_along_terms;
+  const bool* finished;  // Null, or the tiles that reduce_sifted has stored.
 };
 
 // Calls visit(line, term) for this thread's share of a slab.
@@ -176,6 +177,12 @@ __global__ void __launch_bounds__(kSquareThreads)
   const Size columns = space.counts[contract::kColumns];
   const auto down = static_cast<unsigned>(ceil_div(rows, kSquareSide));
   const auto across = static_cast<unsigned>(ceil_div(columns, kSquareSide));
+  if (launch.finished != nullptr) {
+    constexpr int kInTile = kSiftedSide / kSquareSide;
+    const Size row =
+        blockIdx.x / across / down * ceil_div(down, kInTile) + blockIdx.x / across % down / kInTile;
+    if (launch.finished[row * ceil_div(across, kInTile) + blockIdx.x % across / kInTile]) return;
+  }
   const int lane = threadIdx.x % kWarpSize;
   const int own_row = threadIdx.x / kWarpSize * kRows;
   const Size first_row = Size{blockIdx.x / across % down} * kSquareSide;
@@ -268,6 +275,7 @@ template <class Body>
 __global__ void __launch_bounds__(kTeamBlockThreads)
     visit_entries(const __grid_constant__ EntriesLaunch<Body> launch) {
   const auto& [body, space, plan] = launch;
+  if (!contract::has_work(body)) return;
   const auto [down, across] = plan.patches_across.divide(blockIdx.x);
   const int width = 1 << plan.column_bits;
   const Size column = across * width + (threadIdx.x & (width - 1));
@@ -276,12 +284,22 @@ __global__ void __launch_bounds__(kTeamBlockThreads)
   if (column >= plan.columns || row >= plan.rows) return;
   const auto origin = space.locate(contract::kRows, row, space.locate(contract::kColumns, column));
   const int count = plan.spread.count_for(plan.spreads_rows ? row : column);
-  decltype(body.read(origin)) inputs[kSpreadPlaces];
+  if (count == kEntriesInThread) {
+    const auto at = [&](int i) { return launch.plan.spread.at(origin, i, kEntriesInThread); };
+    using Input = decltype(body.read(origin));
+    constexpr int kInFlight = kEntriesInThread / (sizeof(Input) > kVectorBytes ? 2 : 1);
 #pragma unroll
-  for (int i = 0; i < kSpreadPlaces; ++i) inputs[i] = body.read(plan.spread.at(origin, i, count));
-#pragma unroll
-  for (int i = 0; i < kSpreadPlaces; ++i) {
-    if (i < count) body.write(plan.spread.at(origin, i, count), inputs[i]);
+    for (int first = 0; first < kEntriesInThread; first += kInFlight) {
+      Input inputs[kInFlight];
+      unrolled<kInFlight>([&](int i) { inputs[i] = launch.body.read(at(first + i)); });
+      unrolled<kInFlight>([&](int i) { launch.body.write(at(first + i), inputs[i]); });
+    }
+    return;
+  }
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) {
+    const auto at = plan.spread.at(origin, i, count);
+    body.write(at, body.read(at));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "contract/cpu/merge_splits.h"
 #include "matmul/cpu/gradient_tiles.h"
+#include "matmul/cpu/log_gradient_kernel.h"
 #include "matmul/cpu/multiply.h"
 
 namespace tropical::cpu {
@@ -118,6 +119,17 @@ void scatter_gradient(const Scatter& scatter, const Host& host) {
           scatter.indices.bytes);
     }
     Backward<T>(scatter, scoring.minimizes, sum, host).run();
+  });
+}
+
+void run(const LogGradients& job, const Host& host) {
+  constexpr Size kSegmentsInTask = 64;
+  constexpr double kTermsPerWorker = 1 << 15;
+  const auto kernel = for_isa(host.isa, []<Isa I> { return &find_log_gradients<I>; });
+  const Size segments = job.matrices * job.segments();
+  const double terms = real(job.matrices * job.rows) * job.columns * job.k;
+  parallel_for(host, terms / kTermsPerWorker, ceil_div(segments, kSegmentsInTask), [&](Size task) {
+    kernel(job, task * kSegmentsInTask, min((task + 1) * kSegmentsInTask, segments));
   });
 }
 

@@ -1,5 +1,5 @@
 // Chooses between the narrow kernels and a real product for a product in the log semiring. A sample
-// of the outputs tells what share the real product would have to repair.
+// of the outputs tells how many terms the real product would have to repair.
 #include <cmath>
 
 #include "contract/cpu/contract.h"
@@ -9,24 +9,35 @@
 namespace tropical::cpu {
 namespace {
 
+// What repairing an output costs, as a share of taking all its terms.
 template <class T>
-bool needs_repair(const Product& product, int sample) {
+double cost_of_repair(const Product& product, int sample) {
   using S = Widened<T>;
-  using Range = contract::Range<S>;
+  using Range = contract::Range<S, double>;
   const pruning::ProbedOutput<Scoring<Plus, T>> output(product, {false}, sample);
   S of_a = lowest<T>();
   S of_b = lowest<T>();
   S best = lowest<T>();
+  const auto term = [&](Size k) {
+    return std::pair{widen(output.a[product.a.offset(0, k)]),
+                     widen(output.b[product.b.offset(0, k)])};
+  };
   for (Size k = 0; k < product.k; ++k) {
-    const S x = widen(output.a[product.a.offset(0, k)]);
-    const S y = widen(output.b[product.b.offset(0, k)]);
+    const auto [x, y] = term(k);
     of_a = max(of_a, x);
     of_b = max(of_b, y);
     best = max(best, x + y);
   }
   const double widest_gap =
       std::log(Range::kScale * Range::kScale / Range::kLeastTrusted / real(product.k));
-  return best > lowest<T>() && of_a + of_b - best > widest_gap;
+  if (!(best > lowest<T>() && of_a + of_b - best > widest_gap)) return 0;
+  if (!is_worth_sifting(product.a.lines, product.b.lines, product.k)) return 1;
+  constexpr double kScan = 0.015;
+  const float width = contract::Sieve<S>::width_for(product.k);
+  Size kept = 0;
+  for (Size k = 0; k < product.k; ++k)
+    kept += term(k).first + term(k).second >= best - width ? 1 : 0;
+  return min(kScan + real(kept * kTermsPerSiftedTerm) / real(product.k), 1.0);
 }
 
 double share_to_repair(const Product& product) {
@@ -36,7 +47,7 @@ double share_to_repair(const Product& product) {
   double share = 0;
   visit_type(FloatTypes{}, static_cast<int>(product.dtype), [&]<class T>(T) {
     for (int sample = 0; sample < samples; ++sample) {
-      if (needs_repair<T>(product, sample)) share += 1 / real(samples);
+      share += cost_of_repair<T>(product, sample) / real(samples);
     }
   });
   return share;

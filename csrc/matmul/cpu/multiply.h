@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "matmul/cpu/block.h"
+#include "matmul/log_gradients.h"
 #include "platform/cpu/threads.h"
 
 namespace tropical::cpu {
@@ -54,5 +55,7 @@ bool prefers_narrow_log(const Product& product, Isa isa);
 
 // Always deterministic.
 void scatter_gradient(const Scatter& scatter, const Host& host);
+
+void run(const LogGradients& job, const Host& host);
 
 }  // namespace tropical::cpu

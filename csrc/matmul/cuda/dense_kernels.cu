@@ -5,6 +5,7 @@
 #include "matmul/cuda/staged.cuh"
 #include "matmul/cuda/tiled/kernel.cuh"
 #include "platform/cuda/launch.cuh"
+#include "reducers/short_log_sum.h"
 
 namespace tropical::cuda {
 namespace {
@@ -37,6 +38,19 @@ void launch_staged(const Pass& pass, const StagedPlan& plan, void* stream) {
   launch_kernel(kernel,
                 {ceil_div(product.batches, plan.matrices) * launch.blocks_in_matrix.value()},
                 kStagedThreads, stream, launch, plan.shared_bytes);
+}
+
+// The values are the same whether or not normalizers are wanted, so those take a launch of their
+// own.
+template <class T>
+void launch_short_log_sums(Pass pass, const StagedPlan& plan, void* stream) {
+  if (pass.product.unrounded != nullptr) {
+    Pass of_normalizers = pass;
+    of_normalizers.product.values = nullptr;
+    launch_staged<LogSumExp<Scoring<Plus, T>>>(of_normalizers, plan, stream);
+    pass.product.unrounded = nullptr;
+  }
+  launch_staged<ShortLogSum<Scoring<Plus, T>>>(pass, plan, stream);
 }
 
 // Launches all tiles but those of the tail, and fills in `launch.tail` for the launch of those.
@@ -91,6 +105,12 @@ void launch_tiles_of(TiledLaunch& launch, TileShape shape, void* stream) {
 
 template <class T>
 void launch_narrow(const Pass& pass, const Plan& plan, void* stream) {
+  if constexpr (kIsFloat<T> && is_same_v<Widened<T>, float>) {
+    if (pass.product.semiring == kLog && plan.kernel == Kernel::kStaged &&
+        pass.product.k <= kLongestShortLogSum) {
+      return launch_short_log_sums<T>(pass, plan.staged, stream);
+    }
+  }
   const auto run = [&]<class Reducer>(Reducer) {
     if (plan.kernel == Kernel::kStaged) return launch_staged<Reducer>(pass, plan.staged, stream);
     const DirectLaunch launch = describe_direct(pass, plan.direct);

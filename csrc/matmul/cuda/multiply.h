@@ -4,6 +4,7 @@
 
 #include "matmul/cuda/backward.h"
 #include "matmul/cuda/pruned/layout.h"
+#include "matmul/log_gradients.h"
 
 namespace tropical::cuda {
 
@@ -17,6 +18,8 @@ void scatter_gradient(const Scatter& scatter, const ScatterPlan& plan, const Dev
 
 void scatter_both_gradients(const Scatter& left, void* right_gradient, Size matrices_in_block,
                             void* stream);
+
+void run(const LogGradients& job, const Device& device, void* stream);
 
 DirectLaunch describe_direct(const Pass& pass, const DirectPlan& plan);
 

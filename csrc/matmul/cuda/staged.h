@@ -11,6 +11,8 @@ constexpr int kStagedThreads = 256;
 constexpr int kOutputsAtOnce = 4;  // In one thread.
 constexpr int kOutputsInTurn = kOutputsAtOnce * kStagedThreads;
 
+constexpr Size kLongestShortLogSum = 16;
+
 // How a block copies its part of an operand.
 enum class Copy : unsigned char {
   kStretch,        // Everything from its first entry to its last.

@@ -115,13 +115,12 @@ class Footprint {
   Copy copy_ = Copy::kStretch;
 };
 
-// The largest count from 1 to `most` that fits in kWantedBytes. Bytes are linear in odd counts.
+// The largest count from 1 to `most` that fits in `wanted`. Bytes are linear in odd counts.
 template <class Bytes>
-Size fitting(Size most, const Bytes& bytes_of) {
-  most = min(most, kWantedOutputs);
-  if (bytes_of(most) <= kWantedBytes) return most;
+Size fitting(Size most, Size wanted, const Bytes& bytes_of) {
+  if (bytes_of(most) <= wanted) return most;
   const Size for_two_more = max<Size>(bytes_of(3) - bytes_of(1), 1);
-  return max<Size>(min(2 * (kWantedBytes - bytes_of(1)) / for_two_more + 1, most), 1);
+  return max<Size>(min(2 * (wanted - bytes_of(1)) / for_two_more + 1, most), 1);
 }
 
 // How many matrices or rows, of `outputs` each, a block should take if that many fit in it.
@@ -143,13 +142,18 @@ std::optional<Plan> plan_staged(const Product& product, const Device& device) {
     return a.bytes(matrices, rows) + b.bytes(matrices, n);
   };
 
-  const Size wanted = min(kWantedOutputs, product.outputs() / device.multiprocessors);
-  Size rows = fitting(m, [&](Size count) { return bytes(1, count); });
+  // Short sums in log are bound by their instructions, of which a block's start takes many.
+  const Size scale = product.semiring == kLog && product.k <= kLongestShortLogSum ? 2 : 1;
+  const Size most = scale * kWantedOutputs;
+  const Size room = scale * kWantedBytes;
+  const Size wanted = min(most, product.outputs() / device.multiprocessors);
+  Size rows = fitting(min(m, most), room, [&](Size count) { return bytes(1, count); });
   if (rows < m || m * n > max<Size>(wanted, kOutputsInTurn)) rows = share_of(rows, n, wanted);
   Size matrices = 1;
   if (rows == m && a.allows_matrices() && Footprint::has_one_batch_stride(product)) {
-    matrices = share_of(fitting(product.batches, [&](Size count) { return bytes(count, m); }),
-                        m * n, wanted);
+    matrices = share_of(
+        fitting(min(product.batches, most), room, [&](Size count) { return bytes(count, m); }),
+        m * n, wanted);
   }
   const Size blocks = ceil_div(product.batches, matrices) * ceil_div(m, rows);
   if (bytes(matrices, rows) + Size{4} * kVectorBytes > kMostBytes || blocks > kMaxBlocks) return {};

@@ -61,6 +61,14 @@ void launch_cooperatively(void (*kernel)(Argument), Size most, int threads, cons
                                     static_cast<cudaStream_t>(stream)));
 }
 
+// The architecture for which the current device's code of a kernel was written, such as 90.
+template <class Argument>
+int ptx_version_of(void (*kernel)(Argument)) {
+  cudaFuncAttributes built;
+  check(cudaFuncGetAttributes(&built, kernel));
+  return built.ptxVersion;
+}
+
 // A programmatic dependent launch: the kernel may start before the one ahead of it ends. It must
 // call wait_for_prerequisite_grids().
 template <class Argument>
@@ -68,9 +76,7 @@ void launch_dependent(void (*kernel)(Argument), Size blocks, int threads, void* 
                       const Argument& argument, int shared_bytes = 0,
                       int shared_percent = cudaSharedmemCarveoutDefault) {
   // Code made for an older device does not wait, whichever device runs it.
-  cudaFuncAttributes built;
-  check(cudaFuncGetAttributes(&built, kernel));
-  if (built.ptxVersion < 90 || blocks > kMaxBlocks) {
+  if (ptx_version_of(kernel) < 90 || blocks > kMaxBlocks) {
     return launch_kernel(kernel, {blocks}, threads, stream, argument, shared_bytes);
   }
   cudaLaunchAttribute attributes[] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
