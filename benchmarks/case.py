@@ -60,18 +60,19 @@ class Case:
         limits = torch.iinfo(dtype)
         bound = limits.max if self.data == "saturating" else min(limits.max // 4, 1000)
         x = torch.randint(-bound, bound, shape, dtype=dtype, device=device)
-        if self.data == "half zero":
-            x = x.masked_fill(torch.rand(shape, device=device) < 0.5, limits.min)
+        if self.data in ("half zero", "half no edge"):  # In int32 min_plus, the second is 2**30.
+            missing = limits.min if self.data == "half zero" else limits.min // 2 - 1
+            x = x.masked_fill(torch.rand(shape, device=device) < 0.5, missing)
         return ~x if self.semiring.startswith("min") else x
 
     def _floats(self, shape: tuple[int, ...], device: str) -> Tensor:
         x = torch.randn(shape, device=device)
         if self.data == "all negative":
             return -x.abs()
-        if self.data == "wide":  # In log, every output needs repair.
-            return 1000 * x
-        if self.data == "a few wide":  # About one in a hundred does.
-            return x.masked_fill(torch.rand_like(x) < 0.005 / self.shape[3], 100)
+        if self.data.startswith("scaled by "):
+            return float(self.data.removeprefix("scaled by ")) * x
+        if self.data == "a few wide":  # In log, an output needs repair where two such lines meet.
+            return x.masked_fill(torch.rand_like(x) < 0.005 / self.shape[3], 1000)
         if self.data == "all positive":
             return x.abs()
         if self.data == "half zero":

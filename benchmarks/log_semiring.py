@@ -18,6 +18,7 @@ from benchmarks.timing import median_milliseconds
 Function = Callable[[Tensor, Tensor], Tensor]
 BOTH = "with gradients"
 CHECKED_LINES = 8
+SCALES = 1, 10, 33, 100, 300, 1000, 10**6
 
 
 def _ours(a: Tensor, b: Tensor) -> Tensor:
@@ -82,9 +83,11 @@ def product(case: Case, device: str) -> Record:
 
 def log_products(device: str) -> Iterator[Record]:
     (large,) = shapes(device, "large")
+    annealed = (1, *[2048 if device == "cuda" else 512] * 3)
     cases = [
         *(Case(shape, "log", peers=(COMPILED,)) for shape in shapes(device)),
-        Case(large, "log", "wide", peers=(COMPILED,)),
+        *(Case(annealed, "log", f"scaled by {scale}") for scale in SCALES),
+        Case(large, "log", "scaled by 1000", peers=(COMPILED,)),
         *(Case(large, "log", kind) for kind in ["a few wide", "all negative", "half zero"]),
         *(Case(large, "log", layout=layout) for layout in ["a transposed", "b transposed"]),
         *(Case(large, "log", dtype=dtype) for dtype in ["bfloat16", "float64"]),

@@ -64,6 +64,7 @@ KINDS: dict[str, Callable[[int], Pair]] = {
     ),
     "±1 couplings": lambda n: (torch.randn(n, n).sign(), torch.randn(n, n).sign()),
     "distances in a plane": _in_a_plane,
+    "ten values": lambda n: (torch.randint(10, (n, n)).float(), torch.randint(10, (n, n)).float()),
     "ReLU input, small weights": lambda n: (torch.randn(n, n).relu(), 0.05 * torch.randn(n, n)),
     "sparse graph, degree 8": lambda n: (_sparse(n), _sparse(n)),
     "banded transitions": lambda n: (torch.randn(n, n).log_softmax(1), _banded(n)),
@@ -120,6 +121,7 @@ def _other_algebras(side: int, device: str) -> Iterator[Record]:
     for case in [
         *(Case(shape, dtype=dtype) for dtype in dtypes),
         *(Case(shape, semiring) for semiring in ("min_plus", "max_min")),
+        *(Case(shape, "min_plus", kind, "int32") for kind in ("normal", "half no edge")),
         Case(shape, "max_times", "all positive"),
         Case((1, side + 1, side + 1, side + 1)),
     ]:

@@ -85,7 +85,7 @@ def test_a_network_is_checked_and_then_timed(monkeypatch):
 
 
 def test_the_log_semiring_is_checked_and_then_timed(monkeypatch):
-    case = Case((2, 9, 10, 11), "log", "wide")
+    case = Case((2, 9, 10, 11), "log", "scaled by 1000")
     assert all(OURS in x for x in log_semiring.product(case, "cpu")["milliseconds"].values())
     monkeypatch.setattr(tt, "matmul", lambda a, b, _: a @ b)
     with pytest.raises(AssertionError, match="torch_tropical gave a wrong result"):
