@@ -27,10 +27,11 @@ class SegmentLanes {
 
   void run() {
     for (int row = 0; row < job_.segment_rows(); ++row) take_row(row);
-    S* target = static_cast<S*>(job_.of_b) + first_ * job_.k * job_.columns;
     for (Size lane = 0; lane < count_; ++lane) {
       for (int k = 0; k < job_.k; ++k) {
-        for (int column = 0; column < job_.columns; ++column) *target++ = of_b_[column][k][lane];
+        const Size first = ((first_ + lane) * job_.k + k) * job_.columns;
+        for (int j = 0; j < job_.columns; ++j)
+          static_cast<S*>(job_.of_b)[first + j] = of_b_[j][k][lane];
       }
     }
   }

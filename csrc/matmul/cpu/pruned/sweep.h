@@ -39,7 +39,7 @@ TT_OUTLINE S pack_panel(S* panel, const Operand& operand, Size batch, Range line
       __builtin_prefetch(ahead_of(own, kAhead * pitch * Size{sizeof(T)}), 0, 2);
       const Vector<S> scores = entries.read(own);
       store(panel + i * kSide + lane, scores);
-      if constexpr (!kIsFloat<T>) least = smaller(scores, least);
+      least = kIsFloat<T> ? least : smaller(scores, least);
     }
   }
   return reduce(least, smaller<Vector<S>>);
